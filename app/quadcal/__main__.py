@@ -1,0 +1,3 @@
+from quadcal.cli.main import main
+
+main()

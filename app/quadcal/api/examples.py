@@ -1,0 +1,81 @@
+"""The request examples of the OpenAPI page. They work when tried, from the top of the page down."""
+
+from fastapi.openapi.models import Example
+
+_TICKETS = [
+    ("I was charged twice this month", "billing"),
+    ("Please send me last year's invoices", "billing"),
+    ("Why did the price of my plan go up?", "billing"),
+    ("I want a refund for the annual subscription", "billing"),
+    ("My card was declined at renewal", "billing"),
+    ("The app crashes when I open the camera", "tech"),
+    ("Error 502 when I save a schedule", "tech"),
+    ("The sensor drops off the network every night", "tech"),
+    ("Video freezes after the last update", "tech"),
+    ("The screen stays blank after a restart", "tech"),
+]
+_PROMPT = {"instruction": "Route each ticket.\n\n", "template": "Ticket: {text}\nTeam: {label}"}
+_LABELS = {"billing": "Billing", "tech": ["Technical", "Support"]}
+_EXAMPLES = [{"text": text, "label": label} for text, label in _TICKETS]
+_SCORED = [
+    {"log_probs": {"yes": yes, "no": no}, "label": label}
+    for yes, no, label in [
+        (-0.1, -2.9, "yes"),
+        (-0.2, -2.4, "yes"),
+        (-0.1, -3.3, "yes"),
+        (-0.5, -1.1, "no"),
+        (-0.6, -1.0, "no"),
+        (-0.4, -1.4, "no"),
+    ]
+]
+
+
+def _example(summary: str, **value: object) -> Example:
+    return Example(summary=summary, value=value)
+
+
+FIT = {
+    "text": _example("Texts and labels", task_id="example", examples=_EXAMPLES),
+    "prompt": _example(
+        "Your own prompt", task_id="example", examples=_EXAMPLES, labels=_LABELS, prompt=_PROMPT
+    ),
+    "scores": _example("Precomputed scores", task_id="example-scores", examples=_SCORED),
+    "choice": _example(
+        "Multiple choice",
+        task_id="example-choice",
+        kind="choice",
+        method="pmi_dc",
+        prompt={"template": "{text} {label}"},
+    ),
+    "generation": _example(
+        "Open answers",
+        task_id="example-generation",
+        kind="generation",
+        prompt={
+            "template": "Country: {text}\nCapital: {label}",
+            "demonstrations": [{"text": "Peru", "label": "Lima"}],
+        },
+    ),
+}
+PREDICT = {
+    "text": _example(
+        "Texts", task_id="example", inputs=["Why two charges?", {"id": 7, "text": "It will not start"}]
+    ),
+    "scores": _example(
+        "Precomputed scores", task_id="example-scores", inputs=[{"log_probs": {"yes": -0.5, "no": -1.2}}]
+    ),
+    "choice": _example(
+        "Multiple choice",
+        task_id="example-choice",
+        inputs=[
+            {
+                "text": "The road was wet because",
+                "choices": ["it rained.", "it was sunny."],
+                "domain_premise": "because",
+            }
+        ],
+    ),
+    "generation": _example("Open answers", task_id="example-generation", inputs=["France"]),
+}
+SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
+TASK_ID = {"example": Example(value="example")}

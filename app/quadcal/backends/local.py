@@ -1,0 +1,64 @@
+"""The scorer in this process. torch is imported only when it is loaded."""
+
+import threading
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from quadcal.errors import InvalidInput, Unavailable
+from quadcal.scoring.base import (
+    CompletionQuery,
+    Completions,
+    ModelIdentity,
+    NextTokenQuery,
+    NextTokens,
+    ScoreQuery,
+    Scorer,
+    Scores,
+)
+from quadcal.settings import ModelSettings
+
+
+def load_scorer(settings: ModelSettings) -> Scorer:
+    if find_spec("torch") is None:
+        raise InvalidInput("no_torch", "torch is not installed here. Pass --worker-url, or --model none.")
+    from quadcal.backends.torch.engine import TorchScorer
+
+    return TorchScorer.load(settings)
+
+
+class BackgroundScorer:
+    """Loads on a thread, so that health checks are answered during a long download."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.failure: Exception | None = None
+        self._settings = settings
+        self._scorer: Scorer | None = None
+
+    def start(self, on_failure: Callable[[], None]) -> None:
+        def work() -> None:
+            try:
+                self._scorer = load_scorer(self._settings)
+            except Exception as error:
+                self.failure = error
+                on_failure()
+
+        threading.Thread(target=work, name="load-model", daemon=True).start()
+
+    def identity(self) -> ModelIdentity:
+        return self._loaded().identity()
+
+    def score(self, query: ScoreQuery) -> Scores:
+        return self._loaded().score(query)
+
+    def next_tokens(self, query: NextTokenQuery) -> NextTokens:
+        return self._loaded().next_tokens(query)
+
+    def complete(self, query: CompletionQuery) -> Completions:
+        return self._loaded().complete(query)
+
+    def _loaded(self) -> Scorer:
+        if self._scorer is None:
+            raise Unavailable(
+                "model_loading", "The model is still loading. /readyz answers 200 once it is in."
+            )
+        return self._scorer

@@ -1,0 +1,1 @@
+"""The torch/transformers scorer: the only package that imports either."""

@@ -1,0 +1,37 @@
+"""The model's state after each prompt's instruction and demonstrations, kept across requests."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from quadcal.scoring.tree import Tokens
+
+MAX_BYTES = 512 * 2**20
+
+
+class PrefixCache:
+    """Drops the least recently used states beyond `max_bytes`, but always keeps the latest."""
+
+    def __init__(self, compute: Callable[[Tokens], Any], max_bytes: int = MAX_BYTES) -> None:
+        self._compute = compute
+        self._max_bytes = max_bytes
+        self._states: OrderedDict[Tokens, tuple[Any, int]] = OrderedDict()
+
+    def __getitem__(self, prefix: Tokens) -> Any:
+        if prefix not in self._states:
+            state = self._compute(prefix)
+            self._states[prefix] = state, _bytes([vars(layer) for layer in getattr(state, "layers", [])])
+            while len(self._states) > 1 and sum(size for _, size in self._states.values()) > self._max_bytes:
+                self._states.popitem(last=False)
+        self._states.move_to_end(prefix)
+        return self._states[prefix][0]
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, torch.Tensor):
+        return value.nbytes
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(_bytes, value)) if isinstance(value, list | tuple) else 0

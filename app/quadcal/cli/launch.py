@@ -1,0 +1,70 @@
+"""Starting a server of our own on a free loopback port, for the demo, the benchmarks and the tests."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import httpx
+
+from quadcal.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class Launched:
+    url: str
+    process: subprocess.Popen[bytes]
+    client: httpx.Client
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def launch(
+    *arguments: str,
+    port: int | None = None,
+    wait_for: str = "/readyz",
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Launched]:
+    """Run `quadcal <arguments>` until the block ends."""
+    port = port or free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "quadcal", *arguments, "--host", "127.0.0.1", "--port", str(port)]
+    variables = {**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1", **(environment or {})}
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
+        httpx.Client(
+            base_url=url, timeout=None, trust_env=False, limits=httpx.Limits(keepalive_expiry=2)
+        ) as client,
+    ):
+        try:
+            while not _answers(client, wait_for):
+                if process.poll() is not None:
+                    log.seek(0)
+                    lines = [line for line in log if not line.startswith("INFO:")]
+                    raise Unavailable(
+                        "server_stopped", "The server stopped:\n" + "".join(lines[-20:]).rstrip()
+                    )
+                time.sleep(0.2)
+            yield Launched(url, process, client)
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
+
+
+def _answers(client: httpx.Client, path: str) -> bool:
+    try:
+        return client.get(path).is_success
+    except httpx.TransportError:
+        return False

@@ -1,0 +1,25 @@
+"""The `quadcal` command."""
+
+import sys
+
+import typer
+
+from quadcal.cli.demo import demo
+from quadcal.cli.servers import serve, worker
+from quadcal.errors import QuadCalError
+
+app = typer.Typer(
+    help="Turn a language model and about 100 labelled examples into a calibrated classifier.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, serve, worker):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="quadcal")
+    except QuadCalError as error:
+        sys.exit(f"Error: {error.detail}")

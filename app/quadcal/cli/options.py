@@ -1,0 +1,27 @@
+"""Flags that several commands share. Every flag is also the environment variable QUADCAL_<FLAG>."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def flag(name: str, help: str, **arguments: Any) -> Any:
+    return typer.Option(
+        f"--{name}", envvar="QUADCAL_" + name.upper().replace("-", "_"), help=help, **arguments
+    )
+
+
+Host = Annotated[str, flag("host", "The address to listen on.")]
+Port = Annotated[int, flag("port", "The port to listen on.", min=0, max=65535)]
+Model = Annotated[str, flag("model", "A causal language model: its hub name or its folder.")]
+Revision = Annotated[
+    str | None, flag("revision", "A hub commit, tag or branch. The default model's is pinned.")
+]
+Device = Annotated[str, flag("device", "auto, cpu, mps, cuda or cuda:N.")]
+Dtype = Annotated[str, flag("dtype", "auto, float32, bfloat16 or float16.")]
+MaxBatchTokens = Annotated[
+    int | None, flag("max-batch-tokens", "Tokens in one pass. Default: 384 on a CPU, 2048 on a GPU.", min=1)
+]
+MaxContextTokens = Annotated[
+    int, flag("max-context-tokens", "Texts are cut to fit a prompt this long.", min=16)
+]

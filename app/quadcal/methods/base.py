@@ -1,0 +1,113 @@
+"""What every calibration method is: a scikit-learn classifier over a model's scores."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_type_hints
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict, create_model
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from quadcal.arrays import Floats, Ints
+from quadcal.errors import Notice
+from quadcal.task.task import Kind
+
+# What a method must be given to be fitted.
+Needs: TypeAlias = Literal["nothing", "texts", "labels"]
+
+
+class Method(ClassifierMixin, BaseEstimator):
+    """A subclass is a dataclass of its options that supplies `_fit` and `_logits`.
+
+    `X` is (rows, labels): each label's log-probability, over the whole vocabulary or over the labels.
+    What `_fit` learns goes in attributes that end in `_` and hold plain data; they are what is stored.
+    """
+
+    name: ClassVar[str]
+    needs: ClassVar[Needs] = "labels"
+    kinds: ClassVar[tuple[Kind, ...]] = ("classification",)
+    # Whether column k of X must be the score of class k, rather than just a feature.
+    columns_are_classes: ClassVar[bool] = False
+    # Settings that fitting arrives at, and reports. Each is an attribute with a trailing underscore.
+    chooses: ClassVar[tuple[str, ...]] = ()
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
+        """Rows with one value in `groups` share a fold wherever the method cross-validates."""
+        type(self).options_model().model_validate(self.options())
+        if y is None and self.needs != "labels":
+            scores = validate_data(self, X, dtype=np.float64)
+            self.classes_, targets = np.arange(scores.shape[1]), np.empty(0, dtype=int)
+        else:
+            scores, given = validate_data(self, X, y, dtype=np.float64)
+            check_classification_targets(given)
+            self.classes_ = self._classes(np.unique(given), scores.shape[1])
+            targets = np.searchsorted(self.classes_, given)
+        self._fit(scores, targets, None if groups is None else np.unique(groups, return_inverse=True)[1])
+        return self
+
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return log_softmax(self._logits(validate_data(self, X, dtype=np.float64, reset=False)), axis=1)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: ArrayLike) -> Any:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def min_rows(self, classes: int) -> int:
+        return 0 if self.needs == "nothing" else 1
+
+    def chosen(self) -> dict[str, Any]:
+        return {name: getattr(self, name + "_") for name in self.chooses}
+
+    def notices(self, labels: Sequence[str]) -> list[Notice]:
+        """What the caller should know about this fit, given the names of the classes."""
+        return []
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).options_model().model_fields}
+
+    def state(self) -> dict[str, Any]:
+        learned = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        return {"name": self.name, "params": self.get_params(), "learned": learned}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        method = cls(**state["params"])
+        vars(method).update(state["learned"])
+        return method
+
+    @classmethod
+    @cache
+    def options_model(cls) -> type[BaseModel]:
+        """The options a request may set: the dataclass's fields, but for those the service fills in."""
+        hints = get_type_hints(cls, include_extras=True)
+        fields: dict[str, Any] = {
+            field.name: (hints[field.name], field.default)
+            for field in dataclasses.fields(cls)
+            if field.name != "random_state"
+        }
+        return create_model(
+            cls.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields
+        )
+
+    def _classes(self, seen: Any, columns: int) -> Any:
+        if not self.columns_are_classes or len(seen) == columns:
+            return seen
+        if seen.dtype.kind in "iu" and seen.min() >= 0 and seen.max() < columns:
+            return np.arange(columns)
+        raise ValueError(f"X has {columns} columns but y has {len(seen)} classes; give y as column numbers.")
+
+    def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
+        """`y` indexes `classes_`. It is empty when no labels were given."""
+
+    def _logits(self, X: Floats) -> Floats:
+        """(rows, classes): log-probabilities, up to a constant in each row."""
+        raise NotImplementedError

@@ -1,0 +1,64 @@
+"""Batch calibration, and its variant with a learned strength (Zhou et al. 2023)."""
+
+import copy
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+from scipy.special import log_softmax, softmax
+
+from quadcal.arrays import Floats, Ints
+from quadcal.methods.base import Method
+
+
+@dataclass(repr=False, eq=False)
+class BatchCalibration(Method):
+    """Subtracts each label's mean score. The mean is frozen when the method is fitted."""
+
+    name = "bc"
+    needs = "texts"
+    columns_are_classes = True
+
+    space: Annotated[
+        Literal["log", "probability"], Field(description="Subtract log-probabilities or probabilities.")
+    ] = "log"
+
+    def with_batch(self, X: ArrayLike, mean: ArrayLike = 0.0, count: int = 0) -> Self:
+        """A copy whose mean is that of the batch `X` and of `count` earlier rows whose mean was `mean`."""
+        scores = self._in_space(np.asarray(X, dtype=float))
+        moved = copy.copy(self)
+        moved.count_ = count + len(scores)
+        moved.mean_ = (count * np.asarray(mean) + scores.sum(axis=0)) / moved.count_
+        return moved
+
+    def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
+        self.mean_: Floats = self._in_space(X).mean(axis=0)
+        self.count_: int = len(X)
+        self.strength_ = 1.0
+
+    def _logits(self, X: Floats) -> Floats:
+        return self._in_space(X) - self.strength_ * self.mean_
+
+    def _in_space(self, X: Floats) -> Floats:
+        return log_softmax(X, axis=1) if self.space == "log" else softmax(X, axis=1)
+
+
+@dataclass(repr=False, eq=False)
+class LearnedBatchCalibration(BatchCalibration):
+    """Batch calibration that subtracts the multiple of the mean which is most accurate on the examples."""
+
+    name = "bcl"
+    needs = "labels"
+    chooses = ("strength",)
+
+    def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
+        super()._fit(X, y, groups)
+        scores = self._in_space(X)
+
+        def merit(tenths: int) -> tuple[int, int]:
+            right = (scores - tenths / 10 * self.mean_).argmax(axis=1) == y
+            return np.count_nonzero(right), -abs(tenths - 10)
+
+        self.strength_ = max(range(-50, 51), key=merit) / 10

@@ -1,0 +1,1 @@
+"""The scorer interface, and the token arithmetic that any backend needs. Nothing here imports torch."""

@@ -1,0 +1,86 @@
+"""The scorer: prompts and continuations in, log-probabilities out. It knows nothing of calibration."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from quadcal.arrays import Bools, Floats, Ints
+from quadcal.task.prompt import RENDERING_VERSION, Prompt, Scoring
+
+
+class ModelIdentity(BaseModel):
+    """All that moves a model's scores."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    revision: str = Field(description="The hub commit, or a digest of a local folder's files.")
+    dtype: str
+    chat_template: str | None = Field(default=None, description="A digest of it, if the model has one.")
+    rendering: int = RENDERING_VERSION
+
+    def scores_like(self, other: "ModelIdentity", chat: bool) -> bool:
+        # The name is left out: a revision names the content, wherever its folder is mounted.
+        ignored = {"name"} if chat else {"name", "chat_template"}
+        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+
+    def __str__(self) -> str:
+        return f"{self.name} (revision {self.revision[:12]}, {self.dtype})"
+
+
+class Query(BaseModel):
+    """Inputs to one prompt, whose demonstrations carry label words."""
+
+    prompt: Prompt
+    inputs: list[dict[str, str]]
+
+
+class ScoreQuery(Query):
+    words: list[list[str]] = []  # each label's words, the same for every input
+    choices: list[list[str]] | None = None  # or each input's own options
+    scoring: Scoring = "sum"
+
+
+class NextTokenQuery(Query):
+    top: int | None = None  # None: the whole vocabulary
+    max_tokens: int  # of the completion to come, for which the context leaves room
+
+
+class CompletionQuery(Query):
+    first_tokens: list[list[int]]  # for each input, the tokens to start a completion from
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Scores:
+    model: ModelIdentity
+    log_probs: Floats  # (inputs, labels); an input with fewer choices than others is padded with -inf
+    truncated: Bools
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    model: ModelIdentity
+    tokens: Ints  # (inputs, top), likeliest first
+    log_probs: Floats
+    truncated: Bools
+
+
+class Completions(BaseModel):
+    model: ModelIdentity
+    texts: list[list[str]]
+
+
+class Scorer(Protocol):
+    """Every call blocks, and may be made from many threads at once."""
+
+    def identity(self) -> ModelIdentity:
+        """Raises `Unavailable` unless the model can score now."""
+
+    def score(self, query: ScoreQuery) -> Scores: ...
+
+    def next_tokens(self, query: NextTokenQuery) -> NextTokens: ...
+
+    def complete(self, query: CompletionQuery) -> Completions:
+        """Decode greedily from each first token, up to a newline."""

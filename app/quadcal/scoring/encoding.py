@@ -1,0 +1,124 @@
+"""From a prompt and an input to tokens: the prompt/label boundary, terminators and truncation."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+from quadcal.errors import InvalidInput, quoted
+from quadcal.scoring.tree import Tokens, Tree, common_length
+from quadcal.task.prompt import Fields, Message, Prompt, Scoring
+
+TERMINATOR = "\n"
+MAX_LABEL_TOKENS = 16384
+
+# A label can change only the last few tokens before it, so it is tokenised after this much context.
+_TAIL_CHARS = 64
+# No text with more characters than this for each token of the window is worth tokenising whole.
+_CHARS_PER_TOKEN = 32
+
+
+class Tokenizer(Protocol):
+    start_tokens: Tokens  # what the tokenizer puts before a plain text by default
+    blank_token: int  # stands for a context with no tokens at all
+    answer_lead: str  # what the chat template puts between its generation prompt and the answer
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        """Tokens, with nothing added. Only what `render_chat` wrote can become a special token."""
+
+    def render_chat(self, messages: Sequence[Message]) -> str: ...
+
+
+@dataclass(frozen=True)
+class Encoded:
+    trees: list[Tree]  # one tree with a continuation for each word or, for channel scoring, a tree for each
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class _Branches:
+    context: Tokens
+    continuations: list[Tokens]
+
+    def __len__(self) -> int:
+        return len(self.context) + max(map(len, self.continuations), default=0)
+
+
+class PromptEncoder:
+    """Encodes the inputs to one prompt."""
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Prompt, scoring: Scoring, max_tokens: int) -> None:
+        self._tokenizer = tokenizer
+        self._prompt = prompt
+        self._scoring = scoring
+        self._max_tokens = max_tokens
+        self._start = () if prompt.chat else tokenizer.start_tokens
+        # What two unlike inputs share is the instruction and the demonstrations.
+        texts = [self._context(dict.fromkeys(prompt.fields, filler), filler) for filler in ("Alpha", "zulu")]
+        first, second = tokenizer.encode(texts)
+        self._head = self._start + first[: common_length(first, second)]
+
+    def encode(self, fields: Fields, words: Sequence[str]) -> Encoded:
+        """Cuts the ends off the longest fields, and nothing else, until the prompt fits."""
+
+        def attempt(chars: int) -> list[_Branches]:
+            return self._branches({name: text[:chars] for name, text in fields.items()}, words)
+
+        def length(chars: int) -> int:
+            return max(map(len, attempt(chars)))
+
+        longest = max(map(len, fields.values()), default=0)
+        kept = min(longest, self._max_tokens * _CHARS_PER_TOKEN)
+        branches = attempt(kept)
+        if max(map(len, branches)) > self._max_tokens:
+            if (fixed := length(0)) >= self._max_tokens:
+                detail = (
+                    f"The prompt takes {fixed} tokens without the input, and the model reads at most "
+                    f"{self._max_tokens}. Use fewer demonstrations, or a shorter instruction or labels."
+                )
+                raise InvalidInput("prompt_too_long", detail)
+            kept = bisect_right(range(kept), self._max_tokens, key=length) - 1
+            branches = attempt(kept)
+        trees = [Tree.build(self._head, branch.context, branch.continuations) for branch in branches]
+        return Encoded(trees, truncated=kept < longest)
+
+    def _branches(self, fields: Fields, words: Sequence[str]) -> list[_Branches]:
+        lead = self._tokenizer.answer_lead if self._prompt.chat else ""
+        endings = [lead + self._prompt.continuation(fields, word) for word in words]
+        if self._scoring == "channel":
+            return [self._split(self._context(fields, word), [end]) for word, end in zip(words, endings)]
+        context = self._context(fields)
+        branches = self._split(context, endings, first_only=self._scoring == "first_token")
+        if self._scoring != "first_token" and _one_begins_another(branches.continuations):
+            branches = self._split(context, [ending + TERMINATOR for ending in endings])
+        for word, tokens in zip(words, branches.continuations):
+            if not tokens:
+                raise InvalidInput("invalid_labels", f"The model's tokenizer gives {quoted(word)} no tokens.")
+        if (total := sum(map(len, branches.continuations))) > MAX_LABEL_TOKENS:
+            detail = f"The labels take {total} tokens in all; the limit is {MAX_LABEL_TOKENS}."
+            raise InvalidInput("invalid_labels", detail + " Give them shorter words.")
+        return [branches]
+
+    def _context(self, fields: Fields, word: str = "") -> str:
+        context = self._prompt.context(fields, word)
+        return context if isinstance(context, str) else self._tokenizer.render_chat(context)
+
+    def _split(self, text: str, endings: Sequence[str], first_only: bool = False) -> _Branches:
+        """Tokenise each ending in context, and score all of them from the last token that none changes."""
+        tail = text[-_TAIL_CHARS:]
+        context, alone, *joined = self._tokenizer.encode([text, tail, *(tail + end for end in endings)])
+        stable = min((common_length(alone, tokens) for tokens in joined), default=len(alone))
+        changed = len(alone) - stable
+        if tail != text and (stable < 2 or context[-changed - 2 :] != alone[-changed - 2 :]):
+            alone, joined = context, self._tokenizer.encode([text + end for end in endings])
+            stable = min((common_length(alone, tokens) for tokens in joined), default=len(alone))
+            changed = len(alone) - stable
+        if first_only:
+            joined = [tokens[: common_length(alone, tokens) + 1] for tokens in joined]
+        context = self._start + context[: len(context) - changed]
+        return _Branches(context or (self._tokenizer.blank_token,), [tokens[stable:] for tokens in joined])
+
+
+def _one_begins_another(continuations: Sequence[Tokens]) -> bool:
+    return any(longer[: len(short)] == short for short, longer in pairwise(sorted(set(continuations))))

@@ -1,0 +1,1 @@
+"""Each kind of task is a module with `fit` and `predict`."""

@@ -1,0 +1,82 @@
+"""What callers send."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from quadcal.store.base import TASK_ID_PATTERN
+from quadcal.task.prompt import Scoring
+from quadcal.task.task import Kind
+from quadcal.task.values import spell
+
+TaskId = Annotated[str, Field(pattern=TASK_ID_PATTERN)]
+Label = Annotated[str, BeforeValidator(spell)]
+DeclaredLabels = list[Label] | dict[str, Label | list[Label]]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+def _as_object(row: Any) -> Any:
+    return {"text": row} if isinstance(row, str) else row
+
+
+Input = Annotated[
+    dict[str, Any],
+    BeforeValidator(_as_object),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}]}),
+]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class PromptRequest(Request):
+    """Given a template, nothing is added. Without one, the service fills in what is missing."""
+
+    instruction: str | None = None
+    template: str | None = Field(default=None, description="Holds {label} once, and fields such as {text}.")
+    separator: str = "\n\n"
+    demonstrations: list[dict[str, Any]] = []
+    shots: int = Field(default=0, ge=0, description="Draw this many demonstrations from the examples.")
+    chat: bool = False
+
+
+class FitRequest(Request):
+    task_id: TaskId | None = Field(default=None, description="Generated if left out.")
+    kind: Kind = "classification"
+    examples: list[Input] = Field(default=[], description="Each has its fields, or log_probs, and a label.")
+    labels: DeclaredLabels | None = Field(
+        default=None, description="Names, or a map from name to words. Default: those in the examples."
+    )
+    method: str | None = Field(default=None, description="See GET /methods. Default: by kind.")
+    options: dict[str, Any] = {}
+    prompt: PromptRequest = PromptRequest()
+    scoring: Scoring = "sum"
+    max_tokens: int | None = Field(default=None, ge=1, le=256, description="Generation: the longest answer.")
+    estimate_size: int | None = Field(
+        default=None, ge=1, description="Fit on a stratified sample this large."
+    )
+    seed: Seed = 0
+
+
+class RunningMean(Request):
+    mean: list[Annotated[float, Field(ge=-1e13, le=1e13)]] = Field(description="One value for each label.")
+    count: int = Field(ge=1, lt=2**53)
+
+
+class PredictRequest(Request):
+    task_id: TaskId
+    inputs: list[Input]
+    version: int | None = Field(default=None, ge=1, description="Default: the latest.")
+    raw: bool = Field(default=False, description="Return `raw` even where it costs extra model work.")
+    batch_mean: Literal["frozen", "request", "running"] = Field(
+        default="frozen", description="For bc and bcl: where the subtracted mean comes from."
+    )
+    running_mean: RunningMean | None = Field(default=None, description="As the last response gave it.")
+
+
+class ScoreRequest(Request):
+    labels: DeclaredLabels
+    inputs: list[Input]
+    prompt: PromptRequest = PromptRequest()
+    scoring: Scoring = "sum"

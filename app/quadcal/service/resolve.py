@@ -1,0 +1,189 @@
+"""From a request to a task and its estimate set. Every check that needs no model happens here, first."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.evaluation.sampling import shuffled, stratified
+from quadcal.service.requests import FitRequest, PromptRequest, ScoreRequest
+from quadcal.task.defaults import default_fields, default_instruction, default_template
+from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels
+from quadcal.task.prompt import Prompt, Scoring, check_template, slots
+from quadcal.task.rows import Row, field_names, read_rows
+from quadcal.task.task import DEFAULT_MAX_TOKENS, Kind, Task
+
+
+def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
+    """The task, the estimate set in an order fixed by the seed, and warnings."""
+    _check_kind(request)
+    spec, kind = request.prompt, request.kind
+    precomputed = _is_precomputed(request)
+    template = (
+        None
+        if precomputed
+        else _template(spec, [*request.examples, *spec.demonstrations], kind, request.scoring)
+    )
+    shown_fields = slots(template or "")
+    fields = Prompt(template=template).fields if template else []
+    rows = read_rows(request.examples, shown_fields if spec.shots else fields, "examples")
+    shown = _demonstrations(spec, shown_fields)
+    notices = _unused_keys(request, shown_fields)
+
+    labels: Labels = {}
+    if kind == "classification":
+        labels = found_labels(rows + shown) if request.labels is None else declared_labels(request.labels)
+        _check_label_count(labels, request)
+        matched, merges = match_labels(rows + shown, labels)
+        rows, shown = matched[: len(rows)], matched[len(rows) :]
+        notices += merges
+
+    rows = shuffled(rows, request.seed)
+    drawn = _draw(rows, spec.shots, keep_each_label=kind == "classification")
+    shown += drawn
+    # The model has been told a demonstration's answer, so it says nothing about new texts.
+    seen = {_only(row, fields).content for row in shown}
+    kept = [row for row in (_only(row, fields) for row in rows) if row.content not in seen]
+    if repeats := len(rows) - len(kept) - len(drawn):
+        detail = f"{repeats} examples repeat a demonstration, and were left out of the estimate set."
+        notices.append(Notice("demonstrations_in_examples", detail))
+    if request.estimate_size:
+        kept = _sample(kept, request.estimate_size, by_label=kind == "classification")
+
+    prompt = _prompt(spec, template, labels, shown) if template else None
+    max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
+    task = Task(kind=kind, labels=labels, prompt=prompt, scoring=request.scoring, max_tokens=max_tokens)
+    return task, kept, notices
+
+
+def resolve_score(request: ScoreRequest) -> tuple[Task, list[Row]]:
+    spec = request.prompt
+    if spec.shots:
+        detail = "prompt.shots draws from examples, and /score has none. Give prompt.demonstrations."
+        raise InvalidInput("invalid_prompt", detail)
+    if not (labels := declared_labels(request.labels)):
+        raise InvalidInput("invalid_labels", "labels is empty. Give at least one.")
+    template = _template(spec, [*request.inputs, *spec.demonstrations], "classification", request.scoring)
+    shown, _ = match_labels(_demonstrations(spec, slots(template)), labels)
+    task = Task(labels=labels, prompt=_prompt(spec, template, labels, shown), scoring=request.scoring)
+    rows = read_rows(request.inputs, task.fields, "inputs")
+    if scored := [row.where for row in rows if row.log_probs is not None]:
+        raise InvalidInput("invalid_row", f"{scored[0]} has log_probs, but /score takes text.")
+    return task, rows
+
+
+def _check_kind(request: FitRequest) -> None:
+    if request.kind != "classification" and request.labels is not None:
+        problem = f"A {request.kind} task has no fixed labels. Leave labels out."
+    elif request.kind == "generation" and request.scoring != "sum":
+        problem = "A generation task scores no labels. Leave scoring out."
+    elif request.kind != "generation" and request.max_tokens is not None:
+        problem = "max_tokens applies only to generation tasks. Leave it out."
+    else:
+        return
+    raise InvalidInput("invalid_request", problem)
+
+
+def _is_precomputed(request: FitRequest) -> bool:
+    scored = [row.get("log_probs") is not None for row in request.examples]
+    if not any(scored):
+        return False
+    if not all(scored):
+        problem = (
+            f"examples[{scored.index(True)}] has log_probs, but examples[{scored.index(False)}] has none."
+        )
+        raise InvalidInput("mixed_examples", problem + " Give them for every example or for none.")
+    if request.kind != "classification":
+        raise InvalidInput("invalid_request", f"A {request.kind} task takes text, not log_probs.")
+    if request.prompt.shots or request.prompt.demonstrations:
+        raise InvalidInput("invalid_prompt", "Examples with log_probs use no prompt. Leave prompt out.")
+    return True
+
+
+def _template(spec: PromptRequest, rows: Sequence[dict[str, object]], kind: Kind, scoring: Scoring) -> str:
+    template = (
+        default_template(default_fields(rows), kind, scoring) if spec.template is None else spec.template
+    )
+    check_template(template, scoring)
+    return template
+
+
+def _prompt(spec: PromptRequest, template: str, labels: Labels, shown: Sequence[Row]) -> Prompt:
+    instruction = spec.instruction or ""
+    if spec.template is None and spec.instruction is None:
+        instruction = default_instruction(labels)
+    elif spec.template is None and instruction and not spec.chat and not instruction.endswith("\n"):
+        instruction += "\n\n"
+    demonstrations = [row.fields | {"label": row.label or ""} for row in shown]
+    return Prompt(
+        instruction=instruction,
+        template=template,
+        separator=spec.separator,
+        demonstrations=demonstrations,
+        chat=spec.chat,
+    )
+
+
+def _demonstrations(spec: PromptRequest, fields: Sequence[str]) -> list[Row]:
+    rows = read_rows(spec.demonstrations, fields, "prompt.demonstrations")
+    for row in rows:
+        if row.label is None or row.log_probs is not None:
+            raise InvalidInput(
+                "invalid_prompt", f"{row.where} must have a label, and text rather than log_probs."
+            )
+    return rows
+
+
+def _check_label_count(labels: Labels, request: FitRequest) -> None:
+    if len(labels) >= 2:
+        return
+    if labels:
+        found = f"only {quoted(next(iter(labels)))}"
+    elif request.examples and request.labels is None:
+        keys = listed(map(quoted, field_names(request.examples))) or "no fields"
+        found = f"none: the examples have {keys}, but no label. Name a file's column with label_column"
+    else:
+        found = "none. Send labelled examples, or declare labels"
+    raise InvalidInput("too_few_labels", f"A classifier needs two labels or more, but there is {found}.")
+
+
+def _unused_keys(request: FitRequest, used: Sequence[str]) -> list[Notice]:
+    unused = [key for key in field_names(request.examples) if used and key not in used]
+    notices = []
+    if unused and request.prompt.template is None:
+        detail = (
+            f"The model does not see {listed(map(quoted, unused))}. To show it more, give prompt.template."
+        )
+        notices.append(Notice("fields_ignored", detail))
+    if any(row.get("weight") is not None for row in request.examples):
+        notices.append(Notice("weights_ignored", "Every example counts equally: weight is not used."))
+    return notices
+
+
+def _only(row: Row, fields: Sequence[str]) -> Row:
+    return replace(row, fields={name: row.fields[name] for name in fields})
+
+
+def _draw(rows: Sequence[Row], shots: int, keep_each_label: bool) -> list[Row]:
+    """The first distinct labelled rows, passing over any that is the last of its label."""
+    distinct = list({row.content: row for row in rows if row.label is not None}.values()) if shots else []
+    left = Counter(row.label for row in distinct)
+    drawn: list[Row] = []
+    for row in distinct:
+        if len(drawn) < shots and (left[row.label] > 1 or not keep_each_label):
+            left[row.label] -= 1
+            drawn.append(row)
+    if len(drawn) < shots:
+        detail = f"prompt.shots is {shots}, but the examples can spare only {len(drawn)} labelled rows."
+        raise InvalidInput("too_few_examples", detail)
+    return drawn
+
+
+def _sample(rows: list[Row], size: int, by_label: bool) -> list[Row]:
+    strata, y = np.unique([row.label or "" if by_label else "" for row in rows], return_inverse=True)
+    if size < len(strata):
+        detail = f"estimate_size is {size}, but there are {len(strata)} labels, and each needs a row."
+        raise InvalidInput("too_few_examples", detail)
+    return [rows[index] for index in stratified(y, size)]

@@ -1,0 +1,94 @@
+"""What callers get back."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, Field
+
+from quadcal.arrays import Floats
+from quadcal.calibrator import Summary
+from quadcal.errors import Notice
+from quadcal.methods.base import Needs
+from quadcal.scoring.base import ModelIdentity
+from quadcal.service.requests import RunningMean
+from quadcal.task.prompt import Prompt
+from quadcal.task.task import Kind
+
+T = TypeVar("T")
+
+# Present only where it applies.
+Optional = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+
+
+class _Version(BaseModel):
+    task_id: str
+    version: int
+
+
+# In this order, the task and version come first in the JSON.
+class CalibratorInfo(Summary, _Version):
+    pass
+
+
+class CalibratorList(BaseModel):
+    items: list[CalibratorInfo]
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+    warnings: list[Notice] = Field(description="The tasks on this page that could not be read.")
+
+
+class Answer(BaseModel):
+    label: str
+    probabilities: dict[str, float] | None = Field(default=None, description="Null for generation.")
+
+    @classmethod
+    def of(cls, labels: Sequence[str], probabilities: Floats, **more: Any) -> Self:
+        by_label = dict(zip(labels, probabilities.tolist()))
+        return cls(label=labels[probabilities.argmax()], probabilities=by_label, **more)
+
+
+class Prediction(Answer):
+    confidence: float | None = Field(default=None, description="The probability of `label`.")
+    raw: Answer | None = Field(default=None, description="The model before calibration.")
+    id: Optional[str | int | float | bool] = None
+    index: Optional[int] = Field(default=None, description="Choice: the place of `label` among the choices.")
+    truncated: bool = Field(default=False, description="The text was cut to fit the model's context.")
+    censored: bool = Field(default=False, description="A label was missing from `log_probs`.")
+
+    def model_post_init(self, _: Any) -> None:
+        if self.probabilities:
+            self.confidence = self.probabilities[self.label]
+
+
+class Predictions(BaseModel):
+    predictions: list[Prediction]
+    warnings: list[Notice] = []
+    running_mean: Optional[RunningMean] = None
+
+
+class _Source(_Version):
+    method: str
+
+
+class PredictResponse(Predictions, _Source):
+    pass
+
+
+class ScoreResponse(BaseModel):
+    labels: list[str]
+    log_probs: list[list[float]] = Field(description="A row for each input, over the whole vocabulary.")
+    truncated: list[bool]
+    model: ModelIdentity
+    prompt: Prompt
+
+
+class MethodInfo(BaseModel):
+    name: str
+    description: str
+    needs: Needs = Field(description="Of the examples: nothing, their texts, or their labels too.")
+    kinds: list[Kind]
+    options: dict[str, Any] = Field(description="The JSON Schema of each option.")
+
+
+class MethodList(BaseModel):
+    items: list[MethodInfo]
+    next: None = None

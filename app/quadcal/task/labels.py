@@ -1,0 +1,72 @@
+"""A task's labels: their names, the words the model scores, and the spellings rows use for them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.task.rows import Row, fold
+
+# Name to words, in the order of the score columns.
+Labels: TypeAlias = dict[str, list[str]]
+
+MAX_LABELS = 1000
+
+
+def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]]) -> Labels:
+    if repeated := [name for name, count in Counter(list(declared)).items() if count > 1]:
+        raise InvalidInput("invalid_labels", f"labels lists {listed(map(quoted, repeated))} more than once.")
+    labels: Labels = {}
+    owners: dict[str, str] = {}
+    for name in declared:
+        given = declared[name] if isinstance(declared, Mapping) else name
+        words = list(dict.fromkeys([given] if isinstance(given, str) else given))
+        if not name.strip() or not words or not all(word.strip() for word in words):
+            raise InvalidInput("invalid_labels", f"Label {quoted(name)} has an empty name or word.")
+        for word in words:
+            if owners.setdefault(word, name) != name:
+                detail = f"Labels {quoted(owners[word])} and {quoted(name)} share the word {quoted(word)}."
+                raise InvalidInput("indistinct_labels", detail + " Give each its own.")
+        labels[name] = words
+    if len(labels) > MAX_LABELS:
+        detail = (
+            f"There are {len(labels)} labels; the limit is {MAX_LABELS}. Is the label column the right one?"
+        )
+        raise InvalidInput("invalid_labels", detail)
+    return labels
+
+
+def found_labels(rows: Sequence[Row]) -> Labels:
+    """The labels that the rows use, sorted, each under its commonest spelling."""
+    counts = Counter(row.label.strip() for row in rows if row.label is not None)
+    names: dict[str, str] = {}
+    for spelling in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
+        names.setdefault(fold(spelling), spelling)
+    return declared_labels(sorted(names.values()))
+
+
+def match_labels(rows: Sequence[Row], labels: Labels) -> tuple[list[Row], list[Notice]]:
+    """Give each row its label's own spelling, forgiving case and spacing where only one label fits."""
+    by_fold = defaultdict(list)
+    for name in labels:
+        by_fold[fold(name)].append(name)
+    respelled: dict[str, str] = {}
+    unknown = defaultdict(list)
+    for row in rows:
+        if row.label is None or row.label in labels:
+            continue
+        names = [row.label.strip()] if row.label.strip() in labels else by_fold[fold(row.label)]
+        if len(names) == 1:
+            respelled[row.label] = names[0]
+        else:
+            unknown[row.label].append(row.where)
+    if unknown:
+        strays = listed((f"{quoted(name)} ({listed(places, 3)})" for name, places in unknown.items()), 5)
+        detail = f"Not among the labels: {strays}. The labels are {listed(map(quoted, labels))}."
+        raise InvalidInput("unknown_label", detail)
+    if not respelled:
+        return list(rows), []
+    merged = listed(f"{quoted(spelling)} as {quoted(name)}" for spelling, name in respelled.items())
+    notice = Notice("labels_merged", f"Read {merged}. To keep them apart, declare each in labels.")
+    return [replace(row, label=respelled.get(row.label or "", row.label)) for row in rows], [notice]

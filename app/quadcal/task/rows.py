@@ -1,0 +1,91 @@
+"""Examples and inputs: from the flat objects callers send to checked rows."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.task.values import spell
+
+RawRow = Mapping[str, Any] | str
+
+_RESERVED = {"id", "label", "log_probs", "choices", "domain_premise", "weight", "group"}
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # how messages name it: "examples[3]", or "line 5" of a file
+    fields: dict[str, str]
+    label: str | None = None
+    id: str | int | float | None = None
+    group: str | None = None
+    log_probs: Mapping[str, Any] | None = None
+    choices: list[str] | None = None
+    domain_premise: str | None = None
+
+    @property
+    def content(self) -> str:
+        """Equal for rows that are duplicates but for case and spacing."""
+        if self.log_probs is not None:
+            return repr(sorted(self.log_probs.items()))
+        return "\n".join(fold(text) for text in [*self.fields.values(), *(self.choices or [])])
+
+
+def fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def is_reserved(key: str) -> bool:
+    return key in _RESERVED or key.startswith("_")
+
+
+def field_names(rows: Sequence[RawRow]) -> list[str]:
+    """The keys that could be template fields, in order of first appearance."""
+    keys = (key for row in rows for key in (["text"] if isinstance(row, str) else row))
+    return [key for key in dict.fromkeys(keys) if not is_reserved(key)]
+
+
+def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[Row]:
+    """Check each row, keeping only `fields` and the reserved keys. `name` is the list's key in the request."""
+    return [_read_row(row, fields, f"{name}[{index}]") for index, row in enumerate(rows)]
+
+
+def _read_row(row: RawRow, fields: Sequence[str], where: str) -> Row:
+    if isinstance(row, str):
+        row = {"text": row}
+    if isinstance(row.get("_line"), int):
+        where = f"line {row['_line']}"
+
+    def text(key: str, value: Any) -> str | None:
+        value = spell(value)
+        if value is None or isinstance(value, str):
+            return value
+        raise InvalidInput("invalid_row", f"{where}: {key} must be text or a number, not {quoted(value)}.")
+
+    log_probs, choices = row.get("log_probs"), row.get("choices")
+    if log_probs is not None:
+        if not isinstance(log_probs, dict):
+            detail = f"{where}: log_probs must map labels to numbers, not be {quoted(log_probs)}."
+            raise InvalidInput("invalid_scores", detail)
+        fields = []
+    if missing := [key for key in fields if key not in row]:
+        found = listed(quoted(key) for key in row if key != "_line") or "no keys"
+        detail = f"{where} lacks {listed(map(quoted, missing))}, which the template needs. It has {found}."
+        raise InvalidInput("missing_field", detail)
+    if choices is not None:
+        if not isinstance(choices, list):
+            raise InvalidInput("invalid_row", f"{where}: choices must be a list, not {quoted(choices)}.")
+        choices = [text("each choice", choice) or "" for choice in choices]
+    text("id", row.get("id"))
+    label = text("label", row.get("label"))
+    return Row(
+        where=where,
+        fields={key: text(key, row[key]) or "" for key in fields},
+        label=label if label and label.strip() else None,
+        id=row.get("id"),
+        group=text("group", row.get("group")) or None,
+        log_probs=log_probs,
+        choices=choices,
+        domain_premise=text("domain_premise", row.get("domain_premise")),
+    )

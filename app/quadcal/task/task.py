@@ -1,0 +1,35 @@
+"""A task, resolved: all that is needed to turn a row into scores."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from quadcal.errors import InvalidInput
+from quadcal.task.labels import Labels
+from quadcal.task.prompt import Prompt, Scoring
+
+Kind: TypeAlias = Literal["classification", "choice", "generation"]
+
+DEFAULT_MAX_TOKENS = 16
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    kind: Kind = "classification"
+    labels: Labels  # empty unless the kind is classification
+    prompt: Prompt | None  # None when the scores are precomputed
+    scoring: Scoring = "sum"
+    max_tokens: int = DEFAULT_MAX_TOKENS  # the longest answer of a generation task
+
+    @property
+    def fields(self) -> list[str]:
+        return self.prompt.fields if self.prompt else []
+
+    @property
+    def text_prompt(self) -> Prompt:
+        """The prompt, for work that cannot be done on precomputed scores."""
+        if self.prompt is None:
+            detail = "This task was fitted on log_probs and has no prompt, so it cannot read text."
+            raise InvalidInput("scores_required", detail + " Give every input log_probs.")
+        return self.prompt

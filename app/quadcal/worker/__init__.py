@@ -1,0 +1,1 @@
+"""The scoring worker: a scorer over HTTP. Its routes are private to `backends.remote`."""
