@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from quadcal.cli.bench import bench
 from quadcal.cli.demo import demo
 from quadcal.cli.servers import serve, worker
 from quadcal.errors import QuadCalError
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, serve, worker):
+for command in (demo, serve, worker, bench):
     app.command()(command)
 
 

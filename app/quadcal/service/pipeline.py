@@ -24,6 +24,18 @@ _PREDICT = {
 
 def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
     """With `report` off, nothing is measured, as suits a benchmark that has test rows of its own."""
+    try:
+        return _fit(request, scorer, report)
+    except InvalidInput as error:
+        if error.code != "prompt_too_long" or not request.prompt.leaves_demonstrations_open:
+            raise
+    # The demonstrations were the service's own idea, and this model has no room for them.
+    return _fit(
+        request.model_copy(update={"prompt": request.prompt.model_copy(update={"shots": 0})}), scorer, report
+    )
+
+
+def _fit(request: FitRequest, scorer: Scorer | None, report: bool) -> Fit:
     method = make_method(request.method, request.kind, request.options, request.seed)
     task, rows, notices = resolve_fit(request)
     if scorer is None and not request.examples and method.name == "none" and task.kind == "classification":

@@ -36,9 +36,15 @@ class PromptRequest(Request):
     instruction: str | None = None
     template: str | None = Field(default=None, description="Holds {label} once, and fields such as {text}.")
     separator: str = "\n\n"
-    demonstrations: list[dict[str, Any]] = []
-    shots: int = Field(default=0, ge=0, description="Draw this many demonstrations from the examples.")
+    demonstrations: list[dict[str, Any]] | None = None
+    shots: int | None = Field(
+        default=None, ge=0, description="Draw this many demonstrations from the examples."
+    )
     chat: bool = False
+
+    @property
+    def leaves_demonstrations_open(self) -> bool:
+        return self.template is None and self.demonstrations is None and self.shots is None
 
 
 class FitRequest(Request):

@@ -9,7 +9,12 @@ import numpy as np
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.sampling import shuffled, stratified
 from quadcal.service.requests import FitRequest, PromptRequest, ScoreRequest
-from quadcal.task.defaults import default_fields, default_instruction, default_template
+from quadcal.task.defaults import (
+    default_demonstrations,
+    default_fields,
+    default_instruction,
+    default_template,
+)
 from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels
 from quadcal.task.prompt import Prompt, Scoring, check_template, slots
 from quadcal.task.rows import Row, field_names, read_rows
@@ -24,7 +29,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     template = (
         None
         if precomputed
-        else _template(spec, [*request.examples, *spec.demonstrations], kind, request.scoring)
+        else _template(spec, [*request.examples, *(spec.demonstrations or [])], kind, request.scoring)
     )
     shown_fields = slots(template or "")
     fields = Prompt(template=template).fields if template else []
@@ -41,7 +46,10 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
         notices += merges
 
     rows = shuffled(rows, request.seed)
-    drawn = _draw(rows, spec.shots, keep_each_label=kind == "classification")
+    if spec.leaves_demonstrations_open and not precomputed:
+        drawn = default_demonstrations(rows, labels)
+    else:
+        drawn = _draw(rows, spec.shots or 0, keep_each_label=kind == "classification")
     shown += drawn
     # The model has been told a demonstration's answer, so it says nothing about new texts.
     seen = {_only(row, fields).content for row in shown}
@@ -65,7 +73,9 @@ def resolve_score(request: ScoreRequest) -> tuple[Task, list[Row]]:
         raise InvalidInput("invalid_prompt", detail)
     if not (labels := declared_labels(request.labels)):
         raise InvalidInput("invalid_labels", "labels is empty. Give at least one.")
-    template = _template(spec, [*request.inputs, *spec.demonstrations], "classification", request.scoring)
+    template = _template(
+        spec, [*request.inputs, *(spec.demonstrations or [])], "classification", request.scoring
+    )
     shown, _ = match_labels(_demonstrations(spec, slots(template)), labels)
     task = Task(labels=labels, prompt=_prompt(spec, template, labels, shown), scoring=request.scoring)
     rows = read_rows(request.inputs, task.fields, "inputs")
@@ -127,7 +137,7 @@ def _prompt(spec: PromptRequest, template: str, labels: Labels, shown: Sequence[
 
 
 def _demonstrations(spec: PromptRequest, fields: Sequence[str]) -> list[Row]:
-    rows = read_rows(spec.demonstrations, fields, "prompt.demonstrations")
+    rows = read_rows(spec.demonstrations or [], fields, "prompt.demonstrations")
     for row in rows:
         if row.label is None or row.log_probs is not None:
             raise InvalidInput(

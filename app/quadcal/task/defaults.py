@@ -1,15 +1,19 @@
 """The prompt that the service writes when it is given no template."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Scoring, slots
-from quadcal.task.rows import RawRow, field_names
+from quadcal.task.rows import RawRow, Row, field_names
 from quadcal.task.task import Kind
 
 # A longer list costs more context than it helps.
 _MAX_LISTED_LABELS = 30
+_SHOTS = 8
+# In all: about 400 tokens of English, which leaves room for the input even in GPT-2.
+_DEMONSTRATION_BYTES = 1600
 
 
 def default_fields(rows: Sequence[RawRow]) -> list[str]:
@@ -38,3 +42,22 @@ def default_instruction(labels: Labels) -> str:
     # Sorted, so that the order in which labels are declared does not move the scores.
     names = ", ".join(sorted(words[0] for words in labels.values()))
     return f"Classify each text into one of these categories: {names}.\n\n"
+
+
+def default_demonstrations(rows: Sequence[Row], labels: Labels) -> list[Row]:
+    """The first few short rows of each label: about eight in all, and at most a tenth of any label's."""
+    if len(labels) > 2 * _SHOTS:
+        return []
+    strata = len(labels) or 1
+    each = max(_SHOTS // strata, 1)
+    distinct = {row.content: row for row in rows if row.label is not None}.values()
+    counts = Counter(row.label if labels else None for row in distinct)
+    wanted = {stratum: min(each, count // 10) for stratum, count in counts.items()}
+    drawn = []
+    for row in distinct:
+        stratum = row.label if labels else None
+        size = len("".join(row.fields.values()).strip().encode())
+        if wanted[stratum] and 0 < size <= _DEMONSTRATION_BYTES / (each * strata):
+            wanted[stratum] -= 1
+            drawn.append(row)
+    return drawn

@@ -1,0 +1,120 @@
+"""A scorer that keeps every row's answer on disk, so that methods share one pass and a run can resume."""
+
+import hashlib
+import io
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from quadcal.scoring.base import (
+    CompletionQuery,
+    Completions,
+    ModelIdentity,
+    NextTokenQuery,
+    NextTokens,
+    Query,
+    ScoreQuery,
+    Scorer,
+    Scores,
+)
+
+AnyQuery = TypeVar("AnyQuery", bound=Query)
+
+# The keys of a query that have an entry for each input.
+_PER_INPUT = ("inputs", "choices", "first_tokens")
+
+
+class CachedScorer:
+    """For one thread."""
+
+    def __init__(self, scorer: Scorer, path: Path, context: str = "") -> None:
+        """`context` names any setting that moves the scores but is no part of the model's identity."""
+        # What the rows served so far cost when they were computed, and the time spent in this object.
+        self.model_seconds = 0.0
+        self.own_seconds = 0.0
+        self._scorer = scorer
+        self._identity = scorer.identity()
+        self._context = context
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._database = sqlite3.connect(path, timeout=60)
+        self._database.execute(
+            "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, seconds REAL, arrays BLOB)"
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def identity(self) -> ModelIdentity:
+        return self._identity
+
+    def score(self, query: ScoreQuery) -> Scores:
+        def compute(missing: ScoreQuery) -> list[Any]:
+            scores = self._scorer.score(missing)
+            return [[row[np.isfinite(row)] for row in scores.log_probs], scores.truncated]
+
+        rows, truncated = self._columns(query, compute)
+        log_probs = np.full((len(rows), max(map(len, rows))), -np.inf)
+        for padded, row in zip(log_probs, rows):
+            padded[: len(row)] = row
+        return Scores(self._identity, log_probs, np.array(truncated))
+
+    def next_tokens(self, query: NextTokenQuery) -> NextTokens:
+        def compute(missing: NextTokenQuery) -> list[Any]:
+            ranked = self._scorer.next_tokens(missing)
+            return [ranked.tokens, ranked.log_probs, ranked.truncated]
+
+        return NextTokens(self._identity, *map(np.array, self._columns(query, compute)))
+
+    def complete(self, query: CompletionQuery) -> Completions:
+        [texts] = self._columns(query, lambda missing: [self._scorer.complete(missing).texts])
+        return Completions(model=self._identity, texts=[own.tolist() for own in texts])
+
+    def _columns(self, query: AnyQuery, compute: Callable[[AnyQuery], Sequence[Any]]) -> list[list[Any]]:
+        """What `compute` gives for the query: columns, each with an array for every input."""
+        started = time.perf_counter()
+        varying = {key: values for key in _PER_INPUT if (values := getattr(query, key, None)) is not None}
+        shared = (
+            query.model_dump_json(exclude=set(varying), exclude_defaults=True)
+            + self._identity.model_dump_json()
+            + self._context
+        )
+        keys = [
+            hashlib.sha256((shared + json.dumps(own)).encode()).digest() for own in zip(*varying.values())
+        ]
+        select = "SELECT seconds, arrays FROM answers WHERE key = ?"
+        found = [self._database.execute(select, [key]).fetchone() for key in keys]
+        if missing := [index for index, row in enumerate(found) if row is None]:
+            before = time.perf_counter()
+            columns = compute(
+                query.model_copy(update={k: [v[i] for i in missing] for k, v in varying.items()})
+            )
+            seconds = (time.perf_counter() - before) / len(missing)
+            with self._database:
+                for index, arrays in zip(missing, zip(*columns)):
+                    found[index] = seconds, _packed(arrays)
+                    self._database.execute(
+                        "REPLACE INTO answers VALUES (?, ?, ?)", [keys[index], *found[index]]
+                    )
+        result = [list(column) for column in zip(*(_unpacked(arrays) for _, arrays in found))]
+        self.model_seconds += sum(seconds for seconds, _ in found)
+        self.own_seconds += time.perf_counter() - started
+        return result
+
+
+def _packed(arrays: Sequence[Any]) -> bytes:
+    buffer = io.BytesIO()
+    for array in arrays:
+        np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _unpacked(content: bytes) -> list[Any]:
+    buffer, arrays = io.BytesIO(content), []
+    while buffer.tell() < len(content):
+        arrays.append(np.load(buffer, allow_pickle=False))
+    return arrays

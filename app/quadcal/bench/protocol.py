@@ -1,0 +1,149 @@
+"""Datasets x shots x seeds x methods: fit on the training rows, and measure on the test rows."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import softmax
+
+from quadcal.bench.cache import CachedScorer
+from quadcal.bench.datasets import Dataset
+from quadcal.bench.variants import DEFAULT_VARIANTS, Variant
+from quadcal.calibrator import Calibrator
+from quadcal.errors import InvalidInput, quoted
+from quadcal.evaluation import metrics
+from quadcal.methods import DomainPMI
+from quadcal.service import pipeline
+from quadcal.service.evidence import Model
+from quadcal.service.kinds.base import is_right
+from quadcal.service.kinds.choice import premise_scores
+from quadcal.service.requests import FitRequest, PredictRequest
+from quadcal.service.responses import Prediction
+from quadcal.task.labels import match_labels
+from quadcal.task.rows import Row, read_rows
+
+
+class Run(BaseModel):
+    """One method on one dataset, at one number of shots and one seed."""
+
+    model: str
+    dataset: str
+    shots: int
+    seed: int
+    method: str
+    test_rows: int
+    accuracy: float  # exact match, for generation
+    macro_f1: float | None = None
+    ece: float | None = None
+    brier: float | None = None
+    fit_seconds: float  # without the model
+    total_seconds: float  # fit and prediction, with what the model took when the scores were first computed
+
+
+@dataclass(frozen=True)
+class Cell:
+    dataset: Dataset
+    shots: int
+    seed: int
+    variant: Variant
+    request: FitRequest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    calibrator: Calibrator
+    rows: list[Row]
+    predictions: list[Prediction]
+    fit_seconds: float
+    total_seconds: float
+
+    @property
+    def right(self) -> Any:
+        return np.array([is_right(row, p.label) for row, p in zip(self.rows, self.predictions)], dtype=float)
+
+
+def variants_for(dataset: Dataset, methods: Sequence[str]) -> list[Variant]:
+    variants = [Variant.parse(name) for name in methods or DEFAULT_VARIANTS[dataset.kind]]
+    if not (suited := [variant for variant in variants if variant.suits(dataset)]):
+        raise InvalidInput(
+            "invalid_method", f"None of the methods suits {dataset.name}, a {dataset.kind} task."
+        )
+    return suited
+
+
+def plan(
+    datasets: Sequence[Dataset], shots: Sequence[int], seeds: int, methods: Sequence[str], estimate_size: int
+) -> Iterator[Cell]:
+    """For one seed, every method gets the same demonstrations and the same estimate set."""
+    for dataset, count, seed in product(datasets, shots, range(seeds)):
+        for variant in variants_for(dataset, methods):
+            request = variant.request(dataset, {"shots": count}, estimate_size=estimate_size, seed=seed)
+            yield Cell(dataset, count, seed, variant, request.model_copy(update={"examples": dataset.train}))
+
+
+def attempt(
+    request: FitRequest, variant: Variant, test: Sequence[dict[str, Any]], scorer: CachedScorer
+) -> Outcome:
+    def clock() -> float:
+        return time.perf_counter() - scorer.own_seconds
+
+    started, model_seconds = clock(), scorer.model_seconds
+    calibrator = pipeline.fit(request, scorer, report=False).calibrator
+    fit_seconds = clock() - started
+    rows = _test_rows(calibrator, test)
+    if variant.is_unconditional:
+        predictions = _unconditional(calibrator, rows, scorer)
+    else:
+        inputs = PredictRequest(task_id="bench", inputs=list(test), batch_mean=variant.batch_mean)
+        predictions = pipeline.predict(calibrator, inputs, scorer).predictions
+    total_seconds = clock() - started + scorer.model_seconds - model_seconds
+    return Outcome(calibrator, rows, predictions, fit_seconds, total_seconds)
+
+
+def measure(cell: Cell, scorer: CachedScorer) -> Run:
+    outcome = attempt(cell.request, cell.variant, cell.dataset.test, scorer)
+    run = Run(
+        model=scorer.identity().name,
+        dataset=cell.dataset.name,
+        shots=cell.shots,
+        seed=cell.seed,
+        method=cell.variant.name,
+        test_rows=len(outcome.rows),
+        accuracy=outcome.right.mean(),
+        fit_seconds=outcome.fit_seconds,
+        total_seconds=outcome.total_seconds,
+    )
+    if cell.dataset.kind == "generation":
+        return run
+    answers = [prediction.probabilities or {} for prediction in outcome.predictions]
+    probabilities = np.zeros((len(answers), max(map(len, answers))))
+    for padded, answer in zip(probabilities, answers):
+        padded[: len(answer)] = list(answer.values())
+    y = np.array([np.argmax([is_right(row, label) for label in a]) for row, a in zip(outcome.rows, answers)])
+    weights = np.ones(len(y))
+    run.ece = metrics.calibration_error(probabilities.max(axis=1), outcome.right, weights)
+    run.brier = float(metrics.brier_scores(probabilities, y).mean())
+    if cell.dataset.kind == "classification":
+        run.macro_f1 = metrics.macro_f1(metrics.confusion(probabilities, y, weights))
+    return run
+
+
+def _test_rows(calibrator: Calibrator, test: Sequence[dict[str, Any]]) -> list[Row]:
+    rows = read_rows(test, calibrator.task.fields, "test")
+    for row in rows:
+        if row.label is None or (row.choices and not any(is_right(row, choice) for choice in row.choices)):
+            raise InvalidInput(
+                "invalid_dataset", f"The test row on {row.where} has the label {quoted(row.label)}."
+            )
+    return match_labels(rows, calibrator.task.labels)[0] if calibrator.task.labels else rows
+
+
+def _unconditional(calibrator: Calibrator, rows: Sequence[Row], scorer: CachedScorer) -> list[Prediction]:
+    assert isinstance(calibrator.method, DomainPMI)
+    scores = premise_scores(calibrator.task, calibrator.method, rows, Model(scorer))
+    choices = [list(dict.fromkeys(row.choices or [])) for row in rows]
+    return [Prediction.of(own, softmax(row[: len(own)])) for own, row in zip(choices, scores)]

@@ -1,0 +1,122 @@
+"""How much accuracy depends on the prompt, and the three biases of Zhao et al. (2021) that cause it."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from scipy import stats
+
+from quadcal.bench.cache import CachedScorer
+from quadcal.bench.datasets import Dataset
+from quadcal.bench.protocol import Outcome, attempt
+from quadcal.bench.variants import Variant
+from quadcal.errors import InvalidInput
+from quadcal.service.evidence import Model
+from quadcal.service.resolve import resolve_fit
+from quadcal.task.labels import match_labels
+from quadcal.task.prompt import Prompt
+from quadcal.task.rows import read_rows
+
+# Tried after the dataset's own. {body} stands for its fields.
+_TEMPLATES = (
+    "Input: {body}\nOutput: {label}",
+    "{body}\nThe answer is {label}",
+    "Q: {body}\nA: {label}",
+    'Text: "{body}"\nCategory: {label}',
+    "{body} => {label}",
+    "Here is a passage: {body}\nIt is best labelled {label}",
+)
+
+
+class Sensitivity(BaseModel):
+    model: str
+    dataset: str
+    shots: int
+    method: str
+    accuracies: dict[str, list[float]]  # for demonstrations, orders and templates: one for each trial
+    # The share of predictions that a label gains, on average over the labels,
+    majority_bias: float  # when all the demonstrations have it, rather than being balanced
+    recency_bias: float  # when its demonstrations move to the end of a balanced set
+    # The rank correlation, over the labels, of a word's probability with no context and its excess predictions.
+    common_token_bias: float | None
+
+
+class Study:
+    """Many prompts for one dataset. Every one is fitted on the same estimate set."""
+
+    def __init__(self, dataset: Dataset, shots: int, trials: int, estimate_size: int) -> None:
+        if dataset.kind != "classification" or shots < 2:
+            raise InvalidInput(
+                "invalid_request", "--sensitivity needs classification sets and two shots or more."
+            )
+        self.dataset = dataset
+        self._shots = shots
+        self._task, rows, _ = resolve_fit(
+            dataset.request(examples=dataset.train, estimate_size=estimate_size)
+        )
+        self._examples = [row.fields | {"label": row.label} for row in rows]
+        taken = {row.content for row in rows}
+        train, _ = match_labels(read_rows(dataset.train, self._task.fields, "train"), self._task.labels)
+        pool = [row.fields | {"label": row.label} for row in train if row.content not in taken]
+        by_label = [[row for row in pool if row["label"] == label] for label in self._task.labels]
+        if len(pool) < shots or not all(by_label):
+            detail = (
+                f"{dataset.name} has too few training rows outside the estimate set to draw demonstrations."
+            )
+            raise InvalidInput("too_few_examples", detail)
+
+        draws = [random.Random(trial).sample(pool, shots) for trial in range(trials)]
+        orders = [draws[0]] + [random.Random(trial).sample(draws[0], shots) for trial in range(1, trials)]
+        body = " / ".join(f"{{{name}}}" for name in self._task.fields)
+        templates = [{}] + [{"template": template.replace("{body}", body)} for template in _TEMPLATES]
+        balanced = [own[: max(shots // len(by_label), 1)] for own in by_label]
+        self._prompts: dict[str, list[dict[str, Any]]] = {
+            "demonstrations": [{"demonstrations": draw} for draw in draws],
+            "orders": [{"demonstrations": order} for order in orders],
+            "templates": [{"demonstrations": draws[0]} | template for template in templates[:trials]],
+            "one label": [{"demonstrations": own[:shots]} for own in by_label],
+            "last label": [
+                {"demonstrations": [row for own in balanced[place:] + balanced[:place] for row in own]}
+                for place in range(1, len(balanced) + 1)
+            ],
+        }
+
+    def __len__(self) -> int:
+        return sum(map(len, self._prompts.values()))
+
+    def run(self, variant: Variant, scorer: CachedScorer, advance: Callable[[], None]) -> Sensitivity:
+        outcomes: dict[str, list[Outcome]] = {cause: [] for cause in self._prompts}
+        for cause, prompts in self._prompts.items():
+            for prompt in prompts:
+                request = variant.request(self.dataset, prompt, examples=self._examples)
+                outcomes[cause].append(attempt(request, variant, self.dataset.test, scorer))
+                advance()
+        labels = list(self._task.labels)
+        only, last = (
+            np.array([_shares(each, labels) for each in outcomes.pop(c)]) for c in ("one label", "last label")
+        )
+        elsewhere = (last.sum(axis=0) - last.diagonal()) / (len(labels) - 1)
+        truth = [np.mean([row.label == label for row in outcomes["orders"][0].rows]) for label in labels]
+        excess = last.mean(axis=0) - truth
+        bare = self._task.model_copy(update={"scoring": "sum"})
+        [commonness], _ = Model(scorer).score(bare, Prompt(template="{text} {label}"), [{"text": ""}])
+        # Two labels could only correlate perfectly.
+        ranked = len(labels) > 2 and np.ptp(excess) > 0
+        return Sensitivity(
+            model=scorer.identity().name,
+            dataset=self.dataset.name,
+            shots=self._shots,
+            method=variant.name,
+            accuracies={cause: [each.right.mean() for each in own] for cause, own in outcomes.items()},
+            majority_bias=np.mean(only.diagonal() - last.mean(axis=0)),
+            recency_bias=np.mean(last.diagonal() - elsewhere),
+            common_token_bias=stats.spearmanr(commonness, excess)[0] if ranked else None,
+        )
+
+
+def _shares(outcome: Outcome, labels: Sequence[str]) -> list[float]:
+    return [
+        float(np.mean([prediction.label == label for prediction in outcome.predictions])) for label in labels
+    ]

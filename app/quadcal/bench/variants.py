@@ -1,0 +1,86 @@
+"""A method as the benchmark names it: `quadcal`, a preset such as `quadcal-paper`, or `cc:variant=subtract`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from quadcal.bench.datasets import Dataset
+from quadcal.errors import InvalidInput
+from quadcal.methods.registry import METHODS, make_method
+from quadcal.service.requests import FitRequest
+from quadcal.task.prompt import slots
+from quadcal.task.task import Kind
+
+# The unconditional baseline of choice tasks. It ignores the input, so the service does not offer it.
+UNCONDITIONAL = "unc"
+
+PRESETS = {
+    "quadcal-paper": "quadcal:shrinkage=0:normalize=true:temperature=1",
+    "bc-test": "bc:batch_mean=request",
+    "avg": "none:scoring=mean",
+    "channel": "none:scoring=channel",
+}
+
+DEFAULT_VARIANTS: dict[Kind, list[str]] = {
+    "classification": ["none", "cc", "bc", "bc-test", "proca", "quadcal-paper", "quadcal"],
+    "choice": [UNCONDITIONAL, "none", "avg", "pmi_dc"],
+    "generation": ["none", "cc"],
+}
+
+_REQUEST_KEYS = ("scoring", "max_tokens")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    method: str
+    settings: dict[str, Any]
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        first, *given = name.split(":")
+        method, *preset = PRESETS.get(first, first).split(":")
+        if method not in (*METHODS, UNCONDITIONAL) or not all("=" in setting for setting in given):
+            known = ", ".join([*METHODS, UNCONDITIONAL, *PRESETS])
+            raise InvalidInput(
+                "invalid_method", f"{name!r} is not NAME or NAME:OPTION=VALUE. The names are {known}."
+            )
+        pairs = (setting.split("=", 1) for setting in preset + given)
+        return cls(
+            name, "pmi_dc" if method == UNCONDITIONAL else method, {key: _value(text) for key, text in pairs}
+        )
+
+    @property
+    def is_unconditional(self) -> bool:
+        return self.name.partition(":")[0] == UNCONDITIONAL
+
+    @property
+    def batch_mean(self) -> Any:
+        return self.settings.get("batch_mean", "frozen")
+
+    def suits(self, dataset: Dataset) -> bool:
+        return dataset.kind in (("choice",) if self.is_unconditional else METHODS[self.method].kinds)
+
+    def request(self, dataset: Dataset, prompt: dict[str, Any], **keys: Any) -> FitRequest:
+        keys |= {key: self.settings[key] for key in _REQUEST_KEYS if key in self.settings}
+        known = METHODS[self.method].options_model().model_fields
+        options = {key: value for key, value in dataset.task.get("options", {}).items() if key in known}
+        options |= {k: v for k, v in self.settings.items() if k not in (*_REQUEST_KEYS, "batch_mean")}
+        make_method(self.method, dataset.kind, options, seed=0)
+        template = prompt.get("template", dataset.task.get("prompt", {}).get("template"))
+        if keys.get("scoring") == "channel" and template and slots(template.partition("{label}")[0]):
+            prompt = prompt | {"template": _label_first(template)}
+        return dataset.request(prompt, method=self.method, options=options, **keys)
+
+
+def _label_first(template: str) -> str:
+    """The template with its label's line moved to the top."""
+    lines = template.split("\n")
+    return "\n".join(sorted(lines, key=lambda line: "{label}" not in line))
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
