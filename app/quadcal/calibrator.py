@@ -1,16 +1,21 @@
 """A calibrator: a task, the method fitted for it, and the model whose scores it was fitted on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from quadcal.arrays import Floats
-from quadcal.errors import Conflict, Notice
+from quadcal.errors import Notice
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.novelty import Novelty
+from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.report import Report
 from quadcal.methods.base import Method
+from quadcal.methods.blocks import Blocks
 from quadcal.methods.registry import METHODS
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.labels import Labels
@@ -18,33 +23,50 @@ from quadcal.task.prompt import Prompt, Scoring
 from quadcal.task.rows import Row
 from quadcal.task.task import Kind, Task
 
+_OPTIONAL_PARTS: dict[str, Any] = {
+    "model": ModelIdentity,
+    "encoder": ModelIdentity,
+    "held_out": HeldOut,
+    "novelty": Novelty,
+}
+
 
 @dataclass(frozen=True)
 class Calibrator:
     task: Task
     method: Method
     model: ModelIdentity | None  # None when the scores were precomputed
+    encoder: ModelIdentity | None = None
+    # The rest is for classification.
+    shares: Floats = field(default_factory=lambda: np.empty(0))  # the class shares that the method assumes
+    priors: Floats | None = None  # those of live traffic, if the fit gave them
+    held_out: HeldOut | None = None
+    novelty: Novelty | None = None
 
-    def check_model(self, current: ModelIdentity) -> None:
-        chat = self.task.prompt is not None and self.task.prompt.chat
-        if self.model and not self.model.scores_like(current, chat):
-            detail = (
-                f"This calibrator was fitted on {self.model}, but the server runs {current}, whose scores "
-                "differ. Fit it again with POST /calibrators, or run the model it was fitted on."
-            )
-            raise Conflict("model_mismatch", detail)
+    def live_shares(self, given: Mapping[str, float] | None) -> Floats | None:
+        """A request's priors, or else the fit's."""
+        return read_priors(given, list(self.task.labels), self.shares) if given else self.priors
 
     def state(self) -> dict[str, Any]:
         """Plain containers and arrays only, so that it outlives any rename or library upgrade."""
-        model = self.model.model_dump() if self.model else None
-        return {"task": self.task.model_dump(), "method": self.method.state(), "model": model}
+        return {
+            "task": self.task.model_dump(),
+            "method": self.method.state(),
+            "shares": self.shares,
+            "priors": self.priors,
+            **{name: vars(part) for name in _OPTIONAL_PARTS if (part := getattr(self, name))},
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         return cls(
             task=Task(**state["task"]),
             method=METHODS[state["method"]["name"]].from_state(state["method"]),
-            model=ModelIdentity(**state["model"]) if state["model"] else None,
+            shares=state["shares"],
+            priors=state["priors"],
+            **{
+                name: kind(**state[name]) if name in state else None for name, kind in _OPTIONAL_PARTS.items()
+            },
         )
 
 
@@ -53,7 +75,7 @@ class EstimateSet:
     """What a calibrator was fitted on. It is kept so that a refit needs no upload and no model."""
 
     rows: list[Row]
-    arrays: dict[str, Floats]  # by name, each with an entry for every row
+    blocks: Blocks
 
 
 class Summary(BaseModel):
@@ -65,8 +87,10 @@ class Summary(BaseModel):
     chosen: dict[str, Any] = Field(description="The settings that the method arrived at.")
     labels: list[str]
     label_words: Labels
+    priors: dict[str, float] | None
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
     model: ModelIdentity | None
+    encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
     prompt: Prompt | None
     scoring: Scoring
     seed: int

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # A calibrator is only valid for the weights it was fitted on, so defaults never follow the hub.
-PINNED_REVISIONS = {DEFAULT_MODEL: "a10cc1512eabd3dde888204e902eca88bddb4951"}
+PINNED_REVISIONS = {
+    DEFAULT_MODEL: "a10cc1512eabd3dde888204e902eca88bddb4951",
+    DEFAULT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
 
 @dataclass(frozen=True)
@@ -16,3 +20,4 @@ class ModelSettings:
     dtype: str = "auto"
     max_batch_tokens: int | None = None
     max_context_tokens: int = 8192
+    encoder: str = DEFAULT_ENCODER  # or "none"

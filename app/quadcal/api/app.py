@@ -11,10 +11,11 @@ from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, upload
 from quadcal.server import create_server
 from quadcal.service import pipeline
-from quadcal.service.requests import FitRequest, PredictRequest, ScoreRequest
+from quadcal.service.requests import EvaluateRequest, FitRequest, PredictRequest, RefitRequest, ScoreRequest
 from quadcal.service.responses import (
     CalibratorInfo,
     CalibratorList,
+    Evaluation,
     MethodList,
     PredictResponse,
     ScoreResponse,
@@ -50,9 +51,24 @@ def create_api(service: Service) -> FastAPI:
         body: Annotated[FitRequest, Body(openapi_examples=examples.FIT)], request: Request, response: Response
     ) -> CalibratorInfo:
         """Fit and store a calibrator. Fitting a task again adds a version, which predictions then use."""
-        info = await run_sync(service.fit, body, limiter=fits)
-        response.headers["Location"] = f"{request.scope['root_path']}/calibrators/{info.task_id}"
-        return info
+        return _located(await run_sync(service.fit, body, limiter=fits), request, response)
+
+    @app.post("/calibrators/{task_id}/refit", status_code=201, tags=["Calibrators"])
+    async def refit(
+        task_id: TaskId,
+        body: Annotated[RefitRequest, Body(openapi_examples=examples.REFIT)],
+        request: Request,
+        response: Response,
+    ) -> CalibratorInfo:
+        """Add a version with another method or other priors, from the stored examples and their scores."""
+        return _located(await run_sync(service.refit, task_id, body, limiter=fits), request, response)
+
+    @app.post("/calibrators/{task_id}/evaluate", tags=["Calibrators"], openapi_extra=upload())
+    async def evaluate(
+        task_id: TaskId, body: Annotated[EvaluateRequest, Body(openapi_examples=examples.EVALUATE)]
+    ) -> Evaluation:
+        """The report, on fresh labelled rows. Nothing is stored."""
+        return await run_sync(service.evaluate, task_id, body, limiter=fits)
 
     @app.get("/calibrators", tags=["Calibrators"])
     def list_calibrators(
@@ -89,3 +105,8 @@ def create_api(service: Service) -> FastAPI:
         return list_methods()
 
     return app
+
+
+def _located(info: CalibratorInfo, request: Request, response: Response) -> CalibratorInfo:
+    response.headers["Location"] = f"{request.scope['root_path']}/calibrators/{info.task_id}"
+    return info

@@ -77,5 +77,11 @@ PREDICT = {
     ),
     "generation": _example("Open answers", task_id="example-generation", inputs=["France"]),
 }
+REFIT = {"auto": _example("The most accurate method", method="auto")}
+_FRESH = [
+    {"text": "Where is my receipt?", "label": "billing"},
+    {"text": "Sync keeps failing", "label": "tech"},
+]
+EVALUATE = {"text": _example("Fresh rows", examples=_FRESH)}
 SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
 TASK_ID = {"example": Example(value="example")}

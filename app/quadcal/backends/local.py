@@ -8,6 +8,8 @@ from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
+    EmbeddingQuery,
+    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
@@ -49,6 +51,9 @@ class BackgroundScorer:
 
     def score(self, query: ScoreQuery) -> Scores:
         return self._loaded().score(query)
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        return self._loaded().embed(query)
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
         return self._loaded().next_tokens(query)

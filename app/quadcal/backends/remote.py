@@ -7,6 +7,8 @@ from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
+    EmbeddingQuery,
+    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
@@ -40,6 +42,9 @@ class RemoteScorer:
 
     def score(self, query: ScoreQuery) -> Scores:
         return from_bytes(Scores, self._call("/score", query))
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        return from_bytes(Embeddings, self._call("/embed", query))
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
         return from_bytes(NextTokens, self._call("/next-tokens", query))

@@ -10,20 +10,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
+    EmbeddingQuery,
+    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
-    Query,
     ScoreQuery,
     Scorer,
     Scores,
 )
 
-AnyQuery = TypeVar("AnyQuery", bound=Query)
+AnyQuery = TypeVar("AnyQuery", bound=BaseModel)
 
 # The keys of a query that have an entry for each input.
 _PER_INPUT = ("inputs", "choices", "first_tokens")
@@ -32,14 +34,19 @@ _PER_INPUT = ("inputs", "choices", "first_tokens")
 class CachedScorer:
     """For one thread."""
 
-    def __init__(self, scorer: Scorer, path: Path, context: str = "") -> None:
-        """`context` names any setting that moves the scores but is no part of the model's identity."""
+    def __init__(self, scorer: Scorer, path: Path, context: str = "", states: bool = False) -> None:
+        """`context` names any setting that moves the scores but is no part of the model's identity.
+
+        With `states`, every pass keeps its hidden states, for the methods that will ask for them later.
+        """
         # What the rows served so far cost when they were computed, and the time spent in this object.
         self.model_seconds = 0.0
         self.own_seconds = 0.0
         self._scorer = scorer
         self._identity = scorer.identity()
+        self._encoder: ModelIdentity | None = None
         self._context = context
+        self._states = states
         path.parent.mkdir(parents=True, exist_ok=True)
         self._database = sqlite3.connect(path, timeout=60)
         self._database.execute(
@@ -55,13 +62,20 @@ class CachedScorer:
     def score(self, query: ScoreQuery) -> Scores:
         def compute(missing: ScoreQuery) -> list[Any]:
             scores = self._scorer.score(missing)
-            return [[row[np.isfinite(row)] for row in scores.log_probs], scores.truncated]
+            states = [] if scores.states is None else [scores.states]
+            return [[row[np.isfinite(row)] for row in scores.log_probs], scores.truncated, *states]
 
-        rows, truncated = self._columns(query, compute)
+        query = query.model_copy(update={"states": query.states or self._states})
+        rows, truncated, *states = self._columns(query, compute)
         log_probs = np.full((len(rows), max(map(len, rows))), -np.inf)
         for padded, row in zip(log_probs, rows):
             padded[: len(row)] = row
-        return Scores(self._identity, log_probs, np.array(truncated))
+        return Scores(self._identity, log_probs, np.array(truncated), *map(np.array, states))
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        self._encoder = self._encoder or self._scorer.embed(EmbeddingQuery(inputs=[""])).model
+        [vectors] = self._columns(query, lambda missing: [self._scorer.embed(missing).vectors], self._encoder)
+        return Embeddings(self._encoder, np.array(vectors))
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
         def compute(missing: NextTokenQuery) -> list[Any]:
@@ -74,13 +88,18 @@ class CachedScorer:
         [texts] = self._columns(query, lambda missing: [self._scorer.complete(missing).texts])
         return Completions(model=self._identity, texts=[own.tolist() for own in texts])
 
-    def _columns(self, query: AnyQuery, compute: Callable[[AnyQuery], Sequence[Any]]) -> list[list[Any]]:
+    def _columns(
+        self,
+        query: AnyQuery,
+        compute: Callable[[AnyQuery], Sequence[Any]],
+        model: ModelIdentity | None = None,
+    ) -> list[list[Any]]:
         """What `compute` gives for the query: columns, each with an array for every input."""
         started = time.perf_counter()
         varying = {key: values for key in _PER_INPUT if (values := getattr(query, key, None)) is not None}
         shared = (
             query.model_dump_json(exclude=set(varying), exclude_defaults=True)
-            + self._identity.model_dump_json()
+            + (model or self._identity).model_dump_json()
             + self._context
         )
         keys = [

@@ -17,8 +17,10 @@ from quadcal.bench.sensitivity import Sensitivity, Study
 from quadcal.bench.significance import Comparison, compare
 from quadcal.bench.variants import Variant
 from quadcal.errors import InvalidInput
+from quadcal.methods.probe import BlockMethod
+from quadcal.methods.registry import METHODS
 from quadcal.scoring.base import ModelIdentity
-from quadcal.service.evidence import Model
+from quadcal.service.model import Model
 
 
 class Results(BaseModel):
@@ -50,6 +52,11 @@ class Experiment:
         """For each model."""
         return len(self.cells) + sum(len(study) for study, _ in self.studies)
 
+    @property
+    def reads_states(self) -> bool:
+        variants = [cell.variant for cell in self.cells] + [variant for _, variant in self.studies]
+        return any(issubclass(METHODS[variant.method], BlockMethod) for variant in variants)
+
     def run(self, scorer: CachedScorer, starting: Callable[[str], None], advance: Callable[[], None]) -> None:
         self.results.models.append(scorer.identity())
         for cell in self.cells:
@@ -67,8 +74,9 @@ class Experiment:
         if binary:
             cell = max(binary, key=lambda cell: (cell.shots, cell.variant.name == "quadcal"))
             outcome = attempt(cell.request, cell.variant, cell.dataset.test, scorer)
-            task = outcome.calibrator.task
-            scores, _ = Model(scorer).score(task, task.text_prompt, [row.fields for row in outcome.rows])
+            scores = (
+                Model(scorer, outcome.calibrator.task).score([row.fields for row in outcome.rows]).log_probs
+            )
             model = scorer.identity().name.rpartition("/")[2]
             self._boundary = (
                 f"{cell.variant.name} on {cell.dataset.name}: {model}, {cell.shots} shots",

@@ -18,9 +18,9 @@ from quadcal.errors import InvalidInput, quoted
 from quadcal.evaluation import metrics
 from quadcal.methods import DomainPMI
 from quadcal.service import pipeline
-from quadcal.service.evidence import Model
 from quadcal.service.kinds.base import is_right
 from quadcal.service.kinds.choice import premise_scores
+from quadcal.service.model import Model
 from quadcal.service.requests import FitRequest, PredictRequest
 from quadcal.service.responses import Prediction
 from quadcal.task.labels import match_labels
@@ -128,7 +128,7 @@ def measure(cell: Cell, scorer: CachedScorer) -> Run:
     run.ece = metrics.calibration_error(probabilities.max(axis=1), outcome.right, weights)
     run.brier = float(metrics.brier_scores(probabilities, y).mean())
     if cell.dataset.kind == "classification":
-        run.macro_f1 = metrics.macro_f1(metrics.confusion(probabilities, y, weights))
+        run.macro_f1 = metrics.macro_f1(probabilities.argmax(axis=1), y, weights)
     return run
 
 
@@ -144,6 +144,6 @@ def _test_rows(calibrator: Calibrator, test: Sequence[dict[str, Any]]) -> list[R
 
 def _unconditional(calibrator: Calibrator, rows: Sequence[Row], scorer: CachedScorer) -> list[Prediction]:
     assert isinstance(calibrator.method, DomainPMI)
-    scores = premise_scores(calibrator.task, calibrator.method, rows, Model(scorer))
+    scores = premise_scores(calibrator.task, calibrator.method, rows, Model(scorer, calibrator.task))
     choices = [list(dict.fromkeys(row.choices or [])) for row in rows]
     return [Prediction.of(own, softmax(row[: len(own)])) for own, row in zip(choices, scores)]

@@ -13,7 +13,7 @@ from quadcal.bench.datasets import Dataset
 from quadcal.bench.protocol import Outcome, attempt
 from quadcal.bench.variants import Variant
 from quadcal.errors import InvalidInput
-from quadcal.service.evidence import Model
+from quadcal.service.model import Model
 from quadcal.service.resolve import resolve_fit
 from quadcal.task.labels import match_labels
 from quadcal.task.prompt import Prompt
@@ -101,7 +101,7 @@ class Study:
         truth = [np.mean([row.label == label for row in outcomes["orders"][0].rows]) for label in labels]
         excess = last.mean(axis=0) - truth
         bare = self._task.model_copy(update={"scoring": "sum"})
-        [commonness], _ = Model(scorer).score(bare, Prompt(template="{text} {label}"), [{"text": ""}])
+        [commonness] = Model(scorer, bare).score([{"text": ""}], Prompt(template="{text} {label}")).log_probs
         # Two labels could only correlate perfectly.
         ranked = len(labels) > 2 and np.ptp(excess) > 0
         return Sensitivity(

@@ -2,8 +2,11 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
+
+import typer
 
 from quadcal.cli import options
 from quadcal.cli.options import flag
@@ -12,6 +15,7 @@ from quadcal.settings import ModelSettings
 
 
 def bench(
+    context: typer.Context,
     data: Annotated[Path, flag("data", "The folder that holds a folder for each dataset.")],
     datasets: Annotated[str, flag("datasets", "Their names, with commas. Default: the paper's seven.")] = "",
     prepare: Annotated[bool, flag("prepare", "First download those of the seven that are missing.")] = False,
@@ -37,6 +41,7 @@ def bench(
     dtype: options.Dtype = ModelSettings.dtype,
     max_batch_tokens: options.MaxBatchTokens = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
+    encoder: options.Encoder = ModelSettings.encoder,
 ) -> None:
     """Run the QuadCal paper's experiment: datasets x shots x seeds x methods."""
     from quadcal.backends.local import load_scorer
@@ -67,17 +72,10 @@ def bench(
         experiment = Experiment(list(plan(sets, counts, seeds, chosen, estimate_size)), pairs=pairs)
 
     for name in [worker_url] if worker_url else _split(model):
-        settings = ModelSettings(name, revision, device, dtype, max_batch_tokens, max_context_tokens)
-        with (
-            closing(
-                CachedScorer(
-                    RemoteScorer(name) if worker_url else load_scorer(settings),
-                    cache,
-                    str(max_context_tokens),
-                )
-            ) as scorer,
-            progress_bar(name, experiment.steps) as bar,
-        ):
+        settings = replace(options.model_settings(context), model=name)
+        source = RemoteScorer(name) if worker_url else load_scorer(settings)
+        scorer = CachedScorer(source, cache, str(max_context_tokens), experiment.reads_states)
+        with closing(scorer), progress_bar(name, experiment.steps) as bar:
             experiment.run(scorer, bar.describe, bar.advance)
     print(experiment.write(out))
     print(f"Written to {out}.")

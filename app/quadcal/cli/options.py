@@ -1,14 +1,22 @@
 """Flags that several commands share. Every flag is also the environment variable QUADCAL_<FLAG>."""
 
+from dataclasses import fields
 from typing import Annotated, Any
 
 import typer
+
+from quadcal.settings import ModelSettings
 
 
 def flag(name: str, help: str, **arguments: Any) -> Any:
     return typer.Option(
         f"--{name}", envvar="QUADCAL_" + name.upper().replace("-", "_"), help=help, **arguments
     )
+
+
+def model_settings(context: typer.Context) -> ModelSettings:
+    """From the command's flags of the same names."""
+    return ModelSettings(**{field.name: context.params[field.name] for field in fields(ModelSettings)})
 
 
 Host = Annotated[str, flag("host", "The address to listen on.")]
@@ -24,4 +32,7 @@ MaxBatchTokens = Annotated[
 ]
 MaxContextTokens = Annotated[
     int, flag("max-context-tokens", "Texts are cut to fit a prompt this long.", min=16)
+]
+Encoder = Annotated[
+    str, flag("encoder", "The sentence encoder that auto may use, or none. Loaded when needed.")
 ]

@@ -4,6 +4,8 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import typer
+
 from quadcal.cli import options
 from quadcal.cli.options import flag
 from quadcal.settings import ModelSettings
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def serve(
+    context: typer.Context,
     host: options.Host = "127.0.0.1",
     port: options.Port = 8000,
     store: Annotated[Path, flag("store", "The folder that keeps the calibrators.")] = Path("models_store"),
@@ -30,6 +33,7 @@ def serve(
     dtype: options.Dtype = ModelSettings.dtype,
     max_batch_tokens: options.MaxBatchTokens = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
+    encoder: options.Encoder = ModelSettings.encoder,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
     from quadcal.api.app import create_api
@@ -42,13 +46,12 @@ def serve(
     if worker_url or model == "none":
         _run(create_api(Service(folder, RemoteScorer(worker_url) if worker_url else None)), host, port)
     else:
-        scorer = BackgroundScorer(
-            ModelSettings(model, revision, device, dtype, max_batch_tokens, max_context_tokens)
-        )
+        scorer = BackgroundScorer(options.model_settings(context))
         _run(create_api(Service(folder, scorer)), host, port, scorer)
 
 
 def worker(
+    context: typer.Context,
     host: options.Host = "127.0.0.1",
     port: options.Port = 8001,
     model: options.Model = ModelSettings.model,
@@ -57,14 +60,13 @@ def worker(
     dtype: options.Dtype = ModelSettings.dtype,
     max_batch_tokens: options.MaxBatchTokens = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
+    encoder: options.Encoder = ModelSettings.encoder,
 ) -> None:
     """Run the scoring worker alone: the only process that needs torch or a GPU."""
     from quadcal.backends.local import BackgroundScorer
     from quadcal.worker.app import create_worker
 
-    scorer = BackgroundScorer(
-        ModelSettings(model, revision, device, dtype, max_batch_tokens, max_context_tokens)
-    )
+    scorer = BackgroundScorer(options.model_settings(context))
     _run(create_worker(scorer), host, port, scorer)
 
 

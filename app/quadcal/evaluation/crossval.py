@@ -1,26 +1,70 @@
 """Out-of-fold predictions. A method's own choices are made again inside each fold."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
 import numpy as np
 from sklearn.base import clone
 
 from quadcal.arrays import Floats, Ints
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.priors import row_weights, shifted
 from quadcal.methods.base import Method
+from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.methods.folds import folds
 
-
-def fit_rows(method: Method, X: Floats, y: Ints, groups: Ints) -> Method:
-    """A fitted copy of `method`, which is shown the labels only if it needs them."""
-    return clone(method).fit(X, y if method.needs == "labels" else None, groups)
+# Rows to fit on, and rows to predict.
+Split: TypeAlias = tuple[Ints, Ints]
 
 
-def out_of_fold(method: Method, X: Floats, y: Ints, groups: Ints, classes: int) -> Floats:
-    """(rows, classes): each row's probabilities from a fit that saw neither it nor its group."""
-    # More folds train on more rows, which matters only while labelled rows are few.
-    count = 10 if method.needs == "labels" and len(y) <= 500 else 5
-    probabilities = np.full((len(y), classes), 1 / classes)
-    for train, held in folds(y, groups, count):
-        if len(train) >= max(method.min_rows(classes), 1):
-            fitted = fit_rows(method, X[train], y[train], groups[train])
-            probabilities[held] = 0
-            probabilities[np.ix_(held, fitted.classes_)] = fitted.predict_proba(X[held])
-    return probabilities
+@dataclass(frozen=True)
+class Sample:
+    """Rows as arrays, in random order."""
+
+    blocks: Blocks
+    y: Ints  # -1 where a row has no label
+    groups: Ints
+
+    @property
+    def classes(self) -> int:
+        return self.blocks[SCORES].shape[1]
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(
+            {name: block[rows] for name, block in self.blocks.items()}, self.y[rows], self.groups[rows]
+        )
+
+    def splits(self, most: int = 10) -> list[Split]:
+        # More folds train on more rows, which matters only while rows are few.
+        count = 10 if len(self.y) <= 200 else 5 if len(self.y) <= 2000 else 3
+        return list(folds(self.y, self.groups, min(count, most)))
+
+    def fit(self, method: Method) -> Method:
+        """A fitted copy of `method`, which is shown the labels only if it needs them."""
+        bound = clone(method.bind(self.blocks))
+        return bound.fit(bound.matrix(self.blocks), self.y if method.needs == "labels" else None, self.groups)
+
+    def assumed_shares(self, method: Method) -> Floats:
+        """The class shares that are built into the method's probabilities."""
+        counts = (
+            np.bincount(self.y, minlength=self.classes) if method.learns_shares else np.ones(self.classes)
+        )
+        return np.maximum(counts, 0.5) / np.maximum(counts, 0.5).sum()
+
+
+def held_out(method: Method, sample: Sample, splits: Sequence[Split], live: Floats | None = None) -> HeldOut:
+    """The labelled rows that `splits` hold out, in order, as traffic with the shares `live` would see them."""
+    probabilities = np.full((len(sample.y), sample.classes), 1 / sample.classes)
+    for train, held in splits:
+        if len(train) >= max(method.min_rows(sample.classes), 1):
+            training = sample.take(train)
+            fitted = training.fit(method)
+            own = np.zeros((len(held), sample.classes))
+            own[:, fitted.classes_] = fitted.predict_proba(fitted.matrix(sample.take(held).blocks))
+            probabilities[held] = shifted(own, training.assumed_shares(method), live)
+    rows = np.sort(np.concatenate([held for _, held in splits]))
+    rows = rows[sample.y[rows] >= 0]
+    return HeldOut(
+        probabilities[rows], sample.y[rows], sample.groups[rows], row_weights(sample.y[rows], live)
+    )

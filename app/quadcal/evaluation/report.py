@@ -1,41 +1,192 @@
 """The report that comes with a calibrator."""
 
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel, Field
-from scipy.special import ndtri
 
-from quadcal.arrays import Bools, Ints
+from quadcal.arrays import Floats
+from quadcal.evaluation import metrics
+from quadcal.evaluation.comparison import LearningCurve, Standing
+from quadcal.evaluation.estimate import Estimate, Z
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.task.rows import Row
 
-
-class Estimate(BaseModel):
-    """A measurement and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @classmethod
-    def of_share(cls, share: float, rows: float) -> Self:
-        """Wilson's interval."""
-        spread = ndtri(0.975) ** 2 / rows
-        centre = (share + spread / 2) / (1 + spread)
-        half = np.sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
-        return cls(value=share, low=np.clip(centre - half, 0, share), high=np.clip(centre + half, share, 1))
+_RESAMPLES = 100
+_MAX_SUSPECTS = 20
 
 
-class Report(BaseModel):
-    n_rows: int = Field(description="How many labelled rows were measured.")
+class Measures(BaseModel):
     accuracy: Estimate
+    macro_f1: Estimate | None = None
+    log_loss: Estimate | None = None
+    brier: Estimate | None = None
+    ece: Estimate | None = Field(default=None, description="Expected calibration error, over ten equal bins.")
+
+
+class ClassMeasures(BaseModel):
+    label: str
+    rows: int
+    precision: Estimate | None = Field(description="Null if the label was never predicted.")
+    recall: Estimate | None
+
+
+class ReliabilityBin(BaseModel):
+    rows: int
+    confidence: float
+    accuracy: float
+
+
+class RiskPoint(BaseModel):
+    threshold: float
+    coverage: float = Field(description="The share of rows whose confidence reaches the threshold.")
+    error: float = Field(description="The error rate on those rows.")
+    error_bound: float = Field(description="The lowest max_error that this threshold supports.")
+
+
+class Suspect(BaseModel):
+    row: str = Field(description="As in `examples[17]`, or `line 18` of a file.")
+    id: str | int | float | bool | None
+    label: str
+    predicted: str
+    confidence: float
+
+
+class _Size(BaseModel):
+    n_rows: int = Field(description="How many labelled rows were measured.")
+
+
+class Report(Measures, _Size):
+    """Choice and generation tasks get the two accuracies alone."""
+
     raw_accuracy: Estimate = Field(description="The model's accuracy before calibration.")
+    advice: list[str] = []
+    raw: Measures | None = None
+    majority: Measures | None = Field(default=None, description="Always answering with the class shares.")
+    methods: list[Standing] = Field(default=[], description="Best first.")
+    learning_curve: LearningCurve | None = None
+    per_class: list[ClassMeasures] = []
+    confusion: list[list[int]] = Field(default=[], description="Rows counted by true, then predicted, label.")
+    reliability: list[ReliabilityBin] = []
+    risk_coverage: list[RiskPoint] = []
+    suspect_rows: list[Suspect] = Field(default=[], description="Probably mislabelled, likeliest first.")
 
 
-def accuracy_report(right: Bools, raw_right: Bools, groups: Ints) -> Report:
-    # Duplicates are no fresh evidence: this is Kish's effective number of rows.
-    rows = len(groups) ** 2 / (np.bincount(groups) ** 2).sum()
-    return Report(
-        n_rows=len(right),
-        accuracy=Estimate.of_share(right.mean(), rows),
-        raw_accuracy=Estimate.of_share(raw_right.mean(), rows),
+def build_report(result: HeldOut, raw: Floats, labels: Sequence[str], rows: Sequence[Row]) -> Report:
+    """`raw` has the model's own probabilities, and `rows` the examples, for the rows of `result`."""
+    shares = np.bincount(result.y, result.weights, minlength=len(labels)) / result.weights.sum()
+    own, uncalibrated, majority = (
+        _measures(replace(result, probabilities=p))
+        for p in (result.probabilities, raw, np.broadcast_to(shares, raw.shape))
     )
+    advice = []
+    if own.accuracy.low <= majority.accuracy.value:
+        advice.append(
+            f"Accuracy is not clearly above the {majority.accuracy.value:.0%} of always answering "
+            f"{labels[shares.argmax()]!r}. Judge it by per_class, and check the labels and the prompt."
+        )
+    return Report(
+        n_rows=len(result.y),
+        **dict(own),
+        raw_accuracy=uncalibrated.accuracy,
+        advice=advice,
+        raw=uncalibrated,
+        majority=majority,
+        per_class=_per_class(result, labels),
+        confusion=metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
+        .astype(int)
+        .tolist(),
+        reliability=_reliability(result),
+        risk_coverage=_risk_coverage(result),
+        suspect_rows=_suspects(result, labels, rows),
+    )
+
+
+def _measures(result: HeldOut) -> Measures:
+    y, groups, weights = result.y, result.groups, result.weights
+    predicted, confidence = result.probabilities.argmax(axis=1), result.confidence
+    right = predicted == y
+
+    def f1_and_ece(own: Floats) -> tuple[float, float]:
+        return metrics.macro_f1(predicted, y, own), metrics.calibration_error(confidence, right, own)
+
+    # The Bayesian bootstrap, over groups: no resample can lose a rare class.
+    random = np.random.default_rng(0)
+    resampled = [
+        f1_and_ece(weights * random.exponential(size=groups.max() + 1)[groups]) for _ in range(_RESAMPLES)
+    ]
+    (f1, ece), (f1_half, ece_half) = f1_and_ece(weights), Z * np.std(resampled, axis=0)
+    # Chance alone gives a perfectly calibrated classifier this much, so the true error may be that much lower.
+    variances = np.bincount(
+        metrics.confidence_bins(confidence), weights**2 * confidence * np.abs(1 - confidence)
+    )
+    noise = np.sqrt(2 / np.pi * variances).sum() / weights.sum()
+    log_loss = Estimate.of_mean(metrics.log_losses(result.probabilities, y), groups, weights)
+    brier = Estimate.of_mean(metrics.brier_scores(result.probabilities, y), groups, weights)
+    log_loss.low, brier.low = max(log_loss.low, 0), max(brier.low, 0)
+    return Measures(
+        accuracy=Estimate.of_share(right, groups, weights),
+        macro_f1=Estimate(value=f1, low=max(f1 - f1_half, 0), high=min(f1 + f1_half, 1)),
+        log_loss=log_loss,
+        brier=brier,
+        ece=Estimate(value=ece, low=max(ece - ece_half - noise, 0), high=min(ece + ece_half, 1)),
+    )
+
+
+def _per_class(result: HeldOut, labels: Sequence[str]) -> list[ClassMeasures]:
+    predicted, right = result.probabilities.argmax(axis=1), result.right
+    measures = []
+    for column, label in enumerate(labels):
+        precision, recall = (
+            Estimate.of_share(right[rows], result.groups[rows], result.weights[rows]) if rows.any() else None
+            for rows in (predicted == column, result.y == column)
+        )
+        measures.append(
+            ClassMeasures(label=label, rows=np.sum(result.y == column), precision=precision, recall=recall)
+        )
+    return measures
+
+
+def _reliability(result: HeldOut) -> list[ReliabilityBin]:
+    bins = metrics.confidence_bins(result.confidence)
+    return [
+        ReliabilityBin(
+            rows=rows.sum(),
+            confidence=np.average(result.confidence, weights=result.weights * rows),
+            accuracy=np.average(result.right, weights=result.weights * rows),
+        )
+        for rows in bins == np.unique(bins)[:, None]
+    ]
+
+
+def _risk_coverage(result: HeldOut) -> list[RiskPoint]:
+    confidence, wrong = result.confidence, ~result.right
+    return [
+        RiskPoint(
+            threshold=threshold,
+            coverage=np.average(confidence >= threshold, weights=result.weights),
+            error=np.average(wrong, weights=result.weights * (confidence >= threshold)),
+            error_bound=bound,
+        )
+        for threshold, bound in result.error_bounds()
+    ]
+
+
+def _suspects(result: HeldOut, labels: Sequence[str], rows: Sequence[Row]) -> list[Suspect]:
+    """Rows given another label with at least 80% confidence, and at least that label's usual confidence."""
+    predicted, confidence, truth = result.probabilities.argmax(axis=1), result.confidence, result.truth
+    usual = np.bincount(result.y, truth, len(labels)) / np.maximum(
+        np.bincount(result.y, minlength=len(labels)), 1
+    )
+    found = np.flatnonzero((predicted != result.y) & (confidence >= np.maximum(usual[predicted], 0.8)))
+    return [
+        Suspect(
+            row=rows[i].where,
+            id=rows[i].id,
+            label=labels[result.y[i]],
+            predicted=labels[predicted[i]],
+            confidence=confidence[i],
+        )
+        for i in found[np.argsort(truth[found], kind="stable")][:_MAX_SUSPECTS]
+    ]

@@ -1,7 +1,7 @@
 """What every calibration method is: a scikit-learn classifier over a model's scores."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias, get_type_hints
 
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from quadcal.arrays import Floats, Ints
 from quadcal.errors import Notice
+from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.task.task import Kind
 
 # What a method must be given to be fitted.
@@ -35,15 +36,21 @@ class Method(ClassifierMixin, BaseEstimator):
     columns_are_classes: ClassVar[bool] = False
     # Settings that fitting arrives at, and reports. Each is an attribute with a trailing underscore.
     chooses: ClassVar[tuple[str, ...]] = ()
+    # Whether `fit` takes the examples' own rows, and whether it learns their class shares.
+    learns_from_rows: ClassVar[bool] = True
+    learns_shares: ClassVar[bool] = False
+    # Whether every report tries it: it must be quick, and need nothing more from the model.
+    ranked: ClassVar[bool] = True
+    dtypes: ClassVar[tuple[type, ...]] = (np.float64,)
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Rows with one value in `groups` share a fold wherever the method cross-validates."""
         type(self).options_model().model_validate(self.options())
         if y is None and self.needs != "labels":
-            scores = validate_data(self, X, dtype=np.float64)
+            scores = validate_data(self, X, dtype=self.dtypes)
             self.classes_, targets = np.arange(scores.shape[1]), np.empty(0, dtype=int)
         else:
-            scores, given = validate_data(self, X, y, dtype=np.float64)
+            scores, given = validate_data(self, X, y, dtype=self.dtypes)
             check_classification_targets(given)
             self.classes_ = self._classes(np.unique(given), scores.shape[1])
             targets = np.searchsorted(self.classes_, given)
@@ -52,7 +59,7 @@ class Method(ClassifierMixin, BaseEstimator):
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        return log_softmax(self._logits(validate_data(self, X, dtype=np.float64, reset=False)), axis=1)
+        return log_softmax(self._logits(validate_data(self, X, dtype=self.dtypes, reset=False)), axis=1)
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         return np.exp(self.predict_log_proba(X))
@@ -60,6 +67,25 @@ class Method(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> Any:
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    def wants(self) -> Collection[str]:
+        """The blocks to fit on, where they can be had."""
+        return (SCORES,)
+
+    def can_fit(self, blocks: Blocks) -> bool:
+        return set(self.wants()) <= set(blocks)
+
+    def bind(self, blocks: Blocks) -> "Method":
+        """This method, told which of the blocks that it wants there are."""
+        return self
+
+    def matrix(self, blocks: Blocks) -> Floats:
+        """The `X` of a bound method."""
+        return blocks[SCORES]
+
+    def reads(self) -> Collection[str]:
+        """The blocks that the fitted method's predictions depend on."""
+        return (SCORES,)
 
     def min_rows(self, classes: int) -> int:
         return 0 if self.needs == "nothing" else 1
@@ -92,7 +118,7 @@ class Method(ClassifierMixin, BaseEstimator):
         fields: dict[str, Any] = {
             field.name: (hints[field.name], field.default)
             for field in dataclasses.fields(cls)
-            if field.name != "random_state"
+            if field.name not in ("random_state", "blocks")
         }
         return create_model(
             cls.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields

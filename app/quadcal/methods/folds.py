@@ -22,5 +22,8 @@ def folds(y: Ints, groups: Ints, count: int) -> Iterator[tuple[Ints, Ints]]:
 
 def groups_by_scores(X: Floats) -> Ints:
     """Equal rows share a number, which neither the order of the columns nor their common scale changes."""
-    columns = np.sort(X, axis=1)
-    return np.unique(columns, axis=0, return_inverse=True)[1].ravel()
+    identities = np.unique(np.ascontiguousarray(X).view(f"V{X.itemsize * X.shape[1]}"), return_inverse=True)[
+        1
+    ]
+    keys = np.column_stack([X.max(axis=1), X.min(axis=1), np.median(X, axis=1), identities.ravel()])
+    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()

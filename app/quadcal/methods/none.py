@@ -14,6 +14,7 @@ class Uncalibrated(Method):
     needs = "nothing"
     kinds = ("classification", "choice", "generation")
     columns_are_classes = True
+    learns_from_rows = False
 
     def _logits(self, X: Floats) -> Floats:
         return X

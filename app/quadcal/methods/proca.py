@@ -24,6 +24,7 @@ class PrototypicalCalibration(Method):
     name = "proca"
     needs = "texts"
     columns_are_classes = True
+    ranked = False
 
     restarts: Annotated[int, Field(ge=1, le=1000, description="How many mixtures to fit.")] = 100
     random_state: int = 0

@@ -1,12 +1,12 @@
 """QuadCal: quadratic discriminant analysis on label log-probabilities."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from quadcal.arrays import Floats, Ints
 from quadcal.errors import Notice, listed, quoted
@@ -30,51 +30,68 @@ _FOLDS = 5
 _MAX_HELD_OUT_ROWS = 1000
 
 
+class _Trial(NamedTuple):
+    loss: float
+    ridge: float
+    shrinkage: float
+    temperature: float
+
+
 class GaussianMethod(Method):
+    learns_shares = True
+
     shrinkage: float | Literal["auto"]
     temperature: float | Literal["auto"]
     normalize: bool
+
+    def held_out(self, X: Floats, y: Ints, groups: Ints) -> Floats:
+        """Out-of-fold probabilities for the rows that were fitted, under the settings chosen on them."""
+        logits = np.zeros((len(X), len(self.classes_)))
+        for held, own in self._out_of_fold(
+            self._features(X), y, groups, self.ridge_, np.array([self.shrinkage_])
+        ):
+            logits[held] = own[0]
+        return softmax(logits / self.temperature_, axis=1)
 
     def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
         X = self._features(X)
         shrinkages = np.array(_SHRINKAGES if self.shrinkage == "auto" else [self.shrinkage], dtype=float)
         ridges = _RIDGES if self.shrinkage == "auto" else (0.0,)
-        ridge, self.shrinkage_, self.temperature_ = (
-            ridges[-1],
-            float(shrinkages[0]),
-            self._fixed_temperature(),
-        )
+        trials = []
         if "auto" in (self.shrinkage, self.temperature):
             groups = groups_by_scores(X) if groups is None else groups
-            if trials := [trial for r in ridges for trial in self._trials(X, y, groups, r, shrinkages)]:
-                # Rounded, so that noise in the last digits cannot break a tie.
-                _, ridge, self.shrinkage_, self.temperature_ = min(
-                    trials, key=lambda trial: round(trial[0], 4)
-                )
-        self.gaussians_ = asdict(Gaussians.fit(X, y, len(self.classes_), ridge))
+            trials = [trial for ridge in ridges for trial in self._trials(X, y, groups, ridge, shrinkages)]
+        # With too few rows to hold any out, the most cautious settings stand.
+        best = min(trials, key=lambda trial: trial.loss, default=_Trial(0, ridges[-1], shrinkages[0], 1))
+        self.ridge_, self.shrinkage_ = best.ridge, float(best.shrinkage)
+        self.temperature_ = float(best.temperature if self.temperature == "auto" else self.temperature)
+        self.gaussians_ = vars(Gaussians.fit(X, y, len(self.classes_), self.ridge_))
 
-    def _trials(
-        self, X: Floats, y: Ints, groups: Ints, ridge: float, shrinkages: Floats
-    ) -> list[tuple[float, float, float, float]]:
-        """Cross-validated (loss, ridge, shrinkage, temperature) for each shrinkage."""
-        logits, truths = [], []
-        for train, held in folds(y, groups, _FOLDS):
-            # A row whose class is absent from the training rows says nothing about the settings.
-            held = held[np.isin(y[held], y[train])]
-            if len(held) and sum(map(len, truths)) < _MAX_HELD_OUT_ROWS:
-                gaussians = Gaussians.fit(X[train], y[train], len(self.classes_), ridge)
-                logits.append(gaussians.discriminants(X[held], shrinkages))
-                truths.append(y[held])
-        if not truths:
-            return []
-        trials = []
-        truth = np.concatenate(truths)
-        for shrinkage, own in zip(shrinkages, np.concatenate(logits, axis=1)):
+    def _trials(self, X: Floats, y: Ints, groups: Ints, ridge: float, shrinkages: Floats) -> Iterator[_Trial]:
+        logits, truth = [], np.empty(0, dtype=int)
+        for held, own in self._out_of_fold(X, y, groups, ridge, shrinkages):
+            # A row whose class was absent from the training rows says nothing about the settings.
+            known = np.isfinite(own[0, np.arange(len(held)), y[held]])
+            logits.append(own[:, known])
+            truth = np.append(truth, y[held][known])
+            if len(truth) >= _MAX_HELD_OUT_ROWS:
+                break
+        for shrinkage, own in zip(shrinkages, np.concatenate(logits, axis=1) if len(truth) else []):
             temperature, loss = best_temperature(own, truth)
-            if self.temperature != "auto":
-                temperature = self.temperature
-            trials.append((loss, ridge, float(shrinkage), temperature))
-        return trials
+            # Rounded, so that noise in the last digits cannot break a tie.
+            yield _Trial(round(loss, 4), ridge, shrinkage, temperature)
+
+    def _out_of_fold(
+        self, X: Floats, y: Ints, groups: Ints, ridge: float, shrinkages: Floats
+    ) -> Iterator[tuple[Ints, Floats]]:
+        for train, held in folds(y, groups, _FOLDS):
+            if len(train):
+                yield (
+                    held,
+                    Gaussians.fit(X[train], y[train], len(self.classes_), ridge).discriminants(
+                        X[held], shrinkages
+                    ),
+                )
 
     def _logits(self, X: Floats) -> Floats:
         gaussians = Gaussians(**self.gaussians_)
@@ -82,9 +99,6 @@ class GaussianMethod(Method):
 
     def _features(self, X: Floats) -> Floats:
         return log_softmax(X, axis=1) if self.normalize else X
-
-    def _fixed_temperature(self) -> float:
-        return 1.0 if self.temperature == "auto" else self.temperature
 
 
 @dataclass(repr=False, eq=False)

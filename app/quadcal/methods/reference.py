@@ -13,6 +13,8 @@ class ReferenceMethod(Method):
     """`fit` takes the scores of `reference_inputs`, not those of examples."""
 
     columns_are_classes = True
+    learns_from_rows = False
+    ranked = False
 
     def reference_inputs(self, prompt: Prompt, texts: Sequence[Fields]) -> tuple[Prompt, list[Fields]]:
         """What to score, given the task's prompt and the fields of its examples."""

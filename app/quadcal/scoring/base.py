@@ -40,6 +40,7 @@ class ScoreQuery(Query):
     words: list[list[str]] = []  # each label's words, the same for every input
     choices: list[list[str]] | None = None  # or each input's own options
     scoring: Scoring = "sum"
+    states: bool = False  # also return hidden states, if the backend has them
 
 
 class NextTokenQuery(Query):
@@ -52,11 +53,22 @@ class CompletionQuery(Query):
     max_tokens: int
 
 
+class EmbeddingQuery(BaseModel):
+    inputs: list[str]
+
+
 @dataclass(frozen=True)
 class Scores:
     model: ModelIdentity
     log_probs: Floats  # (inputs, labels); an input with fewer choices than others is padded with -inf
     truncated: Bools
+    states: Floats | None = None  # (inputs, 3, width) in float16
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    model: ModelIdentity  # the sentence encoder's
+    vectors: Floats  # (inputs, width) in float16
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,9 @@ class Scorer(Protocol):
         """Raises `Unavailable` unless the model can score now."""
 
     def score(self, query: ScoreQuery) -> Scores: ...
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        """Fails with the code `no_encoder` if there is none, and `encoder_not_loaded` if it cannot be had."""
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens: ...
 

@@ -54,10 +54,11 @@ class PromptEncoder:
         self._scoring = scoring
         self._max_tokens = max_tokens
         self._start = () if prompt.chat else tokenizer.start_tokens
-        # What two unlike inputs share is the instruction and the demonstrations.
-        texts = [self._context(dict.fromkeys(prompt.fields, filler), filler) for filler in ("Alpha", "zulu")]
+        # What two unlike inputs share is the instruction and the demonstrations and, at the end, the cue.
+        texts = [self._context(dict.fromkeys(prompt.fields, filler), filler) for filler in ("Alpha", "zone")]
         first, second = tokenizer.encode(texts)
         self._head = self._start + first[: common_length(first, second)]
+        self._cue_length = common_length(first[::-1], second[::-1])
 
     def encode(self, fields: Fields, words: Sequence[str]) -> Encoded:
         """Cuts the ends off the longest fields, and nothing else, until the prompt fits."""
@@ -80,7 +81,10 @@ class PromptEncoder:
                 raise InvalidInput("prompt_too_long", detail)
             kept = bisect_right(range(kept), self._max_tokens, key=length) - 1
             branches = attempt(kept)
-        trees = [Tree.build(self._head, branch.context, branch.continuations) for branch in branches]
+        trees = [
+            Tree.build(self._head, branch.context, branch.continuations, self._cue_length)
+            for branch in branches
+        ]
         return Encoded(trees, truncated=kept < longest)
 
     def _branches(self, fields: Fields, words: Sequence[str]) -> list[_Branches]:

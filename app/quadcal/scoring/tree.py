@@ -16,11 +16,14 @@ class Tree:
     depths: list[int]
     ends: list[int]
     stem: int  # this many leading nodes are the context
+    text_end: int  # the last node before the template's cue
     continuations: Sequence[Tokens]
     predictors: list[list[int]]  # for each continuation, the node that predicts each of its tokens
 
     @classmethod
-    def build(cls, head: Tokens, context: Tokens, continuations: Sequence[Tokens] = ()) -> "Tree":
+    def build(
+        cls, head: Tokens, context: Tokens, continuations: Sequence[Tokens] = (), cue_length: int = 0
+    ) -> "Tree":
         shared = common_length(head, context[:-1])
         tokens = list(context[shared:])
         stem = len(tokens)
@@ -37,7 +40,16 @@ class Tree:
         for node in range(len(tokens) - 1, 0, -1):
             ends[parents[node]] = max(ends[parents[node]], ends[node])
         predictors = [[nodes[tail[:length]] for length in range(len(tail))] for tail in continuations]
-        return cls(context[:shared], tokens, depths, ends, stem, continuations, predictors)
+        return cls(
+            context[:shared],
+            tokens,
+            depths,
+            ends,
+            stem,
+            max(stem - 1 - cue_length, 0),
+            continuations,
+            predictors,
+        )
 
     def __len__(self) -> int:
         return len(self.tokens)

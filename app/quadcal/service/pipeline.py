@@ -1,18 +1,31 @@
-"""Fitting and predicting, with no store involved."""
+"""Fitting, predicting and evaluating, with no store involved."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from quadcal.calibrator import Calibrator, EstimateSet, Fit, Summary
-from quadcal.errors import InvalidInput
+from quadcal.errors import InvalidInput, Notice, listed
+from quadcal.evaluation.report import Report
 from quadcal.methods import BatchCalibration
+from quadcal.methods.blocks import ENCODER
 from quadcal.methods.registry import make_method
 from quadcal.scoring.base import Scorer
-from quadcal.service.evidence import Model
 from quadcal.service.kinds import choice, classification, generation
-from quadcal.service.requests import FitRequest, PredictRequest, ScoreRequest
+from quadcal.service.kinds.base import Order, accuracy_report
+from quadcal.service.model import Model
+from quadcal.service.requests import (
+    EvaluateRequest,
+    FitRequest,
+    MethodRequest,
+    PredictRequest,
+    RefitRequest,
+    ScoreRequest,
+)
 from quadcal.service.resolve import resolve_fit, resolve_score
 from quadcal.service.responses import Predictions, ScoreResponse
-from quadcal.task.rows import read_rows
+from quadcal.task.labels import match_labels
+from quadcal.task.rows import RawRow, Row, read_rows
+from quadcal.task.task import Task
 
 _FIT = {"classification": classification.fit, "choice": choice.fit, "generation": generation.fit}
 _PREDICT = {
@@ -24,71 +37,156 @@ _PREDICT = {
 
 def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
     """With `report` off, nothing is measured, as suits a benchmark that has test rows of its own."""
-    try:
-        return _fit(request, scorer, report)
-    except InvalidInput as error:
-        if error.code != "prompt_too_long" or not request.prompt.leaves_demonstrations_open:
-            raise
-    # The demonstrations were the service's own idea, and this model has no room for them.
-    return _fit(
-        request.model_copy(update={"prompt": request.prompt.model_copy(update={"shots": 0})}), scorer, report
-    )
-
-
-def _fit(request: FitRequest, scorer: Scorer | None, report: bool) -> Fit:
     method = make_method(request.method, request.kind, request.options, request.seed)
     task, rows, notices = resolve_fit(request)
     if scorer is None and not request.examples and method.name == "none" and task.kind == "classification":
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = task.model_copy(update={"prompt": None})
-    model = Model(scorer)
-    fitted = _FIT[task.kind](task, method, rows, model, report)
-    identity = model.identity() if task.prompt else None
-    summary = Summary(
-        kind=task.kind,
-        method=method.name,
-        options=method.options(),
-        chosen=fitted.method.chosen(),
-        labels=list(task.labels),
-        label_words=task.labels,
-        n_examples=len(rows),
-        model=identity,
-        prompt=task.prompt,
-        scoring=task.scoring,
-        seed=request.seed,
-        created_at=datetime.now(UTC).replace(microsecond=0),
-        warnings=notices + fitted.notices,
-        report=fitted.report,
+    try:
+        order = Order(task, method, rows, Model(scorer, task), request.priors, report=report)
+        return _carry_out(order, request, request.seed, notices)
+    except InvalidInput as error:
+        if error.code != "prompt_too_long" or not request.prompt.leaves_demonstrations_open:
+            raise
+    # The demonstrations were the service's own idea, and this model has no room for them.
+    return fit(
+        request.model_copy(update={"prompt": request.prompt.model_copy(update={"shots": 0})}), scorer, report
     )
-    return Fit(Calibrator(task, fitted.method, identity), EstimateSet(rows, fitted.arrays), summary)
+
+
+def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None) -> Fit:
+    """Another method on the same prompt and examples. The model is asked only for what is not stored."""
+    task, stored, seed = earlier.calibrator.task, earlier.estimate_set, earlier.summary.seed
+    method = make_method(request.method, task.kind, request.options, seed)
+    model = Model(
+        scorer,
+        task,
+        earlier.calibrator.model,
+        earlier.calibrator.encoder if ENCODER in stored.blocks else None,
+    )
+    return _carry_out(
+        Order(task, method, stored.rows, model, request.priors, stored.blocks), request, seed, []
+    )
 
 
 def predict(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | None) -> Predictions:
     task = calibrator.task
-    if request.batch_mean != "frozen" and not isinstance(calibrator.method, BatchCalibration):
-        detail = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."
-        raise InvalidInput("invalid_request", detail)
-    if request.running_mean and request.batch_mean != "running":
-        raise InvalidInput("invalid_request", 'running_mean needs "batch_mean": "running".')
-    rows = read_rows(request.inputs, task.fields, "inputs")
-    if not rows:
+    _check_predict(calibrator, request)
+    if not (rows := _read_inputs(task, request.inputs, "inputs")):
         return Predictions(predictions=[], running_mean=request.running_mean)
-    if task.kind != "classification" and (scored := [row.where for row in rows if row.log_probs is not None]):
-        raise InvalidInput("invalid_row", f"{scored[0]} has log_probs, but a {task.kind} task takes text.")
-    result = _PREDICT[task.kind](calibrator, rows, request, Model(scorer, calibrator.check_model))
+    result = _PREDICT[task.kind](calibrator, rows, request, _model_of(calibrator, scorer))
     for row, prediction in zip(rows, result.predictions):
         prediction.id = row.id
     return result
 
 
+def evaluate(
+    calibrator: Calibrator, fitted_on: EstimateSet | None, request: EvaluateRequest, scorer: Scorer | None
+) -> tuple[Report, list[Notice]]:
+    task, model = calibrator.task, _model_of(calibrator, scorer)
+    _only_for_classification(task, ["priors"] if request.priors else [])
+    rows = _read_inputs(task, request.examples, "examples")
+    if unlabelled := [row.where for row in rows if row.label is None]:
+        raise InvalidInput(
+            "missing_label", f"Evaluating needs labels, but there is none on {listed(unlabelled)}."
+        )
+    shown = read_rows(task.prompt.demonstrations if task.prompt else [], task.fields, "demonstrations")
+    seen = {row.content for row in shown + (fitted_on.rows if fitted_on else [])}
+    notices = []
+    if repeats := [row.where for row in rows if row.content in seen]:
+        detail = f"{len(repeats)} rows were in the upload that was fitted, and flatter the report: {listed(repeats)}."
+        notices.append(Notice("seen_examples", detail))
+    if task.kind == "classification":
+        rows, merges = match_labels(rows, task.labels)
+        report, more = classification.evaluate(calibrator, rows, model, request.priors, fitted_on)
+        return report, notices + merges + more
+    report, more = _answer_report(calibrator, rows, model)
+    return report, notices + more
+
+
 def score(request: ScoreRequest, scorer: Scorer | None) -> ScoreResponse:
     task, rows = resolve_score(request)
-    model = Model(scorer)
-    log_probs, truncated = model.score(task, task.text_prompt, [row.fields for row in rows])
+    scores = Model(scorer, task).score([row.fields for row in rows])
     return ScoreResponse(
         labels=list(task.labels),
-        log_probs=log_probs.tolist(),
-        truncated=truncated.tolist(),
-        model=model.identity(),
+        log_probs=scores.log_probs.tolist(),
+        truncated=scores.truncated.tolist(),
+        model=scores.model,
         prompt=task.text_prompt,
     )
+
+
+def _carry_out(order: Order, request: MethodRequest, seed: int, notices: list[Notice]) -> Fit:
+    task = order.task
+    _only_for_classification(task, ["priors"] if request.priors else [])
+    fitted = _FIT[task.kind](order)
+    calibrator, report, notices = fitted.calibrator, fitted.report, notices + fitted.notices
+    labelled = [row for row in order.rows if row.label is not None]
+    if task.kind != "classification" and order.report and labelled:
+        # The methods of these kinds learn nothing from the examples, so all of them are held out.
+        report, more = _answer_report(calibrator, labelled, order.model)
+        notices += more
+    summary = Summary(
+        kind=task.kind,
+        method=order.method.name,
+        options=order.method.options(),
+        chosen=calibrator.method.chosen(),
+        labels=list(task.labels),
+        label_words=task.labels,
+        priors=None if calibrator.priors is None else dict(zip(task.labels, calibrator.priors.tolist())),
+        n_examples=len(order.rows),
+        model=calibrator.model,
+        encoder=calibrator.encoder if ENCODER in calibrator.method.reads() else None,
+        prompt=task.prompt,
+        scoring=task.scoring,
+        seed=seed,
+        created_at=datetime.now(UTC).replace(microsecond=0),
+        warnings=notices,
+        report=report,
+    )
+    return Fit(calibrator, EstimateSet(order.rows, fitted.blocks), summary)
+
+
+def _answer_report(calibrator: Calibrator, rows: list[Row], model: Model) -> tuple[Report, list[Notice]]:
+    request = PredictRequest(task_id="report", inputs=[], raw=True)
+    return accuracy_report(rows, _PREDICT[calibrator.task.kind](calibrator, rows, request, model).predictions)
+
+
+def _model_of(calibrator: Calibrator, scorer: Scorer | None) -> Model:
+    return Model(scorer, calibrator.task, calibrator.model, calibrator.encoder)
+
+
+def _read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
+    rows = read_rows(inputs, task.fields, name)
+    for row in rows:
+        if row.log_probs is not None and task.kind != "classification":
+            raise InvalidInput(
+                "invalid_row", f"{row.where} has log_probs, but a {task.kind} task takes text."
+            )
+        if row.log_probs is None and task.prompt is None:
+            raise InvalidInput(
+                "scores_required", f"This task was fitted on log_probs, so {row.where} must have them too."
+            )
+    return rows
+
+
+def _check_predict(calibrator: Calibrator, request: PredictRequest) -> None:
+    _only_for_classification(calibrator.task, request.promises + (["priors"] if request.priors else []))
+    if request.batch_mean != "frozen" and not isinstance(calibrator.method, BatchCalibration):
+        problem = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."
+    elif request.batch_mean != "frozen" and request.promises:
+        problem = f"{request.promises[0]} was measured with the frozen mean, so it cannot go with batch_mean."
+    elif request.running_mean and request.batch_mean != "running":
+        problem = 'running_mean needs "batch_mean": "running".'
+    elif request.per_class and not request.coverage:
+        problem = "per_class needs coverage."
+    else:
+        return
+    raise InvalidInput("invalid_request", problem)
+
+
+def _only_for_classification(task: Task, keys: Sequence[str]) -> None:
+    if keys and task.kind != "classification":
+        raise InvalidInput(
+            "invalid_request", f"{keys[0]} needs fixed labels, which a {task.kind} task lacks."
+        )

@@ -13,6 +13,12 @@ TaskId = Annotated[str, Field(pattern=TASK_ID_PATTERN)]
 Label = Annotated[str, BeforeValidator(spell)]
 DeclaredLabels = list[Label] | dict[str, Label | list[Label]]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Version = Annotated[int | None, Field(ge=1, description="Default: the latest.")]
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Priors = Annotated[
+    dict[str, Annotated[float, Field(ge=1e-12, le=1e12)]] | None,
+    Field(description="Class shares in live traffic. Labels left out divide the rest."),
+]
 
 
 def _as_object(row: Any) -> Any:
@@ -47,15 +53,29 @@ class PromptRequest(Request):
         return self.template is None and self.demonstrations is None and self.shots is None
 
 
-class FitRequest(Request):
+class MethodRequest(Request):
+    method: str | None = Field(default=None, description="See GET /methods. Default: by kind.")
+    options: dict[str, Any] = {}
+    priors: Priors = None
+
+
+class RefitRequest(MethodRequest):
+    version: Version = None
+
+
+class EvaluateRequest(Request):
+    examples: list[Input] = Field(min_length=1, description="Labelled rows that the fit did not see.")
+    version: Version = None
+    priors: Priors = None
+
+
+class FitRequest(MethodRequest):
     task_id: TaskId | None = Field(default=None, description="Generated if left out.")
     kind: Kind = "classification"
     examples: list[Input] = Field(default=[], description="Each has its fields, or log_probs, and a label.")
     labels: DeclaredLabels | None = Field(
         default=None, description="Names, or a map from name to words. Default: those in the examples."
     )
-    method: str | None = Field(default=None, description="See GET /methods. Default: by kind.")
-    options: dict[str, Any] = {}
     prompt: PromptRequest = PromptRequest()
     scoring: Scoring = "sum"
     max_tokens: int | None = Field(default=None, ge=1, le=256, description="Generation: the longest answer.")
@@ -73,12 +93,26 @@ class RunningMean(Request):
 class PredictRequest(Request):
     task_id: TaskId
     inputs: list[Input]
-    version: int | None = Field(default=None, ge=1, description="Default: the latest.")
+    version: Version = None
+    priors: Priors = None
+    coverage: Rate | None = Field(default=None, description="Adds `prediction_set`, right this often.")
+    per_class: bool = Field(default=False, description="Make `coverage` hold within every class.")
+    max_error: Rate | None = Field(
+        default=None, description="Adds `abstain`; the rest err at most this often."
+    )
+    target_recall: dict[str, Rate] | None = Field(
+        default=None, max_length=1, description="Adds `decision`, which finds this share of one label."
+    )
     raw: bool = Field(default=False, description="Return `raw` even where it costs extra model work.")
     batch_mean: Literal["frozen", "request", "running"] = Field(
         default="frozen", description="For bc and bcl: where the subtracted mean comes from."
     )
     running_mean: RunningMean | None = Field(default=None, description="As the last response gave it.")
+
+    @property
+    def promises(self) -> list[str]:
+        """The keys given that rest on the estimate set's held-out predictions."""
+        return [key for key in ("coverage", "max_error", "target_recall") if getattr(self, key)]
 
 
 class ScoreRequest(Request):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from quadcal.arrays import Floats
 from quadcal.calibrator import Summary
 from quadcal.errors import Notice
+from quadcal.evaluation.report import Report
 from quadcal.methods.base import Needs
 from quadcal.scoring.base import ModelIdentity
 from quadcal.service.requests import RunningMean
@@ -51,6 +52,12 @@ class Prediction(Answer):
     raw: Answer | None = Field(default=None, description="The model before calibration.")
     id: Optional[str | int | float | bool] = None
     index: Optional[int] = Field(default=None, description="Choice: the place of `label` among the choices.")
+    prediction_set: Optional[list[str]] = Field(default=None, description="With `coverage`. Likeliest first.")
+    abstain: Optional[bool] = Field(default=None, description="With `max_error`: hand this one to a person.")
+    decision: Optional[str] = Field(default=None, description="With `target_recall`.")
+    atypical: bool | None = Field(
+        default=None, description="Unlike the estimate set. Null if that cannot be told."
+    )
     truncated: bool = Field(default=False, description="The text was cut to fit the model's context.")
     censored: bool = Field(default=False, description="A label was missing from `log_probs`.")
 
@@ -71,6 +78,12 @@ class _Source(_Version):
 
 class PredictResponse(Predictions, _Source):
     pass
+
+
+class Evaluation(_Source):
+    labels: list[str]
+    warnings: list[Notice]
+    report: Report
 
 
 class ScoreResponse(BaseModel):

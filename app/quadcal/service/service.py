@@ -4,6 +4,7 @@ import inspect
 import secrets
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from functools import partial
 
 from quadcal.calibrator import Calibrator, Fit
@@ -11,8 +12,15 @@ from quadcal.errors import Conflict, NotFound, Notice
 from quadcal.methods.registry import METHODS
 from quadcal.scoring.base import Scorer
 from quadcal.service import pipeline
-from quadcal.service.requests import FitRequest, PredictRequest
-from quadcal.service.responses import CalibratorInfo, CalibratorList, MethodInfo, MethodList, PredictResponse
+from quadcal.service.requests import EvaluateRequest, FitRequest, PredictRequest, RefitRequest
+from quadcal.service.responses import (
+    CalibratorInfo,
+    CalibratorList,
+    Evaluation,
+    MethodInfo,
+    MethodList,
+    PredictResponse,
+)
 from quadcal.store.base import Store
 from quadcal.store.format import StoredVersion, to_files
 
@@ -39,6 +47,23 @@ class Service:
         result = pipeline.predict(calibrator, request, self.scorer)
         return PredictResponse(
             task_id=request.task_id, version=version, method=calibrator.method.name, **dict(result)
+        )
+
+    def refit(self, task_id: str, request: RefitRequest) -> CalibratorInfo:
+        _, stored = self._open(task_id, request.version)
+        earlier = Fit(stored.calibrator(), stored.estimate_set(), stored.summary())
+        return self._save(task_id, pipeline.refit(earlier, request, self.scorer))
+
+    def evaluate(self, task_id: str, request: EvaluateRequest) -> Evaluation:
+        version, stored = self._open(task_id, request.version)
+        calibrator, fitted_on = stored.calibrator(), None
+        # The examples may have been erased, which costs the report only its comparisons.
+        with suppress(Conflict):
+            fitted_on = stored.estimate_set()
+        report, warnings = pipeline.evaluate(calibrator, fitted_on, request, self.scorer)
+        method, labels = calibrator.method.name, list(calibrator.task.labels)
+        return Evaluation(
+            task_id=task_id, version=version, method=method, labels=labels, warnings=warnings, report=report
         )
 
     def describe(self, task_id: str) -> CalibratorInfo:

@@ -5,7 +5,6 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 
 import numpy as np
 
@@ -24,13 +23,11 @@ _SCORES = "scores.npz"
 
 
 def to_files(fit: Fit) -> dict[str, bytes]:
-    # A row's log_probs may hold any keys and infinities; the scores read from them are kept instead.
     rows = (
-        {k: v for k, v in asdict(row).items() if v is not None and k != "log_probs"}
-        for row in fit.estimate_set.rows
+        {key: value for key, value in vars(row).items() if value is not None} for row in fit.estimate_set.rows
     )
     scores = io.BytesIO()
-    np.savez(scores, allow_pickle=False, **fit.estimate_set.arrays)
+    np.savez(scores, allow_pickle=False, **fit.estimate_set.blocks)
     files = {
         _CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **fit.calibrator.state()}),
         _EXAMPLES: "".join(json.dumps(row) + "\n" for row in rows).encode(),

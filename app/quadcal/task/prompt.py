@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.rows import is_reserved
 
-# Part of a model's identity. Raise it with any change that gives a stored prompt other tokens.
+# Part of a model's identity. Raise it with any change that gives a stored prompt other tokens or features.
 RENDERING_VERSION = 1
 
 Scoring: TypeAlias = Literal["sum", "mean", "first_token", "channel"]

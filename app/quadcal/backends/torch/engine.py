@@ -1,6 +1,7 @@
 """The torch scorer: encode, batch by token budget, run, read off the labels."""
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
@@ -11,14 +12,18 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from quadcal.arrays import Floats
+from quadcal.backends.torch.encoder import SentenceEncoder
 from quadcal.backends.torch.loading import choose_device, choose_dtype, load
-from quadcal.backends.torch.passes import ForkedPasses, PackedPasses, Passes, PlainPasses
+from quadcal.backends.torch.passes import ForkedPasses, Output, PackedPasses, Passes, PlainPasses
 from quadcal.backends.torch.soundness import SAMPLE, SoundnessCheck
+from quadcal.backends.torch.states import summarise
 from quadcal.backends.torch.tokenizer import TextTokenizer
-from quadcal.errors import Unavailable
+from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
+    EmbeddingQuery,
+    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
@@ -36,6 +41,7 @@ Result = TypeVar("Result")
 
 # Stands for a token that the model rules out, so that every score is finite.
 _LOWEST_LOG_PROB = -1e4
+_TEXTS_PER_EMBEDDING = 16
 
 
 class TorchScorer:
@@ -52,7 +58,10 @@ class TorchScorer:
         self._max_batch_tokens = settings.max_batch_tokens or (384 if model.device.type == "cpu" else 2048)
         # One thread owns the model. Callers queue a batch at a time, so a long fit cannot shut out predictions.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
-        self._stepper, self.passes = self._on_model_thread(self._choose_passes, model)
+        self._stepper, self.passes, self._gives_states = self._on_model_thread(self._choose_passes, model)
+        self._encoder_name, self._device = settings.encoder, model.device
+        self._encoder: SentenceEncoder | None = None
+        self._encoder_lock = threading.Lock()
         logger.info("Loaded %s on %s, with %s passes", self._identity, model.device, self.passes.name)
 
     @classmethod
@@ -77,15 +86,31 @@ class TorchScorer:
             if query.choices is None:
                 check_distinct(inputs[-1], words, query.scoring)
 
-        sums = iter(self._run([tree for encoded in inputs for tree in encoded.trees], _continuation_sums))
+        states = query.states and self._gives_states and query.scoring != "channel"
+        results = self._run([tree for encoded in inputs for tree in encoded.trees], _read_labels, states)
+        sums = iter(own for own, _ in results)
         log_probs = np.full((len(inputs), max(map(len, labels), default=0)), -np.inf)
         for row, encoded, words in zip(log_probs, inputs, labels):
             word_sums = np.concatenate([next(sums) for _ in encoded.trees])
             row[: len(words)] = label_scores(encoded, word_sums, words, query.scoring)
-        return Scores(self._identity, log_probs, np.array([encoded.truncated for encoded in inputs]))
+        truncated = np.array([encoded.truncated for encoded in inputs])
+        return Scores(
+            self._identity, log_probs, truncated, np.stack([own for _, own in results]) if states else None
+        )
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        encoder = self._load_encoder()
+        order = sorted(range(len(query.inputs)), key=lambda index: len(query.inputs[index]))
+        groups = [
+            order[start : start + _TEXTS_PER_EMBEDDING]
+            for start in range(0, len(order), _TEXTS_PER_EMBEDDING)
+        ]
+        vectors = [self._on_model_thread(encoder.embed, [query.inputs[i] for i in group]) for group in groups]
+        return Embeddings(encoder.identity, np.concatenate(vectors)[np.argsort(order)])
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
-        def likeliest(_: Tree, log_probs: Tensor) -> tuple[Any, Any]:
+        def likeliest(_: Tree, output: Output) -> tuple[Any, Any]:
+            log_probs = _log_probs(output.logits)
             values, tokens = log_probs[0].topk(min(query.top or log_probs.shape[1], log_probs.shape[1]))
             return tokens.cpu().numpy(), values.cpu().numpy()
 
@@ -111,9 +136,9 @@ class TorchScorer:
         _, context = self._stepper.extend(self._stepper.start(tree.prefix), tree.tokens, [len(tree) - 1])
         texts = []
         for first in first_tokens:
-            tokens, state = [first], context
+            tokens, past = [first], context
             while len(tokens) < max_tokens and not self._ends_answer(tokens[-1]):
-                logits, state = self._stepper.extend(state, tokens[-1:], [0])
+                (logits, _), past = self._stepper.extend(past, tokens[-1:], [0])
                 tokens.append(int(_log_probs(logits).argmax()))
             texts.append(self._tokenizer.decode(tokens).partition("\n")[0].strip())
         return texts
@@ -121,12 +146,14 @@ class TorchScorer:
     def _ends_answer(self, token: int) -> bool:
         return self._tokenizer.is_special(token) or "\n" in self._tokenizer.decode([token])
 
-    def _run(self, trees: Sequence[Tree], read: Callable[[Tree, Tensor], Result]) -> list[Result]:
-        """`read` of each tree and the log-probabilities at its read nodes."""
+    def _run(
+        self, trees: Sequence[Tree], read: Callable[[Tree, Output], Result], states: bool = False
+    ) -> list[Result]:
+        """`read` of each tree and the model's output for it."""
 
         def step(batch: list[int]) -> dict[int, Result]:
-            logits = self.passes.run([trees[index] for index in batch])
-            return {index: read(trees[index], _log_probs(own)) for index, own in zip(batch, logits)}
+            outputs = self.passes.run([trees[index] for index in batch], states)
+            return {index: read(trees[index], own) for index, own in zip(batch, outputs)}
 
         results: dict[int, Result] = {}
         pending = list(batches(trees, self._max_batch_tokens))
@@ -150,10 +177,24 @@ class TorchScorer:
         detail = "The model ran out of memory on one input. Shorten it, or lower --max-context-tokens."
         raise Unavailable("out_of_memory", detail)
 
-    def _choose_passes(self, model: Any) -> tuple[PlainPasses, Passes]:
+    def _choose_passes(self, model: Any) -> tuple[PlainPasses, Passes, bool]:
         check = SoundnessCheck(model, self._tokenizer.start_tokens + self._tokenizer.encode([SAMPLE])[0])
         stepper = check.passing(ForkedPasses) or PlainPasses(model)
-        return stepper, check.passing(PackedPasses) or stepper
+        passes: Passes = check.passing(PackedPasses) or stepper
+        return stepper, passes, check.gives_states(passes)
+
+    def _load_encoder(self) -> SentenceEncoder:
+        if self._encoder_name == "none":
+            raise InvalidInput(
+                "no_encoder", "This needs a sentence encoder, but the worker runs with --encoder none."
+            )
+        # On the caller's thread, so that a download does not hold up scoring.
+        with self._encoder_lock:
+            try:
+                self._encoder = self._encoder or SentenceEncoder(self._encoder_name, self._device)
+            except InvalidInput as error:
+                raise Unavailable("encoder_not_loaded", error.detail) from error
+            return self._encoder
 
 
 def _log_probs(logits: Tensor) -> Tensor:
@@ -165,12 +206,14 @@ def _log_probs(logits: Tensor) -> Tensor:
     return log_probs
 
 
-def _continuation_sums(tree: Tree, log_probs: Tensor) -> Floats:
+def _read_labels(tree: Tree, output: Output) -> tuple[Floats, Any]:
+    """Each continuation's summed log-probability, and the context's features if the output has states."""
     rows = [node - tree.stem + 1 for nodes in tree.predictors for node in nodes]
     tokens = [token for continuation in tree.continuations for token in continuation]
     owners = np.repeat(np.arange(len(tree.continuations)), [len(nodes) for nodes in tree.predictors])
-    values = log_probs[rows, tokens].clamp(min=_LOWEST_LOG_PROB).cpu().numpy()
-    return np.bincount(owners, values, minlength=len(tree.continuations)).astype(float)
+    values = _log_probs(output.logits)[rows, tokens].clamp(min=_LOWEST_LOG_PROB).cpu().numpy()
+    sums = np.bincount(owners, values, minlength=len(tree.continuations)).astype(float)
+    return sums, None if output.layers is None else summarise(tree, output.layers).cpu().numpy()
 
 
 def _context_limits(config: Any) -> list[int]:

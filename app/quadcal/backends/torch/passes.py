@@ -3,32 +3,41 @@
 import copy
 import inspect
 from collections.abc import Sequence
-from typing import Any, Protocol
+from itertools import repeat
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
 from quadcal.backends.torch.prefixes import PrefixCache
+from quadcal.backends.torch.states import upper_layers
 from quadcal.scoring.tree import Tokens, Tree
+
+
+class Output(NamedTuple):
+    logits: Tensor  # at the positions asked for
+    layers: Tensor | None  # the upper layers' states at every new token, if asked for
 
 
 class Passes(Protocol):
     name: str
 
-    def run(self, trees: Sequence[Tree]) -> list[Tensor]:
-        """For each tree, the logits at its `read_nodes`. The trees share a prefix."""
+    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
+        """For each tree, the logits at its `read_nodes`, and states from its root on. They share a prefix."""
 
 
-def _forward(model: Any, tokens: Sequence[int], keep: Sequence[int], **arguments: Any) -> tuple[Tensor, Any]:
-    """Logits at the positions `keep`, and the cache. The model's own head applies any capping or scaling."""
+def _forward(
+    model: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False, **arguments: Any
+) -> tuple[Output, Any]:
+    """The output and the cache. The model's own head is used, as it may cap or scale the logits."""
     ids = torch.tensor([tokens], device=model.device)
     positions = torch.tensor(keep, dtype=torch.long, device=model.device)
-    if "logits_to_keep" in inspect.signature(model.forward).parameters:
-        output = model(ids, logits_to_keep=positions, **arguments)
-        return output.logits[0], output.get("cache")
-    output = model(ids, **arguments)
-    return output.logits[0, positions], output.get("cache")
+    if selective := "logits_to_keep" in inspect.signature(model.forward).parameters:
+        arguments["logits_to_keep"] = positions
+    output = model(ids, output_hidden_states=states, **arguments)
+    logits = output.logits[0] if selective else output.logits[0, positions]
+    return Output(logits, upper_layers(output.hidden_states) if states else None), output.get("cache")
 
 
 class PackedPasses:
@@ -48,7 +57,7 @@ class PackedPasses:
             raise NotImplementedError("some layers are not plain attention")
         self._prefixes = PrefixCache(self._read_prefix)
 
-    def run(self, trees: Sequence[Tree]) -> list[Tensor]:
+    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
         cached = len(trees[0].prefix)
         tokens: list[int] = []
         depths: list[int] = []
@@ -65,16 +74,16 @@ class PackedPasses:
         cache = copy.copy(self._prefixes[trees[0].prefix])
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         mask = self._mask(positions, torch.tensor(ends, device=device), cached)
-        logits, _ = _forward(
-            self._model,
-            tokens,
-            keep,
-            attention_mask=mask,
-            position_ids=positions[None],
-            cache=cache,
-            use_cache=True,
-        )
-        return list(logits.split([len(tree.read_nodes()) for tree in trees]))
+        arguments = {
+            "attention_mask": mask,
+            "position_ids": positions[None],
+            "cache": cache,
+            "use_cache": True,
+        }
+        (logits, layers), _ = _forward(self._model, tokens, keep, states, **arguments)
+        own_logits = logits.split([len(tree.read_nodes()) for tree in trees])
+        own_layers = repeat(None) if layers is None else layers.split([len(tree) for tree in trees], dim=1)
+        return list(map(Output, own_logits, own_layers))
 
     def _read_prefix(self, prefix: Tokens) -> Any:
         # Built without the config, the cache keeps every key even for sliding layers, as the mask expects.
@@ -98,7 +107,7 @@ class PackedPasses:
 
 
 class PlainPasses:
-    """One input at a time, each branch read from the first token. Its state is the tokens so far."""
+    """One input at a time, each branch read from the first token. Its past is the tokens so far."""
 
     name = "plain"
 
@@ -108,28 +117,32 @@ class PlainPasses:
     def start(self, prefix: Tokens) -> Any:
         return prefix
 
-    def extend(self, state: Any, tokens: Sequence[int], keep: Sequence[int]) -> tuple[Tensor, Any]:
-        """Logits at `keep` among `tokens`, and the state after them. `state` is left as it was."""
-        whole = (*state, *tokens)
-        logits, _ = _forward(self._model, whole, [len(state) + index for index in keep], use_cache=False)
-        return logits, whole
+    def extend(
+        self, past: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False
+    ) -> tuple[Output, Any]:
+        """The output for `tokens`, and the past after them. `past` is left as it was."""
+        whole = (*past, *tokens)
+        (logits, layers), _ = _forward(
+            self._model, whole, [len(past) + i for i in keep], states, use_cache=False
+        )
+        return Output(logits, None if layers is None else layers[:, len(past) :]), whole
 
-    def run(self, trees: Sequence[Tree]) -> list[Tensor]:
-        return [self._walk(tree) for tree in trees]
+    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
+        return [self._walk(tree, states) for tree in trees]
 
-    def _walk(self, tree: Tree) -> Tensor:
+    def _walk(self, tree: Tree, states: bool) -> Output:
         pieces = []
         pending = [(0, self.start(tree.prefix))]
         while pending:
-            first, state = pending.pop()
+            first, past = pending.pop()
             last = first
             while len(children := list(tree.children(last))) == 1:
                 last += 1
             keep = range(max(tree.stem - 1 - first, 0), last - first + 1)
-            logits, state = self.extend(state, tree.tokens[first : last + 1], keep)
-            pieces.append(logits)
-            pending += [(child, state) for child in reversed(children)]
-        return torch.cat(pieces)
+            output, past = self.extend(past, tree.tokens[first : last + 1], keep, states and first == 0)
+            pieces.append(output)
+            pending += [(child, past) for child in reversed(children)]
+        return Output(torch.cat([piece.logits for piece in pieces]), pieces[0].layers)
 
 
 class ForkedPasses(PlainPasses):
@@ -144,5 +157,7 @@ class ForkedPasses(PlainPasses):
     def start(self, prefix: Tokens) -> Any:
         return self._prefixes[prefix] if prefix else None
 
-    def extend(self, state: Any, tokens: Sequence[int], keep: Sequence[int]) -> tuple[Tensor, Any]:
-        return _forward(self._model, tokens, keep, cache=copy.deepcopy(state), use_cache=True)
+    def extend(
+        self, past: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False
+    ) -> tuple[Output, Any]:
+        return _forward(self._model, tokens, keep, states, cache=copy.deepcopy(past), use_cache=True)

@@ -38,5 +38,14 @@ class SoundnessCheck:
             return None
         return candidate if error <= self._tolerance else None
 
+    def gives_states(self, passes: Passes) -> bool:
+        """Whether the model reports one state for each token of each layer, all of one width."""
+        try:
+            [(_, layers)] = passes.run(self._trees[:1], states=True)
+        except Exception as failure:
+            logger.debug("This model gives no hidden states: %s", failure)
+            return False
+        return layers is not None and layers.dim() == 3
+
     def _log_probs(self, passes: Passes) -> torch.Tensor:
-        return torch.cat(passes.run(self._trees)).float().log_softmax(-1)
+        return torch.cat([output.logits for output in passes.run(self._trees)]).float().log_softmax(-1)

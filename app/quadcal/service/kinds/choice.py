@@ -10,8 +10,8 @@ from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.methods import DomainPMI
 from quadcal.methods.base import Method
-from quadcal.service.evidence import Model
-from quadcal.service.kinds.base import Fitted, is_right, measured
+from quadcal.service.kinds.base import Fitted, Order, is_right
+from quadcal.service.model import Model
 from quadcal.service.requests import PredictRequest
 from quadcal.service.responses import Answer, Prediction, Predictions
 from quadcal.task.labels import MAX_LABELS
@@ -19,8 +19,9 @@ from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 
-def fit(task: Task, method: Method, rows: list[Row], model: Model, report: bool) -> Fitted:
-    for row in rows:
+def fit(order: Order) -> Fitted:
+    task, model = order.task, order.model
+    for row in order.rows:
         choices = _choices(row)
         if row.label is not None and not any(is_right(row, choice) for choice in choices):
             detail = (
@@ -28,8 +29,8 @@ def fit(task: Task, method: Method, rows: list[Row], model: Model, report: bool)
             )
             raise InvalidInput("unknown_label", detail)
     # A prompt that the model cannot take should fail now, not at the first prediction.
-    _answer(task, method, [Row("prompt", dict.fromkeys(task.fields, ""), choices=["a"])], model)
-    return measured(method, rows if report else [], lambda labelled: _answer(task, method, labelled, model))
+    _answer(task, order.method, [Row("prompt", dict.fromkeys(task.fields, ""), choices=["a"])], model)
+    return Fitted(Calibrator(task, order.method, model.identity()))
 
 
 def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: Model) -> Predictions:
@@ -42,12 +43,13 @@ def premise_scores(task: Task, method: DomainPMI, rows: Sequence[Row], model: Mo
     premises = [
         default if r.domain_premise is None else dict.fromkeys(default, r.domain_premise) for r in rows
     ]
-    return model.score(task, prompt, premises, [_choices(row) for row in rows])[0]
+    return model.score(premises, prompt, [_choices(row) for row in rows]).log_probs
 
 
 def _answer(task: Task, method: Method, rows: Sequence[Row], model: Model) -> list[Prediction]:
     choices = [_choices(row) for row in rows]
-    scores, truncated = model.score(task, task.text_prompt, [row.fields for row in rows], choices)
+    scored = model.score([row.fields for row in rows], choices=choices)
+    scores, truncated = scored.log_probs, scored.truncated
     premises = premise_scores(task, method, rows, model) if isinstance(method, DomainPMI) else scores
     predictions = []
     for index, (row, own) in enumerate(zip(rows, choices)):

@@ -9,8 +9,8 @@ from quadcal.calibrator import Calibrator
 from quadcal.methods import ContextualCalibration
 from quadcal.methods.base import Method
 from quadcal.scoring.base import CompletionQuery, NextTokenQuery, NextTokens
-from quadcal.service.evidence import Model, chunks
-from quadcal.service.kinds.base import Fitted, measured
+from quadcal.service.kinds.base import Fitted, Order
+from quadcal.service.model import Model, chunks
 from quadcal.service.requests import PredictRequest
 from quadcal.service.responses import Answer, Prediction, Predictions
 from quadcal.task.prompt import Fields
@@ -18,7 +18,8 @@ from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 
-def fit(task: Task, method: Method, rows: list[Row], model: Model, report: bool) -> Fitted:
+def fit(order: Order) -> Fitted:
+    task, method, model = order.task, order.method, order.model
     if isinstance(method, ContextualCalibration):
         _, placeholders = method.reference_inputs(task.text_prompt, [])
         ranked = _next_tokens(task, placeholders, None, model)
@@ -28,9 +29,7 @@ def fit(task: Task, method: Method, rows: list[Row], model: Model, report: bool)
     else:
         # A prompt that the model cannot take should fail now, not at the first prediction.
         _next_tokens(task, [dict.fromkeys(task.fields, "")], 1, model)
-    return measured(
-        method, rows if report else [], lambda labelled: _answer(task, method, labelled, True, model)
-    )
+    return Fitted(Calibrator(task, method, model.identity()))
 
 
 def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: Model) -> Predictions:
@@ -52,7 +51,7 @@ def _answer(task: Task, method: Method, rows: Sequence[Row], raw: bool, model: M
             prompt=task.text_prompt, inputs=list(inputs), first_tokens=starts, max_tokens=task.max_tokens
         )
         completions = model.scorer.complete(query)
-        model.answered(completions.model)
+        model.answered_by(completions.model)
         for texts, cut in zip(completions.texts, ranked.truncated):
             uncalibrated = Answer(label=texts[-1]) if raw or not calibration else None
             predictions.append(Prediction(label=texts[0], raw=uncalibrated, truncated=cut))
@@ -67,5 +66,5 @@ def _next_tokens(task: Task, inputs: Sequence[Fields], top: int | None, model: M
         max_tokens=task.max_tokens,
     )
     ranked = model.scorer.next_tokens(query)
-    model.answered(ranked.model)
+    model.answered_by(ranked.model)
     return ranked

@@ -7,8 +7,10 @@ import numpy as np
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.methods.base import Method
+from quadcal.methods.blocks import SCORES
 from quadcal.methods.reference import ReferenceMethod
-from quadcal.service.evidence import Evidence, truncation_notices
+from quadcal.service.kinds.base import truncation_notices
+from quadcal.service.kinds.classification.evidence import Evidence
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -58,8 +60,7 @@ def example_notices(task: Task, method: Method, rows: Sequence[Row]) -> list[Not
 
 
 def score_notices(task: Task, rows: Sequence[Row], evidence: Evidence) -> list[Notice]:
-    if not rows:
-        return []
+    scores = evidence.blocks[SCORES]
     if evidence.censored.all():
         detail = f"No key of any log_probs is a label or a label's word: {listed(map(quoted, task.labels))}."
         raise InvalidInput("invalid_scores", detail + " Map each label to its key in labels.")
@@ -70,10 +71,10 @@ def score_notices(task: Task, rows: Sequence[Row], evidence: Evidence) -> list[N
         notices.append(
             Notice("censored", f"Of {len(rows)} rows, log_probs lack {counts}; the lowest score stood in.")
         )
-    if task.prompt is None and ((evidence.scores >= 0) & (evidence.scores <= 1)).all():
+    if task.prompt is None and ((scores >= 0) & (scores <= 1)).all():
         notices.append(Notice("not_logarithms", "log_probs all lie between 0 and 1. Send their logarithms."))
     if task.prompt and task.scoring in ("sum", "first_token"):
-        mass = float(np.median(np.exp(evidence.scores).sum(axis=1)))
+        mass = float(np.median(np.exp(scores).sum(axis=1)))
         if mass < _LOW_LABEL_MASS:
             detail = (
                 f"The model gives the labels only {100 * mass:.2g}% of its probability on a typical example. "

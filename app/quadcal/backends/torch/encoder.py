@@ -1,0 +1,57 @@
+"""A sentence encoder in the sentence-transformers layout, run with transformers alone."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from transformers import AutoModel
+
+from quadcal.arrays import Floats
+from quadcal.backends.torch.loading import load
+from quadcal.scoring.base import ModelIdentity
+
+_CHARS_PER_TOKEN = 32
+
+
+class SentenceEncoder:
+    """For one thread."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        model, self._tokenizer, revision = load(AutoModel, name, None, torch.float32)
+        self._model = model.to(device)
+        self.identity = ModelIdentity(name=name, revision=revision, dtype="float32")
+        self._first_token = _settings(name, revision, "1_Pooling/config.json").get("pooling_mode_cls_token")
+        limits = self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512), 512
+        self._max_tokens = _settings(name, revision, "sentence_bert_config.json").get(
+            "max_seq_length"
+        ) or min(limits)
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """(texts, width), each of length one. Only the start of a long text is read."""
+        batch = self._tokenizer(
+            [text[: self._max_tokens * _CHARS_PER_TOKEN] for text in texts],
+            padding=True,
+            truncation=True,
+            max_length=self._max_tokens,
+            split_special_tokens=True,
+            return_tensors="pt",
+        ).to(self._model.device)
+        states = self._model(**batch).last_hidden_state
+        pooled = (
+            states[:, 0] if self._first_token else (states * batch["attention_mask"][..., None]).sum(dim=1)
+        )
+        return torch.nn.functional.normalize(pooled, dim=1).half().cpu().numpy()
+
+
+def _settings(name: str, revision: str, file: str) -> dict[str, Any]:
+    try:
+        path = (
+            Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file, revision=revision))
+        )
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, EntryNotFoundError):
+        return {}

@@ -1,0 +1,104 @@
+"""Whether another method, or more labels, would do better."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from quadcal.arrays import Floats, Ints
+from quadcal.evaluation.crossval import Sample, Split, held_out
+from quadcal.evaluation.estimate import Estimate
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.metrics import log_losses
+from quadcal.evaluation.sampling import stratified
+from quadcal.methods import Auto
+from quadcal.methods.base import Method
+from quadcal.methods.registry import METHODS
+
+# Ranking fits every method on every fold, so a large estimate set is sampled for it.
+MAX_RANKED_ROWS = 1000
+_FRACTIONS = (0.25, 0.5)
+
+
+class Standing(BaseModel):
+    method: str
+    accuracy: Estimate
+    log_loss: float
+
+
+class CurvePoint(BaseModel):
+    rows: int = Field(description="How many examples the method was fitted on.")
+    accuracy: float
+    log_loss: float
+
+
+class LearningCurve(BaseModel):
+    points: list[CurvePoint]
+    more_labels_help: bool = Field(description="Log loss was clearly lower on all the examples than on half.")
+
+
+def rank(
+    method: Method, own: HeldOut, sample: Sample, splits: Sequence[Split], live: Floats | None
+) -> tuple[list[Standing], list[str]]:
+    """Every method that needs no more of the model, best first, and advice. `own` is `method` on `splits`."""
+    results = {method.name: own}
+    if len(splits[0][0]) > MAX_RANKED_ROWS:
+        sample, splits = _reduced(sample, splits)
+        results[method.name] = held_out(method, sample, splits, live)
+    for name, kind in METHODS.items():
+        if name not in results and kind.ranked and kind().can_fit(sample.blocks):
+            results[name] = held_out(kind(), sample, splits, live)
+    standings = [
+        Standing(method=name, accuracy=Estimate.of_share(r.right, r.groups, r.weights), log_loss=_log_loss(r))
+        for name, r in results.items()
+    ]
+    standings.sort(key=lambda each: (-round(each.accuracy.value, 9), each.log_loss))
+
+    ours, auto = results[method.name], results[Auto.name]
+    gain = Estimate.of_mean(auto.right - ours.right.astype(float), ours.groups, ours.weights)
+    saving = Estimate.of_mean(_losses(ours) - _losses(auto), ours.groups, ours.weights)
+    # Log loss shows a real difference on far fewer rows than accuracy does.
+    if gain.value < 0.02 or max(gain.low, saving.low) <= 0:
+        return standings, []
+    advice = (
+        f"auto would do clearly better: {100 * gain.value:.0f} points more accurate than {method.name} on the same "
+        'rows. POST /calibrators/{task_id}/refit with {"method": "auto"} needs no new upload.'
+    )
+    return standings, [advice]
+
+
+def learning_curve(
+    method: Method, own: HeldOut, sample: Sample, splits: Sequence[Split], live: Floats | None
+) -> LearningCurve:
+    points, results = [], []
+    for fraction in (*_FRACTIONS, 1):
+        smaller = [(_part(sample, train, round(fraction * len(train))), held) for train, held in splits]
+        results.append(own if fraction == 1 else held_out(method, sample, smaller, live))
+        points.append(
+            CurvePoint(
+                rows=round(np.mean([len(train) for train, _ in smaller])),
+                accuracy=np.average(results[-1].right, weights=own.weights),
+                log_loss=_log_loss(results[-1]),
+            )
+        )
+    saving = Estimate.of_mean(_losses(results[-2]) - _losses(own), own.groups, own.weights)
+    return LearningCurve(points=points, more_labels_help=saving.low > 0)
+
+
+def _part(sample: Sample, rows: Ints, size: int) -> Ints:
+    return rows[stratified(sample.y[rows], size)]
+
+
+def _reduced(sample: Sample, splits: Sequence[Split]) -> tuple[Sample, list[Split]]:
+    """The first split alone, cut down."""
+    train, held = splits[0]
+    rows = np.concatenate([_part(sample, train, MAX_RANKED_ROWS), held[: 2 * MAX_RANKED_ROWS]])
+    return sample.take(rows), [(np.arange(MAX_RANKED_ROWS), np.arange(MAX_RANKED_ROWS, len(rows)))]
+
+
+def _losses(result: HeldOut) -> Floats:
+    return log_losses(result.probabilities, result.y)
+
+
+def _log_loss(result: HeldOut) -> float:
+    return float(np.average(_losses(result), weights=result.weights))

@@ -1,0 +1,77 @@
+"""Predictions for rows that the calibrator did not see, and the promises that they support."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import betaincinv
+
+from quadcal.arrays import Bools, Floats, Ints
+from quadcal.evaluation.priors import effective_rows, row_weights, shifted
+
+# How sure the error bound of one confidence threshold is.
+ERROR_CONFIDENCE = 0.9
+_THRESHOLDS = 20
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    probabilities: Floats  # (rows, labels)
+    y: Ints
+    groups: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, probabilities: Floats, y: Ints, groups: Ints) -> Self:
+        """The rows that have a label."""
+        labelled = y >= 0
+        return cls(
+            probabilities[labelled], y[labelled], groups[labelled], np.ones(np.count_nonzero(labelled))
+        )
+
+    def under(self, fitted: Floats, live: Floats | None) -> Self:
+        """As they would be in traffic with the class shares `live`, for a method that assumed `fitted`."""
+        return type(self)(
+            shifted(self.probabilities, fitted, live), self.y, self.groups, row_weights(self.y, live)
+        )
+
+    @property
+    def confidence(self) -> Floats:
+        return self.probabilities.max(axis=1)
+
+    @property
+    def right(self) -> Bools:
+        return self.probabilities.argmax(axis=1) == self.y
+
+    @property
+    def truth(self) -> Floats:
+        """The probability given to each row's own label."""
+        return self.probabilities[np.arange(len(self.y)), self.y]
+
+    def coverage_threshold(self, coverage: float, label: int | None = None) -> float | None:
+        """The probability that a new row's own label reaches that often, among all rows or those of `label`.
+
+        This is the conformal quantile. None if the rows are too few to have one.
+        """
+        rows = np.flatnonzero(self.y == label) if label is not None else np.arange(len(self.y))
+        if not len(rows):
+            return None
+        rows = rows[np.argsort(-self.truth[rows], kind="stable")]
+        weights = self.weights[rows]
+        level = coverage * (1 + 1 / effective_rows(weights, self.groups[rows]))
+        place = np.searchsorted(np.cumsum(weights) / weights.sum(), level - 1e-9)
+        return float(self.truth[rows[place]]) if place < len(rows) else None
+
+    def error_bounds(self) -> list[tuple[float, float]]:
+        """Confidence thresholds, rising, each with a Clopper-Pearson bound on the error of answers that reach it."""
+        confidence, wrong = self.confidence, ~self.right
+        bounds = []
+        for threshold in np.unique(
+            np.quantile(confidence, np.arange(_THRESHOLDS) / _THRESHOLDS, method="lower")
+        ):
+            kept = confidence >= threshold
+            rows = effective_rows(self.weights[kept], self.groups[kept])
+            errors = rows * np.average(wrong[kept], weights=self.weights[kept])
+            bound = betaincinv(errors + 1, rows - errors, ERROR_CONFIDENCE) if errors < rows else 1.0
+            bounds.append((float(threshold), float(bound)))
+        return bounds

@@ -1,0 +1,79 @@
+"""The blend of everything that the data and the backend allow."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from scipy.special import log_softmax
+
+from quadcal.arrays import Floats, Ints
+from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
+from quadcal.methods.probe import BlockMethod
+from quadcal.methods.quadcal import QuadCal
+from quadcal.methods.temperature import TemperatureScaling
+
+_ON_SCORES = {method.name: method for method in (QuadCal, TemperatureScaling)}
+
+# The language model costs ten times what the encoder does, so it must earn more than this much accuracy.
+_WORTH_THE_MODEL = 0.01
+
+
+@dataclass(repr=False, eq=False)
+class Auto(BlockMethod):
+    """Blends QuadCal, probes and a sentence encoder, each weighted by cross-validation.
+
+    `X` is label scores. With `blocks`, a map from names to widths, it is those blocks side by side:
+    `scores`, and any features.
+    """
+
+    name = "auto"
+    _default_block = SCORES
+
+    encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
+    blocks: Mapping[str, int] | None = None
+
+    def wants(self) -> Collection[str]:
+        return (SCORES, *STATES, *([ENCODER] if self.encoder else []))
+
+    def can_fit(self, blocks: Blocks) -> bool:
+        return True
+
+    def reads(self) -> Collection[str]:
+        return [SCORES if name in _ON_SCORES else name for name in self.blend_]
+
+    def _prepared(self, name: str, block: Floats) -> Floats:
+        return log_softmax(block.astype(float), axis=1) if name == SCORES else block
+
+    def _fit_others(self, blocks: Blocks, y: Ints, groups: Ints) -> Blocks:
+        self.others_ = {}
+        if SCORES not in blocks:
+            return {}
+        scores = blocks[SCORES].astype(float)
+        quadcal = QuadCal().fit(scores, y, groups)
+        held_out = {quadcal.name: quadcal.held_out(scores, y, groups)}
+        self.others_[quadcal.name] = quadcal.state()
+        # One parameter cannot overfit, so its own predictions stand for held-out ones.
+        if scores.shape[1] == len(self.classes_):
+            scaling = TemperatureScaling().fit(scores, y)
+            held_out[scaling.name] = scaling.predict_proba(scores)
+            self.others_[scaling.name] = scaling.state()
+        return held_out
+
+    def _predict_others(self, blocks: Blocks) -> Blocks:
+        return {
+            name: _ON_SCORES[name].from_state(state).predict_proba(blocks[SCORES])
+            for name, state in self.others_.items()
+            if name in self.blend_
+        }
+
+    def _blend(self, held_out: Blocks, targets: Floats) -> dict[str, float]:
+        blend = super()._blend(held_out, targets)
+        if blend.get(ENCODER, 0) < 0.5:
+            return blend
+        together = np.sum([weight * held_out[name] for name, weight in blend.items()], axis=0)
+        joint, alone = (
+            np.mean(own.argmax(axis=1) == targets.argmax(axis=1)) for own in (together, held_out[ENCODER])
+        )
+        return blend if joint > alone + _WORTH_THE_MODEL else {ENCODER: 1.0}

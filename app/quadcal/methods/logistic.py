@@ -1,0 +1,40 @@
+"""Multinomial logistic regression on label scores."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from sklearn.linear_model import LogisticRegression
+
+from quadcal.arrays import Floats, Ints
+from quadcal.methods.base import Method
+
+
+@dataclass(repr=False, eq=False)
+class Logistic(Method):
+    """Logistic regression on the label scores."""
+
+    name = "logistic"
+    learns_shares = True
+
+    penalty: Annotated[float, Field(ge=1e-3, le=1e6, description="The L2 penalty, on whitened scores.")] = 1.0
+
+    def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
+        # Label scores rise and fall together. Whitened, their differences are not the first to be penalised.
+        centre = X.mean(axis=0)
+        _, roots, axes = np.linalg.svd((X - centre) / np.sqrt(len(X)), full_matrices=False)
+        real = roots > 1e-7 * np.abs(X).max()
+        whitener = axes[real].T / roots[real]
+        self.weights_, self.bias_ = np.zeros((X.shape[1], len(self.classes_))), np.log(np.bincount(y))
+        if len(self.classes_) > 1 and real.any():
+            model = LogisticRegression(C=1 / self.penalty, max_iter=10_000, tol=1e-6).fit(
+                (X - centre) @ whitener, y
+            )
+            # For two classes scikit-learn gives the second one's weights alone.
+            fitted = slice(len(self.classes_) - len(model.coef_), None)
+            self.weights_[:, fitted], self.bias_[:] = whitener @ model.coef_.T, 0
+            self.bias_[fitted] = model.intercept_ - centre @ self.weights_[:, fitted]
+
+    def _logits(self, X: Floats) -> Floats:
+        return X @ self.weights_ + self.bias_

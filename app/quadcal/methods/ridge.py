@@ -1,0 +1,74 @@
+"""Ridge regression on one-hot labels, with its strength chosen by closed-form cross-validation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quadcal.arrays import Floats, Ints
+
+# For features scaled so that a typical row has length one.
+_STRENGTHS = np.logspace(-2, 1.5, 8)
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Predicts `X @ weights + bias`."""
+
+    weights: Floats
+    bias: Floats
+    held_out: Floats  # each row's prediction from a fit without its group
+
+
+def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True) -> Ridge:
+    """Costs rows x min(rows, columns) x columns, so it grows linearly once rows outnumber columns."""
+    rows, columns = X.shape
+    Z = X.astype(float)
+    centre = Z.mean(axis=0)
+    Z -= centre
+    variance = np.einsum("ij,ij->j", Z, Z) / rows
+    if not standardise:
+        variance[:] = variance.mean()
+    scale = np.divide(
+        1, np.sqrt(variance * columns), out=np.zeros(columns), where=variance > 1e-20 * (1 + centre**2)
+    )
+    Z *= scale
+
+    values, vectors = np.linalg.eigh(Z @ Z.T if rows <= columns else Z.T @ Z)
+    values, vectors = values[values > 1e-9], vectors[:, values > 1e-9]
+    basis = vectors if rows <= columns else Z @ (vectors / np.sqrt(values))
+    shares = targets.mean(axis=0)
+    centred = targets - shares
+    loadings = basis.T @ centred
+    squares = basis**2
+    sizes = np.bincount(groups)
+    shared = [
+        own for own in np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1]) if len(own) > 1
+    ]
+
+    def left_out_errors(strength: float) -> Floats:
+        kept = values / (values + strength)
+        residuals = centred - basis @ (kept[:, None] * loadings)
+        errors = residuals / np.maximum(1 - 1 / rows - squares @ kept, 1e-9)[:, None]
+        for own in shared:
+            root = np.column_stack([basis[own] * np.sqrt(kept), np.full(len(own), rows**-0.5)])
+            errors[own] = _without_group(root, residuals[own])
+        return errors
+
+    strength, errors = min(
+        ((s, left_out_errors(s)) for s in _STRENGTHS), key=lambda pair: (pair[1] ** 2).sum()
+    )
+    weights = scale[:, None] * (Z.T @ (basis @ (loadings / (values + strength)[:, None])))
+    # Leaving a row out also lowers its own class's share, which a model fitted on these predictions
+    # would read as a signal. Putting the shares back removes it.
+    by_group = np.zeros((len(sizes), targets.shape[1]))
+    np.add.at(by_group, groups, centred)
+    drift = by_group[groups] / np.maximum(rows - sizes[groups], 1)[:, None]
+    return Ridge(weights, shares - centre @ weights, targets - errors + drift)
+
+
+def _without_group(root: Floats, residuals: Floats) -> Floats:
+    """(I - H)^-1 residuals, for the group's block H = root root' of the hat matrix, by the smaller system."""
+    size, rank = root.shape
+    if size <= rank:
+        return np.linalg.solve((1 + 1e-9) * np.eye(size) - root @ root.T, residuals)
+    return residuals + root @ np.linalg.solve((1 + 1e-9) * np.eye(rank) - root.T @ root, root.T @ residuals)

@@ -1,0 +1,69 @@
+"""Measuring a classification task's calibrator."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from quadcal.arrays import Floats
+from quadcal.calibrator import Calibrator, EstimateSet
+from quadcal.errors import Notice
+from quadcal.evaluation.comparison import learning_curve, rank
+from quadcal.evaluation.crossval import Sample, Split
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.report import Report, build_report
+from quadcal.evaluation.sampling import row_groups
+from quadcal.methods.base import Method
+from quadcal.methods.blocks import ENCODER, SCORES, STATES
+from quadcal.service.kinds.base import truncation_notices
+from quadcal.service.kinds.classification.evidence import gather, require, targets
+from quadcal.service.model import Model
+from quadcal.task.rows import Row
+
+
+def add_comparisons(
+    report: Report,
+    method: Method,
+    result: HeldOut,
+    sample: Sample,
+    splits: Sequence[Split],
+    priors: Floats | None,
+) -> None:
+    report.methods, advice = rank(method, result, sample, splits, priors)
+    report.advice += advice
+    if method.needs == "labels":
+        report.learning_curve = learning_curve(method, result, sample, splits, priors)
+        if report.learning_curve.more_labels_help:
+            report.advice.append("More labels would probably help: see learning_curve.")
+
+
+def evaluate(
+    calibrator: Calibrator,
+    rows: list[Row],
+    model: Model,
+    priors: Mapping[str, float] | None,
+    fitted_on: EstimateSet | None,
+) -> tuple[Report, list[Notice]]:
+    """Other methods and the learning curve are fitted on the stored examples, where there are any."""
+    task, method = calibrator.task, calibrator.method
+    live = calibrator.live_shares(priors)
+    evidence = gather(task, rows, model, {SCORES, *STATES, *method.reads()})
+    require(evidence, method.reads(), rows)
+    probabilities = method.predict_proba(method.matrix(evidence.blocks))
+    result = HeldOut.of(probabilities, targets(task, rows), row_groups(rows)).under(calibrator.shares, live)
+    report = build_report(result, softmax(evidence.blocks[SCORES], axis=1), list(task.labels), rows)
+    if fitted_on and fitted_on.rows and all(row.label is not None for row in fitted_on.rows):
+        blocks = gather(
+            task, rows, model, set(method.wants()) & set(fitted_on.blocks) & {ENCODER}, evidence.blocks
+        ).blocks
+        both = {
+            name: np.concatenate([old, blocks[name]])
+            for name, old in fitted_on.blocks.items()
+            if name in blocks
+        }
+        every = fitted_on.rows + rows
+        split = np.arange(len(fitted_on.rows)), np.arange(len(fitted_on.rows), len(every))
+        add_comparisons(
+            report, method, result, Sample(both, targets(task, every), row_groups(every)), [split], live
+        )
+    return report, truncation_notices(rows, evidence.truncated)

@@ -1,0 +1,72 @@
+"""Predicting with a classification task's calibrator."""
+
+from scipy.special import softmax
+
+from quadcal.arrays import Floats
+from quadcal.calibrator import Calibrator
+from quadcal.errors import InvalidInput, Notice
+from quadcal.evaluation.priors import shifted
+from quadcal.methods import BatchCalibration
+from quadcal.methods.base import Method
+from quadcal.methods.blocks import ENCODER, SCORES
+from quadcal.service.kinds.classification.decisions import decide
+from quadcal.service.kinds.classification.evidence import gather, require
+from quadcal.service.model import Model
+from quadcal.service.requests import PredictRequest, RunningMean
+from quadcal.service.responses import Answer, Prediction, Predictions
+from quadcal.task.rows import Row
+
+
+def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: Model) -> Predictions:
+    labels, method, novelty = list(calibrator.task.labels), calibrator.method, calibrator.novelty
+    live = calibrator.live_shares(request.priors)
+    if request.promises and calibrator.held_out is None:
+        detail = (
+            f"{request.promises[0]} rests on labelled examples, and this calibrator was fitted with none."
+        )
+        raise InvalidInput("missing_label", detail)
+    wanted = {*method.reads(), *([novelty.block] if novelty else [])}
+    # Where the encoder does all the work, the language model runs only on request.
+    if request.raw or wanted != {ENCODER}:
+        wanted.add(SCORES)
+    evidence = gather(calibrator.task, rows, model, wanted)
+    require(evidence, method.reads(), rows)
+    blocks = evidence.blocks
+
+    result = Predictions(predictions=[])
+    if isinstance(method, BatchCalibration) and request.batch_mean != "frozen":
+        method = _recentred(method, blocks[SCORES], request, result)
+    probabilities = shifted(method.predict_proba(method.matrix(blocks)), calibrator.shares, live)
+    for row, truncated, censored in zip(probabilities, evidence.truncated, evidence.censored.any(axis=1)):
+        result.predictions.append(Prediction.of(labels, row, truncated=truncated, censored=censored))
+    if SCORES in blocks:
+        for prediction, raw in zip(result.predictions, softmax(blocks[SCORES], axis=1)):
+            prediction.raw = Answer.of(labels, raw)
+    if novelty and novelty.block in blocks:
+        for prediction, atypical in zip(result.predictions, novelty.atypical(blocks[novelty.block]).tolist()):
+            prediction.atypical = atypical
+    if request.promises and calibrator.held_out:
+        decide(request, calibrator.held_out.under(calibrator.shares, live), labels, probabilities, result)
+    return result
+
+
+def _recentred(
+    method: BatchCalibration, scores: Floats, request: PredictRequest, result: Predictions
+) -> Method:
+    if (earlier := request.running_mean) is None:
+        method = method.with_batch(scores)
+    elif len(earlier.mean) == scores.shape[1]:
+        method = method.with_batch(scores, earlier.mean, earlier.count)
+    else:
+        detail = (
+            f"running_mean.mean has {len(earlier.mean)} values, but the task has {scores.shape[1]} labels."
+        )
+        raise InvalidInput("invalid_request", detail)
+    if request.batch_mean == "running":
+        result.running_mean = RunningMean(mean=method.mean_.tolist(), count=method.count_)
+    if method.count_ < 5 * scores.shape[1]:
+        detail = (
+            f"The mean of {method.count_} inputs removes their content with the bias. Use the frozen mean."
+        )
+        result.warnings.append(Notice("small_batch", detail))
+    return method

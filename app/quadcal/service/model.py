@@ -1,0 +1,117 @@
+"""The scorer, as one request uses it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from quadcal.arrays import Floats
+from quadcal.errors import Conflict, InvalidInput
+from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scorer, Scores
+from quadcal.task.prompt import Fields, Prompt
+from quadcal.task.task import Task
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
+
+# Bounds the memory and the time of one call to the scorer.
+ROWS_PER_QUERY = 128
+
+
+class Model:
+    """Every answer must come from the model, and the encoder, that gave those before it."""
+
+    def __init__(
+        self,
+        scorer: Scorer | None,
+        task: Task,
+        model: ModelIdentity | None = None,
+        encoder: ModelIdentity | None = None,
+    ) -> None:
+        """`model` and `encoder` are those that a stored calibrator was fitted on."""
+        self.encoder = encoder
+        self._model = model
+        self._scorer = scorer
+        self._task = task
+
+    @property
+    def scorer(self) -> Scorer:
+        if self._scorer is None:
+            detail = "This server runs with --model none, so it cannot read text."
+            raise InvalidInput("no_model", detail + " Send log_probs, or give it a model.")
+        return self._scorer
+
+    def identity(self) -> ModelIdentity:
+        return self._model or self.scorer.identity()
+
+    def answered_by(self, model: ModelIdentity) -> None:
+        self._model = _same(self._model, model, self._task.text_prompt.chat)
+
+    def score(
+        self,
+        inputs: Sequence[Fields],
+        prompt: Prompt | None = None,
+        choices: Sequence[Sequence[str]] | None = None,
+        states: bool = False,
+    ) -> Scores:
+        """Through `prompt`, or the task's own. Where choices are fewer, the scores are padded with -inf."""
+        task = self._task
+        shown = (prompt or task.text_prompt).showing(task.labels)
+        # Each distinct input is scored once, which also gives duplicates the very same scores.
+        distinct, places = _distinct(
+            [(tuple(f.items()), tuple(choices[i]) if choices else ()) for i, f in enumerate(inputs)]
+        )
+        log_probs = np.full((len(distinct), max(map(len, choices or [task.labels]))), -np.inf)
+        truncated = np.zeros(len(distinct), dtype=bool)
+        features = []
+        for span, chunk in chunks(distinct):
+            query = ScoreQuery(
+                prompt=shown,
+                inputs=[dict(fields) for fields, _ in chunk],
+                words=list(task.labels.values()),
+                choices=[list(own) for _, own in chunk] if choices else None,
+                scoring=task.scoring,
+                states=states,
+            )
+            scores = self.scorer.score(query)
+            self.answered_by(scores.model)
+            log_probs[span, : scores.log_probs.shape[1]] = scores.log_probs
+            truncated[span] = scores.truncated
+            features += [] if scores.states is None else [scores.states]
+        return Scores(
+            self.identity(),
+            log_probs[places],
+            truncated[places],
+            np.concatenate(features)[places] if features else None,
+        )
+
+    def embed(self, inputs: Sequence[Fields]) -> Floats:
+        """(inputs, width): the embeddings of an input's fields, side by side."""
+        distinct, places = _distinct([text for fields in inputs for text in fields.values()])
+        vectors = []
+        for _, chunk in chunks(distinct):
+            embeddings = self.scorer.embed(EmbeddingQuery(inputs=list(chunk)))
+            self.encoder = _same(self.encoder, embeddings.model, chat=False)
+            vectors.append(embeddings.vectors)
+        return np.concatenate(vectors)[places].reshape(len(inputs), -1)
+
+
+def chunks(items: Sequence[T]) -> Iterator[tuple[slice, Sequence[T]]]:
+    for start in range(0, len(items), ROWS_PER_QUERY):
+        span = slice(start, start + ROWS_PER_QUERY)
+        yield span, items[span]
+
+
+def _distinct(keys: Sequence[Key]) -> tuple[list[Key], list[int]]:
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    return list(places), [places[key] for key in keys]
+
+
+def _same(expected: ModelIdentity | None, current: ModelIdentity, chat: bool) -> ModelIdentity:
+    if expected and not expected.scores_like(current, chat):
+        detail = (
+            f"This calibrator's scores came from {expected}, but the server now runs {current}, whose scores "
+            "differ. Fit it again with POST /calibrators, or run the model it was fitted on."
+        )
+        raise Conflict("model_mismatch", detail)
+    return expected or current
