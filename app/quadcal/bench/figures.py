@@ -11,6 +11,7 @@ from quadcal.bench.protocol import Outcome
 from quadcal.bench.tables import Average, grouped
 
 _RAW = "none"
+_RIVALS = ("quadcal", "proca")
 
 
 def figures(
@@ -22,8 +23,8 @@ def figures(
     yield "accuracy-by-shots", _accuracy_by_shots(by_model)
     if _RAW in methods and len(methods) > 1:
         yield "gain-by-model", _gain_by_model(by_model)
-    if "proca" in methods and (rivals := sorted(m for m in methods if m.startswith("quadcal"))):
-        yield "time", _time([each for each in results if each.method in ("proca", *rivals)])
+    if all(any(method.startswith(name) for method in methods) for name in _RIVALS):
+        yield "time", _time([each for each in results if each.method.startswith(_RIVALS)])
     if boundary:
         yield "decision-boundary", _decision_boundary(*boundary)
 

@@ -39,7 +39,7 @@ class Sensitivity(BaseModel):
     # The share of predictions that a label gains, on average over the labels,
     majority_bias: float  # when all the demonstrations have it, rather than being balanced
     recency_bias: float  # when its demonstrations move to the end of a balanced set
-    # The rank correlation, over the labels, of a word's probability with no context and its excess predictions.
+    # Over the labels, the rank correlation of probability with no context and excess predictions.
     common_token_bias: float | None
 
 
@@ -70,7 +70,8 @@ class Study:
         draws = [random.Random(trial).sample(pool, shots) for trial in range(trials)]
         orders = [draws[0]] + [random.Random(trial).sample(draws[0], shots) for trial in range(1, trials)]
         body = " / ".join(f"{{{name}}}" for name in self._task.fields)
-        templates = [{}] + [{"template": template.replace("{body}", body)} for template in _TEMPLATES]
+        templates: list[dict[str, Any]] = [{}]
+        templates += [{"template": template.replace("{body}", body)} for template in _TEMPLATES]
         balanced = [own[: max(shots // len(by_label), 1)] for own in by_label]
         self._prompts: dict[str, list[dict[str, Any]]] = {
             "demonstrations": [{"demonstrations": draw} for draw in draws],

@@ -1,4 +1,4 @@
-"""A method as the benchmark names it: `quadcal`, a preset such as `quadcal-paper`, or `cc:variant=subtract`."""
+"""A benchmarked method: `quadcal`, a preset such as `quadcal-paper`, or `cc:variant=subtract`."""
 
 import json
 from dataclasses import dataclass

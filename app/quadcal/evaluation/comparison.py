@@ -61,8 +61,8 @@ def rank(
     if gain.value < 0.02 or max(gain.low, saving.low) <= 0:
         return standings, []
     advice = (
-        f"auto would do clearly better: {100 * gain.value:.0f} points more accurate than {method.name} on the same "
-        'rows. POST /calibrators/{task_id}/refit with {"method": "auto"} needs no new upload.'
+        f"auto would do clearly better: {100 * gain.value:.0f} points more accurate than {method.name} "
+        'on the same rows. POST /calibrators/{task_id}/refit with {"method": "auto"} needs no new upload.'
     )
     return standings, [advice]
 

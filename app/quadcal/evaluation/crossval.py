@@ -54,7 +54,7 @@ class Sample:
 
 
 def held_out(method: Method, sample: Sample, splits: Sequence[Split], live: Floats | None = None) -> HeldOut:
-    """The labelled rows that `splits` hold out, in order, as traffic with the shares `live` would see them."""
+    """The labelled rows that `splits` hold out, in order, weighted to the class shares `live`."""
     probabilities = np.full((len(sample.y), sample.classes), 1 / sample.classes)
     for train, held in splits:
         if len(train) >= max(method.min_rows(sample.classes), 1):

@@ -63,7 +63,7 @@ class HeldOut:
         return float(self.truth[rows[place]]) if place < len(rows) else None
 
     def error_bounds(self) -> list[tuple[float, float]]:
-        """Confidence thresholds, rising, each with a Clopper-Pearson bound on the error of answers that reach it."""
+        """Confidence thresholds, rising, each with a Clopper-Pearson bound on the error at or above it."""
         confidence, wrong = self.confidence, ~self.right
         bounds = []
         for threshold in np.unique(

@@ -117,7 +117,7 @@ def _measures(result: HeldOut) -> Measures:
         f1_and_ece(weights * random.exponential(size=groups.max() + 1)[groups]) for _ in range(_RESAMPLES)
     ]
     (f1, ece), (f1_half, ece_half) = f1_and_ece(weights), Z * np.std(resampled, axis=0)
-    # Chance alone gives a perfectly calibrated classifier this much, so the true error may be that much lower.
+    # Chance alone gives a perfectly calibrated classifier this much, so the truth may be that much lower.
     variances = np.bincount(
         metrics.confidence_bins(confidence), weights**2 * confidence * np.abs(1 - confidence)
     )

@@ -43,6 +43,10 @@ class Auto(BlockMethod):
     def reads(self) -> Collection[str]:
         return [SCORES if name in _ON_SCORES else name for name in self.blend_]
 
+    def _say(self, member: str) -> float:
+        # Three members read the label scores, and share one say between them.
+        return 1 / 3 if member in (SCORES, *_ON_SCORES) else 1.0
+
     def _prepared(self, name: str, block: Floats) -> Floats:
         return log_softmax(block.astype(float), axis=1) if name == SCORES else block
 

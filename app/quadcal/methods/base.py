@@ -107,7 +107,8 @@ class Method(ClassifierMixin, BaseEstimator):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         method = cls(**state["params"])
-        vars(method).update(state["learned"])
+        for name, value in state["learned"].items():
+            setattr(method, name, value)
         return method
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.special import log_softmax, softmax
 
 from quadcal.arrays import Floats, Ints
-from quadcal.methods.base import Method
+from quadcal.methods.base import Method, Needs
 
 
 @dataclass(repr=False, eq=False)
@@ -18,7 +18,7 @@ class BatchCalibration(Method):
     """Subtracts each label's mean score. The mean is frozen when the method is fitted."""
 
     name = "bc"
-    needs = "texts"
+    needs: ClassVar[Needs] = "texts"
     columns_are_classes = True
 
     space: Annotated[
@@ -59,6 +59,6 @@ class LearnedBatchCalibration(BatchCalibration):
 
         def merit(tenths: int) -> tuple[int, int]:
             right = (scores - tenths / 10 * self.mean_).argmax(axis=1) == y
-            return np.count_nonzero(right), -abs(tenths - 10)
+            return int(right.sum()), -abs(tenths - 10)
 
         self.strength_ = max(range(-50, 51), key=merit) / 10

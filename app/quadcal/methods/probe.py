@@ -65,7 +65,7 @@ class BlockMethod(Method):
 
     def _logits(self, X: Floats) -> Floats:
         blocks = self._split(X)
-        members = {
+        members: Blocks = {
             name: self._prepared(name, blocks[name]) @ w + bias for name, (w, bias) in self.ridges_.items()
         }
         members |= self._predict_others(blocks)
@@ -79,8 +79,14 @@ class BlockMethod(Method):
         return dict(zip(widths, np.split(X, np.cumsum(list(widths.values()))[:-1], axis=1)))
 
     def _blend(self, held_out: Blocks, targets: Floats) -> dict[str, float]:
-        weights = blend_weights(list(held_out.values()), targets)
+        weights = blend_weights(
+            list(held_out.values()), targets, np.array([self._say(name) for name in held_out])
+        )
         return {name: float(weight) for name, weight in zip(held_out, weights) if weight > 0}
+
+    def _say(self, member: str) -> float:
+        """A member's weight, relative to the others', before any data are seen."""
+        return 1.0
 
     def _prepared(self, name: str, block: Floats) -> Floats:
         return block
@@ -113,6 +119,6 @@ class Probe(BlockMethod):
 
     def bind(self, blocks: Blocks) -> Method:
         if not self.can_fit(blocks):
-            detail = "probe reads features of the text, which log_probs, channel scoring and some models do not give."
+            detail = "probe reads features of the text, which log_probs and channel scoring do not give."
             raise InvalidInput("invalid_method", detail + " Use auto, which works with what there is.")
         return super().bind(blocks)

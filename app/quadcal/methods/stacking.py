@@ -10,25 +10,27 @@ from scipy.special import softmax
 from quadcal.arrays import Floats, Ints
 from quadcal.methods.tempering import best_temperature
 
-# The chance that it is the right one, then `softmax(f(blend) @ weights + bias)`; f may be the logarithm.
+# `softmax(blend @ weights + bias)`, perhaps on the logarithm of the blend, and the chance that it is right.
 Head: TypeAlias = dict[str, Any]
 
-# With 100 rows, picking one winner is noisy. This is a pull towards equal weights, in rows' squared error.
-_PULL = 10.0
+# With 100 rows, picking one winner is noisy. This pulls towards the usual weights, in squared error.
+_PULL = 20.0
 
 
-def blend_weights(held_out: Sequence[Floats], targets: Floats) -> Floats:
-    """Weights that sum to one, by non-negative least squares."""
+def blend_weights(held_out: Sequence[Floats], targets: Floats, usual: Floats) -> Floats:
+    """Weights that sum to one, by non-negative least squares, pulled towards the `usual` ones."""
     shares = targets.mean(axis=0)
     members = np.stack([(own - shares).ravel() for own in held_out])
-    count = len(held_out)
-    factor = np.linalg.cholesky(members @ members.T + _PULL * np.eye(count))
-    weights, _ = nnls(factor.T, np.linalg.solve(factor, members @ (targets - shares).ravel() + _PULL / count))
-    return weights / weights.sum() if weights.any() else np.full(count, 1 / count)
+    usual = usual / usual.sum()
+    factor = np.linalg.cholesky(members @ members.T + np.diag(_PULL * usual.max() / usual))
+    weights, _ = nnls(
+        factor.T, np.linalg.solve(factor, members @ (targets - shares).ravel() + _PULL * usual.max())
+    )
+    return weights / weights.sum() if weights.any() else usual
 
 
 def fit_heads(blend: Floats, y: Ints) -> list[Head]:
-    """Several maps from the blend to probabilities, each weighted by its loss and its number of parameters."""
+    """Several maps from the blend to probabilities, each weighted by its loss and its size."""
     classes = blend.shape[1]
     targets = np.eye(classes)[y]
     heads = [

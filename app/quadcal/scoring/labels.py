@@ -30,7 +30,7 @@ def check_distinct(encoded: Encoded, words: Sequence[Sequence[str]], scoring: Sc
 
 
 def label_scores(encoded: Encoded, sums: Floats, words: Sequence[Sequence[str]], scoring: Scoring) -> Floats:
-    """Add up the probabilities of each label's words. `sums` has each word's summed token log-probabilities."""
+    """Add up the probabilities of each label's words. `sums` has each word's log-probability."""
     if scoring == "mean":
         sums = sums / [len(tokens) for tokens in encoded.trees[0].continuations]
     scored = iter(zip(_word_tokens(encoded), sums))

@@ -61,7 +61,7 @@ class Model:
         distinct, places = _distinct(
             [(tuple(f.items()), tuple(choices[i]) if choices else ()) for i, f in enumerate(inputs)]
         )
-        log_probs = np.full((len(distinct), max(map(len, choices or [task.labels]))), -np.inf)
+        log_probs = np.full((len(distinct), max(map(len, choices or [list(task.labels)]))), -np.inf)
         truncated = np.zeros(len(distinct), dtype=bool)
         features = []
         for span, chunk in chunks(distinct):

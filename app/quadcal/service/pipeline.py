@@ -94,7 +94,7 @@ def evaluate(
     seen = {row.content for row in shown + (fitted_on.rows if fitted_on else [])}
     notices = []
     if repeats := [row.where for row in rows if row.content in seen]:
-        detail = f"{len(repeats)} rows were in the upload that was fitted, and flatter the report: {listed(repeats)}."
+        detail = f"{len(repeats)} rows were fitted on, and flatter the report: {listed(repeats)}."
         notices.append(Notice("seen_examples", detail))
     if task.kind == "classification":
         rows, merges = match_labels(rows, task.labels)

@@ -44,7 +44,7 @@ class Answer(BaseModel):
     @classmethod
     def of(cls, labels: Sequence[str], probabilities: Floats, **more: Any) -> Self:
         by_label = dict(zip(labels, probabilities.tolist()))
-        return cls(label=labels[probabilities.argmax()], probabilities=by_label, **more)
+        return cls(label=labels[int(probabilities.argmax())], probabilities=by_label, **more)
 
 
 class Prediction(Answer):

@@ -50,10 +50,8 @@ class StoredVersion:
         with self._intact(MANIFEST):
             self._manifest = json.loads(read(MANIFEST) or b"")
             if (found := self._manifest["format_version"]) > FORMAT_VERSION:
-                detail = (
-                    f"{title} has format {found}; this release reads up to {FORMAT_VERSION}. Upgrade QuadCal."
-                )
-                raise Conflict("format_too_new", detail)
+                detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
+                raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
             self.checksum: str = self._manifest["sha256"][_CALIBRATOR]
 
     def summary(self) -> Summary:
@@ -84,5 +82,7 @@ class StoredVersion:
         except QuadCalError:
             raise
         except Exception as error:  # a damaged file can fail in any way
-            detail = f"Cannot read {name} of {self._title}: {error}. Restore the file, or upload the examples again."
-            raise Conflict("calibrator_damaged", detail) from error
+            detail = f"Cannot read {name} of {self._title}: {error}."
+            raise Conflict(
+                "calibrator_damaged", detail + " Restore it, or upload the examples again."
+            ) from error

@@ -23,8 +23,8 @@ def default_fields(rows: Sequence[RawRow]) -> list[str]:
         return ["text"]
     if not names or any(slots(f"{{{name}}}") != [name] for name in names):
         detail = (
-            f"No row has text; they have {listed(map(quoted, names)) or 'no fields'}. Name a file's column with "
-            "text_column, check that its first line is a header, or give prompt.template."
+            f"No row has text; they have {listed(map(quoted, names)) or 'no fields'}. Name a file's "
+            "column with text_column, check that its first line is a header, or give prompt.template."
         )
         raise InvalidInput("missing_field", detail)
     return names

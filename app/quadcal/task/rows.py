@@ -47,7 +47,7 @@ def field_names(rows: Sequence[RawRow]) -> list[str]:
 
 
 def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[Row]:
-    """Check each row, keeping only `fields` and the reserved keys. `name` is the list's key in the request."""
+    """Check each row, keeping only `fields` and the reserved keys. `name` is the list's own key."""
     return [_read_row(row, fields, f"{name}[{index}]") for index, row in enumerate(rows)]
 
 

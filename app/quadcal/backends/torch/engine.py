@@ -56,7 +56,7 @@ class TorchScorer:
         self._max_context_tokens = min(settings.max_context_tokens, *_context_limits(model.config))
         # Attention over a packed row grows with its square, which a CPU feels much sooner than a GPU.
         self._max_batch_tokens = settings.max_batch_tokens or (384 if model.device.type == "cpu" else 2048)
-        # One thread owns the model. Callers queue a batch at a time, so a long fit cannot shut out predictions.
+        # One thread owns the model. Callers queue a batch at a time, so no fit shuts out predictions.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
         self._stepper, self.passes, self._gives_states = self._on_model_thread(self._choose_passes, model)
         self._encoder_name, self._device = settings.encoder, model.device

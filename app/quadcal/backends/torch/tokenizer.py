@@ -6,6 +6,7 @@ import re
 import secrets
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -15,12 +16,17 @@ from quadcal.errors import InvalidInput
 from quadcal.scoring.tree import Tokens
 from quadcal.task.prompt import Message
 
-# Some chat templates print today's date, which would move the scores every night.
-_FIXED_DATE = date(2025, 1, 1)
+# Some chat templates print today's date, which would move the scores every night. transformers passes no
+# functions to a template, so this macro shadows its clock with one that always says 1 January 2025.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(pattern) %}{{ pattern"
+    + "".join(f"|replace('%{code}', '{date(2025, 1, 1).strftime('%' + code)}')" for code in "aAbBdHIjmMSyY")
+    + " }}{% endmacro %}\n"
+)
 
 
 class TextTokenizer:
-    """Special tokens are switched off. A chat template reaches them through aliases that no user can guess."""
+    """Special tokens are switched off. A chat template reaches them through unguessable aliases."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._lock = threading.Lock()
@@ -94,9 +100,11 @@ class TextTokenizer:
             "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
         )
         question = [{"role": "user", "content": "Q"}]
-        answered = self._apply_template([*question, {"role": "assistant", "content": "A"}])
-        if answered.startswith(self._apply_template(question) + " A"):
-            self.answer_lead = " "
+        # A template that fails here is reported when a prompt first asks for chat.
+        with suppress(Exception):
+            answered = self._apply_template([*question, {"role": "assistant", "content": "A"}])
+            if answered.startswith(self._apply_template(question) + " A"):
+                self.answer_lead = " "
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
         return self._tokenizer.apply_chat_template(
@@ -104,5 +112,5 @@ class TextTokenizer:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_FIXED_DATE.strftime,
+            chat_template=_FIXED_CLOCK + self._tokenizer.get_chat_template(),
         )

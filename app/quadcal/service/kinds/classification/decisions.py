@@ -54,9 +54,10 @@ def _add_abstentions(max_error: float, known: HeldOut, probabilities: Floats, re
     bounds = known.error_bounds()
     threshold = next((threshold for threshold, bound in bounds if bound <= max_error), np.inf)
     if threshold == np.inf:
+        lowest = np.ceil(1000 * min(bound for _, bound in bounds)) / 1000
         detail = (
             f"{len(known.y)} examples cannot show an error rate of {max_error:g} at any confidence, so every "
-            f"prediction abstains. The lowest that they support is {np.ceil(1000 * min(b for _, b in bounds)) / 1000:g}."
+            f"prediction abstains. The lowest that they support is {lowest:g}."
         )
         result.warnings.append(Notice("max_error_unsupported", detail + " Ask for that, or label more."))
     for prediction, confidence in zip(result.predictions, probabilities.max(axis=1)):
@@ -77,13 +78,13 @@ def _add_decisions(
     column = labels.index(label)
     if (threshold := known.coverage_threshold(recall, column)) is None:
         detail = (
-            f"A recall of {recall:g} needs {_rows_needed(recall)} distinct examples of {quoted(label)}, and there "
-            f"are {np.sum(known.y == column)}. Only deciding on it every time is sure to reach that, so that was done."
+            f"A recall of {recall:g} needs {_rows_needed(recall)} distinct examples of {quoted(label)}, and "
+            f"there are {np.sum(known.y == column)}. To be sure of it, every decision is {quoted(label)}."
         )
         result.warnings.append(Notice("recall_unsupported", detail))
     for prediction, row in zip(result.predictions, probabilities):
         runner_up = np.where(np.arange(len(row)) == column, -1, row).argmax()
-        prediction.decision = label if row[column] >= (threshold or 0) else labels[runner_up]
+        prediction.decision = label if row[column] >= (threshold or 0) else labels[int(runner_up)]
 
 
 def _rows_needed(level: float) -> int:

@@ -37,7 +37,9 @@ def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, mo
     if isinstance(method, BatchCalibration) and request.batch_mean != "frozen":
         method = _recentred(method, blocks[SCORES], request, result)
     probabilities = shifted(method.predict_proba(method.matrix(blocks)), calibrator.shares, live)
-    for row, truncated, censored in zip(probabilities, evidence.truncated, evidence.censored.any(axis=1)):
+    for row, truncated, censored in zip(
+        probabilities, evidence.truncated, map(any, evidence.censored.tolist())
+    ):
         result.predictions.append(Prediction.of(labels, row, truncated=truncated, censored=censored))
     if SCORES in blocks:
         for prediction, raw in zip(result.predictions, softmax(blocks[SCORES], axis=1)):

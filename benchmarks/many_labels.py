@@ -1,0 +1,29 @@
+"""banking77: the first 10 training rows of each of its 77 labels, and the first 500 test rows."""
+
+from benchmarks import splits
+from quadcal.bench import tables
+from quadcal.bench.datasets import Dataset
+from quadcal.bench.protocol import Cell, measure
+from quadcal.bench.variants import Variant
+from quadcal.service import pipeline
+
+METHODS = ["none", "quadcal", "probe", "probe:features=encoder", "auto"]
+
+
+def main() -> None:
+    flags = splits.parser(__doc__).parse_args()
+    scorer, dataset = splits.cached_scorer(flags), Dataset.read(flags.data / "banking77", 500)
+    examples = [
+        row for own in tables.grouped(dataset.train, lambda row: row["label"]).values() for row in own[:10]
+    ]
+    cells = [
+        Cell(dataset, 0, 0, v, v.request(dataset, {}, examples=examples)) for v in map(Variant.parse, METHODS)
+    ]
+    print(tables.accuracy_tables(tables.averages([measure(cell, scorer) for cell in cells])))
+    summary = pipeline.fit(cells[-1].request, scorer).summary
+    assert summary.report
+    print(f"auto on {summary.n_examples} rows chose {summary.chosen} and reported {summary.report.accuracy}.")
+
+
+if __name__ == "__main__":
+    main()

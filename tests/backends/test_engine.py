@@ -1,0 +1,141 @@
+"""How much work the engine does, and what it does when the model fails."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from quadcal.backends.torch import loading
+from quadcal.backends.torch.engine import TorchScorer
+from quadcal.backends.torch.prefixes import PrefixCache
+from quadcal.errors import InvalidInput, Unavailable
+from quadcal.scoring.base import ScoreQuery
+from quadcal.settings import ModelSettings
+from quadcal.task.prompt import Prompt
+from tests import tiny
+
+PROMPT = Prompt(template="Ticket: {text}\nTeam: {label}", demonstrations=tiny.TICKETS[:4])
+LABELS = [["billing"], ["account"], ["shipping"], ["technical"]]
+
+
+def query(texts, **keys):
+    return ScoreQuery(
+        **{"prompt": PROMPT, "inputs": [{"text": text} for text in texts], "words": LABELS} | keys
+    )
+
+
+def texts(count):
+    return [row["text"] for row in tiny.TICKETS[10 : 10 + count]]
+
+
+def test_the_prefix_and_each_input_are_computed_once_and_logits_only_where_read():
+    model = tiny.model()
+    scorer = tiny.scorer(model, max_batch_tokens=200)
+    scorer.score(query(["warm"]))
+    fed, projected = [], []
+    model.get_input_embeddings().register_forward_hook(lambda _, args, __: fed.append(args[0].numel()))
+    model.lm_head.register_forward_hook(lambda _, args, __: projected.append(args[0].shape[1]))
+    scorer.score(query(texts(30), states=True))
+    assert sum(fed) == sum(len(tiny.tokenizer().encode(f" {text}\nTeam:")) for text in texts(30))
+    assert max(fed) <= 200
+    assert len(fed) <= sum(fed) / 200 * 1.2 + 1
+    assert sum(projected) == 30
+
+
+def test_scores_do_not_depend_on_the_batch(scorer):
+    together = scorer.score(query(["hi", "word " * 200, *texts(5)]))
+    np.testing.assert_allclose(together.log_probs[0], scorer.score(query(["hi"])).log_probs[0], atol=1e-4)
+
+
+def test_many_threads_share_one_tokenizer_and_model(scorer):
+    prompts = [PROMPT, PROMPT.model_copy(update={"chat": True})] * 16
+    queries = [query([text], prompt=prompt) for text, prompt in zip(texts(32), prompts)]
+    with ThreadPoolExecutor(32) as pool:
+        results = list(pool.map(scorer.score, queries))
+    for each, result in zip(queries, results):
+        np.testing.assert_allclose(result.log_probs, scorer.score(each).log_probs, atol=1e-5)
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(scorer):
+    def small_device(_, arguments):
+        if arguments[0].numel() > 150:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model = tiny.model()
+    limited = tiny.scorer(model)
+    limited.score(query(["warm"]))
+    model.get_input_embeddings().register_forward_pre_hook(small_device)
+    np.testing.assert_allclose(
+        limited.score(query(texts(20))).log_probs, scorer.score(query(texts(20))).log_probs, atol=1e-4
+    )
+    with pytest.raises(Unavailable, match="out of memory"):
+        limited.score(query(["word " * 200]))
+    assert np.isfinite(limited.score(query(["hi"])).log_probs).all()
+
+
+def test_nan_in_a_large_batch_is_retried_and_never_returned(scorer):
+    model = tiny.model()
+    overflowing = tiny.scorer(model)
+    overflowing.score(query(["warm"]))
+    model.model.norm.register_forward_hook(lambda _, __, out: out * torch.nan if out.shape[1] > 150 else out)
+    np.testing.assert_allclose(
+        overflowing.score(query(texts(20))).log_probs, scorer.score(query(texts(20))).log_probs, atol=1e-4
+    )
+    with pytest.raises(Unavailable, match=r"NaN.*--dtype"):
+        overflowing.score(query(["hi", "word " * 200]))
+
+
+def test_the_prefix_cache_is_bounded_and_drops_the_least_recent():
+    class Layer:
+        def __init__(self):
+            self.keys = torch.zeros(25)
+
+    computed = []
+    cache = PrefixCache(
+        lambda prefix: computed.append(prefix) or type("Cache", (), {"layers": [Layer()]}), 250
+    )
+    for prefix in "ABACAB":
+        cache[prefix]
+    assert computed == list("ABCB")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "device", "dtype"),
+    [
+        (True, True, "cuda", torch.bfloat16),
+        (False, True, "mps", torch.float32),
+        (False, False, "cpu", torch.float32),
+    ],
+)
+def test_device_and_dtype_are_chosen_in_order(monkeypatch, cuda, mps, device, dtype):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(
+        torch, "empty", lambda _, device: type("Tensor", (), {"device": torch.device(device)})
+    )
+    chosen = loading.choose_device("auto")
+    assert (chosen.type, loading.choose_dtype("auto", chosen)) == (device, dtype)
+
+
+def test_a_folder_is_identified_by_its_content(tmp_path, model_folder):
+    def identity(folder):
+        return TorchScorer.load(ModelSettings(folder, device="cpu")).identity()
+
+    assert identity(tiny.save_model(tmp_path / "copy")).scores_like(identity(model_folder), chat=True)
+    assert not identity(tiny.save_model(tmp_path / "other", seed=1)).scores_like(
+        identity(model_folder), chat=False
+    )
+
+
+def test_a_model_that_lacks_weights_is_refused(encoder_folder):
+    with pytest.raises(InvalidInput, match="has no weights for"):
+        loading.load(AutoModelForCausalLM, encoder_folder, None, torch.float32)
+
+
+@pytest.mark.parametrize("setting", [{"device": "abacus"}, {"dtype": "int3"}])
+def test_bad_settings_are_named(setting):
+    with pytest.raises(InvalidInput, match=next(iter(setting.values()))):
+        TorchScorer.load(ModelSettings(**setting))

@@ -1,0 +1,31 @@
+import subprocess
+import sys
+
+import typer
+
+from quadcal.cli.main import app
+
+
+def quadcal(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+
+
+def test_help_imports_nothing_heavy():
+    result = quadcal("-X", "importtime", "-m", "quadcal", "--help")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "serve" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "sklearn", "fastapi", "numpy"}
+
+
+def test_every_flag_is_an_environment_variable():
+    flags = [flag for command in typer.main.get_command(app).commands.values() for flag in command.params]
+    assert flags
+    assert [flag.envvar for flag in flags] == ["QUADCAL_" + flag.name.upper() for flag in flags]
+
+
+def test_the_demo(model_folder, encoder_folder):
+    result = quadcal("-m", "quadcal", "demo", "--model", model_folder, "--encoder", encoder_folder)
+    assert result.returncode == 0, result.stderr
+    for expected in ("labelled by a language model", "Held-out accuracy", "raw model", "quadcal", "auto", "Whisk"):
+        assert expected in result.stdout
