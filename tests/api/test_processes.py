@@ -20,7 +20,12 @@ from tests.tiny import TICKETS
 
 
 def fit_and_predict(client):
-    bodies = [({"task_id": "pair", "examples": TICKETS[:100], "method": "auto"}, {"task_id": "pair", "inputs": ["hi"]})]
+    bodies = [
+        (
+            {"task_id": "pair", "examples": TICKETS[:100], "method": "auto"},
+            {"task_id": "pair", "inputs": ["hi"]},
+        )
+    ]
     bodies += [(FIT[name]["value"], PREDICT[name]["value"]) for name in ("choice", "generation")]
     for fit, _ in bodies:
         client.post("/calibrators", json=fit).raise_for_status()
@@ -32,11 +37,17 @@ def test_an_api_and_a_worker(api, model_folder, encoder_folder, tmp_path):
     environment = {"QUADCAL_WORKER_URL": f"http://127.0.0.1:{port}", "QUADCAL_STORE": str(tmp_path)}
     with launch("serve", wait_for="/healthz", environment=environment) as server:
         waiting = server.client.get("/readyz")
-        assert (waiting.status_code, waiting.json()["code"], waiting.headers["Retry-After"]) == (503, "worker_unreachable", "5")
+        assert (waiting.status_code, waiting.json()["code"], waiting.headers["Retry-After"]) == (
+            503,
+            "worker_unreachable",
+            "5",
+        )
         with launch("worker", "--model", model_folder, "--encoder", encoder_folder, port=port):
             assert server.client.get("/readyz").json() == api.get("/readyz").json()
             assert fit_and_predict(server.client) == fit_and_predict(api)
-            refused = server.client.post("/score", json={"labels": ["a b", "a c"], "inputs": ["x"], "scoring": "first_token"})
+            refused = server.client.post(
+                "/score", json={"labels": ["a b", "a c"], "inputs": ["x"], "scoring": "first_token"}
+            )
             assert (refused.status_code, refused.json()["code"]) == (422, "indistinct_labels")
         assert server.client.post("/predict", json={"task_id": "pair", "inputs": ["hi"]}).status_code == 503
         if sys.platform == "linux":
@@ -50,17 +61,27 @@ def test_with_no_model_predictions_are_the_same_after_a_kill(tmp_path):
     arguments = "serve", "--model", "none", "--store", str(tmp_path)
     body = {"task_id": "t", "inputs": data.rows([3, 3], seed=1)}
     with launch(*arguments) as server:
-        assert server.client.post("/calibrators", json={"task_id": "t", "examples": data.rows([20, 20])}).json()["model"] is None
+        assert (
+            server.client.post("/calibrators", json={"task_id": "t", "examples": data.rows([20, 20])}).json()[
+                "model"
+            ]
+            is None
+        )
         before = server.client.post("/predict", json=body).raise_for_status().json()
         assert server.client.post("/calibrators", json={"examples": TICKETS}).json()["code"] == "no_model"
-        assert server.client.post("/predict", json=body | {"inputs": ["hi"]}).json()["code"] == "scores_required"
+        assert (
+            server.client.post("/predict", json=body | {"inputs": ["hi"]}).json()["code"] == "scores_required"
+        )
         server.process.kill()
     with launch(*arguments) as server:
         assert server.client.post("/predict", json=body).json() == before
 
 
 def test_a_model_that_cannot_load_stops_the_server_with_its_reason(tmp_path):
-    with pytest.raises(Unavailable, match="Error: Cannot load") as raised, launch("worker", "--model", str(tmp_path)):
+    with (
+        pytest.raises(Unavailable, match="Error: Cannot load") as raised,
+        launch("worker", "--model", str(tmp_path)),
+    ):
         pass
     assert "Traceback" not in raised.value.detail
 
@@ -78,9 +99,14 @@ def test_the_server_answers_while_fits_wait_on_the_model(scorer, tmp_path):
             return scorer.score(query)
 
     port = free_port()
-    server = uvicorn.Server(uvicorn.Config(create_api(Service(FolderStore(tmp_path), Held())), port=port, log_level="error"))
+    server = uvicorn.Server(
+        uvicorn.Config(create_api(Service(FolderStore(tmp_path), Held())), port=port, log_level="error")
+    )
     transport = httpx.HTTPTransport(retries=8)
-    with ThreadPoolExecutor(50) as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, timeout=60) as client:
+    with (
+        ThreadPoolExecutor(50) as pool,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, timeout=60) as client,
+    ):
         pool.submit(server.run)
         try:
             client.post("/calibrators", json={"task_id": "t", "labels": ["a", "b"], "method": "none"})
@@ -88,7 +114,9 @@ def test_the_server_answers_while_fits_wait_on_the_model(scorer, tmp_path):
             # More than the threads that FastAPI has for ordinary routes.
             fits = [pool.submit(client.post, "/calibrators", json=body) for _ in range(45)]
             assert entered.wait(60)
-            assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/calibrators")] == [200] * 3
+            assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/calibrators")] == [
+                200
+            ] * 3
             assert client.post("/predict", json={"task_id": "t", "inputs": ["hi"]}).status_code == 200
             assert not any(fit.done() for fit in fits)
             release.set()

@@ -28,19 +28,33 @@ def test_the_life_of_a_task(api):
     assert (info["version"], info["method"], info["model"]["dtype"]) == (1, "quadcal", "float32")
     assert info["n_examples"] + len(info["prompt"]["demonstrations"]) == 40
     for name in ("accuracy", "raw_accuracy"):
-        assert 0 <= info["report"][name]["low"] <= info["report"][name]["value"] <= info["report"][name]["high"] <= 1
+        assert (
+            0
+            <= info["report"][name]["low"]
+            <= info["report"][name]["value"]
+            <= info["report"][name]["high"]
+            <= 1
+        )
     assert api.get(location).json() == info
     assert info in api.get("/calibrators").json()["items"]
 
-    body = {"task_id": info["task_id"], "inputs": ["Why two charges?", {"text": "It will not start", "id": 7}]}
+    body = {
+        "task_id": info["task_id"],
+        "inputs": ["Why two charges?", {"text": "It will not start", "id": 7}],
+    }
     first, second = api.post("/predict", json=body).json()["predictions"]
     assert ("id" in first, second["id"]) == (False, 7)
     assert list(first["probabilities"]) == list(first["raw"]["probabilities"]) == info["labels"]
-    assert first["confidence"] == first["probabilities"][first["label"]] == max(first["probabilities"].values())
+    assert (
+        first["confidence"] == first["probabilities"][first["label"]] == max(first["probabilities"].values())
+    )
 
     assert api.post(location + "/refit", json={"method": "auto"}).json()["version"] == 2
     assert api.post(location + "/evaluate", files={"file": ("t.csv", CSV)}).json()["report"]["n_rows"] == 40
-    assert "unknown_label" in problem(api.post("/calibrators", json={"task_id": info["task_id"], "examples": TICKETS, "labels": [1, 2]}), 422)
+    assert "unknown_label" in problem(
+        api.post("/calibrators", json={"task_id": info["task_id"], "examples": TICKETS, "labels": [1, 2]}),
+        422,
+    )
     assert api.post("/predict", json=body).json()["version"] == 2
     assert "unknown_version" in problem(api.post("/predict", json=body | {"version": 3}), 404)
 
@@ -51,10 +65,19 @@ def test_the_life_of_a_task(api):
 
 def test_a_file_and_json_give_the_same_fit(api):
     lines = "\n".join(json.dumps({"body": row["text"], "team": row["label"]}) for row in TICKETS[:40])
-    form = {"text_column": "body", "label_column": "team", "method": "lda", "task_id": "", "config": '{"seed": 3}'}
+    form = {
+        "text_column": "body",
+        "label_column": "team",
+        "method": "lda",
+        "task_id": "",
+        "config": '{"seed": 3}',
+    }
     uploaded = api.post("/calibrators", files={"file": ("t.jsonl", lines)}, data=form).json()
     posted = api.post("/calibrators", json={"examples": TICKETS[:40], "method": "lda", "seed": 3}).json()
-    assert (uploaded["prompt"], uploaded["report"]["log_loss"]) == (posted["prompt"], posted["report"]["log_loss"])
+    assert (uploaded["prompt"], uploaded["report"]["log_loss"]) == (
+        posted["prompt"],
+        posted["report"]["log_loss"],
+    )
 
 
 def test_labels_are_spelled_as_they_came(api):
@@ -64,13 +87,22 @@ def test_labels_are_spelled_as_they_came(api):
     expected = [label.strip('"') for label in spellings]
     assert api.post("/calibrators", content=body, headers=JSON).json()["labels"] == expected
     table = "text,label\n" + "".join(f"text {n},{label}\n" for n, label in enumerate(expected))
-    assert api.post("/calibrators", files={"file": table.encode()}, data={"method": "none"}).json()["labels"] == sorted(expected)
+    assert api.post("/calibrators", files={"file": table.encode()}, data={"method": "none"}).json()[
+        "labels"
+    ] == sorted(expected)
 
 
 def test_score_is_the_models_own_log_probability(api):
-    body = {"prompt": {"template": "T: {text}\nL: {label}"}, "labels": ["refund request", "bug"], "inputs": ["hi", ""]}
+    body = {
+        "prompt": {"template": "T: {text}\nL: {label}"},
+        "labels": ["refund request", "bug"],
+        "inputs": ["hi", ""],
+    }
     expected = [
-        [sum(oracle.continuation(tiny.model(), tiny.tokenizer(), f"T: {text}\nL:", f" {label}")) for label in body["labels"]]
+        [
+            sum(oracle.continuation(tiny.model(), tiny.tokenizer(), f"T: {text}\nL:", f" {label}"))
+            for label in body["labels"]
+        ]
         for text in body["inputs"]
     ]
     np.testing.assert_allclose(api.post("/score", json=body).json()["log_probs"], expected, atol=1e-3)
@@ -88,7 +120,10 @@ def test_listing_pages(api):
         api.post("/calibrators", json={"task_id": name, "examples": data.rows([2, 2]), "method": "none"})
     first = api.get("/calibrators", params={"cursor": "zz", "limit": 2}).json()
     second = api.get("/calibrators", params={"cursor": first["next"], "limit": 2}).json()
-    assert ([item["task_id"] for item in first["items"] + second["items"]], second["next"]) == (["zz1", "zz2", "zz3"], None)
+    assert ([item["task_id"] for item in first["items"] + second["items"]], second["next"]) == (
+        ["zz1", "zz2", "zz3"],
+        None,
+    )
 
 
 def test_methods_lists_needs_and_options(api):
@@ -147,7 +182,10 @@ def test_bad_json_is_a_422_that_names_the_cause(api, path, body, message):
         ({"files": {"file": CSV}, "data": {"config": "{"}}, "config is not valid JSON"),
         ({"files": {"file": CSV + b"unlabelled,\n"}}, "line 42"),
         ({"content": b"junk", "headers": {"Content-Type": "multipart/form-data"}}, "form cannot be read"),
-        ({"content": b"junk", "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, "form cannot be read"),
+        (
+            {"content": b"junk", "headers": {"Content-Type": "multipart/form-data; boundary=x"}},
+            "form cannot be read",
+        ),
     ],
 )
 def test_bad_uploads_are_a_422_that_names_the_cause(api, request_keys, message):

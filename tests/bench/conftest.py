@@ -14,7 +14,10 @@ def datasets(tmp_path_factory):
     sets = {
         "four": ({"prompt": prompt}, short),
         "two": ({"prompt": prompt, "labels": {"billing": "billing", "account": "account"}}, two),
-        "pick": ({"prompt": prompt, "kind": "choice"}, [row | {"choices": ["billing", "account"]} for row in two]),
+        "pick": (
+            {"prompt": prompt, "kind": "choice"},
+            [row | {"choices": ["billing", "account"]} for row in two],
+        ),
         "say": ({"prompt": prompt, "kind": "generation", "max_tokens": 2}, two),
     }
     for name, (task, rows) in sets.items():

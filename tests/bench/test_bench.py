@@ -25,8 +25,19 @@ from quadcal.service import pipeline
 @pytest.fixture
 def bench(datasets, model_folder, tmp_path):
     def run(*flags):
-        fixed = ["--data", datasets, "--model", model_folder, "--out", tmp_path, "--cache", tmp_path / "cache"]
-        result = CliRunner().invoke(app, ["bench", *map(str, fixed), "--estimate-size", "24", *flags], catch_exceptions=False)
+        fixed = [
+            "--data",
+            datasets,
+            "--model",
+            model_folder,
+            "--out",
+            tmp_path,
+            "--cache",
+            tmp_path / "cache",
+        ]
+        result = CliRunner().invoke(
+            app, ["bench", *map(str, fixed), "--estimate-size", "24", *flags], catch_exceptions=False
+        )
         assert result.exit_code == 0
         return json.loads((tmp_path / "results.json").read_text()), (tmp_path / "results.md").read_text()
 
@@ -35,12 +46,22 @@ def bench(datasets, model_folder, tmp_path):
 
 def test_the_protocol_writes_json_tables_and_figures(bench, tmp_path):
     methods = 'none,channel,cc:placeholders=["a","b"],bc-test,proca:restarts=2,quadcal-paper'
-    results, markdown = bench("--datasets", "four,two", "--shots", "0,2", "--seeds", "2", "--methods", methods)
+    results, markdown = bench(
+        "--datasets", "four,two", "--shots", "0,2", "--seeds", "2", "--methods", methods
+    )
     assert len(results["runs"]) == 2 * 2 * 2 * 6
-    assert {(c["first"], c["second"]) for c in results["comparisons"]} >= {("none", "bc-test"), ("bc-test", "none")}
+    assert {(c["first"], c["second"]) for c in results["comparisons"]} >= {
+        ("none", "bc-test"),
+        ("bc-test", "none"),
+    }
     for text in ("Macro-F1", "ECE", "Brier", "Median", "t-test p", "End to end"):
         assert text in markdown
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"accuracy-by-shots", "gain-by-model", "time", "decision-boundary"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "accuracy-by-shots",
+        "gain-by-model",
+        "time",
+        "decision-boundary",
+    }
 
 
 def test_choice_and_generation_get_their_own_methods(bench):
@@ -49,9 +70,15 @@ def test_choice_and_generation_get_their_own_methods(bench):
 
 
 def test_sensitivity_from_the_command_line(bench):
-    results, markdown = bench("--datasets", "four", "--shots", "4", "--seeds", "2", "--methods", "none", "--sensitivity")
+    results, markdown = bench(
+        "--datasets", "four", "--shots", "4", "--seeds", "2", "--methods", "none", "--sensitivity"
+    )
     [study] = results["sensitivity"]
-    assert {cause: len(values) for cause, values in study["accuracies"].items()} == {"demonstrations": 2, "orders": 2, "templates": 2}
+    assert {cause: len(values) for cause, values in study["accuracies"].items()} == {
+        "demonstrations": 2,
+        "orders": 2,
+        "templates": 2,
+    }
     assert "Recency bias" in markdown
 
 
@@ -86,12 +113,17 @@ def test_one_pass_serves_all_methods_and_an_interrupted_run_resumes(datasets, sc
 
     cells = list(plan([Dataset.read(datasets / "four")], [0], 2, ["none", "bc", "lda", "probe"], 24))
     source = Failing()
-    with closing(CachedScorer(source, tmp_path / "a", states=True)) as cached, pytest.raises(KeyboardInterrupt):
+    with (
+        closing(CachedScorer(source, tmp_path / "a", states=True)) as cached,
+        pytest.raises(KeyboardInterrupt),
+    ):
         [measure(cell, cached) for cell in cells]
     with closing(CachedScorer(source, tmp_path / "a", states=True)) as cached:
         resumed = [measure(cell, cached) for cell in cells]
     with closing(CachedScorer(scorer, tmp_path / "b")) as cached:
-        assert [run.brier for run in resumed] == pytest.approx([measure(cell, cached).brier for cell in cells], abs=1e-3)
+        assert [run.brier for run in resumed] == pytest.approx(
+            [measure(cell, cached).brier for cell in cells], abs=1e-3
+        )
     assert len(scored) == len(set(scored))
 
 
@@ -104,10 +136,14 @@ def test_biases_of_a_model_with_known_habits(datasets, scorer, tmp_path, follows
             shown = query.prompt.demonstrations
             favourite = shown[-1]["label"] if shown and follows == "last" else "account"
             row = [-1.0 if own == [favourite] else -5.0 for own in query.words]
-            return Scores(self.identity(), np.tile(row, (len(query.inputs), 1)), np.zeros(len(query.inputs), dtype=bool))
+            return Scores(
+                self.identity(), np.tile(row, (len(query.inputs), 1)), np.zeros(len(query.inputs), dtype=bool)
+            )
 
     with closing(CachedScorer(Habit(), tmp_path / "cache")) as cached:
-        result = Study(Dataset.read(datasets / "four"), 4, 2, 24).run(Variant.parse("none"), cached, lambda: None)
+        result = Study(Dataset.read(datasets / "four"), 4, 2, 24).run(
+            Variant.parse("none"), cached, lambda: None
+        )
     assert (result.majority_bias, result.recency_bias) == pytest.approx((majority, recency))
     assert follows == "last" or result.common_token_bias > 0.7
 
@@ -115,22 +151,39 @@ def test_biases_of_a_model_with_known_habits(datasets, scorer, tmp_path, follows
 def test_averages_and_tests_agree_with_scipy():
     first, second = np.array([0.7, 0.8, 0.9, 0.6, 0.5, 0.55]), np.array([0.6, 0.8, 0.7, 0.5, 0.52, 0.4])
     runs = [
-        Run(model="m", dataset="xy"[i // 3], shots=0, seed=i % 3, method=name, test_rows=9, accuracy=value, fit_seconds=1, total_seconds=2)
+        Run(
+            model="m",
+            dataset="xy"[i // 3],
+            shots=0,
+            seed=i % 3,
+            method=name,
+            test_rows=9,
+            accuracy=value,
+            fit_seconds=1,
+            total_seconds=2,
+        )
         for name, values in (("a", first), ("b", second))
         for i, value in enumerate(values)
     ]
     pooled = compare(runs, "a", "b")[0]
     assert (pooled.pairs, pooled.wins, pooled.losses) == (6, 4, 1)
-    assert (pooled.t_test_p, pooled.binomial_p) == pytest.approx((stats.ttest_rel(first, second).pvalue, 6 / 32))
+    assert (pooled.t_test_p, pooled.binomial_p) == pytest.approx(
+        (stats.ttest_rel(first, second).pvalue, 6 / 32)
+    )
     average = averages(runs)[0]
-    assert (average.means["x"], average.deviations["x"], average.macro_average) == pytest.approx((0.8, 0.1, 0.675))
+    assert (average.means["x"], average.deviations["x"], average.macro_average) == pytest.approx(
+        (0.8, 0.1, 0.675)
+    )
 
 
 @pytest.mark.parametrize("name", PAPER_SETS)
 def test_hub_files_become_a_dataset_that_fits(name, tmp_path, scorer):
     def fetch(source, split):
         numbers = list(range(len(source.labels))) * 2
-        columns = {column: [f"{split} {column} {n} {i}" for i, n in enumerate(numbers)] for column in source.columns.values()}
+        columns = {
+            column: [f"{split} {column} {n} {i}" for i, n in enumerate(numbers)]
+            for column in source.columns.values()
+        }
         pq.write_table(pa.table(columns | {source.label_column: numbers}), tmp_path / split)
         return tmp_path / split
 

@@ -27,5 +27,12 @@ def test_every_flag_is_an_environment_variable():
 def test_the_demo(model_folder, encoder_folder):
     result = quadcal("-m", "quadcal", "demo", "--model", model_folder, "--encoder", encoder_folder)
     assert result.returncode == 0, result.stderr
-    for expected in ("labelled by a language model", "Held-out accuracy", "raw model", "quadcal", "auto", "Whisk"):
+    for expected in (
+        "labelled by a language model",
+        "Held-out accuracy",
+        "raw model",
+        "quadcal",
+        "auto",
+        "Whisk",
+    ):
         assert expected in result.stdout

@@ -40,7 +40,11 @@ def test_declared_labels_stay_apart():
     ("body", "code", "message"),
     [
         ({"examples": labelled("a", "b"), "labels": ["a", "b", "c"]}, "label_without_examples", "'c'"),
-        ({"examples": labelled("a", "b", "z", "z"), "labels": ["a", "b"]}, "unknown_label", "'z' (examples[2], examples[3])"),
+        (
+            {"examples": labelled("a", "b", "z", "z"), "labels": ["a", "b"]},
+            "unknown_label",
+            "'z' (examples[2], examples[3])",
+        ),
         ({"examples": labelled("a", "b", None, " ")}, "missing_label", "examples[2], examples[3]"),
         ({"examples": labelled("a", "a")}, "too_few_labels", "only 'a'"),
         ({"examples": [{"text": "x", "team": "a"}]}, "too_few_labels", "'text', 'team'"),
@@ -48,20 +52,34 @@ def test_declared_labels_stay_apart():
         ({"examples": labelled("a", "b"), "labels": {"a": "", "b": "b"}}, "invalid_labels", "'a'"),
         ({"examples": labelled(*map(str, range(1001)))}, "invalid_labels", "1001 labels"),
         ({"examples": [*labelled("a", "b"), {"label": "a"}]}, "missing_field", "examples[2] lacks 'text'"),
-        ({"examples": [*labelled("a", "b"), {"text": ["x"], "label": "a"}]}, "invalid_row", "examples[2]: text"),
+        (
+            {"examples": [*labelled("a", "b"), {"text": ["x"], "label": "a"}]},
+            "invalid_row",
+            "examples[2]: text",
+        ),
         ({"examples": labelled("a", "b") + data.rows([1, 1])}, "mixed_examples", "examples[2]"),
         ({"examples": labelled("a", "b"), "prompt": {"shots": 1}}, "too_few_examples", "spare only 0"),
         ({"examples": labelled("a", "b", "c"), "estimate_size": 2}, "too_few_examples", "3 labels"),
         ({"examples": labelled("a", "b"), "method": "qda"}, "invalid_method", "quadcal"),
-        ({"examples": labelled("a", "b"), "options": {"ridge": 1}}, "invalid_options", "options.ridge: unknown key"),
+        (
+            {"examples": labelled("a", "b"), "options": {"ridge": 1}},
+            "invalid_options",
+            "options.ridge: unknown key",
+        ),
         ({"examples": labelled("a", "b"), "priors": {"c": 0.5}}, "invalid_priors", "'c'"),
         ({"labels": ["a", "b"], "method": "bc"}, "too_few_examples", "bc needs 1"),
         ({"examples": data.rows([3, 3]), "method": "cc"}, "invalid_method", "log_probs"),
         ({"examples": data.rows([3, 3]), "method": "probe"}, "invalid_method", "log_probs"),
-        ({"examples": [{"log_probs": {"x": -1}, "label": name} for name in "ab"]}, "invalid_scores", "No key"),
+        (
+            {"examples": [{"log_probs": {"x": -1}, "label": name} for name in "ab"]},
+            "invalid_scores",
+            "No key",
+        ),
     ],
 )
-def test_bad_uploads_fail_before_any_model_work_and_leave_nothing(service, counting, tmp_path, body, code, message):
+def test_bad_uploads_fail_before_any_model_work_and_leave_nothing(
+    service, counting, tmp_path, body, code, message
+):
     with pytest.raises(InvalidInput) as raised:
         fit(service, **body)
     assert raised.value.code == code
@@ -86,18 +104,26 @@ def test_the_default_prompt_lists_the_labels_and_shows_each():
 
 
 def test_the_default_prompt_drops_its_demonstrations_for_a_short_context(tmp_path):
-    info = fit(Service(FolderStore(tmp_path), tiny.scorer(max_context_tokens=128)), examples=TICKETS[:60], method="bc")
+    info = fit(
+        Service(FolderStore(tmp_path), tiny.scorer(max_context_tokens=128)),
+        examples=TICKETS[:60],
+        method="bc",
+    )
     assert (info.prompt.demonstrations, info.n_examples) == ([], 60)
 
 
 def test_rows_without_text_use_all_their_fields():
-    task, _, _ = resolve(examples=[{"premise": "p", "hypothesis": None, "id": 1, "label": name} for name in "ab"])
+    task, _, _ = resolve(
+        examples=[{"premise": "p", "hypothesis": None, "id": 1, "label": name} for name in "ab"]
+    )
     assert task.prompt.template == "Premise: {premise}\nHypothesis: {hypothesis}\nCategory: {label}"
 
 
 def test_demonstrations_and_their_copies_stay_out_of_the_estimate_set():
     shouted = [row | {"text": row["text"].upper()} for row in TICKETS[:40]]
-    task, rows, [notice] = resolve(examples=TICKETS[:40] + shouted, prompt=TEMPLATE | {"shots": 4, "demonstrations": TICKETS[:1]})
+    task, rows, [notice] = resolve(
+        examples=TICKETS[:40] + shouted, prompt=TEMPLATE | {"shots": 4, "demonstrations": TICKETS[:1]}
+    )
     shown = {row["text"].upper() for row in task.prompt.demonstrations}
     assert not shown & {row.fields["text"].upper() for row in rows}
     assert (len(shown), len(rows), notice.code) == (5, 70, "demonstrations_in_examples")
@@ -105,7 +131,9 @@ def test_demonstrations_and_their_copies_stay_out_of_the_estimate_set():
 
 def test_a_sample_is_stratified_with_a_floor_for_rare_classes():
     examples = labelled(*"a" * 700, *"b" * 295, *"c" * 5)
-    samples = [resolve(examples=examples, estimate_size=100, prompt=TEMPLATE, seed=seed)[1] for seed in (0, 0, 1)]
+    samples = [
+        resolve(examples=examples, estimate_size=100, prompt=TEMPLATE, seed=seed)[1] for seed in (0, 0, 1)
+    ]
     assert Counter(row.label for row in samples[0]) == {"a": 69, "b": 28, "c": 3}
     assert samples[0] == samples[1] != samples[2]
 
@@ -127,8 +155,13 @@ def test_thin_data_fit_with_a_warning(service, counts, method):
 
 
 def test_warnings_about_the_texts_and_the_model(service):
-    odd = [TICKETS[0] | {"label": TICKETS[1]["label"] + "x"}, {"text": None, "label": "billing", "notes": "n", "weight": 2}]
-    info = fit(service, examples=[*TICKETS[:12], *odd, {"text": "word " * 2000, "label": "billing"}], method="lda")
+    odd = [
+        TICKETS[0] | {"label": TICKETS[1]["label"] + "x"},
+        {"text": None, "label": "billing", "notes": "n", "weight": 2},
+    ]
+    info = fit(
+        service, examples=[*TICKETS[:12], *odd, {"text": "word " * 2000, "label": "billing"}], method="lda"
+    )
     found = warnings(info)
     assert {"duplicate_examples", "fields_ignored", "weights_ignored"} <= set(found)
     assert "examples[12]" in found["conflicting_labels"]

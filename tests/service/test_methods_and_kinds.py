@@ -21,24 +21,39 @@ OPTIONS = {"proca": {"restarts": 2}}
 
 
 def raw_scores(scorer, texts, prompt=TEMPLATE):
-    return np.array(pipeline.score(ScoreRequest(prompt=prompt, labels=LABELS, inputs=texts), scorer).log_probs)
+    return np.array(
+        pipeline.score(ScoreRequest(prompt=prompt, labels=LABELS, inputs=texts), scorer).log_probs
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_takes_only_what_it_needs_and_survives_a_restart(service, scorer, tmp_path, method):
-    examples = {"labels": TICKETS[:24], "texts": [row["text"] for row in TICKETS[:24]], "nothing": []}[METHODS[method].needs]
-    info = fit(service, method=method, examples=examples, labels=LABELS, prompt=TEMPLATE, options=OPTIONS.get(method, {}))
+    examples = {"labels": TICKETS[:24], "texts": [row["text"] for row in TICKETS[:24]], "nothing": []}[
+        METHODS[method].needs
+    ]
+    info = fit(
+        service,
+        method=method,
+        examples=examples,
+        labels=LABELS,
+        prompt=TEMPLATE,
+        options=OPTIONS.get(method, {}),
+    )
     assert (info.report is not None) == (METHODS[method].needs == "labels")
     restarted = Service(FolderStore(tmp_path), scorer)
     assert restarted.describe("t") == info
     assert predict(restarted, NEW) == predict(service, NEW)
-    np.testing.assert_allclose(probabilities(predict(service, NEW[:1])), probabilities(predict(service, NEW))[:1], atol=1e-3)
+    np.testing.assert_allclose(
+        probabilities(predict(service, NEW[:1])), probabilities(predict(service, NEW))[:1], atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("scoring", ["mean", "first_token", "channel"])
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "probe"])
 def test_label_score_methods_work_on_every_scoring(scorer, method, scoring):
-    request = FitRequest(method=method, scoring=scoring, examples=TICKETS[:16], options=OPTIONS.get(method, {}))
+    request = FitRequest(
+        method=method, scoring=scoring, examples=TICKETS[:16], options=OPTIONS.get(method, {})
+    )
     calibrator = pipeline.fit(request, scorer, report=False).calibrator
     result = pipeline.predict(calibrator, PredictRequest(task_id="t", inputs=NEW), scorer)
     np.testing.assert_allclose(probabilities(result).sum(axis=1), 1)
@@ -49,10 +64,16 @@ def test_cc_and_pmi_dc_score_their_own_inputs(service, scorer):
     scores = raw_scores(scorer, NEW, prompt)
     fit(service, method="cc", labels=LABELS, prompt=prompt, options={"placeholders": ["x", ""]})
     bias = np.log(np.exp(raw_scores(scorer, ["x", ""], prompt)).mean(axis=0))
-    np.testing.assert_allclose(probabilities(predict(service, NEW)), softmax(scores - bias, axis=1), atol=1e-4)
+    np.testing.assert_allclose(
+        probabilities(predict(service, NEW)), softmax(scores - bias, axis=1), atol=1e-4
+    )
     fit(service, method="pmi_dc", labels=LABELS, prompt=prompt)
-    bias = [sum(oracle.continuation(tiny.model(), tiny.tokenizer(), "Team:", f" {label}")) for label in LABELS]
-    np.testing.assert_allclose(probabilities(predict(service, NEW)), softmax(scores - bias, axis=1), atol=1e-4)
+    bias = [
+        sum(oracle.continuation(tiny.model(), tiny.tokenizer(), "Team:", f" {label}")) for label in LABELS
+    ]
+    np.testing.assert_allclose(
+        probabilities(predict(service, NEW)), softmax(scores - bias, axis=1), atol=1e-4
+    )
 
 
 def test_batch_calibration_is_frozen_unless_asked(service):
@@ -83,7 +104,14 @@ def test_precomputed_inputs_match_text_and_need_no_model(service, scorer, counti
 
 def test_a_refit_calls_the_model_only_for_what_is_not_stored(service, counting):
     first = fit(service, examples=TICKETS[:24], prompt=TEMPLATE)
-    for method, calls in [("lda", []), ("probe", []), ("auto", ["embed"]), ("auto", []), ("cc", ["score"]), ("quadcal", [])]:
+    for method, calls in [
+        ("lda", []),
+        ("probe", []),
+        ("auto", ["embed"]),
+        ("auto", []),
+        ("cc", ["score"]),
+        ("quadcal", []),
+    ]:
         counting.calls.clear()
         info = refit(service, method=method)
         assert (info.method, counting.calls) == (method, calls)
@@ -98,7 +126,9 @@ def test_features_cost_no_extra_pass_and_the_encoder_is_left_alone(service, coun
 
 
 def test_an_encoder_only_calibrator_skips_the_language_model(service, counting):
-    info = fit(service, examples=TICKETS[:24], prompt=TEMPLATE, method="probe", options={"features": "encoder"})
+    info = fit(
+        service, examples=TICKETS[:24], prompt=TEMPLATE, method="probe", options={"features": "encoder"}
+    )
     assert info.encoder is not None
     counting.calls.clear()
     [prediction] = predict(service, NEW[:1]).predictions
@@ -108,7 +138,9 @@ def test_an_encoder_only_calibrator_skips_the_language_model(service, counting):
 
 @pytest.mark.parametrize(("encoder", "warned"), [("none", False), ("/no/such/folder", True)])
 def test_auto_does_without_an_encoder(tmp_path, encoder, warned):
-    info = fit(Service(FolderStore(tmp_path), tiny.scorer(encoder=encoder)), examples=TICKETS[:24], method="auto")
+    info = fit(
+        Service(FolderStore(tmp_path), tiny.scorer(encoder=encoder)), examples=TICKETS[:24], method="auto"
+    )
     assert info.encoder is None
     assert ("encoder_not_loaded" in warnings(info)) == warned
 
@@ -124,7 +156,11 @@ def test_another_model_or_encoder_is_a_conflict(service, tmp_path, tmp_path_fact
 
 
 CHOICES = [
-    {"text": "It is late so", "choices": ["we wait.", "we wait.", "I want a refund."], "domain_premise": " so"},
+    {
+        "text": "It is late so",
+        "choices": ["we wait.", "we wait.", "I want a refund."],
+        "domain_premise": " so",
+    },
     {"text": "It broke because", "choices": ["of rain.", "it fell.", "the app crashed."]},
 ]
 
@@ -174,7 +210,9 @@ def test_generation_calibrates_the_first_token(service):
         given = distribution(text)
         top = np.argsort(-given)[:100]
         best = top[np.argmax(given[top] / given[top].sum() - bias[top] / bias[top].sum())]
-        assert [prediction.label, prediction.raw.label] == [tiny.tokenizer().decode([t], skip_special_tokens=True).strip() for t in (best, top[0])]
+        assert [prediction.label, prediction.raw.label] == [
+            tiny.tokenizer().decode([t], skip_special_tokens=True).strip() for t in (best, top[0])
+        ]
     assert any(p.label != p.raw.label for p in predictions)
     assert predict(service, texts[:1]).predictions[0].raw is None
 

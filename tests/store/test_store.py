@@ -40,7 +40,12 @@ def test_a_version_is_plain_data_and_holds_no_stray_keys(service, tmp_path):
     stored = joblib.load(tmp_path / "t/2/calibrator.joblib")
     assert stored["format_version"] == 1
     assert kinds(stored) <= {str, int, float, bool, type(None), np.ndarray}
-    assert set(files(tmp_path / "t/2")) == {"calibrator.joblib", "manifest.json", "examples.jsonl", "scores.npz"}
+    assert set(files(tmp_path / "t/2")) == {
+        "calibrator.joblib",
+        "manifest.json",
+        "examples.jsonl",
+        "scores.npz",
+    }
     assert not any(b"private" in content for content in files(tmp_path).values())
 
 
@@ -57,19 +62,29 @@ def test_a_version_number_is_never_used_twice(service, tmp_path):
 
 def test_racing_writers_get_distinct_versions(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        versions = list(pool.map(lambda n: FolderStore(tmp_path).add("t", {"manifest.json": b"%d" % n}), range(40)))
-    assert [FolderStore(tmp_path).read("t", version, "manifest.json") for version in versions] == [b"%d" % n for n in range(40)]
+        versions = list(
+            pool.map(lambda n: FolderStore(tmp_path).add("t", {"manifest.json": b"%d" % n}), range(40))
+        )
+    assert [FolderStore(tmp_path).read("t", version, "manifest.json") for version in versions] == [
+        b"%d" % n for n in range(40)
+    ]
 
 
 def test_everything_is_on_disk_before_the_version_appears(tmp_path, monkeypatch):
     store, synced = FolderStore(tmp_path), {}
-    monkeypatch.setattr(os, "fsync", lambda file: synced.setdefault(os.fstat(file).st_ino, store.versions("t")))
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.setdefault(os.fstat(file).st_ino, store.versions("t"))
+    )
     store.add("t", {"a": b"1", "manifest.json": b"2"})
-    assert [synced[(tmp_path / name).stat().st_ino] for name in ("t/1/a", "t/1/manifest.json", "t/1", ".", "t")] == [[], [], [], [], [1]]
+    assert [
+        synced[(tmp_path / name).stat().st_ino] for name in ("t/1/a", "t/1/manifest.json", "t/1", ".", "t")
+    ] == [[], [], [], [], [1]]
 
 
 @pytest.mark.parametrize("failing_call", range(5))
-def test_a_full_disk_leaves_nothing_behind_and_the_old_version_serving(service, tmp_path, monkeypatch, failing_call):
+def test_a_full_disk_leaves_nothing_behind_and_the_old_version_serving(
+    service, tmp_path, monkeypatch, failing_call
+):
     calls = iter(range(99))
 
     def fsync(_):

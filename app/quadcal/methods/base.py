@@ -45,13 +45,15 @@ class Method(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Rows with one value in `groups` share a fold wherever the method cross-validates."""
-        type(self).options_model().model_validate(self.options())
+        self.options()
         if y is None and self.needs != "labels":
             scores = validate_data(self, X, dtype=self.dtypes)
             self.classes_, targets = np.arange(scores.shape[1]), np.empty(0, dtype=int)
         else:
             scores, given = validate_data(self, X, y, dtype=self.dtypes)
-            check_classification_targets(given)
+            # Integers are always classes here, however few rows each has.
+            if given.dtype.kind not in "iu":
+                check_classification_targets(given)
             self.classes_ = self._classes(np.unique(given), scores.shape[1])
             targets = np.searchsorted(self.classes_, given)
         self._fit(scores, targets, None if groups is None else np.unique(groups, return_inverse=True)[1])
@@ -98,7 +100,9 @@ class Method(ClassifierMixin, BaseEstimator):
         return []
 
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in type(self).options_model().model_fields}
+        """The options as JSON values. Raises a `ValueError` if one is not valid."""
+        model = type(self).options_model()
+        return model(**{name: getattr(self, name) for name in model.model_fields}).model_dump(mode="json")
 
     def state(self) -> dict[str, Any]:
         learned = {name: value for name, value in vars(self).items() if name.endswith("_")}

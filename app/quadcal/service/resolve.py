@@ -49,7 +49,9 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     if spec.leaves_demonstrations_open and not precomputed:
         drawn = default_demonstrations(rows, labels)
     else:
-        drawn = _draw(rows, spec.shots or 0, keep_each_label=kind == "classification")
+        given = {row.content for row in shown}
+        unseen = [row for row in rows if row.content not in given]
+        drawn = _draw(unseen, spec.shots or 0, keep_each_label=kind == "classification")
     shown += drawn
     # The model has been told a demonstration's answer, so it says nothing about new texts.
     seen = {_only(row, fields).content for row in shown}

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from quadcal.errors import Unavailable
@@ -27,8 +27,9 @@ class FolderStore:
             root.mkdir(parents=True, exist_ok=True)
             for staging in root.glob(_STAGING + "*"):
                 # A younger one may belong to another process that is still writing.
-                if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_S:
-                    shutil.rmtree(staging, ignore_errors=True)
+                with suppress(OSError):
+                    if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_S:
+                        shutil.rmtree(staging)
 
     def add(self, task_id: str, files: Mapping[str, bytes]) -> int:
         staging = self._root / f"{_STAGING}{uuid.uuid4().hex}"

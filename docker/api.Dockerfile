@@ -1,0 +1,17 @@
+# The API, without torch. Build it from the repository's root.
+FROM python:3.11-slim
+
+WORKDIR /src
+COPY constraints.txt docker/api-requirements.txt ./
+RUN pip install --no-cache-dir -c constraints.txt -r api-requirements.txt
+COPY pyproject.toml README.md ./
+COPY app app
+RUN pip install --no-cache-dir --no-deps . \
+    && useradd --create-home --uid 10001 quadcal \
+    && install -d -o quadcal /models_store
+
+USER quadcal
+ENV QUADCAL_HOST=0.0.0.0 QUADCAL_STORE=/models_store
+EXPOSE 8000
+HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+CMD ["quadcal", "serve"]
