@@ -6,7 +6,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def names(lines):
-    return {re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in lines if not line.startswith("#")}
+    return {
+        re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in lines if not line.startswith("#")
+    }
 
 
 def test_the_api_image_and_the_pins_follow_the_dependencies():

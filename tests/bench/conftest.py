@@ -1,7 +1,6 @@
 import json
 
 import pytest
-
 from tests.tiny import TICKETS
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.tiny import TICKETS
 
 from quadcal.datasets.files import read_examples
 from quadcal.errors import InvalidInput
-from tests.tiny import TICKETS
 
 ROWS = [{"text": 'Café, "closed"\nagain', "label": "N/A"}, {"text": "a\u2028b", "label": "01"}]
 CLEAN = 'text,label\n"Café, ""closed""\nagain",N/A\na\u2028b,01\n'
@@ -66,6 +66,7 @@ def test_rows_remember_their_lines():
         ("text,label\nok,a\ncafé,b\n".encode("cp1252"), "Line 3 of the file is not UTF-8"),
         (b'{"text": "a"}\n{"text": \n', "Line 2 of the file is not valid JSON"),
         (b'{"text": "a"}\n[1]\n', "Line 2 of the file is not an object"),
+        ("text,label\nok,a\n".encode("utf-16-le"), "not UTF-8"),
         (b"PK\x03\x04", "workbook"),
     ],
 )

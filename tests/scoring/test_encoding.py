@@ -1,19 +1,19 @@
 """Where the prompt ends and the label begins."""
 
 import copy
-import os.path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tests import oracle, tiny
 
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.errors import InvalidInput
 from quadcal.scoring.base import ScoreQuery
 from quadcal.scoring.encoding import PromptEncoder
+from quadcal.scoring.tree import common_length
 from quadcal.task.prompt import Prompt
-from tests import oracle, tiny
 
 PLAIN = Prompt(instruction="Route it.\n", template="Ticket: {text}\nTeam: {label}.")
 CHAT = PLAIN.model_copy(update={"chat": True, "demonstrations": [{"text": "Late", "label": "shipping"}]})
@@ -55,9 +55,8 @@ def test_labels_are_tokenised_in_context(text, cue, words, kind):
     whole = [tiny.tokenizer(kind).encode(f"T: {text}{cue}{word}") for word in words]
     assert [context + own for own in continuations] == whole
     assert all(continuations)
-    assert context == os.path.commonprefix(
-        [tiny.tokenizer(kind).encode(f"T: {text}{cue.removesuffix(' ')}"), *whole]
-    )
+    alone = tiny.tokenizer(kind).encode(f"T: {text}{cue.removesuffix(' ')}")
+    assert len(context) == min(common_length(alone, tokens) for tokens in whole)
 
 
 def test_text_after_the_label_is_not_scored():
@@ -102,7 +101,8 @@ def test_special_tokens_in_users_text_are_ordinary_text(prompt):
 @pytest.mark.parametrize("kind", TOKENIZERS)
 def test_a_chat_prompt_has_one_start_token_and_a_fixed_date(kind):
     expected = (
-        "<s>Today is 01 January 2025.\n<|turn|>system\nRoute it.\n</s>\n<|turn|>user\nTicket: Late\nTeam:</s>\n"
+        "<s>Today is 01 January 2025.\n<|turn|>system\nRoute it.\n</s>\n"
+        "<|turn|>user\nTicket: Late\nTeam:</s>\n"
         "<|turn|>assistant\nshipping.</s>\n<|turn|>user\nTicket: hi\nTeam:</s>\n<|turn|>assistant\nbilling"
     )
     context, [label], _ = encode(CHAT, {"text": "hi"}, ["billing"], kind)
@@ -113,7 +113,8 @@ def test_a_chat_template_with_no_system_role_gets_the_instruction_in_the_first_t
     tokenizer = copy.deepcopy(tiny.tokenizer())
     tokenizer.chat_template = (
         "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}"
-        "{% elif m.role == 'user' %}[Q] {{ m.content }} [A]{% else %} {{ m.content }}</s>{% endif %}{% endfor %}"
+        "{% elif m.role == 'user' %}[Q] {{ m.content }} [A]"
+        "{% else %} {{ m.content }}</s>{% endif %}{% endfor %}"
     )
     context, [label], _ = encode(CHAT, {"text": "hi"}, ["billing"], tokenizer=TextTokenizer(tokenizer))
     assert decode(context).startswith("[Q] Route it.\n\nTicket: Late")

@@ -5,15 +5,16 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from tests import data, tiny
+from tests.calls import TEMPLATE, fit, predict, probabilities, warnings
+from tests.tiny import TICKETS
 
 from quadcal.errors import InvalidInput
 from quadcal.service.requests import FitRequest
 from quadcal.service.resolve import resolve_fit
+from quadcal.service.selection import sample
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
-from tests import data, tiny
-from tests.calls import TEMPLATE, fit, predict, probabilities, warnings
-from tests.tiny import TICKETS
 
 
 def resolve(**body):
@@ -113,10 +114,11 @@ def test_the_default_prompt_drops_its_demonstrations_for_a_short_context(tmp_pat
 
 
 def test_rows_without_text_use_all_their_fields():
-    task, _, _ = resolve(
+    task, _, [notice] = resolve(
         examples=[{"premise": "p", "hypothesis": None, "id": 1, "label": name} for name in "ab"]
     )
     assert task.prompt.template == "Premise: {premise}\nHypothesis: {hypothesis}\nCategory: {label}"
+    assert "sees 'premise', 'hypothesis'" in notice.detail
 
 
 def test_demonstrations_and_their_copies_stay_out_of_the_estimate_set():
@@ -131,9 +133,7 @@ def test_demonstrations_and_their_copies_stay_out_of_the_estimate_set():
 
 def test_a_sample_is_stratified_with_a_floor_for_rare_classes():
     examples = labelled(*"a" * 700, *"b" * 295, *"c" * 5)
-    samples = [
-        resolve(examples=examples, estimate_size=100, prompt=TEMPLATE, seed=seed)[1] for seed in (0, 0, 1)
-    ]
+    samples = [sample(*resolve(examples=examples, prompt=TEMPLATE, seed=seed)[:2], 100) for seed in (0, 0, 1)]
     assert Counter(row.label for row in samples[0]) == {"a": 69, "b": 28, "c": 3}
     assert samples[0] == samples[1] != samples[2]
 
@@ -169,3 +169,22 @@ def test_warnings_about_the_texts_and_the_model(service):
     assert "examples[14]" in found["truncated"]
     assert "%" in found["low_label_probability"]
     assert [p.truncated for p in predict(service, ["hi", "word " * 2000]).predictions] == [False, True]
+
+
+def test_the_floor_under_rare_classes_does_not_change_the_priors(service):
+    info = fit(service, examples=data.rows([980, 10, 10]), estimate_size=50, method="lda")
+    assert info.priors == pytest.approx({"a": 0.98, "b": 0.01, "c": 0.01})
+    assert fit(service, examples=data.rows([501, 299, 200]), estimate_size=50, method="lda").priors is None
+
+
+def test_fields_come_in_the_order_that_most_rows_have():
+    rows = [{"b": "x", "a": "y", "label": "p"}, *({"a": str(n), "b": "x", "label": "q"} for n in range(2))]
+    assert resolve(examples=rows)[0].fields == resolve(examples=rows[::-1])[0].fields == ["a", "b"]
+
+
+def test_a_demonstration_without_choices_still_keeps_its_example_out():
+    rows = [{"text": "Which?", "choices": [name, "z"], "label": name} for name in "ab"]
+    _, kept, _ = resolve(
+        kind="choice", examples=rows, prompt={"demonstrations": [{"text": "Which?", "label": "a"}]}
+    )
+    assert [row.label for row in kept] == ["b"]

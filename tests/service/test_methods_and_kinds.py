@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
+from tests import data, oracle, tiny
+from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
+from tests.tiny import TICKETS
 
 from quadcal.errors import Conflict, InvalidInput
 from quadcal.methods.registry import METHODS
@@ -11,9 +14,6 @@ from quadcal.service import pipeline
 from quadcal.service.requests import FitRequest, PredictRequest, ScoreRequest
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
-from tests import data, oracle, tiny
-from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
-from tests.tiny import TICKETS
 
 LABELS = ["account", "billing", "shipping", "technical"]
 NEW = [row["text"] for row in TICKETS[100:104]]
@@ -190,10 +190,18 @@ def test_choice_reports_on_labelled_examples_and_names_bad_rows(service):
     assert evaluate(service, answers).report.accuracy.value == 1
     with pytest.raises(InvalidInput, match=r"examples\[0\]: the label 'no' is not among"):
         fit(service, kind="choice", examples=[CHOICES[0] | {"label": "no"}])
+    with pytest.raises(InvalidInput, match="the label '0' is not among"):
+        evaluate(service, [CHOICES[0] | {"label": 0}])
     with pytest.raises(InvalidInput, match=r"inputs\[1\] must have choices"):
         predict(service, [CHOICES[0], "bare"])
     with pytest.raises(InvalidInput, match="coverage needs fixed labels"):
         predict(service, CHOICES, coverage=0.9)
+
+
+def test_choices_that_the_scoring_cannot_tell_apart_are_refused(service):
+    fit(service, kind="choice", scoring="first_token")
+    with pytest.raises(InvalidInput, match="'the cat' and 'the dog' have the same first token"):
+        predict(service, [{"text": "Who?", "choices": ["the cat", "the dog"]}])
 
 
 def test_generation_calibrates_the_first_token(service):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-
-from quadcal.errors import InvalidInput
 from tests import data
 from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS
+
+from quadcal.errors import InvalidInput
 
 
 def truth(rows):
@@ -61,7 +61,11 @@ def test_shuffled_labels_are_reported_as_chance_even_with_duplicates(service, me
     reports = []
     for seed in range(3):
         labels = np.random.default_rng(seed).permutation(["billing", "account"] * 40).tolist()
-        rows = [{"text": row["text"] + end, "label": label} for row, label in zip(TICKETS, labels) for end in ("", "", " ")]
+        rows = [
+            {"text": row["text"] + end, "label": label}
+            for row, label in zip(TICKETS, labels)
+            for end in ("", "", " ")
+        ]
         reports.append(fit(service, examples=rows, prompt=TEMPLATE, method=method).report)
     assert np.mean([report.accuracy.value for report in reports]) == pytest.approx(0.5, abs=0.08)
     assert np.mean([report.log_loss.value for report in reports]) > 0.66
@@ -179,3 +183,65 @@ def test_promises_need_labelled_examples(service):
     assert predict(service, ["hi"], priors={"a": 0.9}).predictions[0].atypical is None
     with pytest.raises(InvalidInput, match="coverage rests on labelled examples"):
         predict(service, ["hi"], coverage=0.9)
+
+
+def test_precision_under_priors_allows_for_false_alarms_that_were_never_seen(service):
+    info = fit(service, examples=data.rows([50, 50], signal=9), priors={"b": 0.01}, method="lda")
+    precision, f1 = info.report.per_class[1].precision, info.report.macro_f1
+    # Jeffreys' bound on none in 50 is 4.9%, which would be five false alarms for every true one.
+    assert (precision.value, precision.low) == (1, pytest.approx(0.17, abs=0.04))
+    assert f1.low < 0.7 < f1.value
+    assert info.report.ece.high > 0.03
+
+
+def test_saturated_scores_are_not_taken_for_duplicates(service):
+    rows = [{"label": a, "log_probs": {a: -1e-9, b: -20}} for a, b in ("ab", "ba")] * 50
+    info = fit(service, examples=rows)
+    assert (info.report.accuracy.value, info.warnings, evaluate(service, rows).warnings) == (1, [], [])
+    assert "duplicate_examples" in warnings(fit(service, examples=data.rows([10, 10]) * 2))
+
+
+@pytest.mark.parametrize("group", [lambda row: "all", lambda row: row["label"]])
+def test_a_group_that_would_hold_out_whole_labels_is_ignored(service, group):
+    info = fit(service, examples=[row | {"group": group(row)} for row in data.rows([20] * 3, signal=6)])
+    assert "group_ignored" in warnings(info)
+    assert info.report.accuracy.value > 0.9
+
+
+def test_the_report_says_when_calibration_does_harm(service):
+    rows = data.rows([2] * 16, signal=3)
+    for row in rows:
+        row["log_probs"]["a"] -= 3
+    assert [
+        advice for advice in fit(service, examples=rows, method="lda").report.advice if "raw model" in advice
+    ]
+
+
+def test_a_refit_keeps_what_it_is_not_told(service):
+    long = {"text": "word " * 2000, "label": "billing"}
+    fit(service, examples=[*TICKETS[:16], long], method="lda", options={"temperature": 2})
+    info = refit(service, priors={"billing": 0.5})
+    assert (info.method, info.options["temperature"], "truncated" in warnings(info)) == ("lda", 2, True)
+    assert refit(service, method="bc").priors == pytest.approx(info.priors)
+    assert refit(service, priors=None).priors is None
+
+
+def test_a_text_is_judged_alike_beside_precomputed_scores(service):
+    fit(service, examples=TICKETS[:30], prompt=TEMPLATE)
+    [alone] = predict(service, ["éééééé"], max_error=0.99).predictions
+    text, scores = predict(service, ["éééééé", {"log_probs": {"billing": -1}}], max_error=0.99).predictions
+    assert (text.confidence, text.abstain) == (pytest.approx(alone.confidence), alone.abstain)
+    assert (text.atypical, scores.atypical) == (True, None)
+    assert (
+        evaluate(service, [*TICKETS[30:40], {"log_probs": {"billing": -1}, "label": "billing"}]).report.n_rows
+        == 11
+    )
+
+
+def test_scores_that_name_no_label_are_not_passed_off_as_evidence(service):
+    fit(service, examples=data.rows([20, 20]))
+    stray = {"log_probs": {"The": -11.0}, "label": "a"}
+    response = predict(service, [stray], max_error=0.9)
+    assert ("inputs[0]" in warnings(response)["censored"], response.predictions[0].abstain) == (True, True)
+    with pytest.raises(InvalidInput, match="No key"):
+        evaluate(service, [stray])

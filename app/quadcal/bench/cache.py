@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel
 
+from quadcal.errors import InvalidInput
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
@@ -29,6 +30,7 @@ AnyQuery = TypeVar("AnyQuery", bound=BaseModel)
 
 # The keys of a query that have an entry for each input.
 _PER_INPUT = ("inputs", "choices", "first_tokens")
+_TABLE = "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, seconds REAL, arrays BLOB)"
 
 
 class CachedScorer:
@@ -47,11 +49,12 @@ class CachedScorer:
         self._encoder: ModelIdentity | None = None
         self._context = context
         self._states = states
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(path, timeout=60)
-        self._database.execute(
-            "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, seconds REAL, arrays BLOB)"
-        )
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, timeout=60)
+            self._database.execute(_TABLE)
+        except (OSError, sqlite3.Error) as error:
+            raise InvalidInput("invalid_settings", f"Cannot keep scores in {path}: {error}.") from None
 
     def close(self) -> None:
         self._database.close()

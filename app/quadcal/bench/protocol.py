@@ -128,7 +128,9 @@ def measure(cell: Cell, scorer: CachedScorer) -> Run:
     run.ece = metrics.calibration_error(probabilities.max(axis=1), outcome.right, weights)
     run.brier = float(metrics.brier_scores(probabilities, y).mean())
     if cell.dataset.kind == "classification":
-        run.macro_f1 = metrics.macro_f1(probabilities.argmax(axis=1), y, weights)
+        run.macro_f1 = metrics.macro_f1(
+            metrics.confusion(probabilities.argmax(axis=1), y, probabilities.shape[1])
+        )
     return run
 
 

@@ -15,9 +15,8 @@ from quadcal.bench.variants import Variant
 from quadcal.errors import InvalidInput
 from quadcal.service.model import Model
 from quadcal.service.resolve import resolve_fit
-from quadcal.task.labels import match_labels
+from quadcal.service.selection import sample, without
 from quadcal.task.prompt import Prompt
-from quadcal.task.rows import read_rows
 
 # Tried after the dataset's own. {body} stands for its fields.
 _TEMPLATES = (
@@ -53,13 +52,10 @@ class Study:
             )
         self.dataset = dataset
         self._shots = shots
-        self._task, rows, _ = resolve_fit(
-            dataset.request(examples=dataset.train, estimate_size=estimate_size)
-        )
+        self._task, train, _ = resolve_fit(dataset.request({"shots": 0}, examples=dataset.train))
+        rows = sample(self._task, train, estimate_size)
         self._examples = [row.fields | {"label": row.label} for row in rows]
-        taken = {row.content for row in rows}
-        train, _ = match_labels(read_rows(dataset.train, self._task.fields, "train"), self._task.labels)
-        pool = [row.fields | {"label": row.label} for row in train if row.content not in taken]
+        pool = [row.fields | {"label": row.label} for row in without(train, rows)]
         by_label = [[row for row in pool if row["label"] == label] for label in self._task.labels]
         if len(pool) < shots or not all(by_label):
             detail = (

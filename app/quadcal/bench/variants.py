@@ -46,9 +46,14 @@ class Variant:
                 "invalid_method", f"{name!r} is not NAME or NAME:OPTION=VALUE. The names are {known}."
             )
         pairs = (setting.split("=", 1) for setting in preset + given)
-        return cls(
-            name, "pmi_dc" if method == UNCONDITIONAL else method, {key: _value(text) for key, text in pairs}
-        )
+        settings = {key: _value(text) for key, text in pairs}
+        if "batch_mean" in settings and (
+            method not in ("bc", "bcl") or settings["batch_mean"] not in ("frozen", "request")
+        ):
+            raise InvalidInput(
+                "invalid_method", f"{name!r}: batch_mean is frozen or request, for bc and bcl."
+            )
+        return cls(name, "pmi_dc" if method == UNCONDITIONAL else method, settings)
 
     @property
     def is_unconditional(self) -> bool:
@@ -69,14 +74,17 @@ class Variant:
         make_method(self.method, dataset.kind, options, seed=0)
         template = prompt.get("template", dataset.task.get("prompt", {}).get("template"))
         if keys.get("scoring") == "channel" and template and slots(template.partition("{label}")[0]):
-            prompt = prompt | {"template": _label_first(template)}
+            prompt = prompt | {"template": _label_first(template, dataset.name)}
         return dataset.request(prompt, method=self.method, options=options, **keys)
 
 
-def _label_first(template: str) -> str:
+def _label_first(template: str, dataset: str) -> str:
     """The template with its label's line moved to the top."""
-    lines = template.split("\n")
-    return "\n".join(sorted(lines, key=lambda line: "{label}" not in line))
+    lines = sorted(template.split("\n"), key=lambda line: "{label}" not in line)
+    if slots(lines[0].partition("{label}")[0]):
+        detail = f"Channel scoring needs the label of {dataset} first, or on a line of its own."
+        raise InvalidInput("invalid_template", detail)
+    return "\n".join(lines)
 
 
 def _value(text: str) -> Any:

@@ -32,7 +32,9 @@ def bench(
         list[str] | None, flag("compare", "Two methods to test, as A,B. May be repeated.")
     ] = None,
     sensitivity: Annotated[bool, flag("sensitivity", "Measure sensitivity to the prompt instead.")] = False,
-    out: Annotated[Path, flag("out", "The folder for the results.")] = Path("bench-results"),
+    out: Annotated[Path, flag("out", "The folder for the results.", file_okay=False, writable=True)] = Path(
+        "bench-results"
+    ),
     cache: Annotated[Path, flag("cache", "The file that keeps the scores.")] = Path(
         "bench-results/scores.sqlite"
     ),
@@ -58,6 +60,10 @@ def bench(
         raise InvalidInput("invalid_settings", f"--shots takes whole numbers with commas, not {shots!r}.")
     if any(len(_split(pair)) != 2 for pair in compare or []):
         raise InvalidInput("invalid_settings", "--compare takes two methods, such as quadcal,proca.")
+    if compare and sensitivity:
+        raise InvalidInput("invalid_settings", "--compare does not go with --sensitivity.")
+    if not _split(model):
+        raise InvalidInput("invalid_settings", "--model is empty.")
     counts, names, chosen = sorted(map(int, _split(shots))), _split(datasets) or PAPER_SETS, _split(methods)
     for name in names if prepare else []:
         hub.prepare(data / name)

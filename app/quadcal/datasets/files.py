@@ -59,7 +59,8 @@ def _decode(content: bytes) -> str:
         raise InvalidInput(
             "invalid_file", f"Line {line} of the file is not UTF-8. Save it as UTF-8."
         ) from None
-    if "\0" in text[:200]:
+    # UTF-16 without its mark decodes too, with a NUL beside every letter.
+    if text[:200].count("\0") > len(text[:200]) / 4:
         raise InvalidInput("invalid_file", "The file is not UTF-8 text. Save it as UTF-8.")
     return text
 

@@ -62,7 +62,7 @@ def rank(
         return standings, []
     advice = (
         f"auto would do clearly better: {100 * gain.value:.0f} points more accurate than {method.name} "
-        'on the same rows. POST /calibrators/{task_id}/refit with {"method": "auto"} needs no new upload.'
+        'on the same rows. Refit with {"method": "auto"}: it needs no new upload.'
     )
     return standings, [advice]
 

@@ -7,16 +7,16 @@ from quadcal.arrays import Bools, Floats, Ints
 BINS = 10
 
 
-def confusion(predicted: Ints, y: Ints, labels: int) -> Ints:
+def confusion(predicted: Ints, y: Ints, labels: int, weights: Floats | None = None) -> Floats:
     """(true label, predicted label)."""
-    return np.bincount(y * labels + predicted, minlength=labels**2).reshape(labels, labels)
+    return np.bincount(y * labels + predicted, weights, labels**2).reshape(labels, labels).astype(float)
 
 
-def macro_f1(predicted: Ints, y: Ints, weights: Floats) -> float:
-    """Over the labels that occur or are predicted."""
-    totals = np.bincount(np.append(y, predicted), np.tile(weights, 2))
-    hits = np.bincount(y, weights * (predicted == y), minlength=len(totals))
-    return float(np.mean(2 * hits[totals > 0] / totals[totals > 0]))
+def macro_f1(matrix: Floats, labels: Bools | None = None) -> float:
+    """From a confusion matrix, over `labels`: by default, those that occur or are predicted."""
+    totals = matrix.sum(axis=0) + matrix.sum(axis=1)
+    labels = totals > 0 if labels is None else labels
+    return float(np.mean(2 * matrix.diagonal()[labels] / np.maximum(totals[labels], 1e-300)))
 
 
 def log_losses(probabilities: Floats, y: Ints) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 from quadcal.arrays import Floats
 from quadcal.evaluation import metrics
 from quadcal.evaluation.comparison import LearningCurve, Standing
+from quadcal.evaluation.confusion import ClassMeasures, Confusion
 from quadcal.evaluation.estimate import Estimate, Z
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.task.rows import Row
@@ -23,13 +25,6 @@ class Measures(BaseModel):
     log_loss: Estimate | None = None
     brier: Estimate | None = None
     ece: Estimate | None = Field(default=None, description="Expected calibration error, over ten equal bins.")
-
-
-class ClassMeasures(BaseModel):
-    label: str
-    rows: int
-    precision: Estimate | None = Field(description="Null if the label was never predicted.")
-    recall: Estimate | None
 
 
 class ReliabilityBin(BaseModel):
@@ -81,11 +76,13 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str], rows: Sequ
         for p in (result.probabilities, raw, np.broadcast_to(shares, raw.shape))
     )
     advice = []
-    if own.accuracy.low <= majority.accuracy.value:
+    if own.accuracy.low <= majority.accuracy.value < 1:
         advice.append(
             f"Accuracy is not clearly above the {majority.accuracy.value:.0%} of always answering "
             f"{labels[shares.argmax()]!r}. Judge it by per_class, and check the labels and the prompt."
         )
+    if own.accuracy.high < uncalibrated.accuracy.value:
+        advice.append("The raw model is more accurate than this calibrator. See methods for a better one.")
     return Report(
         n_rows=len(result.y),
         **dict(own),
@@ -93,7 +90,7 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str], rows: Sequ
         advice=advice,
         raw=uncalibrated,
         majority=majority,
-        per_class=_per_class(result, labels),
+        per_class=list(starmap(Confusion(result).of_class, enumerate(labels))),
         confusion=metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
         .astype(int)
         .tolist(),
@@ -105,47 +102,31 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str], rows: Sequ
 
 def _measures(result: HeldOut) -> Measures:
     y, groups, weights = result.y, result.groups, result.weights
-    predicted, confidence = result.probabilities.argmax(axis=1), result.confidence
-    right = predicted == y
+    accuracy = Estimate.of_share(result.right, groups, weights)
+    log_loss = Estimate.of_mean(metrics.log_losses(result.probabilities, y), groups, weights)
+    brier = Estimate.of_mean(metrics.brier_scores(result.probabilities, y), groups, weights)
+    log_loss.low, brier.low = max(log_loss.low, 0), max(brier.low, 0)
+    f1, ece = Confusion(result).macro_f1(), _calibration_error(result, accuracy)
+    return Measures(accuracy=accuracy, macro_f1=f1, log_loss=log_loss, brier=brier, ece=ece)
 
-    def f1_and_ece(own: Floats) -> tuple[float, float]:
-        return metrics.macro_f1(predicted, y, own), metrics.calibration_error(confidence, right, own)
 
-    # The Bayesian bootstrap, over groups: no resample can lose a rare class.
+def _calibration_error(result: HeldOut, accuracy: Estimate) -> Estimate:
+    confidence, right, weights, groups = result.confidence, result.right, result.weights, result.groups
+    value = metrics.calibration_error(confidence, right, weights)
+    # The Bayesian bootstrap, over groups.
     random = np.random.default_rng(0)
-    resampled = [
-        f1_and_ece(weights * random.exponential(size=groups.max() + 1)[groups]) for _ in range(_RESAMPLES)
-    ]
-    (f1, ece), (f1_half, ece_half) = f1_and_ece(weights), Z * np.std(resampled, axis=0)
+    resampled = (weights * random.exponential(size=groups.max() + 1)[groups] for _ in range(_RESAMPLES))
+    half = Z * np.std([metrics.calibration_error(confidence, right, own) for own in resampled])
     # Chance alone gives a perfectly calibrated classifier this much, so the truth may be that much lower.
     variances = np.bincount(
         metrics.confidence_bins(confidence), weights**2 * confidence * np.abs(1 - confidence)
     )
     noise = np.sqrt(2 / np.pi * variances).sum() / weights.sum()
-    log_loss = Estimate.of_mean(metrics.log_losses(result.probabilities, y), groups, weights)
-    brier = Estimate.of_mean(metrics.brier_scores(result.probabilities, y), groups, weights)
-    log_loss.low, brier.low = max(log_loss.low, 0), max(brier.low, 0)
-    return Measures(
-        accuracy=Estimate.of_share(right, groups, weights),
-        macro_f1=Estimate(value=f1, low=max(f1 - f1_half, 0), high=min(f1 + f1_half, 1)),
-        log_loss=log_loss,
-        brier=brier,
-        ece=Estimate(value=ece, low=max(ece - ece_half - noise, 0), high=min(ece + ece_half, 1)),
+    # A bootstrap of rows that were all right has no spread, but the accuracy may still be lower.
+    overconfidence = np.average(confidence, weights=weights) - accuracy.low
+    return Estimate(
+        value=value, low=max(value - half - noise, 0), high=min(max(value + half, overconfidence), 1)
     )
-
-
-def _per_class(result: HeldOut, labels: Sequence[str]) -> list[ClassMeasures]:
-    predicted, right = result.probabilities.argmax(axis=1), result.right
-    measures = []
-    for column, label in enumerate(labels):
-        precision, recall = (
-            Estimate.of_share(right[rows], result.groups[rows], result.weights[rows]) if rows.any() else None
-            for rows in (predicted == column, result.y == column)
-        )
-        measures.append(
-            ClassMeasures(label=label, rows=np.sum(result.y == column), precision=precision, recall=recall)
-        )
-    return measures
 
 
 def _reliability(result: HeldOut) -> list[ReliabilityBin]:
@@ -179,7 +160,11 @@ def _suspects(result: HeldOut, labels: Sequence[str], rows: Sequence[Row]) -> li
     usual = np.bincount(result.y, truth, len(labels)) / np.maximum(
         np.bincount(result.y, minlength=len(labels)), 1
     )
-    found = np.flatnonzero((predicted != result.y) & (confidence >= np.maximum(usual[predicted], 0.8)))
+    # A label that was never learned casts no doubt on its rows.
+    learned = usual[result.y] > 0
+    found = np.flatnonzero(
+        (predicted != result.y) & (confidence >= np.maximum(usual[predicted], 0.8)) & learned
+    )
     return [
         Suspect(
             row=rows[i].where,

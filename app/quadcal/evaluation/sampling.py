@@ -29,11 +29,11 @@ def row_groups(rows: Sequence[Row]) -> Ints:
     links = [
         (index, first.setdefault((kind, key), index))
         for index, row in enumerate(rows)
-        for kind, key in (("content", row.content), ("group", row.group))
+        for kind, key in (("content", row.duplicate_key), ("group", row.group))
         if key is not None
     ]
     if not links:
-        return np.empty(0, dtype=int)
+        return np.arange(len(rows))
     graph = coo_array((np.ones(len(links)), tuple(zip(*links))), shape=(len(rows), len(rows)))
     return connected_components(graph, directed=False)[1]
 

@@ -1,5 +1,6 @@
 """Multinomial logistic regression on label scores."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -28,9 +29,10 @@ class Logistic(Method):
         whitener = axes[real].T / roots[real]
         self.weights_, self.bias_ = np.zeros((X.shape[1], len(self.classes_))), np.log(np.bincount(y))
         if len(self.classes_) > 1 and real.any():
-            model = LogisticRegression(C=1 / self.penalty, max_iter=10_000, tol=1e-6).fit(
-                (X - centre) @ whitener, y
-            )
+            model = LogisticRegression(C=1 / self.penalty, max_iter=10_000, tol=1e-6)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                model.fit((X - centre) @ whitener, y)
             # For two classes scikit-learn gives the second one's weights alone.
             fitted = slice(len(self.classes_) - len(model.coef_), None)
             self.weights_[:, fitted], self.bias_[:] = whitener @ model.coef_.T, 0

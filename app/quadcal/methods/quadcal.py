@@ -25,7 +25,7 @@ Temperature = Annotated[
 Normalize = Annotated[bool, Field(description="Normalise the scores over the labels first.")]
 
 _SHRINKAGES = (POOLED, 100.0, 30.0, 10.0, 3.0)
-_RIDGES = (0.0, 0.003, 0.03, 0.3)
+_RIDGES = (0.0, 0.003, 0.03, 0.3, 3.0)
 _FOLDS = 5
 _MAX_HELD_OUT_ROWS = 1000
 

@@ -76,7 +76,8 @@ class PromptEncoder:
             if (fixed := length(0)) >= self._max_tokens:
                 detail = (
                     f"The prompt takes {fixed} tokens without the input, and the model reads at most "
-                    f"{self._max_tokens}. Use fewer demonstrations, or a shorter instruction or labels."
+                    f"{self._max_tokens}. Shorten the demonstrations, the instruction or the longest "
+                    f"label, {quoted(max(words, key=len, default=''))}."
                 )
                 raise InvalidInput("prompt_too_long", detail)
             kept = bisect_right(range(kept), self._max_tokens, key=length) - 1

@@ -16,15 +16,15 @@ from quadcal.service.model import Model
 from quadcal.service.requests import (
     EvaluateRequest,
     FitRequest,
-    MethodRequest,
     PredictRequest,
     RefitRequest,
     ScoreRequest,
 )
 from quadcal.service.resolve import resolve_fit, resolve_score
 from quadcal.service.responses import Predictions, ScoreResponse
+from quadcal.service.selection import distorted_shares, sample
 from quadcal.task.labels import match_labels
-from quadcal.task.rows import RawRow, Row, read_rows
+from quadcal.task.rows import RawRow, Row, read_rows, repeating
 from quadcal.task.task import Task
 
 _FIT = {"classification": classification.fit, "choice": choice.fit, "generation": generation.fit}
@@ -38,13 +38,15 @@ _PREDICT = {
 def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
     """With `report` off, nothing is measured, as suits a benchmark that has test rows of its own."""
     method = make_method(request.method, request.kind, request.options, request.seed)
-    task, rows, notices = resolve_fit(request)
+    task, upload, notices = resolve_fit(request)
+    rows = sample(task, upload, request.estimate_size)
+    priors = request.priors or (distorted_shares(upload, rows) if method.learns_shares else None)
     if scorer is None and not request.examples and method.name == "none" and task.kind == "classification":
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = task.model_copy(update={"prompt": None})
     try:
-        order = Order(task, method, rows, Model(scorer, task), request.priors, report=report)
-        return _carry_out(order, request, request.seed, notices)
+        order = Order(task, method, rows, Model(scorer, task), priors, report=report)
+        return _carry_out(order, request.seed, notices)
     except InvalidInput as error:
         if error.code != "prompt_too_long" or not request.prompt.leaves_demonstrations_open:
             raise
@@ -55,17 +57,17 @@ def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
 
 
 def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None) -> Fit:
-    """Another method on the same prompt and examples. The model is asked only for what is not stored."""
-    task, stored, seed = earlier.calibrator.task, earlier.estimate_set, earlier.summary.seed
-    method = make_method(request.method, task.kind, request.options, seed)
-    model = Model(
-        scorer,
-        task,
-        earlier.calibrator.model,
-        earlier.calibrator.encoder if ENCODER in stored.blocks else None,
-    )
+    """A new fit on the same prompt and examples. The model is asked only for what is not stored."""
+    old, summary, stored = earlier.calibrator, earlier.summary, earlier.estimate_set
+    given = request.model_fields_set
+    options = summary.options if request.method is None and "options" not in given else request.options
+    method = make_method(request.method or summary.method, old.task.kind, options, summary.seed)
+    model = Model(scorer, old.task, old.model, old.encoder if ENCODER in stored.blocks else None)
+    priors = request.priors if "priors" in given else summary.priors
+    # Stored scores do not say which texts were cut.
+    notices = [notice for notice in summary.warnings if notice.code == "truncated"]
     return _carry_out(
-        Order(task, method, stored.rows, model, request.priors, stored.blocks), request, seed, []
+        Order(old.task, method, stored.rows, model, priors, stored.blocks), summary.seed, notices
     )
 
 
@@ -91,15 +93,17 @@ def evaluate(
             "missing_label", f"Evaluating needs labels, but there is none on {listed(unlabelled)}."
         )
     shown = read_rows(task.prompt.demonstrations if task.prompt else [], task.fields, "demonstrations")
-    seen = {row.content for row in shown + (fitted_on.rows if fitted_on else [])}
+    seen = repeating(rows, shown + (fitted_on.rows if fitted_on else []))
     notices = []
-    if repeats := [row.where for row in rows if row.content in seen]:
+    if repeats := [row.where for row, old in zip(rows, seen) if old]:
         detail = f"{len(repeats)} rows were fitted on, and flatter the report: {listed(repeats)}."
         notices.append(Notice("seen_examples", detail))
     if task.kind == "classification":
         rows, merges = match_labels(rows, task.labels)
         report, more = classification.evaluate(calibrator, rows, model, request.priors, fitted_on)
         return report, notices + merges + more
+    if task.kind == "choice":
+        choice.check_labels(rows)
     report, more = _answer_report(calibrator, rows, model)
     return report, notices + more
 
@@ -116,9 +120,9 @@ def score(request: ScoreRequest, scorer: Scorer | None) -> ScoreResponse:
     )
 
 
-def _carry_out(order: Order, request: MethodRequest, seed: int, notices: list[Notice]) -> Fit:
+def _carry_out(order: Order, seed: int, notices: list[Notice]) -> Fit:
     task = order.task
-    _only_for_classification(task, ["priors"] if request.priors else [])
+    _only_for_classification(task, ["priors"] if order.priors else [])
     fitted = _FIT[task.kind](order)
     calibrator, report, notices = fitted.calibrator, fitted.report, notices + fitted.notices
     labelled = [row for row in order.rows if row.label is not None]
@@ -141,7 +145,7 @@ def _carry_out(order: Order, request: MethodRequest, seed: int, notices: list[No
         scoring=task.scoring,
         seed=seed,
         created_at=datetime.now(UTC).replace(microsecond=0),
-        warnings=notices,
+        warnings=list(dict.fromkeys(notices)),
         report=report,
     )
     return Fit(calibrator, EstimateSet(order.rows, fitted.blocks), summary)

@@ -54,12 +54,14 @@ class PromptRequest(Request):
 
 
 class MethodRequest(Request):
-    method: str | None = Field(default=None, description="See GET /methods. Default: by kind.")
+    method: str | None = Field(default=None, description="See GET /methods.")
     options: dict[str, Any] = {}
     priors: Priors = None
 
 
 class RefitRequest(MethodRequest):
+    """What is left out stays as it was, but a method that is named starts from its default options."""
+
     version: Version = None
 
 

@@ -1,14 +1,12 @@
-"""From a request to a task and its estimate set. Every check that needs no model happens here, first."""
+"""From a request to a task and its examples. Every check that needs no model happens here, first."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.evaluation.sampling import shuffled, stratified
+from quadcal.evaluation.sampling import shuffled
 from quadcal.service.requests import FitRequest, PromptRequest, ScoreRequest
+from quadcal.service.selection import draw_shots, group_problem, without
 from quadcal.task.defaults import (
     default_demonstrations,
     default_fields,
@@ -22,7 +20,7 @@ from quadcal.task.task import DEFAULT_MAX_TOKENS, Kind, Task
 
 
 def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
-    """The task, the estimate set in an order fixed by the seed, and warnings."""
+    """The task, the usable examples in an order fixed by the seed, and warnings."""
     _check_kind(request)
     spec, kind = request.prompt, request.kind
     precomputed = _is_precomputed(request)
@@ -35,7 +33,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     fields = Prompt(template=template).fields if template else []
     rows = read_rows(request.examples, shown_fields if spec.shots else fields, "examples")
     shown = _demonstrations(spec, shown_fields)
-    notices = _unused_keys(request, shown_fields)
+    notices = _key_notices(request, shown_fields)
 
     labels: Labels = {}
     if kind == "classification":
@@ -49,18 +47,16 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     if spec.leaves_demonstrations_open and not precomputed:
         drawn = default_demonstrations(rows, labels)
     else:
-        given = {row.content for row in shown}
-        unseen = [row for row in rows if row.content not in given]
-        drawn = _draw(unseen, spec.shots or 0, keep_each_label=kind == "classification")
+        drawn = draw_shots(without(rows, shown), spec.shots or 0, keep_each_label=kind == "classification")
     shown += drawn
     # The model has been told a demonstration's answer, so it says nothing about new texts.
-    seen = {_only(row, fields).content for row in shown}
-    kept = [row for row in (_only(row, fields) for row in rows) if row.content not in seen]
+    kept = without([_only(row, fields) for row in rows], [_only(row, fields) for row in shown])
     if repeats := len(rows) - len(kept) - len(drawn):
         detail = f"{repeats} examples repeat a demonstration, and were left out of the estimate set."
         notices.append(Notice("demonstrations_in_examples", detail))
-    if request.estimate_size:
-        kept = _sample(kept, request.estimate_size, by_label=kind == "classification")
+    if problem := group_problem(kept):
+        notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))
+        kept = [replace(row, group=None) for row in kept]
 
     prompt = _prompt(spec, template, labels, shown) if template else None
     max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
@@ -161,7 +157,7 @@ def _check_label_count(labels: Labels, request: FitRequest) -> None:
     raise InvalidInput("too_few_labels", f"A classifier needs two labels or more, but there is {found}.")
 
 
-def _unused_keys(request: FitRequest, used: Sequence[str]) -> list[Notice]:
+def _key_notices(request: FitRequest, used: Sequence[str]) -> list[Notice]:
     unused = [key for key in field_names(request.examples) if used and key not in used]
     notices = []
     if unused and request.prompt.template is None:
@@ -169,6 +165,9 @@ def _unused_keys(request: FitRequest, used: Sequence[str]) -> list[Notice]:
             f"The model does not see {listed(map(quoted, unused))}. To show it more, give prompt.template."
         )
         notices.append(Notice("fields_ignored", detail))
+    if used and "text" not in used and request.prompt.template is None:
+        detail = f"No row has text, so the model sees {listed(map(quoted, used))}, and inputs need them too."
+        notices.append(Notice("fields_guessed", detail + " To choose, give text_column or prompt.template."))
     if any(row.get("weight") is not None for row in request.examples):
         notices.append(Notice("weights_ignored", "Every example counts equally: weight is not used."))
     return notices
@@ -176,26 +175,3 @@ def _unused_keys(request: FitRequest, used: Sequence[str]) -> list[Notice]:
 
 def _only(row: Row, fields: Sequence[str]) -> Row:
     return replace(row, fields={name: row.fields[name] for name in fields})
-
-
-def _draw(rows: Sequence[Row], shots: int, keep_each_label: bool) -> list[Row]:
-    """The first distinct labelled rows, passing over any that is the last of its label."""
-    distinct = list({row.content: row for row in rows if row.label is not None}.values()) if shots else []
-    left = Counter(row.label for row in distinct)
-    drawn: list[Row] = []
-    for row in distinct:
-        if len(drawn) < shots and (left[row.label] > 1 or not keep_each_label):
-            left[row.label] -= 1
-            drawn.append(row)
-    if len(drawn) < shots:
-        detail = f"prompt.shots is {shots}, but the examples can spare only {len(drawn)} labelled rows."
-        raise InvalidInput("too_few_examples", detail)
-    return drawn
-
-
-def _sample(rows: list[Row], size: int, by_label: bool) -> list[Row]:
-    strata, y = np.unique([row.label or "" if by_label else "" for row in rows], return_inverse=True)
-    if size < len(strata):
-        detail = f"estimate_size is {size}, but there are {len(strata)} labels, and each needs a row."
-        raise InvalidInput("too_few_examples", detail)
-    return [rows[index] for index in stratified(y, size)]

@@ -1,8 +1,9 @@
 """Examples and inputs: from the flat objects callers send to checked rows."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from quadcal.errors import InvalidInput, listed, quoted
@@ -31,6 +32,28 @@ class Row:
             return repr(sorted(self.log_probs.items()))
         return "\n".join(fold(text) for text in [*self.fields.values(), *(self.choices or [])])
 
+    @property
+    def duplicate_key(self) -> str | None:
+        """`content`, or None for scores so rounded or saturated that different texts would share them."""
+        if self.log_probs is None:
+            return self.content
+        precise = (
+            isinstance(v, float) and abs(v) < 1e12 and abs(v - round(v, 2)) > 1e-4
+            for v in self.log_probs.values()
+        )
+        return self.content if any(precise) else None
+
+
+def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
+    """Which rows are duplicates of one of `others`, which may be demonstrations that list no choices."""
+    keys = {other.duplicate_key for other in others} - {None}
+    answers = {(replace(other, choices=None).content, other.label) for other in others if other.fields}
+    return [
+        row.duplicate_key in keys
+        or (bool(row.choices) and (replace(row, choices=None).content, row.label) in answers)
+        for row in rows
+    ]
+
 
 def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
@@ -41,8 +64,9 @@ def is_reserved(key: str) -> bool:
 
 
 def field_names(rows: Sequence[RawRow]) -> list[str]:
-    """The keys that could be template fields, in order of first appearance."""
-    keys = (key for row in rows for key in (["text"] if isinstance(row, str) else row))
+    """The keys that could be template fields, in the order that most rows have them."""
+    orders = Counter(("text",) if isinstance(row, str) else tuple(row) for row in rows)
+    keys = (key for order in sorted(orders, key=lambda order: (-orders[order], order)) for key in order)
     return [key for key in dict.fromkeys(keys) if not is_reserved(key)]
 
 

@@ -83,8 +83,7 @@ class TorchScorer:
         inputs = []
         for fields, words in zip(query.inputs, labels):
             inputs.append(encoder.encode(fields, [word for own in words for word in own]))
-            if query.choices is None:
-                check_distinct(inputs[-1], words, query.scoring)
+            check_distinct(inputs[-1], words, query.scoring)
 
         states = query.states and self._gives_states and query.scoring != "channel"
         results = self._run([tree for encoded in inputs for tree in encoded.trees], _read_labels, states)

@@ -21,13 +21,7 @@ from quadcal.task.task import Task
 
 def fit(order: Order) -> Fitted:
     task, model = order.task, order.model
-    for row in order.rows:
-        choices = _choices(row)
-        if row.label is not None and not any(is_right(row, choice) for choice in choices):
-            detail = (
-                f"{row.where}: the label {quoted(row.label)} is not among {listed(map(quoted, choices))}."
-            )
-            raise InvalidInput("unknown_label", detail)
+    check_labels(order.rows)
     # A prompt that the model cannot take should fail now, not at the first prediction.
     _answer(task, order.method, [Row("prompt", dict.fromkeys(task.fields, ""), choices=["a"])], model)
     return Fitted(Calibrator(task, order.method, model.identity()))
@@ -35,6 +29,16 @@ def fit(order: Order) -> Fitted:
 
 def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: Model) -> Predictions:
     return Predictions(predictions=_answer(calibrator.task, calibrator.method, rows, model))
+
+
+def check_labels(rows: Sequence[Row]) -> None:
+    for row in rows:
+        choices = _choices(row)
+        if row.label is not None and not any(is_right(row, choice) for choice in choices):
+            detail = (
+                f"{row.where}: the label {quoted(row.label)} is not among {listed(map(quoted, choices))}."
+            )
+            raise InvalidInput("unknown_label", detail)
 
 
 def premise_scores(task: Task, method: DomainPMI, rows: Sequence[Row], model: Model) -> Floats:

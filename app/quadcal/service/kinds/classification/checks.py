@@ -42,7 +42,7 @@ def example_notices(task: Task, method: Method, rows: Sequence[Row]) -> list[Not
     notices = []
     labels_of = defaultdict(list)
     for row in rows:
-        labels_of[row.content].append(row)
+        labels_of[row.where if row.duplicate_key is None else row.duplicate_key].append(row)
     counts = Counter(label for same in labels_of.values() for label in {row.label for row in same})
     thin = [f"{quoted(name)} ({counts[name]})" for name in task.labels if counts[name] < _THIN_CLASS_ROWS]
     if thin and method.needs == "labels":

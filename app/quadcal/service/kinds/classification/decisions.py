@@ -59,7 +59,7 @@ def _add_abstentions(max_error: float, known: HeldOut, probabilities: Floats, re
             f"{len(known.y)} examples cannot show an error rate of {max_error:g} at any confidence, so every "
             f"prediction abstains. The lowest that they support is {lowest:g}."
         )
-        result.warnings.append(Notice("max_error_unsupported", detail + " Ask for that, or label more."))
+        result.warnings.append(Notice("max_error_unsupported", detail + " More examples would lower it."))
     for prediction, confidence in zip(result.predictions, probabilities.max(axis=1)):
         prediction.abstain = bool(confidence < threshold or prediction.atypical)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quadcal.arrays import Bools, Ints
+from quadcal.arrays import Bools, Floats, Ints
 from quadcal.errors import InvalidInput
+from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
 from quadcal.service.model import Model
 from quadcal.task.precomputed import precomputed_scores
@@ -16,7 +17,8 @@ from quadcal.task.task import Task
 
 @dataclass(frozen=True)
 class Evidence:
-    blocks: Blocks
+    blocks: Blocks  # a row that came as log_probs has zeros for its features
+    has_text: Bools
     truncated: Bools
     censored: Bools  # (rows, labels)
 
@@ -25,33 +27,36 @@ def gather(
     task: Task, rows: Sequence[Row], model: Model, wanted: Collection[str], known: Blocks | None = None
 ) -> Evidence:
     """The `known` blocks, and those `wanted` that these rows and this backend can give."""
-    shape = len(rows), len(task.labels)
-    evidence = Evidence(dict(known or {}), np.zeros(len(rows), dtype=bool), np.zeros(shape, dtype=bool))
-    missing = set(wanted) - set(evidence.blocks)
-    given = [index for index, row in enumerate(rows) if row.log_probs is not None]
-    texts = [index for index, row in enumerate(rows) if row.log_probs is None]
-    inputs = [rows[index].fields for index in texts]
-    states = not given and task.scoring != "channel" and not missing.isdisjoint(STATES)
-    if states or SCORES in missing or given:
-        scores = evidence.blocks[SCORES] = np.empty(shape)
-        scores[given], evidence.censored[given] = precomputed_scores([rows[i] for i in given], task.labels)
-        if inputs:
-            scored = model.score(inputs, states=states)
-            scores[texts], evidence.truncated[texts] = scored.log_probs, scored.truncated
-            if scored.states is not None:
-                evidence.blocks.update(zip(STATES, scored.states.swapaxes(0, 1)))
-    if ENCODER in missing and inputs and not given:
-        evidence.blocks[ENCODER] = model.embed(inputs)
-    return evidence
+    blocks = dict(known or {})
+    missing = set(wanted) - set(blocks)
+    has_text = np.array([row.log_probs is None for row in rows])
+    inputs = [row.fields for row in rows if row.log_probs is None]
+    truncated, censored = np.zeros(len(rows), dtype=bool), np.zeros((len(rows), len(task.labels)), dtype=bool)
+
+    def spread(values: Floats) -> Floats:
+        block = np.zeros((len(rows), values.shape[1]), values.dtype)
+        block[has_text] = values
+        return block
+
+    states = task.scoring != "channel" and not missing.isdisjoint(STATES)
+    if inputs and (states or SCORES in missing):
+        scored = model.score(inputs, states=states)
+        blocks[SCORES], truncated[has_text] = spread(scored.log_probs), scored.truncated
+        if scored.states is not None:
+            blocks.update(zip(STATES, map(spread, scored.states.swapaxes(0, 1))))
+    if inputs and ENCODER in missing:
+        blocks[ENCODER] = spread(model.embed(inputs))
+    if given := [row for row in rows if row.log_probs is not None]:
+        scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
+        scores[~has_text], censored[~has_text] = precomputed_scores(given, task.labels)
+    return Evidence(blocks, has_text, truncated, censored)
 
 
-def require(evidence: Evidence, needed: Collection[str], rows: Sequence[Row]) -> None:
-    if set(needed) <= set(evidence.blocks):
-        return
-    where = next((row.where for row in rows if row.log_probs is not None), rows[0].where)
-    raise InvalidInput(
-        "text_required", f"This calibrator reads features of the text, so {where} cannot be log_probs."
-    )
+def check_text(method: Method, rows: Sequence[Row]) -> None:
+    scored = [row.where for row in rows if row.log_probs is not None]
+    if scored and set(method.reads()) != {SCORES}:
+        detail = f"This calibrator reads features of the text, so {scored[0]} cannot be log_probs."
+        raise InvalidInput("text_required", detail)
 
 
 def targets(task: Task, rows: Sequence[Row]) -> Ints:

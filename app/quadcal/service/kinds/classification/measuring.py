@@ -14,9 +14,9 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.report import Report, build_report
 from quadcal.evaluation.sampling import row_groups
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, SCORES, STATES
-from quadcal.service.kinds.base import truncation_notices
-from quadcal.service.kinds.classification.evidence import gather, require, targets
+from quadcal.methods.blocks import SCORES, STATES
+from quadcal.service.kinds.classification.checks import score_notices
+from quadcal.service.kinds.classification.evidence import check_text, gather, targets
 from quadcal.service.model import Model
 from quadcal.task.rows import Row
 
@@ -47,15 +47,14 @@ def evaluate(
     """Other methods and the learning curve are fitted on the stored examples, where there are any."""
     task, method = calibrator.task, calibrator.method
     live = calibrator.live_shares(priors)
+    check_text(method, rows)
     evidence = gather(task, rows, model, {SCORES, *STATES, *method.reads()})
-    require(evidence, method.reads(), rows)
+    notices = score_notices(task, rows, evidence)
     probabilities = method.predict_proba(method.matrix(evidence.blocks))
     result = HeldOut.of(probabilities, targets(task, rows), row_groups(rows)).under(calibrator.shares, live)
     report = build_report(result, softmax(evidence.blocks[SCORES], axis=1), list(task.labels), rows)
     if fitted_on and fitted_on.rows and all(row.label is not None for row in fitted_on.rows):
-        blocks = gather(
-            task, rows, model, set(method.wants()) & set(fitted_on.blocks) & {ENCODER}, evidence.blocks
-        ).blocks
+        blocks = evidence.blocks if evidence.has_text.all() else {SCORES: evidence.blocks[SCORES]}
         both = {
             name: np.concatenate([old, blocks[name]])
             for name, old in fitted_on.blocks.items()
@@ -66,4 +65,4 @@ def evaluate(
         add_comparisons(
             report, method, result, Sample(both, targets(task, every), row_groups(every)), [split], live
         )
-    return report, truncation_notices(rows, evidence.truncated)
+    return report, notices

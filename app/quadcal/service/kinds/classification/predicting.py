@@ -1,16 +1,17 @@
 """Predicting with a classification task's calibrator."""
 
+import numpy as np
 from scipy.special import softmax
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator
-from quadcal.errors import InvalidInput, Notice
+from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.evaluation.priors import shifted
 from quadcal.methods import BatchCalibration
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, SCORES
 from quadcal.service.kinds.classification.decisions import decide
-from quadcal.service.kinds.classification.evidence import gather, require
+from quadcal.service.kinds.classification.evidence import check_text, gather
 from quadcal.service.model import Model
 from quadcal.service.requests import PredictRequest, RunningMean
 from quadcal.service.responses import Answer, Prediction, Predictions
@@ -29,8 +30,8 @@ def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, mo
     # Where the encoder does all the work, the language model runs only on request.
     if request.raw or wanted != {ENCODER}:
         wanted.add(SCORES)
+    check_text(method, rows)
     evidence = gather(calibrator.task, rows, model, wanted)
-    require(evidence, method.reads(), rows)
     blocks = evidence.blocks
 
     result = Predictions(predictions=[])
@@ -45,8 +46,14 @@ def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, mo
         for prediction, raw in zip(result.predictions, softmax(blocks[SCORES], axis=1)):
             prediction.raw = Answer.of(labels, raw)
     if novelty and novelty.block in blocks:
-        for prediction, atypical in zip(result.predictions, novelty.atypical(blocks[novelty.block]).tolist()):
-            prediction.atypical = atypical
+        flags = novelty.atypical(blocks[novelty.block]).tolist()
+        for prediction, atypical, has_text in zip(result.predictions, flags, evidence.has_text):
+            prediction.atypical = atypical if has_text or novelty.block == SCORES else None
+    if len(blind := np.flatnonzero(evidence.censored.all(axis=1))):
+        detail = f"No key of log_probs is a label in {listed(rows[index].where for index in blind)}."
+        result.warnings.append(Notice("censored", detail + " Those predictions rest on nothing."))
+        for index in blind:
+            result.predictions[index].atypical = True
     if request.promises and calibrator.held_out:
         decide(request, calibrator.held_out.under(calibrator.shares, live), labels, probabilities, result)
     return result

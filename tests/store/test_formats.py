@@ -1,0 +1,97 @@
+"""What any release stored still opens, whole, and predicts as it did.
+
+`python -m tests.store.test_formats` writes the fixture of a new format. Those of old ones never change.
+"""
+
+import json
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from quadcal.methods.blocks import SCORES
+from quadcal.methods.registry import METHODS
+from quadcal.service.service import Service
+from quadcal.store.folder import FolderStore
+from quadcal.store.format import FORMAT_VERSION, StoredVersion
+from tests import data, tiny
+from tests.calls import TEMPLATE, fit, predict
+from tests.tiny import TICKETS
+
+HERE = Path(__file__).parent
+INPUTS = [
+    {"log_probs": {"account": -7.1, "billing": -9.3}},
+    {"log_probs": {"account": -30.0, "billing": -2.0}},
+]
+
+
+def observe(root, task_id):
+    """All that a stored task says, with no model at hand."""
+    store = FolderStore(root)
+    stored = StoredVersion(task_id, partial(store.read, task_id, store.versions(task_id)[-1]))
+    calibrator, estimate_set = stored.calibrator(), stored.estimate_set()
+    method = calibrator.method
+    seen = {
+        "summary": stored.summary().model_dump(mode="json"),
+        "task": calibrator.task.model_dump(),
+        "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
+    }
+    if calibrator.task.kind == "generation":
+        seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
+    if estimate_set.blocks:
+        seen["probabilities"] = method.predict_proba(method.matrix(estimate_set.blocks)).tolist()
+        seen["atypical"] = calibrator.novelty.atypical(
+            estimate_set.blocks[calibrator.novelty.block] * 1.2
+        ).tolist()
+        if set(method.reads()) == {SCORES}:
+            seen["response"] = predict(
+                Service(store, None), INPUTS, task_id=task_id, coverage=0.8
+            ).model_dump()
+    return json.loads(json.dumps(seen))
+
+
+def assert_contains(now, then):
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_contains(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_contains(*pair)
+    else:
+        assert now == (pytest.approx(then, abs=1e-5) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_released_format(version, tmp_path):
+    shutil.unpack_archive(HERE / f"format-{version}.zip", tmp_path)
+    expected = json.loads((tmp_path / "EXPECTED.json").read_text())
+    assert FolderStore(tmp_path).task_ids() == sorted(expected)
+    assert FolderStore(tmp_path).versions("scores") == [2]
+    for task_id, then in expected.items():
+        assert_contains(observe(tmp_path, task_id), then)
+
+
+def write_fixture(root, encoder):
+    service = Service(FolderStore(root), tiny.scorer(encoder=encoder))
+    examples = [row for row in TICKETS if row["label"] in ("account", "billing") and len(row["text"]) < 90][
+        :12
+    ]
+    for method in METHODS:
+        fit(service, task_id=method, method=method, examples=examples, prompt=TEMPLATE | {"shots": 1})
+    for kind in ("choice", "generation"):
+        fit(service, task_id=kind, kind=kind)
+    scores = {"task_id": "scores", "examples": data.rows([6, 6], names=["account", "billing"])}
+    fit(service, **scores)
+    service.delete("scores")
+    fit(service, **scores, priors={"billing": 0.1})
+    expected = {task_id: observe(root, task_id) for task_id in FolderStore(root).task_ids()}
+    (root / "EXPECTED.json").write_text(json.dumps(expected))
+    shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", root)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as store_folder, tempfile.TemporaryDirectory() as encoder_folder:
+        write_fixture(Path(store_folder), tiny.save_encoder(encoder_folder))
