@@ -2,9 +2,9 @@ import os
 
 import pytest
 from hypothesis import settings
-from tests import tiny
 
 from quadcal.cli.launch import launch
+from tests import tiny
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")

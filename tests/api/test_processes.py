@@ -8,8 +8,6 @@ from pathlib import Path
 import httpx
 import pytest
 import uvicorn
-from tests import data
-from tests.tiny import TICKETS
 
 from quadcal.api.app import create_api
 from quadcal.api.examples import FIT, PREDICT
@@ -17,6 +15,8 @@ from quadcal.cli.launch import free_port, launch
 from quadcal.errors import Unavailable
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
+from tests import data
+from tests.tiny import TICKETS
 
 
 def fit_and_predict(client):

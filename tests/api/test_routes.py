@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from tests import data, oracle, tiny
-from tests.tiny import TICKETS
 
 from quadcal.datasets import SAMPLE
 from quadcal.methods.registry import METHODS
+from tests import data, oracle, tiny
+from tests.tiny import TICKETS
 
 JSON = {"Content-Type": "application/json"}
 CSV = b"".join(SAMPLE.read_bytes().splitlines(keepends=True)[:41])

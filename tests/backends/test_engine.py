@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from tests import tiny
 from transformers import AutoModelForCausalLM
 
 from quadcal.backends.torch import loading
@@ -15,6 +14,7 @@ from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import ScoreQuery
 from quadcal.settings import ModelSettings
 from quadcal.task.prompt import Prompt
+from tests import tiny
 
 PROMPT = Prompt(template="Ticket: {text}\nTeam: {label}", demonstrations=tiny.TICKETS[:4])
 LABELS = [["billing"], ["account"], ["shipping"], ["technical"]]

@@ -5,7 +5,6 @@ import os
 import numpy as np
 import pytest
 import torch
-from tests import oracle, tiny
 from transformers import AutoModel, AutoModelForCausalLM
 
 from quadcal.backends.torch.engine import TorchScorer
@@ -14,6 +13,7 @@ from quadcal.errors import InvalidInput
 from quadcal.scoring.base import CompletionQuery, EmbeddingQuery, NextTokenQuery, ScoreQuery
 from quadcal.settings import DEFAULT_ENCODER, ModelSettings
 from quadcal.task.prompt import Prompt
+from tests import oracle, tiny
 
 PROMPT = Prompt(
     instruction="Route each ticket.\n\n",

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.tiny import TICKETS
 
 from quadcal.datasets.files import read_examples
 from quadcal.errors import InvalidInput
+from tests.tiny import TICKETS
 
 ROWS = [{"text": 'Café, "closed"\nagain', "label": "N/A"}, {"text": "a\u2028b", "label": "01"}]
 CLEAN = 'text,label\n"Café, ""closed""\nagain",N/A\na\u2028b,01\n'

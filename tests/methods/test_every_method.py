@@ -8,11 +8,11 @@ from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
-from tests.data import scores
 
 from quadcal.methods import LDA, Auto, Logistic, Probe, QuadCal
 from quadcal.methods.registry import METHODS
 from quadcal.store import plain
+from tests.data import scores
 
 X, y = scores([40, 30, 20], signal=4)
 NEW, NEW_Y = scores([20, 20, 20], seed=1, signal=4)

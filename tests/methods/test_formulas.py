@@ -9,7 +9,6 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.mixture import GaussianMixture
-from tests.data import scores
 
 from quadcal.methods import (
     LDA,
@@ -25,6 +24,7 @@ from quadcal.methods import (
     Uncalibrated,
 )
 from quadcal.task.prompt import Prompt
+from tests.data import scores
 
 X, y = scores([50, 30, 20])
 NEW, _ = scores([10, 10, 10], seed=1)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
-from tests.data import scores
 
 from quadcal.methods import LDA, Auto, Probe, QuadCal, ridge
 from quadcal.methods.folds import folds
+from tests.data import scores
 
 
 def features(y, width, signal, seed):

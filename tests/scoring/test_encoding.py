@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests import oracle, tiny
 
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.errors import InvalidInput
@@ -14,6 +13,7 @@ from quadcal.scoring.base import ScoreQuery
 from quadcal.scoring.encoding import PromptEncoder
 from quadcal.scoring.tree import common_length
 from quadcal.task.prompt import Prompt
+from tests import oracle, tiny
 
 PLAIN = Prompt(instruction="Route it.\n", template="Ticket: {text}\nTeam: {label}.")
 CHAT = PLAIN.model_copy(update={"chat": True, "demonstrations": [{"text": "Late", "label": "shipping"}]})

@@ -5,9 +5,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from tests import data, tiny
-from tests.calls import TEMPLATE, fit, predict, probabilities, warnings
-from tests.tiny import TICKETS
 
 from quadcal.errors import InvalidInput
 from quadcal.service.requests import FitRequest
@@ -15,6 +12,9 @@ from quadcal.service.resolve import resolve_fit
 from quadcal.service.selection import sample
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
+from tests import data, tiny
+from tests.calls import TEMPLATE, fit, predict, probabilities, warnings
+from tests.tiny import TICKETS
 
 
 def resolve(**body):

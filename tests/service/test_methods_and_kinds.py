@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
-from tests import data, oracle, tiny
-from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
-from tests.tiny import TICKETS
 
 from quadcal.errors import Conflict, InvalidInput
 from quadcal.methods.registry import METHODS
@@ -14,6 +11,9 @@ from quadcal.service import pipeline
 from quadcal.service.requests import FitRequest, PredictRequest, ScoreRequest
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
+from tests import data, oracle, tiny
+from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
+from tests.tiny import TICKETS
 
 LABELS = ["account", "billing", "shipping", "technical"]
 NEW = [row["text"] for row in TICKETS[100:104]]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+
+from quadcal.errors import InvalidInput
 from tests import data
 from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS
-
-from quadcal.errors import InvalidInput
 
 
 def truth(rows):

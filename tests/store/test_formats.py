@@ -3,6 +3,7 @@
 `python -m tests.store.test_formats` writes the fixture of a new format. Those of old ones never change.
 """
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -93,5 +94,5 @@ def write_fixture(root, encoder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as store_folder, tempfile.TemporaryDirectory() as encoder_folder:
-        write_fixture(Path(store_folder), tiny.save_encoder(encoder_folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_fixture(Path("store"), tiny.save_encoder("tiny-encoder"))

@@ -9,12 +9,12 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from tests import data
-from tests.calls import fit, predict, refit
 
 from quadcal.errors import Conflict, NotFound, Unavailable
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
+from tests import data
+from tests.calls import fit, predict, refit
 
 ROWS = data.rows([10, 10])
 
