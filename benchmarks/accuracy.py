@@ -1,12 +1,13 @@
 """Accuracy and calibration on the paper's seven sets: 4 demonstrations, and five estimate sets of 100."""
 
 from benchmarks import splits
+from benchmarks.linear_head import linear_head
 from quadcal.bench import tables
 from quadcal.bench.datasets import PAPER_SETS, Dataset, read_datasets
 from quadcal.bench.protocol import Cell, measure
 from quadcal.bench.variants import Variant
 
-METHODS = "none,temperature,quadcal-paper,quadcal,logistic,probe:features=encoder,probe,auto"
+METHODS = "none,temperature,quadcal-paper,quadcal,logistic,probe,auto"
 
 
 def main() -> None:
@@ -22,7 +23,10 @@ def main() -> None:
             for seed in range(5):
                 keys = {"examples": dataset.train, "estimate_size": 100, "seed": seed}
                 request = variant.request(dataset, splits.four_shots(whole), **keys)
-                runs.append(measure(Cell(dataset, 4, seed, variant, request), scorer))
+                cell = Cell(dataset, 4, seed, variant, request)
+                runs.append(measure(cell, scorer))
+                if variant.name == "auto":
+                    runs.append(linear_head(cell, scorer))
     print(tables.accuracy_tables(tables.averages(runs)))
 
 

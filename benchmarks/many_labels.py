@@ -1,25 +1,34 @@
-"""banking77: the first 10 training rows of each of its 77 labels, and the first 500 test rows."""
+"""banking77: the first 10 training rows of each of its 77 labels, and 500 test rows."""
+
+from dataclasses import replace
 
 from benchmarks import splits
+from benchmarks.linear_head import linear_head
 from quadcal.bench import tables
 from quadcal.bench.datasets import Dataset
 from quadcal.bench.protocol import Cell, measure
 from quadcal.bench.variants import Variant
 from quadcal.service import pipeline
 
-METHODS = ["none", "quadcal", "probe", "probe:features=encoder", "auto"]
+METHODS = ["none", "quadcal", "probe", "auto"]
 
 
 def main() -> None:
     flags = splits.parser(__doc__).parse_args()
-    scorer, dataset = splits.cached_scorer(flags), Dataset.read(flags.data / "banking77", 500)
+    scorer, whole = splits.cached_scorer(flags), Dataset.read(flags.data / "banking77")
+    # The first 500 test rows were used for tuning.
+    dataset = replace(whole, test=whole.test[500:1000])
     examples = [
         row for own in tables.grouped(dataset.train, lambda row: row["label"]).values() for row in own[:10]
     ]
     cells = [
         Cell(dataset, 0, 0, v, v.request(dataset, {}, examples=examples)) for v in map(Variant.parse, METHODS)
     ]
-    print(tables.accuracy_tables(tables.averages([measure(cell, scorer) for cell in cells])))
+    print(
+        tables.accuracy_tables(
+            tables.averages([*(measure(cell, scorer) for cell in cells), linear_head(cells[-1], scorer)])
+        )
+    )
     summary = pipeline.fit(cells[-1].request, scorer).summary
     assert summary.report
     print(f"auto on {summary.n_examples} rows chose {summary.chosen} and reported {summary.report.accuracy}.")

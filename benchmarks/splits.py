@@ -36,7 +36,7 @@ def pool(dataset: Dataset) -> list[Record]:
 
 
 def tuning_rows(dataset: Dataset) -> list[Record]:
-    """With `pool`, the only rows that any default was tuned on."""
+    """With `pool`, the only rows of these sets that any default was tuned on."""
     return dataset.test[:250]
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import KernelCenterer
 
 from quadcal.methods import LDA, Auto, Probe, QuadCal, ridge
 from quadcal.methods.folds import folds
@@ -44,17 +46,30 @@ def test_closed_form_cross_validation_equals_refitting(monkeypatch, width):
     monkeypatch.setattr(ridge, "_STRENGTHS", [0.3])
     y = np.arange(30) % 3
     X, targets, groups = features(y, width, 1, 0), np.eye(3)[y], np.array([0] * 8 + [1, 1, *range(2, 22)])
-    fitted = ridge.fit_ridge(X, targets, groups)
+    fitted, held_out = ridge.fit_ridge(X, targets, groups)
     Z = (X - X.mean(axis=0)) / X.std(axis=0) / np.sqrt(width)
-    np.testing.assert_allclose(
-        X @ fitted.weights + fitted.bias, Ridge(0.3).fit(Z, targets).predict(Z), atol=1e-8
-    )
+    np.testing.assert_allclose(fitted.predict(X), Ridge(0.3).fit(Z, targets).predict(Z), atol=1e-8)
     for group in range(22):
         out = groups == group
         expected = (
             Ridge(0.3).fit(Z[~out], targets[~out]).predict(Z[out]) + targets.mean(0) - targets[~out].mean(0)
         )
-        np.testing.assert_allclose(fitted.held_out[out], expected, atol=1e-6)
+        np.testing.assert_allclose(held_out[out], expected, atol=1e-6)
+
+
+def test_kernel_ridge_is_the_textbook_one(monkeypatch):
+    monkeypatch.setattr(ridge, "_STRENGTHS", [0.3])
+    y = np.arange(30) % 3
+    X, new, targets = features(y, 5, 1, 0), features(y, 5, 1, 1), np.eye(3)[y]
+    kernel, cross = (np.exp(-cdist(rows, X, "sqeuclidean") / (2 * X.var(axis=0).sum())) for rows in (X, new))
+    centring = KernelCenterer().fit(kernel)
+    kernel, cross = centring.transform(kernel), centring.transform(cross)
+    expected = (
+        cross @ np.linalg.solve(kernel + 0.3 * kernel.trace() / 30 * np.eye(30), targets - 1 / 3) + 1 / 3
+    )
+    np.testing.assert_allclose(
+        ridge.fit_kernel_ridge(X, targets, np.arange(30))[0].predict(new), expected, atol=1e-5
+    )
 
 
 def test_a_probe_is_not_fooled_by_duplicates():
@@ -91,7 +106,7 @@ def blend(score_signal, state_signal, encoder_signal):
 def test_auto_follows_the_signal():
     on_scores, accuracy = blend(4, 0, 0)
     assert accuracy > 0.95
-    assert max(on_scores.blend_, key=on_scores.blend_.get) == "quadcal"
+    assert sum(on_scores.blend_.get(name, 0) for name in ("scores", "quadcal", "temperature")) > 0.8
     on_states, accuracy = blend(0, 1, 0)
     assert accuracy > 0.95
     assert max(on_states.blend_, key=on_states.blend_.get) == "last"

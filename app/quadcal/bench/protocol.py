@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import softmax
 
+from quadcal.arrays import Floats, Ints
 from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import Dataset
 from quadcal.bench.variants import DEFAULT_VARIANTS, Variant
@@ -124,14 +125,18 @@ def measure(cell: Cell, scorer: CachedScorer) -> Run:
     for padded, answer in zip(probabilities, answers):
         padded[: len(answer)] = list(answer.values())
     y = np.array([np.argmax([is_right(row, label) for label in a]) for row, a in zip(outcome.rows, answers)])
-    weights = np.ones(len(y))
-    run.ece = metrics.calibration_error(probabilities.max(axis=1), outcome.right, weights)
-    run.brier = float(metrics.brier_scores(probabilities, y).mean())
-    if cell.dataset.kind == "classification":
-        run.macro_f1 = metrics.macro_f1(
-            metrics.confusion(probabilities.argmax(axis=1), y, probabilities.shape[1])
-        )
-    return run
+    measures = probability_measures(probabilities, y)
+    # A choice task's columns are only places in a list, so they have no F1.
+    return run.model_copy(update=measures | ({"macro_f1": None} if cell.dataset.kind == "choice" else {}))
+
+
+def probability_measures(probabilities: Floats, y: Ints) -> dict[str, float]:
+    predicted = probabilities.argmax(axis=1)
+    return {
+        "macro_f1": metrics.macro_f1(metrics.confusion(predicted, y, probabilities.shape[1])),
+        "ece": metrics.calibration_error(probabilities.max(axis=1), predicted == y, np.ones(len(y))),
+        "brier": float(metrics.brier_scores(probabilities, y).mean()),
+    }
 
 
 def _test_rows(calibrator: Calibrator, test: Sequence[dict[str, Any]]) -> list[Row]:

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from quadcal.arrays import Floats, Ints
 from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
-from quadcal.methods.probe import BlockMethod
+from quadcal.methods.probe import BlockMethod, blended, contributions
 from quadcal.methods.quadcal import QuadCal
 from quadcal.methods.temperature import TemperatureScaling
 
@@ -18,6 +18,8 @@ _ON_SCORES = {method.name: method for method in (QuadCal, TemperatureScaling)}
 
 # The language model costs ten times what the encoder does, so it must earn more than this much accuracy.
 _WORTH_THE_MODEL = 0.01
+# Below this share of the blend, an encoder that ties with it was only lucky.
+_ENCODER_LEADS = 0.4
 
 
 @dataclass(repr=False, eq=False)
@@ -63,21 +65,25 @@ class Auto(BlockMethod):
             scaling = TemperatureScaling().fit(scores, y)
             held_out[scaling.name] = scaling.predict_proba(scores)
             self.others_[scaling.name] = scaling.state()
-        return held_out
+        return {name: _floored_logs(own) for name, own in held_out.items()}
 
     def _predict_others(self, blocks: Blocks) -> Blocks:
         return {
-            name: _ON_SCORES[name].from_state(state).predict_proba(blocks[SCORES])
+            name: _floored_logs(_ON_SCORES[name].from_state(state).predict_proba(blocks[SCORES]))
             for name, state in self.others_.items()
             if name in self.blend_
         }
 
-    def _blend(self, held_out: Blocks, targets: Floats) -> dict[str, float]:
-        blend = super()._blend(held_out, targets)
-        if blend.get(ENCODER, 0) < 0.5:
-            return blend
-        together = np.sum([weight * held_out[name] for name, weight in blend.items()], axis=0)
+    def _weights(self, held_out: Blocks, y: Ints) -> dict[str, float]:
+        weights = super()._weights(held_out, y)
+        if contributions(held_out, weights).get(ENCODER, 0) < _ENCODER_LEADS:
+            return weights
         joint, alone = (
-            np.mean(own.argmax(axis=1) == targets.argmax(axis=1)) for own in (together, held_out[ENCODER])
+            np.mean(own.argmax(axis=1) == y) for own in (blended(held_out, weights), held_out[ENCODER])
         )
-        return blend if joint > alone + _WORTH_THE_MODEL else {ENCODER: 1.0}
+        return weights if joint > alone + _WORTH_THE_MODEL else {ENCODER: 1.0}
+
+
+def _floored_logs(probabilities: Floats) -> Floats:
+    """No member may rule a label out for the others."""
+    return np.log(probabilities + 1e-3 / probabilities.shape[1])

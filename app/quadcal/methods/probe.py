@@ -1,4 +1,4 @@
-"""A linear probe on features of the input."""
+"""A probe on features of the input."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,8 +13,24 @@ from quadcal.errors import InvalidInput
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, STATES, Blocks
 from quadcal.methods.folds import groups_by_scores
-from quadcal.methods.ridge import fit_ridge
+from quadcal.methods.ridge import Ridge, fit_kernel_ridge, fit_ridge
 from quadcal.methods.stacking import apply_heads, blend_weights, fit_heads
+from quadcal.methods.tempering import best_temperature
+
+_LEAST_SHARE = 0.03
+
+
+def blended(members: Blocks, weights: Mapping[str, float]) -> Floats:
+    return np.sum([weight * members[name] for name, weight in weights.items()], axis=0)
+
+
+def contributions(members: Blocks, weights: Mapping[str, float]) -> dict[str, float]:
+    """Each member's share of the spread of the blend. One that learned nothing has flat logits."""
+    spreads = {}
+    for name, weight in weights.items():
+        varying = members[name] - members[name].mean(axis=0)
+        spreads[name] = weight * float(varying.std(axis=1).mean()) + 1e-12
+    return {name: spread / sum(spreads.values()) for name, spread in spreads.items()}
 
 
 class BlockMethod(Method):
@@ -49,28 +65,25 @@ class BlockMethod(Method):
         if groups is None:
             groups = groups_by_scores(X)
         targets = np.eye(len(self.classes_))[y]
-        # An embedding's small coordinates are small because they matter less, so it keeps its proportions.
-        ridges = {
-            name: fit_ridge(self._prepared(name, own), targets, groups, name != ENCODER)
-            for name, own in blocks.items()
-        }
-        held_out = {name: ridge.held_out for name, ridge in ridges.items()} | self._fit_others(
-            blocks, y, groups
-        )
-        self.blend_ = self._blend(held_out, targets)
-        self.ridges_ = {
-            name: (ridge.weights, ridge.bias) for name, ridge in ridges.items() if name in self.blend_
-        }
-        self.heads_ = fit_heads(np.sum([w * held_out[name] for name, w in self.blend_.items()], axis=0), y)
+        held_out, ridges, scales = self._fit_others(blocks, y, groups), {}, {}
+        for name, block in blocks.items():
+            fit = fit_kernel_ridge if name == ENCODER else fit_ridge
+            ridges[name], predictions = fit(self._prepared(name, block), targets, groups)
+            # A ridge regression predicts numbers near 0 and 1. Its temperature makes logits of them.
+            scales[name] = 1 / best_temperature(predictions, y, usual=0.2)[0]
+            held_out[name] = scales[name] * predictions
+        weights = self._weights(held_out, y)
+        self.blend_ = contributions(held_out, weights)
+        self.scales_ = {name: weight * scales.get(name, 1) for name, weight in weights.items()}
+        self.ridges_ = {name: vars(ridge) for name, ridge in ridges.items() if name in weights}
+        self.heads_ = fit_heads(blended(held_out, weights), y)
 
     def _logits(self, X: Floats) -> Floats:
         blocks = self._split(X)
-        members: Blocks = {
-            name: self._prepared(name, blocks[name]) @ w + bias for name, (w, bias) in self.ridges_.items()
-        }
-        members |= self._predict_others(blocks)
-        blend = np.sum([weight * members[name] for name, weight in self.blend_.items()], axis=0)
-        return np.log(np.maximum(apply_heads(self.heads_, blend), 1e-300))
+        members = self._predict_others(blocks)
+        for name, ridge in self.ridges_.items():
+            members[name] = Ridge(**ridge).predict(self._prepared(name, blocks[name]))
+        return np.log(np.maximum(apply_heads(self.heads_, blended(members, self.scales_)), 1e-300))
 
     def _split(self, X: Floats) -> Blocks:
         widths = self.blocks or {self._default_block: X.shape[1]}
@@ -78,11 +91,12 @@ class BlockMethod(Method):
             raise ValueError(f"blocks has {sum(widths.values())} columns in all, but X has {X.shape[1]}.")
         return dict(zip(widths, np.split(X, np.cumsum(list(widths.values()))[:-1], axis=1)))
 
-    def _blend(self, held_out: Blocks, targets: Floats) -> dict[str, float]:
-        weights = blend_weights(
-            list(held_out.values()), targets, np.array([self._say(name) for name in held_out])
-        )
-        return {name: float(weight) for name, weight in zip(held_out, weights) if weight > 0}
+    def _weights(self, held_out: Blocks, y: Ints) -> dict[str, float]:
+        weights = blend_weights(list(held_out.values()), y, np.array([self._say(name) for name in held_out]))
+        every = dict(zip(held_out, weights.tolist()))
+        shares = contributions(held_out, every)
+        # A member that says next to nothing is not worth computing.
+        return {name: every[name] for name in every if shares[name] >= _LEAST_SHARE * max(shares.values())}
 
     def _say(self, member: str) -> float:
         """A member's weight, relative to the others', before any data are seen."""
@@ -92,7 +106,7 @@ class BlockMethod(Method):
         return block
 
     def _fit_others(self, blocks: Blocks, y: Ints, groups: Ints) -> Blocks:
-        """Fit the members that are not ridge regressions, and give their held-out probabilities."""
+        """Fit the members that are not ridge regressions, and give their held-out logits."""
         return {}
 
     def _predict_others(self, blocks: Blocks) -> Blocks:

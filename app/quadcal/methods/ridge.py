@@ -3,24 +3,49 @@
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
 
 from quadcal.arrays import Floats, Ints
 
 # For features scaled so that a typical row has length one.
 _STRENGTHS = np.logspace(-2, 1.5, 8)
+_MAX_LANDMARKS = 1000
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """Predicts `X @ weights + bias`."""
-
     weights: Floats
     bias: Floats
-    held_out: Floats  # each row's prediction from a fit without its group
+    # If there are landmarks, the weights apply to a row's Gaussian similarity to each, not to the row.
+    landmarks: Floats | None = None
+    bandwidth: float = 1.0
+
+    def predict(self, X: Floats) -> Floats:
+        return (
+            X if self.landmarks is None else _similarity(X, self.landmarks, self.bandwidth)
+        ) @ self.weights + self.bias
 
 
-def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True) -> Ridge:
-    """Costs rows x min(rows, columns) x columns, so it grows linearly once rows outnumber columns."""
+def fit_kernel_ridge(X: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:
+    """`fit_ridge` with a Gaussian kernel: exact up to 1,000 groups, and Nystroem's approximation beyond.
+
+    Among many labels, a linear fit to one-hot targets lets a label be masked by its neighbours.
+    """
+    landmarks = X[np.unique(groups, return_index=True)[1][:_MAX_LANDMARKS]].astype(np.float32)
+    bandwidth = 2 * float(X.var(axis=0, dtype=float).sum()) or 1.0
+    values, vectors = np.linalg.eigh(_similarity(landmarks, landmarks, bandwidth))
+    whitener = vectors[:, values > 1e-8] / np.sqrt(values[values > 1e-8])
+    linear, held_out = fit_ridge(
+        _similarity(X, landmarks, bandwidth) @ whitener, targets, groups, standardise=False
+    )
+    return Ridge(whitener @ linear.weights, linear.bias, landmarks, bandwidth), held_out
+
+
+def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True) -> tuple[Ridge, Floats]:
+    """The fit, and each row's prediction from a fit without its group.
+
+    It costs rows x min(rows, columns) x columns, so it grows linearly once rows outnumber columns.
+    """
     rows, columns = X.shape
     Z = X.astype(float)
     centre = Z.mean(axis=0)
@@ -63,7 +88,11 @@ def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True
     by_group = np.zeros((len(sizes), targets.shape[1]))
     np.add.at(by_group, groups, centred)
     drift = by_group[groups] / np.maximum(rows - sizes[groups], 1)[:, None]
-    return Ridge(weights, shares - centre @ weights, targets - errors + drift)
+    return Ridge(weights, shares - centre @ weights), targets - errors + drift
+
+
+def _similarity(X: Floats, landmarks: Floats, bandwidth: float) -> Floats:
+    return rbf_kernel(X.astype(float), landmarks.astype(float), gamma=1 / bandwidth)
 
 
 def _without_group(root: Floats, residuals: Floats) -> Floats:
