@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import typer
 
 from quadcal.cli.main import app
@@ -22,6 +23,13 @@ def test_every_flag_is_an_environment_variable():
     flags = [flag for command in typer.main.get_command(app).commands.values() for flag in command.params]
     assert flags
     assert [flag.envvar for flag in flags] == ["QUADCAL_" + flag.name.upper() for flag in flags]
+
+
+@pytest.mark.parametrize("flags", [["--store", "s3://bucket"], ["--worker-url", "localhost:8001"]])
+def test_a_bad_flag_is_one_line_that_names_it(flags, tmp_path):
+    result = quadcal("-m", "quadcal", "serve", "--store", str(tmp_path), *flags)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, line.startswith(f"Error: {flags[0]} must be")) == (1, True)
 
 
 def test_the_demo(model_folder, encoder_folder):

@@ -1,7 +1,7 @@
 """The scorer in another process: a client of `quadcal worker`."""
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, HttpUrl, ValidationError
 
 from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import (
@@ -24,13 +24,14 @@ _WORK_TIMEOUT = httpx.Timeout(1800, connect=5)
 
 class RemoteScorer:
     def __init__(self, url: str) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise InvalidInput(
-                "invalid_settings", f"--worker-url must start with http:// or https://: {url!r}."
-            )
+        try:
+            address = str(HttpUrl(url))
+        except ValidationError:
+            detail = f"--worker-url must be an address such as http://host:8001, not {url!r}."
+            raise InvalidInput("invalid_settings", detail) from None
         # Idle connections are dropped before uvicorn's five seconds, so none closes under a request.
         limits = httpx.Limits(keepalive_expiry=2)
-        self._client = httpx.Client(base_url=url, limits=limits, trust_env=False)
+        self._client = httpx.Client(base_url=address, limits=limits, trust_env=False)
 
     def identity(self) -> ModelIdentity:
         try:

@@ -17,7 +17,7 @@ from quadcal.bench.sensitivity import Sensitivity, Study
 from quadcal.bench.significance import Comparison, compare
 from quadcal.bench.variants import Variant
 from quadcal.errors import InvalidInput
-from quadcal.methods.probe import BlockMethod
+from quadcal.methods.blend import BlendMethod
 from quadcal.methods.registry import METHODS
 from quadcal.scoring.base import ModelIdentity
 from quadcal.service.model import Model
@@ -55,7 +55,7 @@ class Experiment:
     @property
     def reads_states(self) -> bool:
         variants = [cell.variant for cell in self.cells] + [variant for _, variant in self.studies]
-        return any(issubclass(METHODS[variant.method], BlockMethod) for variant in variants)
+        return any(issubclass(METHODS[variant.method], BlendMethod) for variant in variants)
 
     def run(self, scorer: CachedScorer, starting: Callable[[str], None], advance: Callable[[], None]) -> None:
         self.results.models.append(scorer.identity())

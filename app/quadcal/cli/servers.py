@@ -8,6 +8,7 @@ import typer
 
 from quadcal.cli import options
 from quadcal.cli.options import flag
+from quadcal.errors import InvalidInput
 from quadcal.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def serve(
     context: typer.Context,
     host: options.Host = "127.0.0.1",
     port: options.Port = 8000,
-    store: Annotated[Path, flag("store", "The folder that keeps the calibrators.")] = Path("models_store"),
+    store: Annotated[str, flag("store", "The folder that keeps the calibrators.")] = "models_store",
     model: Annotated[
         str,
         flag("model", "A causal language model's hub name or folder, or none for precomputed scores only."),
@@ -42,7 +43,9 @@ def serve(
     from quadcal.service.service import Service
     from quadcal.store.folder import FolderStore
 
-    folder = FolderStore(store)
+    if "://" in store:
+        raise InvalidInput("invalid_settings", f"--store must be a folder, not the URL {store!r}.")
+    folder = FolderStore(Path(store))
     if worker_url or model == "none":
         _run(create_api(Service(folder, RemoteScorer(worker_url) if worker_url else None)), host, port)
     else:

@@ -9,8 +9,8 @@ from pydantic import Field
 from scipy.special import log_softmax
 
 from quadcal.arrays import Floats, Ints
+from quadcal.methods.blend import BlendMethod, blended, contributions
 from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
-from quadcal.methods.probe import BlockMethod, blended, contributions
 from quadcal.methods.quadcal import QuadCal
 from quadcal.methods.temperature import TemperatureScaling
 
@@ -23,7 +23,7 @@ _ENCODER_LEADS = 0.4
 
 
 @dataclass(repr=False, eq=False)
-class Auto(BlockMethod):
+class Auto(BlendMethod):
     """Blends QuadCal, probes and a sentence encoder, each weighted by cross-validation.
 
     `X` is label scores. With `blocks`, a map from names to widths, it is those blocks side by side:

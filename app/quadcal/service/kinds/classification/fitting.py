@@ -24,6 +24,8 @@ from quadcal.service.kinds.classification.checks import check_examples, example_
 from quadcal.service.kinds.classification.evidence import gather, targets
 from quadcal.service.kinds.classification.measuring import add_comparisons
 
+_NO_ENCODER = ("no_encoder", "no_model", "encoder_not_loaded")
+
 
 def fit(order: Order) -> Fitted:
     task, method, rows, model = order.task, order.method, order.rows, order.model
@@ -69,19 +71,13 @@ def _blocks(order: Order) -> tuple[Blocks, list[Notice]]:
     evidence = gather(order.task, order.rows, order.model, wanted - {ENCODER}, order.known)
     notices = score_notices(order.task, order.rows, evidence)
     try:
-        return gather(
-            order.task, order.rows, order.model, wanted & {ENCODER}, evidence.blocks
-        ).blocks, notices
+        evidence = gather(order.task, order.rows, order.model, wanted & {ENCODER}, evidence.blocks)
     except QuadCalError as error:
-        if not isinstance(order.method, Auto) or error.code not in (
-            "no_encoder",
-            "no_model",
-            "encoder_not_loaded",
-        ):
+        if not isinstance(order.method, Auto) or error.code not in _NO_ENCODER:
             raise
         if error.code == "encoder_not_loaded":
             notices.append(Notice(error.code, f"auto went on without the sentence encoder. {error.detail}"))
-        return evidence.blocks, notices
+    return evidence.blocks, notices
 
 
 def _reference_scores(order: Order) -> Floats:
