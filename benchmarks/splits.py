@@ -17,12 +17,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("--data", type=Path, required=True, help="the folder of datasets")
     flags.add_argument("--model", default=SMALL_MODEL)
+    flags.add_argument("--dtype", default="auto")
+    flags.add_argument("--profile", default="standard", choices=["standard", "fast"])
     flags.add_argument("--cache", type=Path, default=Path("bench-results/scores.sqlite"))
     return flags
 
 
 def cached_scorer(flags: argparse.Namespace) -> CachedScorer:
-    settings = ModelSettings(flags.model)
+    settings = ModelSettings(flags.model, dtype=flags.dtype, profile=flags.profile)
     return CachedScorer(load_scorer(settings), flags.cache, str(settings.max_context_tokens), states=True)
 
 

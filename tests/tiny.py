@@ -1,5 +1,6 @@
 """Tiny random models and tokenizers, built on the spot so that most tests download nothing."""
 
+import copy
 from functools import cache
 
 import torch
@@ -32,10 +33,22 @@ _SIZE = {
     "pad_token_id": 1,
 }
 _LLAMA = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
+# SmolLM2-135M's, for a GPU.
+REAL_SIZE = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 64,
+    "initializer_range": 0.02,
+}
 _ALTERNATING = ["sliding_attention", "full_attention"] * 2
 
 FAMILIES = {
     "llama": _LLAMA,
+    "qwen2": _LLAMA | {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 2},
     "qwen3": _LLAMA,
     "gemma3_text": _LLAMA
     | {"sliding_window": 16, "layer_types": _ALTERNATING, "final_logit_softcapping": 2.0},
@@ -85,7 +98,7 @@ def model(family="llama", seed=0, **changes):
 
 def scorer(network=None, kind="bytes", **settings):
     settings = ModelSettings(**{"model": "tiny", "encoder": "none"} | settings)
-    return TorchScorer(network or model(), tokenizer(kind), "0", settings)
+    return TorchScorer(copy.deepcopy(network) if network else model(), tokenizer(kind), "0", settings)
 
 
 def save_model(folder, seed=0):

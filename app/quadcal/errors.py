@@ -28,6 +28,10 @@ class Unavailable(QuadCalError):
     """The model or the store cannot do the work now."""
 
 
+class Busy(QuadCalError):
+    """The queue is full."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """A warning: the request succeeded, but its caller should know this."""

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from quadcal import __version__
-from quadcal.errors import Conflict, InvalidInput, NotFound, QuadCalError, Unavailable, explain
+from quadcal.errors import Busy, Conflict, InvalidInput, NotFound, QuadCalError, Unavailable, explain
 from quadcal.scoring.base import ModelIdentity
 
 PROBLEM_JSON = "application/problem+json"
 
-_STATUSES = {InvalidInput: 422, NotFound: 404, Conflict: 409, Unavailable: 503}
-_RETRY_AFTER_S = 5
+_STATUSES = {InvalidInput: 422, NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
+_RETRY_AFTER_S = {429: 1, 503: 5}
 
 
 class Problem(BaseModel):
@@ -74,6 +74,6 @@ async def _handle(request: Request, error: Exception) -> JSONResponse:
 
 def _problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     problem = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
-    if status == 503:
-        headers = {"Retry-After": str(_RETRY_AFTER_S)}
+    if status in _RETRY_AFTER_S:
+        headers = {"Retry-After": str(_RETRY_AFTER_S[status])}
     return JSONResponse(problem.model_dump(), status, headers, media_type=PROBLEM_JSON)

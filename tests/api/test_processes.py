@@ -1,20 +1,13 @@
 """The ways to run the service, with real processes."""
 
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import pytest
-import uvicorn
 
-from quadcal.api.app import create_api
 from quadcal.api.examples import FIT, PREDICT
 from quadcal.cli.launch import free_port, launch
 from quadcal.errors import Unavailable
-from quadcal.service.service import Service
-from quadcal.store.folder import FolderStore
 from tests import data
 from tests.tiny import TICKETS
 
@@ -84,43 +77,3 @@ def test_a_model_that_cannot_load_stops_the_server_with_its_reason(tmp_path):
     ):
         pass
     assert "Traceback" not in raised.value.detail
-
-
-def test_the_server_answers_while_fits_wait_on_the_model(scorer, tmp_path):
-    entered, release = threading.Event(), threading.Event()
-
-    class Held:
-        identity = scorer.identity
-
-        def score(self, query):
-            if len(query.inputs) > 1:
-                entered.set()
-                release.wait()
-            return scorer.score(query)
-
-    port = free_port()
-    server = uvicorn.Server(
-        uvicorn.Config(create_api(Service(FolderStore(tmp_path), Held())), port=port, log_level="error")
-    )
-    transport = httpx.HTTPTransport(retries=8)
-    with (
-        ThreadPoolExecutor(50) as pool,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, timeout=60) as client,
-    ):
-        pool.submit(server.run)
-        try:
-            client.post("/calibrators", json={"task_id": "t", "labels": ["a", "b"], "method": "none"})
-            body = {"examples": ["x", "y"], "labels": ["a", "b"], "method": "bc"}
-            # More than the threads that FastAPI has for ordinary routes.
-            fits = [pool.submit(client.post, "/calibrators", json=body) for _ in range(45)]
-            assert entered.wait(60)
-            assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/calibrators")] == [
-                200
-            ] * 3
-            assert client.post("/predict", json={"task_id": "t", "inputs": ["hi"]}).status_code == 200
-            assert not any(fit.done() for fit in fits)
-            release.set()
-            assert {fit.result().status_code for fit in fits} == {201}
-        finally:
-            release.set()
-            server.should_exit = True

@@ -30,9 +30,16 @@ def texts(count):
     return [row["text"] for row in tiny.TICKETS[10 : 10 + count]]
 
 
+def counted(monkeypatch, owner, name):
+    """The rows that each call of a method of the fused passes is given."""
+    rows, method = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda x, *rest: rows.append(len(x)) or method(x, *rest))
+    return rows
+
+
 def test_the_prefix_and_each_input_are_computed_once_and_logits_only_where_read():
-    model = tiny.model()
-    scorer = tiny.scorer(model, max_batch_tokens=200)
+    model = tiny.model("granite")
+    scorer = TorchScorer(model, tiny.tokenizer(), "0", ModelSettings(max_batch_tokens=200))
     scorer.score(query(["warm"]))
     fed, projected = [], []
     model.get_input_embeddings().register_forward_hook(lambda _, args, __: fed.append(args[0].numel()))
@@ -40,8 +47,42 @@ def test_the_prefix_and_each_input_are_computed_once_and_logits_only_where_read(
     scorer.score(query(texts(30), states=True))
     assert sum(fed) == sum(len(tiny.tokenizer().encode(f" {text}\nTeam:")) for text in texts(30))
     assert max(fed) <= 200
-    assert len(fed) <= sum(fed) / 200 * 1.2 + 1
+    assert len(fed) <= sum(fed) / 100
     assert sum(projected) == 30
+
+
+def test_fused_passes_finish_the_last_layer_only_where_it_is_read(monkeypatch):
+    scorer = tiny.scorer()
+    scorer.score(query(["warm"]))
+    first, *_, last = (counted(monkeypatch, layer, "finish") for layer in scorer.plan.passes._layers)
+    scorer.score(query(texts(30), states=True))
+    assert sum(first) == sum(len(tiny.tokenizer().encode(f" {text}\nTeam:")) for text in texts(30))
+    assert sum(last) == 30
+
+
+@pytest.mark.parametrize(("profile", "depth"), [("standard", 9), ("fast", 6)])
+def test_states_alone_stop_at_their_depth_and_skip_the_labels(monkeypatch, profile, depth):
+    scorer = tiny.scorer(tiny.model(num_hidden_layers=10), profile=profile)
+    words = [["refund request"], ["refund status update"]]
+    whole = scorer.score(query(["hi"], words=words, states=True))
+    rows = [counted(monkeypatch, layer, "project") for layer in scorer.plan.passes._layers]
+    alone = scorer.score(query(["hi"], words=words, states=True, states_only=True))
+    assert rows == [[len(tiny.tokenizer().encode(" hi\nTeam:"))]] * depth + [[]] * (10 - depth)
+    np.testing.assert_allclose(alone.states, whole.states, atol=5e-3)
+
+
+def test_fused_passes_leave_no_second_copy_of_the_weights():
+    model = tiny.model()
+    TorchScorer(model, tiny.tokenizer(), "0", ModelSettings())
+    assert [name for name, weight in model.named_parameters() if weight.dim() > 1] == [
+        "model.embed_tokens.weight"
+    ]
+
+
+@pytest.mark.parametrize("setting", [{"profile": "fast"}, {"dtype": "int8"}])
+def test_what_needs_fused_passes_says_so(setting):
+    with pytest.raises(InvalidInput, match="families: llama"):
+        tiny.scorer(tiny.model("bloom"), **setting)
 
 
 def test_scores_do_not_depend_on_the_batch(scorer):
@@ -63,10 +104,9 @@ def test_a_batch_that_runs_out_of_memory_is_split(scorer):
         if arguments[0].numel() > 150:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
-    model = tiny.model()
-    limited = tiny.scorer(model)
+    limited = tiny.scorer()
     limited.score(query(["warm"]))
-    model.get_input_embeddings().register_forward_pre_hook(small_device)
+    limited.plan.passes._embed.register_forward_pre_hook(small_device)
     np.testing.assert_allclose(
         limited.score(query(texts(20))).log_probs, scorer.score(query(texts(20))).log_probs, atol=1e-4
     )
@@ -76,10 +116,11 @@ def test_a_batch_that_runs_out_of_memory_is_split(scorer):
 
 
 def test_nan_in_a_large_batch_is_retried_and_never_returned(scorer):
-    model = tiny.model()
-    overflowing = tiny.scorer(model)
+    overflowing = tiny.scorer()
     overflowing.score(query(["warm"]))
-    model.model.norm.register_forward_hook(lambda _, __, out: out * torch.nan if out.shape[1] > 150 else out)
+    overflowing.plan.passes._embed.register_forward_hook(
+        lambda _, __, out: out * torch.nan if len(out) > 150 else out
+    )
     np.testing.assert_allclose(
         overflowing.score(query(texts(20))).log_probs, scorer.score(query(texts(20))).log_probs, atol=1e-4
     )

@@ -1,5 +1,6 @@
 """Every fast path gives what plain, uncached passes give."""
 
+import copy
 import os
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
+from quadcal.backends.torch import projections
 from quadcal.backends.torch.engine import TorchScorer
 from quadcal.backends.torch.loading import load
 from quadcal.errors import InvalidInput
@@ -30,8 +32,12 @@ HEAD = (
 )
 TEXTS = ["hi", "", "Where is my parcel? " * 12, "naïve café 🙂", "Can't sign in."]
 WORDS = [["refund request"], ["refund status update"], ["tech", "account"]]
+ONE_TOKEN = [["billing"], ["account"]]
 
-PASSES = dict.fromkeys(["llama", "qwen3", "gemma3_text", "mistral", "granite"], "packed")
+PASSES = dict.fromkeys(["llama", "qwen2", "qwen3", "mistral"], "fused") | {
+    "gemma3_text": "packed",
+    "granite": "packed",
+}
 
 
 def downloaded(auto_class, name):
@@ -66,19 +72,19 @@ def assert_scores_match(scorer, model, tokenizer, texts):
 def test_tiny_models(family):
     model = tiny.model(family)
     scorer = tiny.scorer(model)
-    assert scorer.passes.name in ([PASSES[family]] if family in PASSES else ["forked", "plain"])
+    assert scorer.plan.passes.name in ([PASSES[family]] if family in PASSES else ["forked", "plain"])
     assert_scores_match(scorer, model, tiny.tokenizer(), TEXTS)
 
 
 def test_a_hybrid_model_still_reuses_its_prefix():
-    assert tiny.scorer(tiny.model("lfm2")).passes.name == "forked"
+    assert tiny.scorer(tiny.model("lfm2")).plan.passes.name == "forked"
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_models(name):
     model, tokenizer, revision = downloaded(AutoModelForCausalLM, name)
-    scorer = TorchScorer(model, tokenizer, revision, ModelSettings(name))
-    assert scorer.passes.name == "packed"
+    scorer = TorchScorer(copy.deepcopy(model), tokenizer, revision, ModelSettings(name))
+    assert scorer.plan.passes.name == ("packed" if "gpt2" in name else "fused")
     assert len(scorer.identity().revision) == 40
     assert_scores_match(scorer, model, tokenizer, TEXTS[1:4])
     if tokenizer.chat_template:
@@ -93,20 +99,52 @@ def test_real_models(name):
         )
 
 
+@pytest.mark.parametrize(
+    "kind", [projections.Joined, projections.fastest(torch.device("cpu"), torch.float32)]
+)
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+def test_each_kernel_with_biases_and_long_inputs(monkeypatch, family, kind):
+    monkeypatch.setattr(projections, "fastest", lambda *_: kind)
+    model = tiny.model(family, attention_bias=True, mlp_bias=True)
+    for name, weight in model.named_parameters():
+        if "bias" in name or "norm" in name:
+            weight.data += 0.3 * torch.randn_like(weight)
+    scorer = tiny.scorer(model, max_batch_tokens=2000)
+    assert scorer.plan.passes.name == "fused"
+    assert_scores_match(scorer, model, tiny.tokenizer(), [*TEXTS, "Where is my parcel? " * 60])
+
+
+def test_logits_are_read_across_many_pieces(scorer):
+    words = [f"{row['text'][:30]} {index}" for index, row in enumerate(tiny.TICKETS[:60])]
+    model, context = tiny.model(), HEAD + "Ticket: hi\nTeam:"
+    expected = [sum(oracle.continuation(model, tiny.tokenizer(), context, f" {word}")) for word in words]
+    query = ScoreQuery(prompt=PROMPT, inputs=[{"text": "hi"}], words=[[word] for word in words])
+    np.testing.assert_allclose(scorer.score(query).log_probs[0], expected, atol=1e-3)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", "lfm2"])
-def test_on_cuda(family):
-    model = tiny.model(family).cuda()
-    assert_scores_match(tiny.scorer(model), model, tiny.tokenizer(), TEXTS)
+@pytest.mark.parametrize(
+    ("family", "size"),
+    [("llama", {}), ("llama", tiny.REAL_SIZE), ("qwen2", {}), ("gemma3_text", {}), ("lfm2", {})],
+)
+def test_on_cuda(family, size):
+    model = tiny.model(family, **size).cuda()
+    scorer = tiny.scorer(model)
+    assert_scores_match(scorer, model, tiny.tokenizer(), TEXTS)
+    query = ScoreQuery(prompt=PROMPT, inputs=[{"text": text} for text in TEXTS], words=ONE_TOKEN, states=True)
+    half = tiny.scorer(model.bfloat16())
+    assert half.plan.passes.name == scorer.plan.passes.name
+    np.testing.assert_allclose(half.score(query).log_probs, scorer.score(query).log_probs, atol=0.5)
 
 
-def test_bfloat16_keeps_the_fast_path_and_stays_close():
-    query = ScoreQuery(
-        prompt=PROMPT, inputs=[{"text": text} for text in TEXTS], words=[["billing"], ["account"]]
-    )
-    half = tiny.scorer(tiny.model().bfloat16())
-    assert (half.passes.name, half.identity().dtype) == ("packed", "bfloat16")
-    np.testing.assert_allclose(half.score(query).log_probs, tiny.scorer().score(query).log_probs, atol=0.5)
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_lower_precisions_keep_the_fast_path_and_stay_close(scorer, dtype):
+    if dtype == "int8" and torch.backends.cpu.get_cpu_capability() not in projections.X86:
+        pytest.skip("needs an x86 CPU")
+    query = ScoreQuery(prompt=PROMPT, inputs=[{"text": text} for text in TEXTS], words=ONE_TOKEN)
+    rough = tiny.scorer(tiny.model().to(getattr(torch, dtype) if dtype != "int8" else None), dtype=dtype)
+    assert (rough.plan.passes.name, rough.identity().dtype) == ("fused", dtype)
+    np.testing.assert_allclose(rough.score(query).log_probs, scorer.score(query).log_probs, atol=0.5)
 
 
 def test_a_sentencepiece_tokenizer_adds_one_start_token_and_no_stray_space():
@@ -154,7 +192,7 @@ def test_states_are_those_of_a_plain_pass(family):
     start, end = (len(tokenizer.encode(HEAD + part)) for part in ("Ticket:", f"Ticket: {text}"))
     ids = tokenizer.encode(f"{HEAD}Ticket: {text}\nTeam:", return_tensors="pt")
     with torch.inference_mode():
-        layers = torch.cat(model(ids, output_hidden_states=True).hidden_states[2:]).numpy()
+        layers = torch.cat(model(ids, output_hidden_states=True).hidden_states[2:-1]).numpy()
     pooled = np.stack([layers[:, -1], layers[:, end - 1], layers[:, start:].mean(axis=1)])
     expected = (pooled / np.sqrt((pooled**2).mean(axis=-1, keepdims=True))).mean(axis=1)
     states = tiny.scorer(model).score(query).states

@@ -1,27 +1,40 @@
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quadcal.scoring.tree import Tree, batches
+from quadcal.backends.torch.masks import visible
+from quadcal.scoring.tree import Forest, Tree
 
 tokens = st.lists(st.integers(0, 2), min_size=1, max_size=5).map(tuple)
+continuations = st.lists(tokens, max_size=6)
 
 
-@given(head=tokens, context=tokens, continuations=st.lists(tokens, max_size=6))
+def ancestors(ends, node):
+    return [j for j in range(len(ends)) if j <= node < ends[j]]
+
+
+@given(head=tokens, context=tokens, continuations=continuations)
 def test_each_token_is_predicted_from_exactly_what_precedes_it(head, context, continuations):
     tree = Tree.build(head, context, continuations)
-    for continuation, predictors in zip(continuations, tree.predictors):
-        for length, node in enumerate(predictors):
-            seen = [j for j in range(len(tree)) if j <= node < tree.ends[j]]
-            assert tree.prefix + tuple(tree.tokens[j] for j in seen) == context + continuation[:length]
-            assert [tree.depths[j] for j in seen] == list(range(len(seen)))
-            assert node in tree.read_nodes()
+    read = []
+    for place, token, owner in zip(*tree.readings):
+        seen = ancestors(tree.ends, tree.read_nodes()[place])
+        assert tree.depths[seen].tolist() == list(range(len(seen)))
+        read.append((owner, (*tree.prefix, *tree.tokens[seen], token)))
+    expected = [(i, context + own[: n + 1]) for i, own in enumerate(continuations) for n in range(len(own))]
+    assert sorted(read) == expected
+    assert len(tree) - tree.stem == len({own[:n] for own in continuations for n in range(1, len(own))})
 
 
-@given(contexts=st.lists(tokens), budget=st.integers(1, 12))
-def test_batches_hold_each_tree_once_within_the_budget(contexts, budget):
-    trees = [Tree.build((0, 1), context) for context in contexts]
-    packed = list(batches(trees, budget))
-    assert sorted(index for batch in packed for index in batch) == list(range(len(trees)))
-    for batch in packed:
-        assert len({trees[index].prefix for index in batch}) == 1
-        assert len(batch) == 1 or sum(len(trees[index]) for index in batch) <= budget
+@given(
+    inputs=st.lists(st.tuples(tokens, continuations), min_size=1, max_size=4),
+    size=st.integers(1, 7),
+    window=st.sampled_from([None, 1, 4]),
+)
+def test_a_block_sees_the_prefix_and_each_nodes_ancestors(inputs, size, window):
+    forest = Forest.of([Tree.build((7, 8), (7, 8, *body), endings) for body, endings in inputs])
+    for start in range(0, len(forest.tokens), size):
+        keys, mask = visible(forest, start, min(start + size, len(forest.tokens)), window)
+        for node, row in enumerate(mask, start):
+            path = [0, 1, *(2 + np.array(ancestors(forest.ends, node)))]
+            assert keys[row].tolist() == path[-(window or 0) :]

@@ -2,13 +2,12 @@
 
 from typing import Annotated
 
-from anyio import CapacityLimiter
-from anyio.to_thread import run_sync
 from fastapi import Body, FastAPI, Path, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, upload
+from quadcal.gate import Gate
 from quadcal.server import create_server
 from quadcal.service import pipeline
 from quadcal.service.requests import EvaluateRequest, FitRequest, PredictRequest, RefitRequest, ScoreRequest
@@ -21,6 +20,7 @@ from quadcal.service.responses import (
     ScoreResponse,
 )
 from quadcal.service.service import Service, list_methods
+from quadcal.settings import DEFAULT_MAX_QUEUE
 from quadcal.store.base import TASK_ID_PATTERN
 
 TaskId = Annotated[str, Path(pattern=TASK_ID_PATTERN, openapi_examples=examples.TASK_ID)]
@@ -30,12 +30,11 @@ _DESCRIPTION = (
 )
 
 
-def create_api(service: Service) -> FastAPI:
+def create_api(service: Service, max_queue: int = DEFAULT_MAX_QUEUE) -> FastAPI:
     scorer = service.scorer
     app = create_server("QuadCal", scorer.identity if scorer else lambda: None, description=_DESCRIPTION)
     app.router.route_class = BodyRoute
-    # Each has threads of its own, so that fits never hold up predictions, nor either one the probes.
-    fits, predictions = CapacityLimiter(4), CapacityLimiter(64)
+    fits, predictions = Gate(max_queue, threads=4, bulk=True), Gate(max_queue)
 
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
@@ -51,7 +50,7 @@ def create_api(service: Service) -> FastAPI:
         body: Annotated[FitRequest, Body(openapi_examples=examples.FIT)], request: Request, response: Response
     ) -> CalibratorInfo:
         """Fit and store a calibrator. Fitting a task again adds a version, which predictions then use."""
-        return _located(await run_sync(service.fit, body, limiter=fits), request, response)
+        return _located(await fits.run(service.fit, body), request, response)
 
     @app.post("/calibrators/{task_id}/refit", status_code=201, tags=["Calibrators"])
     async def refit(
@@ -61,14 +60,16 @@ def create_api(service: Service) -> FastAPI:
         response: Response,
     ) -> CalibratorInfo:
         """Add a version with another method or other priors, from the stored examples and their scores."""
-        return _located(await run_sync(service.refit, task_id, body, limiter=fits), request, response)
+        return _located(await fits.run(service.refit, task_id, body), request, response)
 
     @app.post("/calibrators/{task_id}/evaluate", tags=["Calibrators"], openapi_extra=upload())
     async def evaluate(
-        task_id: TaskId, body: Annotated[EvaluateRequest, Body(openapi_examples=examples.EVALUATE)]
+        task_id: TaskId,
+        body: Annotated[EvaluateRequest, Body(openapi_examples=examples.EVALUATE)],
+        request: Request,
     ) -> Evaluation:
         """The report, on fresh labelled rows. Nothing is stored."""
-        return await run_sync(service.evaluate, task_id, body, limiter=fits)
+        return await fits.run(service.evaluate, task_id, body, watch=request)
 
     @app.get("/calibrators", tags=["Calibrators"])
     def list_calibrators(
@@ -89,15 +90,17 @@ def create_api(service: Service) -> FastAPI:
 
     @app.post("/predict", tags=["Predictions"])
     async def predict(
-        body: Annotated[PredictRequest, Body(openapi_examples=examples.PREDICT)],
+        body: Annotated[PredictRequest, Body(openapi_examples=examples.PREDICT)], request: Request
     ) -> PredictResponse:
         """Calibrated predictions, in the order of the inputs."""
-        return await run_sync(service.predict, body, limiter=predictions)
+        return await predictions.run(service.predict, body, watch=request)
 
     @app.post("/score", tags=["Predictions"])
-    async def score(body: Annotated[ScoreRequest, Body(openapi_examples=examples.SCORE)]) -> ScoreResponse:
+    async def score(
+        body: Annotated[ScoreRequest, Body(openapi_examples=examples.SCORE)], request: Request
+    ) -> ScoreResponse:
         """The model's own log-probability of each label, with no calibrator."""
-        return await run_sync(pipeline.score, body, scorer, limiter=predictions)
+        return await predictions.run(pipeline.score, body, scorer, watch=request)
 
     @app.get("/methods", tags=["Calibrators"])
     def methods() -> MethodList:

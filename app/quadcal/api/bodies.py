@@ -1,6 +1,7 @@
 """Request bodies: JSON with its spellings kept, or an uploaded file read into the same shape."""
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from anyio.to_thread import run_sync
@@ -14,6 +15,8 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.values import parse_json
 
 MULTIPART = "multipart/form-data"
+
+_WORTH_A_THREAD = 16384  # bytes
 
 
 def upload(**fields: str) -> dict[str, Any]:
@@ -45,7 +48,8 @@ class BodyRoute(APIRoute):
             if form and media_type == MULTIPART:
                 payload = await _read_form(request, list(form["schema"]["properties"]))
             elif media_type == "application/json":
-                payload = await run_sync(_read_object, await request.body(), "The body")
+                read = partial(_read_object, content := await request.body(), "The body")
+                payload = read() if len(content) < _WORTH_A_THREAD else await run_sync(read)
             else:
                 wanted = "application/json" + (
                     f", or {MULTIPART} for a file (curl -F file=@…)" if form else ""

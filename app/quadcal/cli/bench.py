@@ -41,7 +41,9 @@ def bench(
     revision: options.Revision = None,
     device: options.Device = ModelSettings.device,
     dtype: options.Dtype = ModelSettings.dtype,
+    profile: options.SpeedProfile = ModelSettings.profile,
     max_batch_tokens: options.MaxBatchTokens = None,
+    prefix_cache_mb: options.PrefixCacheMb = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
     encoder: options.Encoder = ModelSettings.encoder,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from quadcal.settings import ModelSettings
+from quadcal.settings import ModelSettings, Profile
 
 
 def flag(name: str, help: str, **arguments: Any) -> Any:
@@ -26,10 +26,17 @@ Revision = Annotated[
     str | None, flag("revision", "A hub commit, tag or branch. The default model's is pinned.")
 ]
 Device = Annotated[str, flag("device", "auto, cpu, mps, cuda or cuda:N.")]
-Dtype = Annotated[str, flag("dtype", "auto, float32, bfloat16 or float16.")]
-MaxBatchTokens = Annotated[
-    int | None, flag("max-batch-tokens", "Tokens in one pass. Default: 384 on a CPU, 2048 on a GPU.", min=1)
+Dtype = Annotated[str, flag("dtype", "auto, float32, bfloat16, float16 or int8.")]
+SpeedProfile = Annotated[
+    Profile, flag("profile", "With fast, auto and probe stop at two thirds of the model's depth.")
 ]
+MaxBatchTokens = Annotated[
+    int | None, flag("max-batch-tokens", "Tokens in one pass. Default: 384, or by a GPU's memory.", min=1)
+]
+PrefixCacheMb = Annotated[
+    int | None, flag("prefix-cache-mb", "Memory for prompts' prefixes. Default: 256, or by a GPU's.", min=0)
+]
+MaxQueue = Annotated[int, flag("max-queue", "Requests under way beyond which the answer is 429.", min=1)]
 MaxContextTokens = Annotated[
     int, flag("max-context-tokens", "Texts are cut to fit a prompt this long.", min=16)
 ]

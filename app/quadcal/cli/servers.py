@@ -9,7 +9,7 @@ import typer
 from quadcal.cli import options
 from quadcal.cli.options import flag
 from quadcal.errors import InvalidInput
-from quadcal.settings import ModelSettings
+from quadcal.settings import DEFAULT_MAX_QUEUE, ModelSettings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -32,9 +32,12 @@ def serve(
     revision: options.Revision = None,
     device: options.Device = ModelSettings.device,
     dtype: options.Dtype = ModelSettings.dtype,
+    profile: options.SpeedProfile = ModelSettings.profile,
     max_batch_tokens: options.MaxBatchTokens = None,
+    prefix_cache_mb: options.PrefixCacheMb = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
     encoder: options.Encoder = ModelSettings.encoder,
+    max_queue: options.MaxQueue = DEFAULT_MAX_QUEUE,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
     from quadcal.api.app import create_api
@@ -47,10 +50,14 @@ def serve(
         raise InvalidInput("invalid_settings", f"--store must be a folder, not the URL {store!r}.")
     folder = FolderStore(Path(store))
     if worker_url or model == "none":
-        _run(create_api(Service(folder, RemoteScorer(worker_url) if worker_url else None)), host, port)
+        _run(
+            create_api(Service(folder, RemoteScorer(worker_url) if worker_url else None), max_queue),
+            host,
+            port,
+        )
     else:
         scorer = BackgroundScorer(options.model_settings(context))
-        _run(create_api(Service(folder, scorer)), host, port, scorer)
+        _run(create_api(Service(folder, scorer), max_queue), host, port, scorer)
 
 
 def worker(
@@ -61,16 +68,19 @@ def worker(
     revision: options.Revision = None,
     device: options.Device = ModelSettings.device,
     dtype: options.Dtype = ModelSettings.dtype,
+    profile: options.SpeedProfile = ModelSettings.profile,
     max_batch_tokens: options.MaxBatchTokens = None,
+    prefix_cache_mb: options.PrefixCacheMb = None,
     max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
     encoder: options.Encoder = ModelSettings.encoder,
+    max_queue: options.MaxQueue = DEFAULT_MAX_QUEUE,
 ) -> None:
     """Run the scoring worker alone: the only process that needs torch or a GPU."""
     from quadcal.backends.local import BackgroundScorer
     from quadcal.worker.app import create_worker
 
     scorer = BackgroundScorer(options.model_settings(context))
-    _run(create_worker(scorer), host, port, scorer)
+    _run(create_worker(scorer, max_queue), host, port, scorer)
 
 
 def _run(app: "FastAPI", host: str, port: int, loading: "BackgroundScorer | None" = None) -> None:

@@ -7,8 +7,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 from scipy.special import log_softmax
+from sklearn.base import clone
 
 from quadcal.arrays import Floats, Ints
+from quadcal.methods.base import Method
 from quadcal.methods.blend import BlendMethod, blended, contributions
 from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
 from quadcal.methods.quadcal import QuadCal
@@ -34,10 +36,18 @@ class Auto(BlendMethod):
     _default_block = SCORES
 
     encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
+    scores: Annotated[
+        bool | None, Field(description="Use the label scores. By default it does, but for the fast profile.")
+    ] = None
     blocks: Mapping[str, int] | None = None
 
     def wants(self) -> Collection[str]:
-        return (SCORES, *STATES, *([ENCODER] if self.encoder else []))
+        return (*([] if self.scores is False else [SCORES]), *STATES, *([ENCODER] if self.encoder else []))
+
+    def bind(self, blocks: Blocks) -> Method:
+        # Where there are label scores and nothing else, they are used after all.
+        unfed = set(self.wants()).isdisjoint(blocks)
+        return clone(self).set_params(scores=True).bind(blocks) if unfed else super().bind(blocks)
 
     def can_fit(self, blocks: Blocks) -> bool:
         return True

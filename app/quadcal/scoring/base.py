@@ -6,6 +6,7 @@ from typing import Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from quadcal.arrays import Bools, Floats, Ints
+from quadcal.settings import Profile
 from quadcal.task.prompt import RENDERING_VERSION, Prompt, Scoring
 
 
@@ -19,6 +20,9 @@ class ModelIdentity(BaseModel):
     dtype: str
     chat_template: str | None = Field(default=None, description="A digest of it, if the model has one.")
     rendering: int = RENDERING_VERSION
+    profile: Profile = Field(
+        default="standard", description="With fast, hidden states come from lower layers."
+    )
 
     def scores_like(self, other: "ModelIdentity", chat: bool) -> bool:
         # The name is left out: a revision names the content, wherever its folder is mounted.
@@ -26,7 +30,7 @@ class ModelIdentity(BaseModel):
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
     def __str__(self) -> str:
-        return f"{self.name} (revision {self.revision[:12]}, {self.dtype})"
+        return f"{self.name} (revision {self.revision[:12]}, {self.dtype}, {self.profile} profile)"
 
 
 class Query(BaseModel):
@@ -41,6 +45,7 @@ class ScoreQuery(Query):
     choices: list[list[str]] | None = None  # or each input's own options
     scoring: Scoring = "sum"
     states: bool = False  # also return hidden states, if the backend has them
+    states_only: bool = False  # and in that case no label scores, which saves the work that only they need
 
 
 class NextTokenQuery(Query):

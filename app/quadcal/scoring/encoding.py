@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Protocol
 
@@ -59,9 +60,15 @@ class PromptEncoder:
         first, second = tokenizer.encode(texts)
         self._head = self._start + first[: common_length(first, second)]
         self._cue_length = common_length(first[::-1], second[::-1])
+        # Every input ends with the cue, so the labels are tokenised after it once.
+        self._cue = texts[0][len(texts[0]) - common_length(texts[0][::-1], texts[1][::-1]) :][-_TAIL_CHARS:]
+        self._after_cue = lru_cache(maxsize=2)(partial(self._after, self._cue))
 
-    def encode(self, fields: Fields, words: Sequence[str]) -> Encoded:
-        """Cuts the ends off the longest fields, and nothing else, until the prompt fits."""
+    def encode(self, fields: Fields, words: Sequence[str], branch: bool = True) -> Encoded:
+        """Cuts the ends off the longest fields, and nothing else, until the prompt fits.
+
+        Without `branch`, the tree is the very same context with no continuations.
+        """
 
         def attempt(chars: int) -> list[_Branches]:
             return self._branches({name: text[:chars] for name, text in fields.items()}, words)
@@ -83,20 +90,20 @@ class PromptEncoder:
             kept = bisect_right(range(kept), self._max_tokens, key=length) - 1
             branches = attempt(kept)
         trees = [
-            Tree.build(self._head, branch.context, branch.continuations, self._cue_length)
-            for branch in branches
+            Tree.build(self._head, own.context, own.continuations if branch else (), self._cue_length)
+            for own in branches
         ]
         return Encoded(trees, truncated=kept < longest)
 
     def _branches(self, fields: Fields, words: Sequence[str]) -> list[_Branches]:
         lead = self._tokenizer.answer_lead if self._prompt.chat else ""
-        endings = [lead + self._prompt.continuation(fields, word) for word in words]
+        endings = tuple(lead + self._prompt.continuation(fields, word) for word in words)
         if self._scoring == "channel":
-            return [self._split(self._context(fields, word), [end]) for word, end in zip(words, endings)]
+            return [self._split(self._context(fields, word), (end,)) for word, end in zip(words, endings)]
         context = self._context(fields)
-        branches = self._split(context, endings, first_only=self._scoring == "first_token")
+        branches = self._split(context, endings)
         if self._scoring != "first_token" and _one_begins_another(branches.continuations):
-            branches = self._split(context, [ending + TERMINATOR for ending in endings])
+            branches = self._split(context, tuple(ending + TERMINATOR for ending in endings))
         for word, tokens in zip(words, branches.continuations):
             if not tokens:
                 raise InvalidInput("invalid_labels", f"The model's tokenizer gives {quoted(word)} no tokens.")
@@ -109,20 +116,28 @@ class PromptEncoder:
         context = self._prompt.context(fields, word)
         return context if isinstance(context, str) else self._tokenizer.render_chat(context)
 
-    def _split(self, text: str, endings: Sequence[str], first_only: bool = False) -> _Branches:
+    def _split(self, text: str, endings: tuple[str, ...]) -> _Branches:
         """Tokenise each ending in context, and score all of them from the last token that none changes."""
-        tail = text[-_TAIL_CHARS:]
-        context, alone, *joined = self._tokenizer.encode([text, tail, *(tail + end for end in endings)])
-        stable = min((common_length(alone, tokens) for tokens in joined), default=len(alone))
-        changed = len(alone) - stable
-        if tail != text and (stable < 2 or context[-changed - 2 :] != alone[-changed - 2 :]):
-            alone, joined = context, self._tokenizer.encode([text + end for end in endings])
-            stable = min((common_length(alone, tokens) for tokens in joined), default=len(alone))
-            changed = len(alone) - stable
-        if first_only:
-            joined = [tokens[: common_length(alone, tokens) + 1] for tokens in joined]
+        [context] = self._tokenizer.encode([text])
+        # After the shortest end of the text that gives two tokens of margin, the same as in the whole.
+        for tail in [self._cue] * text.endswith(self._cue) + [text[-_TAIL_CHARS:], text]:
+            alone, changed, continuations = (
+                self._after_cue(endings) if tail == self._cue else self._after(tail, endings)
+            )
+            if tail == text or (
+                len(alone) >= changed + 2 and context[-changed - 2 :] == alone[-changed - 2 :]
+            ):
+                break
         context = self._start + context[: len(context) - changed]
-        return _Branches(context or (self._tokenizer.blank_token,), [tokens[stable:] for tokens in joined])
+        return _Branches(context or (self._tokenizer.blank_token,), continuations)
+
+    def _after(self, tail: str, endings: tuple[str, ...]) -> tuple[Tokens, int, list[Tokens]]:
+        """The tail's tokens, how many of the last of them an ending changes, and the tokens from there on."""
+        alone, *joined = self._tokenizer.encode([tail, *(tail + end for end in endings)])
+        stable = min((common_length(alone, tokens) for tokens in joined), default=len(alone))
+        if self._scoring == "first_token":
+            joined = [tokens[: common_length(alone, tokens) + 1] for tokens in joined]
+        return alone, len(alone) - stable, [tokens[stable:] for tokens in joined]
 
 
 def _one_begins_another(continuations: Sequence[Tokens]) -> bool:

@@ -10,6 +10,8 @@ from quadcal.scoring.base import ModelIdentity
 Result = TypeVar("Result")
 
 MEDIA_TYPE = "application/x-npz"
+# The Priority header (RFC 9218) of a query that is part of a fit or an evaluation.
+BULK_PRIORITY = "u=6"
 
 
 def to_bytes(result: Any) -> bytes:

@@ -53,6 +53,7 @@ class Model:
         prompt: Prompt | None = None,
         choices: Sequence[Sequence[str]] | None = None,
         states: bool = False,
+        states_only: bool = False,
     ) -> Scores:
         """Through `prompt`, or the task's own. Where choices are fewer, the scores are padded with -inf."""
         task = self._task
@@ -72,6 +73,7 @@ class Model:
                 choices=[list(own) for _, own in chunk] if choices else None,
                 scoring=task.scoring,
                 states=states,
+                states_only=states_only,
             )
             scores = self.scorer.score(query)
             self.answered_by(scores.model)

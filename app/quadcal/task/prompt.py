@@ -54,6 +54,11 @@ class Prompt(BaseModel):
     demonstrations: list[dict[str, str]] = []
     chat: bool = False
 
+    def __hash__(self) -> int:
+        return hash(
+            (self.instruction, self.template, *(tuple(sorted(row.items())) for row in self.demonstrations))
+        )
+
     @property
     def fields(self) -> list[str]:
         """The fields an input needs."""

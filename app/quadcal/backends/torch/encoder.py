@@ -30,6 +30,10 @@ class SentenceEncoder:
             "max_seq_length"
         ) or min(limits)
 
+    def cost(self, text: str) -> int:
+        """Roughly, in a language model's tokens: a text has one for four characters, at a fifth the cost."""
+        return 2 + min(len(text) // 4, self._max_tokens) // 5
+
     def embed(self, texts: Sequence[str]) -> Floats:
         """(texts, width), each of length one. Only the start of a long text is read."""
         batch = self._tokenizer(

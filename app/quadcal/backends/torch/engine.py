@@ -1,22 +1,23 @@
-"""The torch scorer: encode, batch by token budget, run, read off the labels."""
+"""The torch scorer: encode the inputs, queue them for the model's thread, read off the labels."""
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial, wraps
+from itertools import islice
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Floats, Ints
 from quadcal.backends.torch.encoder import SentenceEncoder
 from quadcal.backends.torch.loading import choose_device, choose_dtype, load
-from quadcal.backends.torch.passes import ForkedPasses, Output, PackedPasses, Passes, PlainPasses
-from quadcal.backends.torch.soundness import SAMPLE, SoundnessCheck
-from quadcal.backends.torch.states import summarise
+from quadcal.backends.torch.plan import make_plan
+from quadcal.backends.torch.readings import checked, continuation_sums, likeliest
+from quadcal.backends.torch.soundness import SAMPLE
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.errors import InvalidInput, Unavailable
 from quadcal.scoring.base import (
@@ -30,39 +31,61 @@ from quadcal.scoring.base import (
     ScoreQuery,
     Scores,
 )
-from quadcal.scoring.encoding import PromptEncoder
+from quadcal.scoring.encoding import Encoded, PromptEncoder
 from quadcal.scoring.labels import check_distinct, label_scores
-from quadcal.scoring.tree import Tree, batches
+from quadcal.scoring.scheduler import Piece, Scheduler
+from quadcal.scoring.tree import Tree
 from quadcal.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# Stands for a token that the model rules out, so that every score is finite.
-_LOWEST_LOG_PROB = -1e4
-_TEXTS_PER_EMBEDDING = 16
+
+class _Wanted(NamedTuple):
+    tree: Tree
+    labels: bool
+    states: bool
+
+
+def _model_work(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @wraps(step)
+    def guarded(*arguments: Arguments.args, **keys: Arguments.kwargs) -> Result:
+        try:
+            with torch.inference_mode():
+                return step(*arguments, **keys)
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "memory" not in str(error):
+                raise
+        detail = "The model ran out of memory on one input. Shorten it, or lower --max-context-tokens."
+        raise Unavailable("out_of_memory", detail)
+
+    return guarded
 
 
 class TorchScorer:
     def __init__(self, model: Any, tokenizer: Any, revision: str, settings: ModelSettings) -> None:
+        """The scorer takes `model` over, and may empty it."""
         self._tokenizer = TextTokenizer(tokenizer)
         self._identity = ModelIdentity(
             name=settings.model,
             revision=revision,
-            dtype=str(model.dtype).removeprefix("torch."),
+            dtype="int8" if settings.dtype == "int8" else str(model.dtype).removeprefix("torch."),
             chat_template=self._tokenizer.chat_digest,
+            profile=settings.profile,
         )
         self._max_context_tokens = min(settings.max_context_tokens, *_context_limits(model.config))
-        # Attention over a packed row grows with its square, which a CPU feels much sooner than a GPU.
-        self._max_batch_tokens = settings.max_batch_tokens or (384 if model.device.type == "cpu" else 2048)
-        # One thread owns the model. Callers queue a batch at a time, so no fit shuts out predictions.
-        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
-        self._stepper, self.passes, self._gives_states = self._on_model_thread(self._choose_passes, model)
+        self._prompt_encoder = lru_cache(maxsize=64)(partial(PromptEncoder, self._tokenizer))
         self._encoder_name, self._device = settings.encoder, model.device
         self._encoder: SentenceEncoder | None = None
         self._encoder_lock = threading.Lock()
-        logger.info("Loaded %s on %s, with %s passes", self._identity, model.device, self.passes.name)
+        self.plan = make_plan(
+            model, self._tokenizer.start_tokens + self._tokenizer.encode([SAMPLE])[0], settings
+        )
+        self._scheduler = Scheduler(self.plan.batch_tokens)
+        how = f"{self.plan.passes.name} passes of up to {self.plan.batch_tokens} tokens"
+        logger.info("Loaded %s on %s, with %s", self._identity, self._device, how)
 
     @classmethod
     def load(cls, settings: ModelSettings) -> Self:
@@ -75,112 +98,103 @@ class TorchScorer:
         return self._identity
 
     def score(self, query: ScoreQuery) -> Scores:
-        encoder = PromptEncoder(self._tokenizer, query.prompt, query.scoring, self._max_context_tokens)
+        encoder = self._prompt_encoder(query.prompt, query.scoring, self._max_context_tokens)
         if query.choices is None:
             labels = [query.words] * len(query.inputs)
         else:
             labels = [[[choice] for choice in choices] for choices in query.choices]
-        inputs = []
-        for fields, words in zip(query.inputs, labels):
-            inputs.append(encoder.encode(fields, [word for own in words for word in own]))
-            check_distinct(inputs[-1], words, query.scoring)
+        states = query.states and bool(self.plan.layers) and query.scoring != "channel"
+        scored = not (states and query.states_only)
 
-        states = query.states and self._gives_states and query.scoring != "channel"
-        results = self._run([tree for encoded in inputs for tree in encoded.trees], _read_labels, states)
-        sums = iter(own for own, _ in results)
-        log_probs = np.full((len(inputs), max(map(len, labels), default=0)), -np.inf)
-        for row, encoded, words in zip(log_probs, inputs, labels):
-            word_sums = np.concatenate([next(sums) for _ in encoded.trees])
-            row[: len(words)] = label_scores(encoded, word_sums, words, query.scoring)
-        truncated = np.array([encoded.truncated for encoded in inputs])
-        return Scores(
-            self._identity, log_probs, truncated, np.stack([own for _, own in results]) if states else None
-        )
+        def encode(fields: dict[str, str], words: list[list[str]]) -> Encoded:
+            encoded = encoder.encode(fields, [word for own in words for word in own], scored)
+            if scored:
+                check_distinct(encoded, words, query.scoring)
+            return encoded
+
+        # Inputs are encoded only as the queue makes room for them, and let go once they are read.
+        waiting: deque[Encoded] = deque()
+
+        def pieces() -> Iterator[Piece[_Wanted]]:
+            for encoded in map(encode, query.inputs, labels):
+                waiting.append(encoded)
+                for tree in encoded.trees:
+                    yield Piece(_Wanted(tree, scored, states), len(tree), (tree.prefix, scored))
+
+        log_probs = np.full((len(labels), max(map(len, labels), default=0) if scored else 0), -np.inf)
+        truncated, features = [], []
+        results = self._scheduler.map(self._score, pieces())
+        for first, row, words in zip(results, log_probs, labels):
+            encoded = waiting.popleft()
+            sums, summaries = zip(first, *islice(results, len(encoded.trees) - 1))
+            if scored:
+                row[: len(words)] = label_scores(encoded, np.concatenate(sums), words, query.scoring)
+            truncated.append(encoded.truncated)
+            features.append(summaries[0])
+        return Scores(self._identity, log_probs, np.array(truncated), np.stack(features) if states else None)
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         encoder = self._load_encoder()
-        order = sorted(range(len(query.inputs)), key=lambda index: len(query.inputs[index]))
-        groups = [
-            order[start : start + _TEXTS_PER_EMBEDDING]
-            for start in range(0, len(order), _TEXTS_PER_EMBEDDING)
-        ]
-        vectors = [self._on_model_thread(encoder.embed, [query.inputs[i] for i in group]) for group in groups]
-        return Embeddings(encoder.identity, np.concatenate(vectors)[np.argsort(order)])
+        sizes = [encoder.cost(text) for text in query.inputs]
+        order = np.argsort(sizes, kind="stable")
+        # Only texts of like length share a batch, since it is padded to the longest.
+        pieces = (Piece(query.inputs[index], sizes[index], sizes[index].bit_length()) for index in order)
+        vectors = np.stack(list(self._scheduler.map(self._embed, pieces)))
+        return Embeddings(encoder.identity, vectors[np.argsort(order)])
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
-        def likeliest(_: Tree, output: Output) -> tuple[Any, Any]:
-            log_probs = _log_probs(output.logits)
-            values, tokens = log_probs[0].topk(min(query.top or log_probs.shape[1], log_probs.shape[1]))
-            return tokens.cpu().numpy(), values.cpu().numpy()
-
-        trees, truncated = self._contexts(query)
-        tokens, log_probs = map(np.stack, zip(*self._run(trees, likeliest)))
-        return NextTokens(self._identity, tokens, log_probs.astype(float), np.array(truncated))
+        pieces = (
+            Piece((encoded, query.top), len(encoded.trees[0]), (encoded.trees[0].prefix, query.top))
+            for encoded in self._contexts(query)
+        )
+        return NextTokens(self._identity, *map(np.stack, zip(*self._scheduler.map(self._rank, pieces))))
 
     def complete(self, query: CompletionQuery) -> Completions:
-        trees, _ = self._contexts(query)
-        texts = [
-            self._on_model_thread(self._complete, tree, first_tokens, query.max_tokens)
-            for tree, first_tokens in zip(trees, query.first_tokens)
-        ]
-        return Completions(model=self._identity, texts=texts)
+        pieces = (
+            Piece((encoded.trees[0], first_tokens, query.max_tokens), self.plan.batch_tokens)
+            for encoded, first_tokens in zip(self._contexts(query), query.first_tokens)
+        )
+        return Completions(model=self._identity, texts=list(self._scheduler.map(self._complete, pieces)))
 
-    def _contexts(self, query: NextTokenQuery | CompletionQuery) -> tuple[list[Tree], list[bool]]:
-        room = self._max_context_tokens - query.max_tokens
-        encoder = PromptEncoder(self._tokenizer, query.prompt, "sum", room)
-        inputs = [encoder.encode(fields, []) for fields in query.inputs]
-        return [encoded.trees[0] for encoded in inputs], [encoded.truncated for encoded in inputs]
+    def _contexts(self, query: NextTokenQuery | CompletionQuery) -> Iterator[Encoded]:
+        encoder = self._prompt_encoder(query.prompt, "sum", self._max_context_tokens - query.max_tokens)
+        return (encoder.encode(fields, []) for fields in query.inputs)
 
-    def _complete(self, tree: Tree, first_tokens: Sequence[int], max_tokens: int) -> list[str]:
-        _, context = self._stepper.extend(self._stepper.start(tree.prefix), tree.tokens, [len(tree) - 1])
+    @_model_work
+    def _score(self, batch: list[_Wanted]) -> Iterable[tuple[Any, Any]]:
+        """For each tree, its continuations' log-probabilities and its features, as far as they are wanted."""
+        trees = [wanted.tree for wanted in batch]
+        layers = self.plan.layers if any(wanted.states for wanted in batch) else range(0)
+        logits, states = self.plan.passes.run(trees, layers)
+        nothing = [None] * len(batch)
+        sums = continuation_sums(trees, logits, self._device) if batch[0].labels else nothing
+        return zip(sums, nothing if states is None else checked(states))
+
+    @_model_work
+    def _embed(self, texts: list[str]) -> Floats:
+        assert self._encoder
+        return self._encoder.embed(texts)
+
+    @_model_work
+    def _rank(self, batch: list[tuple[Encoded, int | None]]) -> Iterable[tuple[Ints, Floats, bool]]:
+        logits, _ = self.plan.passes.run([encoded.trees[0] for encoded, _ in batch])
+        return zip(*likeliest(logits, top=batch[0][1]), (encoded.truncated for encoded, _ in batch))
+
+    @_model_work
+    def _complete(self, batch: list[tuple[Tree, Sequence[int], int]]) -> list[list[str]]:
+        [(tree, first_tokens, max_tokens)], stepper = batch, self.plan.stepper
+        _, context = stepper.extend(stepper.start(tree.prefix), tree.tokens.tolist())
         texts = []
         for first in first_tokens:
             tokens, past = [first], context
             while len(tokens) < max_tokens and not self._ends_answer(tokens[-1]):
-                (logits, _), past = self._stepper.extend(past, tokens[-1:], [0])
-                tokens.append(int(_log_probs(logits).argmax()))
+                logits, past = stepper.extend(past, tokens[-1:])
+                tokens.append(likeliest([logits], top=1)[0].item())
             texts.append(self._tokenizer.decode(tokens).partition("\n")[0].strip())
-        return texts
+        return [texts]
 
     def _ends_answer(self, token: int) -> bool:
         return self._tokenizer.is_special(token) or "\n" in self._tokenizer.decode([token])
-
-    def _run(
-        self, trees: Sequence[Tree], read: Callable[[Tree, Output], Result], states: bool = False
-    ) -> list[Result]:
-        """`read` of each tree and the model's output for it."""
-
-        def step(batch: list[int]) -> dict[int, Result]:
-            outputs = self.passes.run([trees[index] for index in batch], states)
-            return {index: read(trees[index], own) for index, own in zip(batch, outputs)}
-
-        results: dict[int, Result] = {}
-        pending = list(batches(trees, self._max_batch_tokens))
-        while pending:
-            batch = pending.pop()
-            try:
-                results |= self._on_model_thread(step, batch)
-            except Unavailable:
-                # Out of memory, or one input's NaN, which spreads through a packed row: try each half.
-                if len(batch) == 1:
-                    raise
-                pending += [batch[::2], batch[1::2]]
-        return [results[index] for index in range(len(trees))]
-
-    def _on_model_thread(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        try:
-            return self._thread.submit(torch.inference_mode()(work), *arguments).result()
-        except (RuntimeError, MemoryError) as error:
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "memory" not in str(error):
-                raise
-        detail = "The model ran out of memory on one input. Shorten it, or lower --max-context-tokens."
-        raise Unavailable("out_of_memory", detail)
-
-    def _choose_passes(self, model: Any) -> tuple[PlainPasses, Passes, bool]:
-        check = SoundnessCheck(model, self._tokenizer.start_tokens + self._tokenizer.encode([SAMPLE])[0])
-        stepper = check.passing(ForkedPasses) or PlainPasses(model)
-        passes: Passes = check.passing(PackedPasses) or stepper
-        return stepper, passes, check.gives_states(passes)
 
     def _load_encoder(self) -> SentenceEncoder:
         if self._encoder_name == "none":
@@ -194,25 +208,6 @@ class TorchScorer:
             except InvalidInput as error:
                 raise Unavailable("encoder_not_loaded", error.detail) from error
             return self._encoder
-
-
-def _log_probs(logits: Tensor) -> Tensor:
-    log_probs = logits.log_softmax(-1, dtype=torch.float32)
-    # A NaN or an infinite logit anywhere makes the whole row NaN.
-    if log_probs[:, 0].isnan().any():
-        detail = "The model gave NaN for an input. Run the worker with --dtype float32 or bfloat16."
-        raise Unavailable("scores_not_finite", detail)
-    return log_probs
-
-
-def _read_labels(tree: Tree, output: Output) -> tuple[Floats, Any]:
-    """Each continuation's summed log-probability, and the context's features if the output has states."""
-    rows = [node - tree.stem + 1 for nodes in tree.predictors for node in nodes]
-    tokens = [token for continuation in tree.continuations for token in continuation]
-    owners = np.repeat(np.arange(len(tree.continuations)), [len(nodes) for nodes in tree.predictors])
-    values = _log_probs(output.logits)[rows, tokens].clamp(min=_LOWEST_LOG_PROB).cpu().numpy()
-    sums = np.bincount(owners, values, minlength=len(tree.continuations)).astype(float)
-    return sums, None if output.layers is None else summarise(tree, output.layers).cpu().numpy()
 
 
 def _context_limits(config: Any) -> list[int]:

@@ -8,10 +8,16 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
+from quadcal.backends.torch.projections import X86
 from quadcal.errors import InvalidInput, quoted
 from quadcal.settings import PINNED_REVISIONS
 
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DTYPES = {
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "int8": torch.float32,
+}
 _MODEL_FILES = {".safetensors", ".bin", ".json", ".model", ".txt"}
 
 
@@ -32,6 +38,8 @@ def choose_dtype(dtype: str, device: torch.device) -> torch.dtype:
         # bfloat16 is several times slower than float32 on most CPUs, and float16 overflows in some models.
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
+    if dtype == "int8" and (device.type != "cpu" or torch.backends.cpu.get_cpu_capability() not in X86):
+        raise InvalidInput("invalid_settings", "The dtype int8 needs an x86 CPU with AVX2.")
     if dtype not in _DTYPES:
         detail = f"The dtype must be auto or one of {', '.join(_DTYPES)}, not {quoted(dtype)}."
         raise InvalidInput("invalid_settings", detail)

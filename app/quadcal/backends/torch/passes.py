@@ -1,43 +1,56 @@
-"""Three ways to run token trees through a model, from the fastest to the one that is always right."""
+"""Three ways to run token trees through transformers, from the fastest to the one that is always right."""
 
 import copy
 import inspect
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from quadcal.backends.torch.masks import visible, windows
 from quadcal.backends.torch.prefixes import PrefixCache
-from quadcal.backends.torch.states import upper_layers
-from quadcal.scoring.tree import Tokens, Tree
+from quadcal.backends.torch.states import summarise
+from quadcal.scoring.tree import Forest, Tokens, Tree
 
 
 class Output(NamedTuple):
-    logits: Tensor  # at the positions asked for
-    layers: Tensor | None  # the upper layers' states at every new token, if asked for
+    logits: Iterable[Tensor]  # at each tree's read nodes in turn, in pieces that may be computed on demand
+    states: Tensor | None
 
 
 class Passes(Protocol):
     name: str
 
-    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
-        """For each tree, the logits at its `read_nodes`, and states from its root on. They share a prefix."""
+    def run(self, trees: Sequence[Tree], layers: range = range(0)) -> Output:
+        """The trees share a prefix. States are summarised over `layers`, if there are any."""
 
 
-def _forward(
-    model: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False, **arguments: Any
-) -> tuple[Output, Any]:
-    """The output and the cache. The model's own head is used, as it may cap or scale the logits."""
-    ids = torch.tensor([tokens], device=model.device)
-    positions = torch.tensor(keep, dtype=torch.long, device=model.device)
+class Stepper(Protocol):
+    """Decodes a token at a time."""
+
+    def start(self, prefix: Tokens) -> Any:
+        """The past after `prefix`."""
+
+    def extend(self, past: Any, tokens: Sequence[int]) -> tuple[Tensor, Any]:
+        """The logits after `tokens`, and the past after them. `past` is left as it was."""
+
+
+class _Pass(NamedTuple):
+    logits: Tensor
+    layers: list[Tensor]  # each (tokens, width)
+    past: Any
+
+
+def _forward(model: Any, tokens: Any, keep: Any, layers: range, **arguments: Any) -> _Pass:
+    """The model's own head is used, as it may cap or scale the logits."""
+    ids, positions = (torch.as_tensor(own, dtype=torch.long, device=model.device) for own in (tokens, keep))
     if selective := "logits_to_keep" in inspect.signature(model.forward).parameters:
         arguments["logits_to_keep"] = positions
-    output = model(ids, output_hidden_states=states, **arguments)
+    output = model(ids[None], output_hidden_states=bool(layers), **arguments)
     logits = output.logits[0] if selective else output.logits[0, positions]
-    return Output(logits, upper_layers(output.hidden_states) if states else None), output.get("cache")
+    return _Pass(logits, [output.hidden_states[layer][0] for layer in layers], output.get("cache"))
 
 
 class PackedPasses:
@@ -45,65 +58,40 @@ class PackedPasses:
 
     name = "packed"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, cache_bytes: int) -> None:
         self._model = model
-        config = model.config.get_text_config(decoder=True)
-        window = getattr(config, "sliding_window", None)
-        types = getattr(config, "layer_types", None) or ["sliding_attention" if window else "full_attention"]
-        self._windows = {kind: window if kind == "sliding_attention" else None for kind in types}
-        # A short check at start-up cannot see a window that the mask does not model.
-        unmodelled = any(getattr(config, key, None) for key in ("attention_chunk_size", "window_size"))
-        if unmodelled or not set(types) <= {"full_attention", "sliding_attention"}:
-            raise NotImplementedError("some layers are not plain attention")
-        self._prefixes = PrefixCache(self._read_prefix)
+        self._windows = windows(model.config.get_text_config(decoder=True))
+        self._prefixes = PrefixCache(self._read_prefix, cache_bytes)
 
-    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
-        cached = len(trees[0].prefix)
-        tokens: list[int] = []
-        depths: list[int] = []
-        ends: list[int] = []
-        keep: list[int] = []
-        for tree in trees:
-            ends += [len(tokens) + end for end in tree.ends]
-            keep += [len(tokens) + node for node in tree.read_nodes()]
-            tokens += tree.tokens
-            depths += tree.depths
-        device = self._model.device
-        positions = torch.tensor(depths, device=device) + cached
+    def run(self, trees: Sequence[Tree], layers: range = range(0)) -> Output:
+        forest, device = Forest.of(trees), self._model.device
         # A pass rebinds each layer's tensors without writing into them, so shallow copies protect the prefix.
         cache = copy.copy(self._prefixes[trees[0].prefix])
         cache.layers = [copy.copy(layer) for layer in cache.layers]
-        mask = self._mask(positions, torch.tensor(ends, device=device), cached)
-        arguments = {
-            "attention_mask": mask,
-            "position_ids": positions[None],
-            "cache": cache,
-            "use_cache": True,
-        }
-        (logits, layers), _ = _forward(self._model, tokens, keep, states, **arguments)
-        own_logits = logits.split([len(tree.read_nodes()) for tree in trees])
-        own_layers = repeat(None) if layers is None else layers.split([len(tree) for tree in trees], dim=1)
-        return list(map(Output, own_logits, own_layers))
+        masks = {kind: self._mask(forest, window) for kind, window in self._windows.items()}
+        done = _forward(
+            self._model,
+            forest.tokens,
+            forest.read_nodes,
+            layers,
+            attention_mask=masks if len(masks) > 1 else masks.popitem()[1],
+            position_ids=torch.as_tensor(forest.positions, device=device)[None],
+            cache=cache,
+            use_cache=True,
+        )
+        return Output([done.logits], summarise(trees, done.layers, device) if layers else None)
 
     def _read_prefix(self, prefix: Tokens) -> Any:
         # Built without the config, the cache keeps every key even for sliding layers, as the mask expects.
         cache = DynamicCache()
         if prefix:
-            _forward(self._model, prefix, [len(prefix) - 1], cache=cache, use_cache=True)
+            _forward(self._model, prefix, [len(prefix) - 1], range(0), cache=cache, use_cache=True)
         return cache
 
-    def _mask(self, positions: Tensor, ends: Tensor, cached: int) -> Tensor | dict[str, Tensor]:
-        node = torch.arange(len(ends), device=ends.device)
-        ancestors = (node[None] <= node[:, None]) & (node[:, None] < ends[None])
-        visible = torch.cat([ancestors.new_ones(len(node), cached), ancestors], dim=1)
-        key_positions = torch.cat([torch.arange(cached, device=ends.device), positions])
+    def _mask(self, forest: Forest, window: int | None) -> Tensor:
+        seen = torch.as_tensor(visible(forest, 0, len(forest.tokens), window)[1], device=self._model.device)
         dtype = self._model.dtype
-        masks = {}
-        for kind, window in self._windows.items():
-            seen = visible & (key_positions[None] > positions[:, None] - window) if window else visible
-            additive = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(dtype).min)
-            masks[kind] = additive[None, None]
-        return masks if len(masks) > 1 else masks.popitem()[1]
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(dtype).min)[None, None]
 
 
 class PlainPasses:
@@ -117,32 +105,32 @@ class PlainPasses:
     def start(self, prefix: Tokens) -> Any:
         return prefix
 
-    def extend(
-        self, past: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False
-    ) -> tuple[Output, Any]:
-        """The output for `tokens`, and the past after them. `past` is left as it was."""
+    def extend(self, past: Any, tokens: Sequence[int]) -> tuple[Tensor, Any]:
+        done = self._pass(past, tokens, [len(tokens) - 1], range(0))
+        return done.logits, done.past
+
+    def run(self, trees: Sequence[Tree], layers: range = range(0)) -> Output:
+        logits, states = [], []
+        for tree in trees:
+            pending = [(0, self.start(tree.prefix))]
+            while pending:
+                first, past = pending.pop()
+                last = first
+                while len(children := list(tree.children(last))) == 1:
+                    last += 1
+                keep = range(max(tree.stem - 1 - first, 0), last - first + 1)
+                done = self._pass(
+                    past, tree.tokens[first : last + 1].tolist(), keep, range(0) if first else layers
+                )
+                logits.append(done.logits)
+                states += [summarise([tree], done.layers, self._model.device)] if done.layers else []
+                pending += [(child, done.past) for child in reversed(children)]
+        return Output(logits, torch.cat(states) if layers else None)
+
+    def _pass(self, past: Any, tokens: Sequence[int], keep: Sequence[int], layers: range) -> _Pass:
         whole = (*past, *tokens)
-        (logits, layers), _ = _forward(
-            self._model, whole, [len(past) + i for i in keep], states, use_cache=False
-        )
-        return Output(logits, None if layers is None else layers[:, len(past) :]), whole
-
-    def run(self, trees: Sequence[Tree], states: bool = False) -> list[Output]:
-        return [self._walk(tree, states) for tree in trees]
-
-    def _walk(self, tree: Tree, states: bool) -> Output:
-        pieces = []
-        pending = [(0, self.start(tree.prefix))]
-        while pending:
-            first, past = pending.pop()
-            last = first
-            while len(children := list(tree.children(last))) == 1:
-                last += 1
-            keep = range(max(tree.stem - 1 - first, 0), last - first + 1)
-            output, past = self.extend(past, tree.tokens[first : last + 1], keep, states and first == 0)
-            pieces.append(output)
-            pending += [(child, past) for child in reversed(children)]
-        return Output(torch.cat([piece.logits for piece in pieces]), pieces[0].layers)
+        done = _forward(self._model, whole, [len(past) + i for i in keep], layers, use_cache=False)
+        return _Pass(done.logits, [states[len(past) :] for states in done.layers], whole)
 
 
 class ForkedPasses(PlainPasses):
@@ -150,14 +138,12 @@ class ForkedPasses(PlainPasses):
 
     name = "forked"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, cache_bytes: int) -> None:
         super().__init__(model)
-        self._prefixes = PrefixCache(lambda prefix: self.extend(None, prefix, [len(prefix) - 1])[1])
+        self._prefixes = PrefixCache(lambda prefix: self.extend(None, prefix)[1], cache_bytes)
 
     def start(self, prefix: Tokens) -> Any:
         return self._prefixes[prefix] if prefix else None
 
-    def extend(
-        self, past: Any, tokens: Sequence[int], keep: Sequence[int], states: bool = False
-    ) -> tuple[Output, Any]:
-        return _forward(self._model, tokens, keep, states, cache=copy.deepcopy(past), use_cache=True)
+    def _pass(self, past: Any, tokens: Sequence[int], keep: Sequence[int], layers: range) -> _Pass:
+        return _forward(self._model, tokens, keep, layers, cache=copy.deepcopy(past), use_cache=True)

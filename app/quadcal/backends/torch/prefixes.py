@@ -8,13 +8,11 @@ import torch
 
 from quadcal.scoring.tree import Tokens
 
-MAX_BYTES = 512 * 2**20
-
 
 class PrefixCache:
     """Drops the least recently used states beyond `max_bytes`, but always keeps the latest."""
 
-    def __init__(self, compute: Callable[[Tokens], Any], max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, compute: Callable[[Tokens], Any], max_bytes: int) -> None:
         self._compute = compute
         self._max_bytes = max_bytes
         self._states: OrderedDict[Tokens, tuple[Any, int]] = OrderedDict()
@@ -22,7 +20,7 @@ class PrefixCache:
     def __getitem__(self, prefix: Tokens) -> Any:
         if prefix not in self._states:
             state = self._compute(prefix)
-            self._states[prefix] = state, _bytes([vars(layer) for layer in getattr(state, "layers", [])])
+            self._states[prefix] = state, _bytes(state)
             while len(self._states) > 1 and sum(size for _, size in self._states.values()) > self._max_bytes:
                 self._states.popitem(last=False)
         self._states.move_to_end(prefix)
@@ -32,6 +30,8 @@ class PrefixCache:
 def _bytes(value: Any) -> int:
     if isinstance(value, torch.Tensor):
         return value.nbytes
+    if hasattr(value, "layers"):  # a cache of transformers
+        value = [vars(layer) for layer in value.layers]
     if isinstance(value, dict):
         value = list(value.values())
     return sum(map(_bytes, value)) if isinstance(value, list | tuple) else 0

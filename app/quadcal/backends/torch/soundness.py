@@ -28,9 +28,9 @@ class SoundnessCheck:
         self._trees = [Tree.build(head, head + body, endings) for body in (sample[6:20], sample[20:24])]
         self._expected = self._log_probs(PlainPasses(model))
 
-    def passing(self, kind: Callable[[Any], Candidate]) -> Candidate | None:
+    def passing(self, kind: Callable[[Any, int], Candidate], cache_bytes: int) -> Candidate | None:
         try:
-            candidate = kind(self._model)
+            candidate = kind(self._model, cache_bytes)
             # Twice: the second run shows whether the first one spoiled the cached prefix.
             error = max((self._log_probs(candidate) - self._expected).abs().nanmean() for _ in range(2))
         except Exception as failure:  # an architecture may refuse a mask or a cache in any way
@@ -38,14 +38,13 @@ class SoundnessCheck:
             return None
         return candidate if error <= self._tolerance else None
 
-    def gives_states(self, passes: Passes) -> bool:
+    def gives_states(self, passes: Passes, layers: range) -> bool:
         """Whether the model reports one state for each token of each layer, all of one width."""
         try:
-            [(_, layers)] = passes.run(self._trees[:1], states=True)
+            return passes.run(self._trees[:1], layers).states is not None
         except Exception as failure:
             logger.debug("This model gives no hidden states: %s", failure)
             return False
-        return layers is not None and layers.dim() == 3
 
     def _log_probs(self, passes: Passes) -> torch.Tensor:
-        return torch.cat([output.logits for output in passes.run(self._trees)]).float().log_softmax(-1)
+        return torch.cat(list(passes.run(self._trees).logits)).float().log_softmax(-1)

@@ -1,27 +1,38 @@
 """The features of an input: three summaries of the hidden states that scoring it computed anyway."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from quadcal.scoring.tree import Tree
 
-# Lower layers describe the words; what the task makes of them appears from about here on.
-_FIRST_DEPTH = 0.55
+# As shares of the model's depth. Lower layers describe the words; what the task makes of them comes later.
+_DEPTHS = {"standard": (0.55, 1.0), "fast": (0.4, 0.65)}
 
 
-def upper_layers(hidden_states: Sequence[Tensor]) -> Tensor:
-    """(layers, tokens, width), from a model's output for a batch of one."""
-    return torch.cat(list(hidden_states[round(_FIRST_DEPTH * (len(hidden_states) - 1)) :]))
+def feature_layers(layers: int, profile: str) -> range:
+    """The states to summarise, each named by the number of layers that come before it.
+
+    The last layer's output is never among them, so that layer need run only where a label is read.
+    """
+    first, last = (min(round(depth * layers), layers - 1) for depth in _DEPTHS[profile])
+    return range(first, last + 1)
 
 
-def summarise(tree: Tree, layers: Tensor) -> Tensor:
-    """(3, width), in the order of `STATES`. `layers` starts at the tree's root."""
-    context = layers[:, : tree.stem].float()
-    # The very first token of a prompt soaks up attention, and its state dwarfs all others.
-    body = context if tree.prefix or tree.stem == 1 else context[:, 1:]
-    pooled = torch.stack([context[:, -1], context[:, tree.text_end], body.mean(dim=1)], dim=1)
+def summarise(trees: Sequence[Tree], layers: Iterable[Tensor], device: torch.device) -> Tensor:
+    """(trees, 3, width), in the order of `STATES`. Each layer has the states of the trees, end to end."""
+    bags, start = [], 0
+    for tree in trees:
+        # The very first token of a prompt soaks up attention, and its state dwarfs all others.
+        body = np.arange(0 if tree.prefix or tree.stem == 1 else 1, tree.stem)
+        bags += [[start + tree.stem - 1], [start + tree.text_end], start + body]
+        start += len(tree)
+    nodes = torch.as_tensor(np.concatenate(bags), device=device)
+    offsets = torch.as_tensor(np.cumsum([0, *map(len, bags[:-1])]), device=device)
+    pooled = torch.stack([functional.embedding_bag(nodes, states.float(), offsets) for states in layers])
     # At one length, every layer counts equally and every value fits in 16 bits. Averaging the layers
     # was as accurate as keeping them apart, at a fraction of the size.
-    return torch.nn.functional.rms_norm(pooled, pooled.shape[-1:], eps=1e-12).mean(dim=0).half()
+    return functional.rms_norm(pooled, pooled.shape[-1:], eps=1e-12).mean(dim=0).half().unflatten(0, (-1, 3))

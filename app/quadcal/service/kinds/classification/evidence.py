@@ -40,8 +40,10 @@ def gather(
 
     states = task.scoring != "channel" and not missing.isdisjoint(STATES)
     if inputs and (states or SCORES in missing):
-        scored = model.score(inputs, states=states)
-        blocks[SCORES], truncated[has_text] = spread(scored.log_probs), scored.truncated
+        scored = model.score(inputs, states=states, states_only=SCORES not in missing)
+        truncated[has_text] = scored.truncated
+        if SCORES in missing:
+            blocks[SCORES] = spread(scored.log_probs)
         if scored.states is not None:
             blocks.update(zip(STATES, map(spread, scored.states.swapaxes(0, 1))))
     if inputs and ENCODER in missing:

@@ -38,6 +38,9 @@ def fit(order: Order) -> Fitted:
     if rows and (order.report or method.learns_from_rows):
         blocks, more = _blocks(order)
         sample, notices = replace(sample, blocks=blocks), notices + more
+    if isinstance(method, Auto) and method.scores is None and task.prompt:
+        # Only the label scores need the model's last layers.
+        method = clone(method).set_params(scores=model.identity().profile != "fast")
 
     fitted = sample.fit(method) if method.learns_from_rows else clone(method).fit(_reference_scores(order))
     notices += fitted.notices(labels)

@@ -17,6 +17,8 @@ from quadcal.service.requests import PredictRequest, RunningMean
 from quadcal.service.responses import Answer, Prediction, Predictions
 from quadcal.task.rows import Row
 
+_FEW_LABELS = 16
+
 
 def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: Model) -> Predictions:
     labels, method, novelty = list(calibrator.task.labels), calibrator.method, calibrator.novelty
@@ -27,8 +29,9 @@ def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, mo
         )
         raise InvalidInput("missing_label", detail)
     wanted = {*method.reads(), *([novelty.block] if novelty else [])}
-    # Where the encoder does all the work, the language model runs only on request.
-    if request.raw or wanted != {ENCODER}:
+    fast = calibrator.model is not None and calibrator.model.profile == "fast"
+    # Label scores that the method does not read come unasked only where they cost next to nothing.
+    if request.raw or not (wanted == {ENCODER} or fast or len(labels) > _FEW_LABELS):
         wanted.add(SCORES)
     check_text(method, rows)
     evidence = gather(calibrator.task, rows, model, wanted)

@@ -1,0 +1,64 @@
+"""How a model is run: which passes, how large a batch, and how much memory for prefixes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from quadcal.backends.torch import projections
+from quadcal.backends.torch.fused import FAMILIES, FusedPasses
+from quadcal.backends.torch.passes import ForkedPasses, PackedPasses, Passes, PlainPasses, Stepper
+from quadcal.backends.torch.soundness import SoundnessCheck
+from quadcal.backends.torch.states import feature_layers
+from quadcal.errors import InvalidInput
+from quadcal.scoring.tree import Tokens
+from quadcal.settings import ModelSettings
+
+# A CPU is near its full speed by here, and a larger batch only makes predictions wait.
+_CPU_BATCH_TOKENS = 384
+_CPU_PREFIX_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    passes: Passes
+    stepper: Stepper
+    layers: range  # of the features; empty if the model gives no hidden states
+    batch_tokens: int
+
+
+@torch.inference_mode()
+def make_plan(model: Any, sample: Tokens, settings: ModelSettings) -> Plan:
+    """Fused passes take the weights out of `model`, which is then of no use to anyone else."""
+    config, device, dtype = model.config.get_text_config(decoder=True), model.device, model.dtype
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    cache_bytes = free // 4 if free else _CPU_PREFIX_BYTES
+    if settings.prefix_cache_mb is not None:
+        cache_bytes = settings.prefix_cache_mb * 2**20
+
+    check = SoundnessCheck(model, sample)
+    passes: Passes
+    stepper: Stepper
+    if check.passing(FusedPasses, cache_bytes):
+        kind = projections.Int8 if settings.dtype == "int8" else projections.fastest(device, dtype)
+        passes = stepper = FusedPasses(model, cache_bytes, kind)
+        # Twice what a layer holds for a token at its widest.
+        token_bytes, most = 2 * dtype.itemsize * (6 * config.hidden_size + 2 * config.intermediate_size), 8192
+    elif settings.profile == "fast" or settings.dtype == "int8":
+        detail = f"The fast profile and int8 need a model of one of these families: {', '.join(FAMILIES)}."
+        raise InvalidInput("invalid_settings", detail)
+    else:
+        # Scoring and decoding each keep prefixes of their own.
+        passes = stepper = check.passing(ForkedPasses, cache_bytes // 2) or PlainPasses(model)
+        passes = check.passing(PackedPasses, cache_bytes // 2) or passes
+        # Any token may need its logits, and attention over a packed row grows with its square.
+        token_bytes, most = 12 * config.vocab_size, 2048
+
+    layers = feature_layers(getattr(config, "num_hidden_layers", 1), settings.profile)
+    budget = min(max(free // 4 // token_bytes, _CPU_BATCH_TOKENS), most) if free else _CPU_BATCH_TOKENS
+    return Plan(
+        passes,
+        stepper,
+        layers if check.gives_states(passes, layers) else range(0),
+        settings.max_batch_tokens or budget,
+    )

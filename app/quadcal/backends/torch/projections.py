@@ -1,0 +1,106 @@
+"""Linear layers that read one input, side by side as one matrix product."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+X86 = ("AVX2", "AVX512")
+
+
+class Projection:
+    """Calls the model's own layers, and leaves them as they are. Its subclasses take their weights away."""
+
+    one_dnn = False
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        self._linears = linears
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.cat([linear(x) for linear in self._linears], dim=1)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return functional.silu(self(x), inplace=True)
+
+    def times(self, x: Tensor, other: Tensor) -> Tensor:
+        return self(x).mul_(other)
+
+    def plus(self, x: Tensor, other: Tensor) -> Tensor:
+        return self(x).add_(other)
+
+
+class Joined(Projection):
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        self._weight, self._bias = _take(linears)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self._weight, self._bias)
+
+
+class OneDnn(Projection):
+    """For x86. torch's default library, MKL, leaves AVX-512 unused on AMD processors."""
+
+    one_dnn = True
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        weight, self._bias = _take(linears)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return one_dnn_linear(x, self._weight, self._bias)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return one_dnn_linear(x, self._weight, self._bias, "swish")
+
+    def times(self, x: Tensor, other: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, "mul")
+
+    def plus(self, x: Tensor, other: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, "add")
+
+
+class Int8(Projection):
+    """8-bit products on x86. Each token has its own scale, so no row depends on its batch."""
+
+    one_dnn = True
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        weight, self._bias = _take(linears)
+        self._scales = weight.abs().amax(dim=1).clamp(min=1e-12) / 63
+        rounded = (weight / self._scales[:, None]).round().to(torch.int8)
+        self._weight = torch.ops.onednn.qlinear_prepack(rounded, None)
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        scales = x.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
+        rounded = (x / scales).add_(128.5).to(torch.uint8)
+        y = torch.ops.onednn.qlinear_pointwise(
+            rounded, 1.0, 128, self._weight, self._scales, self._zeros, None, 1.0, 0, x.dtype, "none", [], ""
+        ).mul_(scales)
+        return y if self._bias is None else y.add_(self._bias)
+
+
+def one_dnn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "")
+
+
+def fastest(device: torch.device, dtype: torch.dtype) -> type[Projection]:
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() not in X86:
+        return Joined
+    try:
+        x = torch.ones(8, 8, dtype=dtype)
+        trial = OneDnn([nn.Linear(8, 8, dtype=dtype)])
+        trial.plus(trial.times(trial(x), trial.silu(x)), x)
+    except (RuntimeError, AttributeError):  # this build of torch, or this processor at this precision
+        return Joined
+    return OneDnn
+
+
+def _take(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
+    """The joined weight and bias. The layers are emptied, so that the model is never in memory twice."""
+    weight = torch.cat([linear.weight for linear in linears])
+    bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
+    for linear in linears:
+        del linear.weight
+    return weight, bias

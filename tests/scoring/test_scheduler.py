@@ -1,0 +1,101 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from quadcal.errors import Unavailable
+from quadcal.scoring.caller import CALLER, Caller
+from quadcal.scoring.scheduler import Piece, Scheduler
+
+
+class Held:
+    """A scheduler whose first batch blocks, so that a test can arrange the queue behind it."""
+
+    def __init__(self, max_tokens):
+        self.scheduler, self.batches = Scheduler(max_tokens), []
+        self.pool, self.release = ThreadPoolExecutor(32), threading.Event()
+        self.pool.submit(list, self.scheduler.map(self.step, [Piece("first", 1)]))
+        while not self.batches:
+            time.sleep(0.001)
+
+    def step(self, items):
+        self.batches.append("".join(items))
+        self.release.wait()
+        if "!" in items:
+            raise ValueError("a bad item")
+        return [item.upper() for item in items]
+
+    def send(self, items, caller=None, key=None):
+        def call():
+            CALLER.set(caller or Caller())
+            return "".join(self.scheduler.map(self.step, [Piece(item, 1, key) for item in items]))
+
+        before, future = self.waiting(), self.pool.submit(call)
+        while self.waiting() < before + len(items):
+            time.sleep(0.001)
+        return future
+
+    def waiting(self):
+        return len(self.scheduler._urgent) + len(self.scheduler._bulk)
+
+    def finish(self):
+        self.release.set()
+        self.pool.shutdown()
+        return self.batches[1:]
+
+
+@given(sizes=st.lists(st.tuples(st.integers(1, 9), st.booleans())), budget=st.integers(1, 12))
+def test_each_piece_is_answered_in_order_from_a_batch_within_the_budget(sizes, budget):
+    def step(indices):
+        assert len({sizes[index][1] for index in indices}) == 1
+        assert len(indices) == 1 or sum(sizes[index][0] for index in indices) <= budget
+        seen.extend(indices)
+        return indices
+
+    seen, pieces, batches = [], [Piece(index, *own) for index, own in enumerate(sizes)], []
+    results = Scheduler(budget).map(lambda indices: batches.append(indices) or step(indices), pieces)
+    assert list(results) == sorted(seen) == list(range(len(sizes)))
+    assert sum(map(len, batches)) == len(sizes)  # no batch failed, to be split and tried again
+
+
+def test_callers_with_one_key_share_a_batch():
+    held = Held(4)
+    calls = [held.send("a"), held.send("x", key=1), held.send("bc"), held.send("de")]
+    assert held.finish() == ["abcd", "x", "e"]
+    assert [call.result() for call in calls] == ["A", "X", "BC", "DE"]
+
+
+def test_predictions_go_first_and_fits_keep_one_batch_in_five():
+    held = Held(1)
+    held.send("12", Caller(bulk=True))
+    for item in "abcdefghij":
+        held.send(item)
+    assert "".join(held.finish()) == "abcd1efgh2ij"
+
+
+def test_an_abandoned_call_is_never_run():
+    held, leaving = Held(4), Caller()
+    dropped, kept = held.send("ab", leaving), held.send("c")
+    leaving.gone.set_result(None)
+    assert (held.finish(), kept.result()) == (["c"], "C")
+    with pytest.raises(Unavailable, match="closed the connection"):
+        dropped.result()
+
+
+def test_one_callers_bad_item_does_not_fail_another():
+    held = Held(8)
+    bad, good = held.send("a!"), held.send("bc")
+    held.finish()
+    assert good.result() == "BC"
+    with pytest.raises(ValueError, match="a bad item"):
+        bad.result()
+
+
+def test_a_large_call_is_drawn_only_a_few_batches_ahead():
+    drawn = []
+    pieces = (drawn.append(index) or Piece(index, 1) for index in range(1000))
+    ahead = [len(drawn) - index for index in Scheduler(10).map(list, pieces)]
+    assert (len(ahead), max(ahead)) == (1000, 30)
