@@ -1,0 +1,1 @@
+"""The service against its peers and the machine's limit, and under load. Run it alone."""

@@ -1,0 +1,117 @@
+"""llama.cpp through its C interface: the prefix is kept, and inputs and labels share batches as a trie."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import gguf
+import llama_cpp
+import numpy as np
+import torch
+
+from quadcal.arrays import Floats
+from quadcal.backends.torch.readings import continuation_sums
+from quadcal.scoring.tree import Tokens, Tree
+
+_MAX_TOKENS = 2048
+_MAX_SEQUENCES = 128
+
+
+def settings_to_try(model: Any, path: Path) -> list["LlamaCpp"]:
+    _write_gguf(model, path)
+    llama_cpp.llama_backend_init()
+    loaded = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
+    choices = product((64, 384), ((False, "F32"), (False, "F16"), (True, "F32"), (True, "F16")))
+    return [LlamaCpp(loaded, model.config.vocab_size, tokens, *attention) for tokens, attention in choices]
+
+
+class LlamaCpp:
+    def __init__(self, model: Any, vocabulary: int, batch_tokens: int, flash: bool, cache: str) -> None:
+        self.settings = f"{batch_tokens} tokens, {cache} cache{', flash attention' * flash}"
+        self._vocabulary, self._batch_tokens = vocabulary, batch_tokens
+        options = llama_cpp.llama_context_default_params()
+        options.n_ctx = options.n_batch = _MAX_TOKENS
+        options.n_seq_max, options.kv_unified = _MAX_SEQUENCES, True
+        options.n_threads = options.n_threads_batch = torch.get_num_threads()
+        options.flash_attn_type = int(flash)
+        options.type_k = options.type_v = gguf.GGMLQuantizationType[cache]
+        self._context = llama_cpp.llama_init_from_model(model, options)
+        self._memory = llama_cpp.llama_get_memory(self._context)
+        self._batch = llama_cpp.llama_batch_init(_MAX_TOKENS, 0, _MAX_SEQUENCES)
+        self._prefix: Tokens = ()
+
+    def __call__(self, trees: Sequence[Tree]) -> list[Floats]:
+        return [sums for group in self._groups(trees) for sums in self._score(group)]
+
+    def _groups(self, trees: Sequence[Tree]) -> Iterator[list[Tree]]:
+        group: list[Tree] = []
+        for tree in trees:
+            too_many = (len(group) + 1) * len(_leaves(tree)) >= _MAX_SEQUENCES
+            if group and (too_many or sum(map(len, group)) + len(tree) > self._batch_tokens):
+                yield group
+                group = []
+            group.append(tree)
+        yield group
+
+    def _score(self, trees: list[Tree]) -> list[Floats]:
+        if (prefix := trees[0].prefix) != self._prefix:
+            llama_cpp.llama_memory_clear(self._memory, False)
+            self._decode([(token, place, [0], False) for place, token in enumerate(prefix)])
+            self._prefix = prefix
+        # Sequence 0 is the prefix. Each leaf is a sequence, and a node belongs to all the leaves below it.
+        entries, used = [], 1
+        for tree in trees:
+            leaves = _leaves(tree)
+            for node, (token, depth, end) in enumerate(zip(tree.tokens, tree.depths, tree.ends)):
+                below = range(*used + np.searchsorted(leaves, [node, end]))
+                entries.append((int(token), len(prefix) + int(depth), list(below), node >= tree.stem - 1))
+            used += len(leaves)
+        for sequence in range(1, used):
+            llama_cpp.llama_memory_seq_cp(self._memory, 0, sequence, -1, -1)
+        self._decode(entries)
+        shape = sum(read for *_, read in entries), self._vocabulary
+        logits = torch.from_numpy(np.ctypeslib.as_array(llama_cpp.llama_get_logits(self._context), shape))
+        for sequence in range(1, used):
+            llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+        return continuation_sums(trees, [logits], logits.device)
+
+    def _decode(self, entries: list[tuple[int, int, list[int], bool]]) -> None:
+        batch = self._batch
+        batch.n_tokens = len(entries)
+        for index, (token, place, sequences, read) in enumerate(entries):
+            batch.token[index], batch.pos[index], batch.logits[index] = token, place, read
+            batch.n_seq_id[index], own = len(sequences), batch.seq_id[index]
+            for slot, sequence in enumerate(sequences):
+                own[slot] = sequence
+        if status := llama_cpp.llama_decode(self._context, batch):
+            raise RuntimeError(f"llama_decode returned {status}")
+
+
+def _leaves(tree: Tree) -> Any:
+    return np.flatnonzero(tree.ends == np.arange(len(tree)) + 1)
+
+
+def _write_gguf(model: Any, path: Path) -> None:
+    """The same float32 weights. There is no vocabulary, as the tokens come ready."""
+    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_context_length(_MAX_TOKENS)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.state_dict().items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp rotates neighbouring pairs, where transformers rotates a head's two halves.
+            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.cpu().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

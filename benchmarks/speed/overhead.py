@@ -1,0 +1,84 @@
+"""What the service adds to one prediction: the whole round trip, with a scorer that answers at once."""
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+import uvicorn
+
+from benchmarks.speed.load import milliseconds, requests
+from quadcal.api.app import create_api
+from quadcal.bench.tables import table
+from quadcal.cli.launch import free_port, launch
+from quadcal.datasets import SAMPLE
+from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scores
+from quadcal.service.service import Service
+from quadcal.store.folder import FolderStore
+from quadcal.worker.app import create_worker
+
+_REQUESTS = 2000
+
+
+class _Instant:
+    """Random numbers, as wide as the default model's and encoder's."""
+
+    def __init__(self) -> None:
+        self._identity = ModelIdentity(name="instant", revision="0", dtype="float32")
+        self._values = np.random.default_rng(0).normal(size=(128, 3, 960)).astype(np.float16)
+
+    def identity(self) -> ModelIdentity:
+        return self._identity
+
+    def score(self, query: ScoreQuery) -> Scores:
+        states = self._values[: len(query.inputs)]
+        scores = states[:, 0, : len(query.words)].astype(float) - 5
+        return Scores(self._identity, scores, np.zeros(len(states), dtype=bool), states)
+
+    def embed(self, query: EmbeddingQuery) -> Embeddings:
+        return Embeddings(self._identity, self._values[: len(query.inputs), 1, :384])
+
+
+def results() -> str:
+    with (
+        tempfile.TemporaryDirectory() as store,
+        _server(store) as whole,
+        _server(None) as worker,
+        launch("serve", "--store", store, "--worker-url", worker) as api,
+    ):
+        lines = []
+        for method in ("quadcal", "auto"):
+            keys = {"task_id": method, "method": method}
+            api.client.post("/calibrators", files={"file": SAMPLE.read_bytes()}, data=keys).raise_for_status()
+            for name, url in (("one process", whole), ("API and worker", api.url)):
+                seconds = requests(url, method, ([f"Where is order {n}?"] for n in range(_REQUESTS)))
+                lines.append([f"{method}, {name}", *milliseconds(seconds[100:], ".1f")])
+    return table(["Added to one prediction", "p50 (ms)", "p99 (ms)"], lines)
+
+
+@contextmanager
+def _server(store: str | None) -> Iterator[str]:
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(store, port))
+    process.start()
+    try:
+        while process.is_alive():
+            with suppress(httpx.TransportError):
+                httpx.get(f"{url}/healthz", trust_env=False)
+                break
+            time.sleep(0.2)
+        yield url
+    finally:
+        process.kill()
+
+
+def _serve(store: str | None, port: int) -> None:
+    scorer: Any = _Instant()
+    app = create_api(Service(FolderStore(Path(store)), scorer)) if store else create_worker(scorer)
+    uvicorn.run(app, port=port, log_level="warning")
