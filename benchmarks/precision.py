@@ -1,5 +1,7 @@
 """How far each lower precision moves label scores from float32's, on the seven sets with 4 demonstrations."""
 
+from statistics import fmean
+
 import numpy as np
 
 from benchmarks import splits
@@ -40,9 +42,9 @@ def main() -> None:
             continue
         pairs = list(zip(exact, found))
         drift = np.concatenate([np.abs(a - b).ravel() for a, b in pairs])
-        raw = np.mean([flips(a, b) for a, b in pairs])
-        # A biased model seldom changes its answer. With its mean taken out, rows lie on both sides of the line.
-        centred = np.mean([flips(a - a.mean(axis=0), b - b.mean(axis=0)) for a, b in pairs])
+        raw = fmean(flips(a, b) for a, b in pairs)
+        # A biased model seldom changes its answer. With its mean taken out, more rows are close calls.
+        centred = fmean(flips(a - a.mean(axis=0), b - b.mean(axis=0)) for a, b in pairs)
         lines.append([dtype, f"{drift.mean():.3f}", f"{drift.max():.2f}", percent(raw), percent(centred)])
     print(
         table(["Precision", "Mean drift", "Largest drift", "Raw labels that flip (%)", "With bc (%)"], lines)

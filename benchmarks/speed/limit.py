@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from benchmarks.speed.workloads import Rows
-from quadcal.backends.torch.projections import Joined, fastest
+from quadcal.backends.torch.projections import Joined, Projection, fastest
 
 
 class Limit:
@@ -18,7 +18,7 @@ class Limit:
         self._per_layer = 2 * sum(linear.weight.numel() for linear in linears)
         self._tokens = 384 if self._device.type == "cpu" else 8192
         self._inputs = [linear.weight.new_ones(self._tokens, linear.in_features) for linear in linears]
-        kinds = {Joined, fastest(self._device, model.dtype)}
+        kinds: set[type[Projection]] = {Joined, fastest(self._device, model.dtype)}
         self._products = [[kind([copy.deepcopy(linear)]) for linear in linears] for kind in kinds]
 
     def rate(self) -> float:

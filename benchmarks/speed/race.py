@@ -115,7 +115,8 @@ def results(races: Sequence[Race]) -> str:
 
 def _attempt(peer: Peer, rows: Rows) -> tuple[Rows, float, list[Floats]]:
     """Rows with many labels go one by one, as they fill a batch alone."""
-    trees, seconds, sums = _trees(rows), 0.0, []
+    trees, seconds = _trees(rows), 0.0
+    sums: list[Floats] = []
     step = 1 if len(trees[0].continuations) > 16 else len(trees)
     while len(sums) < len(trees) and seconds <= _PATIENCE_S:
         own, found = _timed(peer, trees[len(sums) : len(sums) + step])

@@ -15,7 +15,7 @@ from quadcal.scoring.tree import Tokens, Tree
 
 
 class Padded:
-    """Whole prompts, `size` at a time: one for an input or, if labels have several tokens, one for a label."""
+    """Whole prompts, `size` at a time: one for each input or, with long labels, for each label."""
 
     def __init__(self, model: Any, size: int) -> None:
         self._model, self._size = model, size
@@ -43,14 +43,15 @@ class Padded:
         read = torch.cat([own[-len(tokens) :] for own, tokens in zip(states, tree.continuations)])
         values = self._log_probs(read)[range(len(read)), [t for own in tree.continuations for t in own]]
         lengths = list(map(len, tree.continuations))
-        return np.bincount(np.repeat(range(len(lengths)), lengths), values.cpu().numpy())
+        return np.bincount(np.repeat(range(len(lengths)), lengths), values.cpu().numpy()).astype(float)
 
     def _log_probs(self, states: Tensor) -> Tensor:
         return self._model.lm_head(states).log_softmax(-1, dtype=torch.float32)
 
     def _states(self, rows: Sequence[Tokens], past: Any) -> list[Tensor]:
         """Rows of like length share a batch. Padding comes last, where no token sees it."""
-        order, found = sorted(range(len(rows)), key=lambda index: len(rows[index])), {}
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+        found: dict[int, Tensor] = {}
         for start in range(0, len(rows), self._size):
             batch = order[start : start + self._size]
             ids = pad_sequence([torch.tensor(rows[index]) for index in batch], batch_first=True)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial, wraps
 from itertools import islice
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
@@ -181,7 +181,7 @@ class TorchScorer:
         return zip(*likeliest(logits, top=batch[0][1]), (encoded.truncated for encoded, _ in batch))
 
     @_model_work
-    def _complete(self, batch: list[tuple[Tree, Sequence[int], int]]) -> list[list[str]]:
+    def _complete(self, batch: list[tuple[Tree, list[int], int]]) -> list[list[str]]:
         [(tree, first_tokens, max_tokens)], stepper = batch, self.plan.stepper
         _, context = stepper.extend(stepper.start(tree.prefix), tree.tokens.tolist())
         texts = []

@@ -28,7 +28,8 @@ def continuation_sums(trees: Sequence[Tree], logits: Iterable[Tensor], device: t
     values = checked(torch.cat(found)).clip(min=_LOWEST_LOG_PROB)
     split = np.split(values, np.cumsum([len(tree.readings.tokens) for tree in trees]))
     return [
-        np.bincount(tree.readings.owners, own, len(tree.continuations)) for tree, own in zip(trees, split)
+        np.bincount(tree.readings.owners, own, len(tree.continuations)).astype(float)
+        for tree, own in zip(trees, split)
     ]
 
 

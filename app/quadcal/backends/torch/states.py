@@ -24,11 +24,12 @@ def feature_layers(layers: int, profile: str) -> range:
 
 def summarise(trees: Sequence[Tree], layers: Iterable[Tensor], device: torch.device) -> Tensor:
     """(trees, 3, width), in the order of `STATES`. Each layer has the states of the trees, end to end."""
-    bags, start = [], 0
+    bags: list[Sequence[int]] = []
+    start = 0
     for tree in trees:
         # The very first token of a prompt soaks up attention, and its state dwarfs all others.
-        body = np.arange(0 if tree.prefix or tree.stem == 1 else 1, tree.stem)
-        bags += [[start + tree.stem - 1], [start + tree.text_end], start + body]
+        body = range(start + (0 if tree.prefix or tree.stem == 1 else 1), start + tree.stem)
+        bags += [[start + tree.stem - 1], [start + tree.text_end], body]
         start += len(tree)
     nodes = torch.as_tensor(np.concatenate(bags), device=device)
     offsets = torch.as_tensor(np.cumsum([0, *map(len, bags[:-1])]), device=device)
