@@ -1,5 +1,8 @@
 """Linear layers that read one input, side by side as one matrix product."""
 
+import ctypes
+import os
+import sys
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 X86 = ("AVX2", "AVX512")
+
+# oneDNN and torch each keep 1,024 kernels, one for each shape. Batches come in every length, and that many
+# kernels take over 500 MB. Both limits are read at the first product.
+for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_limit, "192")
 
 
 class Projection:
@@ -103,4 +111,7 @@ def _take(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
     for linear in linears:
         del linear.weight
+    # The loader's threads allocated them, and glibc would keep their memory for those threads.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
     return weight, bias
