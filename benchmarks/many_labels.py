@@ -10,11 +10,11 @@ from quadcal.bench.protocol import Cell, measure
 from quadcal.bench.variants import Variant
 from quadcal.service import pipeline
 
-METHODS = ["none", "quadcal", "probe", "auto"]
-
 
 def main() -> None:
-    flags = splits.parser(__doc__).parse_args()
+    parser = splits.parser(__doc__)
+    parser.add_argument("--methods", default="auto")
+    flags = parser.parse_args()
     scorer, whole = splits.cached_scorer(flags), Dataset.read(flags.data / "banking77")
     # The first 500 test rows were used for tuning.
     dataset = replace(whole, test=whole.test[500:1000])
@@ -22,7 +22,8 @@ def main() -> None:
         row for own in tables.grouped(dataset.train, lambda row: row["label"]).values() for row in own[:10]
     ]
     cells = [
-        Cell(dataset, 0, 0, v, v.request(dataset, {}, examples=examples)) for v in map(Variant.parse, METHODS)
+        Cell(dataset, 0, 0, v, v.request(dataset, {}, examples=examples))
+        for v in map(Variant.parse, flags.methods.split(","))
     ]
     print(
         tables.accuracy_tables(
@@ -32,6 +33,7 @@ def main() -> None:
     summary = pipeline.fit(cells[-1].request, scorer).summary
     assert summary.report
     print(f"auto on {summary.n_examples} rows chose {summary.chosen} and reported {summary.report.accuracy}.")
+    print(f"Its report ranks the methods: {summary.report.methods}")
 
 
 if __name__ == "__main__":

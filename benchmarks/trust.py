@@ -75,7 +75,7 @@ def trial(
 
 def main() -> None:
     parser = splits.parser(__doc__)
-    parser.add_argument("--draws", type=int, default=15)
+    parser.add_argument("--draws", type=int, default=10)
     flags = parser.parse_args()
     scorer = splits.cached_scorer(flags)
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

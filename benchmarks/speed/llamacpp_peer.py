@@ -1,5 +1,6 @@
 """llama.cpp through its C interface: the prefix is kept, and inputs and labels share batches as a trie."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -20,6 +21,7 @@ _MAX_SEQUENCES = 128
 
 def settings_to_try(model: Any, path: Path) -> list["LlamaCpp"]:
     _write_gguf(model, path)
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama_cpp.llama_backend_init()
     loaded = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
     choices = product((64, 384), ((False, "F32"), (False, "F16"), (True, "F32"), (True, "F16")))

@@ -28,7 +28,7 @@ Revision = Annotated[
 Device = Annotated[str, flag("device", "auto, cpu, mps, cuda or cuda:N.")]
 Dtype = Annotated[str, flag("dtype", "auto, float32, bfloat16, float16 or int8.")]
 SpeedProfile = Annotated[
-    Profile, flag("profile", "With fast, auto and probe stop at two thirds of the model's depth.")
+    Profile, flag("profile", "With fast, auto and probe stop at 60% of the model's depth.")
 ]
 MaxBatchTokens = Annotated[
     int | None, flag("max-batch-tokens", "Tokens in one pass. Default: 384, or by a GPU's memory.", min=1)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from quadcal.scoring.tree import Tree
 
 # As shares of the model's depth. Lower layers describe the words; what the task makes of them comes later.
-_DEPTHS = {"standard": (0.55, 1.0), "fast": (0.4, 0.65)}
+_DEPTHS = {"standard": (0.55, 1.0), "fast": (0.5, 0.6)}
 
 
 def feature_layers(layers: int, profile: str) -> range:
