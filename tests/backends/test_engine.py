@@ -115,6 +115,16 @@ def test_a_batch_that_runs_out_of_memory_is_split(scorer):
     assert np.isfinite(limited.score(query(["hi"])).log_probs).all()
 
 
+def test_another_fault_of_the_device_is_not_passed_off_as_lack_of_memory():
+    def broken(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    scorer = tiny.scorer()
+    scorer.plan.passes._embed.register_forward_pre_hook(broken)
+    with pytest.raises(RuntimeError, match="illegal"):
+        scorer.score(query(["hi"]))
+
+
 def test_nan_in_a_large_batch_is_retried_and_never_returned(scorer):
     overflowing = tiny.scorer()
     overflowing.score(query(["warm"]))

@@ -68,6 +68,11 @@ def assert_scores_match(scorer, model, tokenizer, texts):
         np.testing.assert_allclose(scorer.score(query).log_probs, expected, atol=1e-3, rtol=0)
 
 
+def test_a_window_that_the_model_ignores_is_ignored():
+    model = tiny.model("llama", sliding_window=64)
+    assert_scores_match(tiny.scorer(model), model, tiny.tokenizer(), TEXTS)
+
+
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_tiny_models(family):
     model = tiny.model(family)

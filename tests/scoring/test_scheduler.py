@@ -94,6 +94,14 @@ def test_one_callers_bad_item_does_not_fail_another():
         bad.result()
 
 
+def test_a_busy_model_thread_has_no_backlog_of_its_own():
+    held = Held(4)
+    for item in "abcdef":
+        held.send(item)
+    assert held.scheduler._thread._work_queue.qsize() == 1
+    assert held.finish() == ["abcd", "ef"]
+
+
 def test_a_large_call_is_drawn_only_a_few_batches_ahead():
     drawn = []
     pieces = (drawn.append(index) or Piece(index, 1) for index in range(1000))

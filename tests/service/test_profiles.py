@@ -35,7 +35,13 @@ def test_label_scores_are_still_there_for_those_who_need_them(fast):
     assert refit(fast, method="auto", options={"scores": True}).options["scores"] is True
     channel = {"template": "Team: {label}\nTicket: {text}"}
     info = fit(fast, examples=TICKETS[:40], prompt=channel, scoring="channel", method="auto")
-    assert set(info.chosen["blend"]) <= {"scores", "quadcal", "temperature"}
+    assert fast._load(info.task_id)[1].method.scores is True
+
+
+def test_the_report_ranks_the_auto_that_a_refit_gives(fast):
+    standings = fit(fast, examples=TICKETS[:80], prompt=TEMPLATE).report.methods
+    [promised] = [each.log_loss for each in standings if each.method == "auto"]
+    assert refit(fast, method="auto").report.log_loss.value == pytest.approx(promised)
 
 
 def test_a_calibrator_belongs_to_its_profile(fast, service):

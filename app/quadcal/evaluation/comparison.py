@@ -38,7 +38,7 @@ class LearningCurve(BaseModel):
 
 
 def rank(
-    method: Method, own: HeldOut, sample: Sample, splits: Sequence[Split], live: Floats | None
+    method: Method, own: HeldOut, sample: Sample, splits: Sequence[Split], live: Floats | None, auto: Method
 ) -> tuple[list[Standing], list[str]]:
     """Every method that needs no more of the model, best first, and advice. `own` is `method` on `splits`."""
     results = {method.name: own}
@@ -47,16 +47,16 @@ def rank(
         results[method.name] = held_out(method, sample, splits, live)
     for name, kind in METHODS.items():
         if name not in results and kind.ranked and kind().can_fit(sample.blocks):
-            results[name] = held_out(kind(), sample, splits, live)
+            results[name] = held_out(auto if kind is Auto else kind(), sample, splits, live)
     standings = [
         Standing(method=name, accuracy=Estimate.of_share(r.right, r.groups, r.weights), log_loss=_log_loss(r))
         for name, r in results.items()
     ]
     standings.sort(key=lambda each: (-round(each.accuracy.value, 9), each.log_loss))
 
-    ours, auto = results[method.name], results[Auto.name]
-    gain = Estimate.of_mean(auto.right - ours.right.astype(float), ours.groups, ours.weights)
-    saving = Estimate.of_mean(_losses(ours) - _losses(auto), ours.groups, ours.weights)
+    ours, blend = results[method.name], results[Auto.name]
+    gain = Estimate.of_mean(blend.right - ours.right.astype(float), ours.groups, ours.weights)
+    saving = Estimate.of_mean(_losses(ours) - _losses(blend), ours.groups, ours.weights)
     # Log loss shows a real difference on far fewer rows than accuracy does.
     if gain.value < 0.02 or max(gain.low, saving.low) <= 0:
         return standings, []

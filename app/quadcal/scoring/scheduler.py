@@ -39,6 +39,7 @@ class Scheduler:
         self._urgent: list[_Entry] = []
         self._bulk: list[_Entry] = []
         self._passed_over = 0
+        self._drain_waiting = False
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
 
@@ -57,7 +58,10 @@ class Scheduler:
                 caller.check_waiting()
                 with self._lock:
                     (self._bulk if caller.bulk else self._urgent).extend(group)
-                self._thread.submit(self._drain)
+                    # Under load a drain never ends, so only one may wait behind it.
+                    if not self._drain_waiting:
+                        self._drain_waiting = True
+                        self._thread.submit(self._drain)
                 queued.extend(group)
                 tokens = sum(entry.piece.tokens for entry in queued)
                 while len(queued) > 1 and tokens > 2 * self.max_tokens:
@@ -79,6 +83,8 @@ class Scheduler:
         yield group
 
     def _drain(self) -> None:
+        with self._lock:
+            self._drain_waiting = False
         while batch := self._next_batch():
             self._run(batch)
 

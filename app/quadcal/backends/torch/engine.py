@@ -56,7 +56,9 @@ def _model_work(step: Callable[Arguments, Result]) -> Callable[Arguments, Result
             with torch.inference_mode():
                 return step(*arguments, **keys)
         except (RuntimeError, MemoryError) as error:
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "memory" not in str(error):
+            # Only CUDA's allocator has an exception of its own.
+            said = any(words in str(error) for words in ("out of memory", "allocate memory"))
+            if not (said or isinstance(error, MemoryError | torch.OutOfMemoryError)):
                 raise
         detail = "The model ran out of memory on one input. Shorten it, or lower --max-context-tokens."
         raise Unavailable("out_of_memory", detail)

@@ -10,7 +10,8 @@ from quadcal.scoring.tree import Forest
 
 def windows(config: Any) -> dict[str, int | None]:
     """The window of each kind of layer."""
-    window = getattr(config, "sliding_window", None)
+    # A Llama converted from a Mistral may keep the key, which its layers ignore.
+    window = None if config.model_type == "llama" else getattr(config, "sliding_window", None)
     kinds = getattr(config, "layer_types", None) or ["sliding_attention" if window else "full_attention"]
     # A short check at start-up cannot see a window that the mask does not model.
     unmodelled = any(getattr(config, key, None) for key in ("attention_chunk_size", "window_size"))

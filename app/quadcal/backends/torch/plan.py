@@ -32,6 +32,8 @@ def make_plan(model: Any, sample: Tokens, settings: ModelSettings) -> Plan:
     """Fused passes take the weights out of `model`, which is then of no use to anyone else."""
     config, device, dtype = model.config.get_text_config(decoder=True), model.device, model.dtype
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    # cuDNN's attention is compiled anew for each shape, and here nearly every batch has a new one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     cache_bytes = free // 4 if free else _CPU_PREFIX_BYTES
     if settings.prefix_cache_mb is not None:
         cache_bytes = settings.prefix_cache_mb * 2**20

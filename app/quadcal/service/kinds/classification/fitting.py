@@ -22,7 +22,7 @@ from quadcal.methods.reference import ReferenceMethod
 from quadcal.service.kinds.base import Fitted, Order
 from quadcal.service.kinds.classification.checks import check_examples, example_notices, score_notices
 from quadcal.service.kinds.classification.evidence import gather, targets
-from quadcal.service.kinds.classification.measuring import add_comparisons
+from quadcal.service.kinds.classification.measuring import add_comparisons, for_profile
 
 _NO_ENCODER = ("no_encoder", "no_model", "encoder_not_loaded")
 
@@ -38,15 +38,12 @@ def fit(order: Order) -> Fitted:
     if rows and (order.report or method.learns_from_rows):
         blocks, more = _blocks(order)
         sample, notices = replace(sample, blocks=blocks), notices + more
-    if isinstance(method, Auto) and method.scores is None and task.prompt:
-        # Only the label scores need the model's last layers.
-        method = clone(method).set_params(scores=model.identity().profile != "fast")
+    identity = model.identity() if task.prompt else None
+    method = for_profile(method, identity, sample.blocks)
 
     fitted = sample.fit(method) if method.learns_from_rows else clone(method).fit(_reference_scores(order))
     notices += fitted.notices(labels)
-    calibrator = Calibrator(
-        task, fitted, model.identity() if task.prompt else None, model.encoder, shares, priors
-    )
+    calibrator = Calibrator(task, fitted, identity, model.encoder, shares, priors)
     if not (rows and order.report):
         return Fitted(calibrator, None, notices)
     calibrator = replace(calibrator, novelty=_novelty(fitted, sample))
@@ -63,7 +60,7 @@ def fit(order: Order) -> Fitted:
     raw = softmax(sample.blocks[SCORES][labelled], axis=1)
     report = build_report(result, raw, labels, [row for row in rows if row.label is not None])
     if labelled.all():
-        add_comparisons(report, method, result, sample, splits, priors)
+        add_comparisons(report, method, identity, result, sample, splits, priors)
     return Fitted(replace(calibrator, held_out=known), report, notices, sample.blocks)
 
 

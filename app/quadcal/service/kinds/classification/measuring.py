@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.base import clone
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, EstimateSet
@@ -13,23 +14,35 @@ from quadcal.evaluation.crossval import Sample, Split
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.report import Report, build_report
 from quadcal.evaluation.sampling import row_groups
+from quadcal.methods import Auto
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import SCORES, STATES
+from quadcal.methods.blocks import SCORES, STATES, Blocks
+from quadcal.scoring.base import ModelIdentity
 from quadcal.service.kinds.classification.checks import score_notices
 from quadcal.service.kinds.classification.evidence import check_text, gather, targets
 from quadcal.service.model import Model
 from quadcal.task.rows import Row
 
 
+def for_profile(method: Method, model: ModelIdentity | None, blocks: Blocks) -> Method:
+    """Under the fast profile, `auto` leaves out the label scores, which alone need the last layers."""
+    if not isinstance(method, Auto) or method.scores is not None or model is None:
+        return method
+    return clone(method).set_params(scores=model.profile != "fast" or STATES[0] not in blocks)
+
+
 def add_comparisons(
     report: Report,
     method: Method,
+    model: ModelIdentity | None,
     result: HeldOut,
     sample: Sample,
     splits: Sequence[Split],
     priors: Floats | None,
 ) -> None:
-    report.methods, advice = rank(method, result, sample, splits, priors)
+    report.methods, advice = rank(
+        method, result, sample, splits, priors, for_profile(Auto(), model, sample.blocks)
+    )
     report.advice += advice
     if method.needs == "labels":
         report.learning_curve = learning_curve(method, result, sample, splits, priors)
@@ -62,7 +75,6 @@ def evaluate(
         }
         every = fitted_on.rows + rows
         split = np.arange(len(fitted_on.rows)), np.arange(len(fitted_on.rows), len(every))
-        add_comparisons(
-            report, method, result, Sample(both, targets(task, every), row_groups(every)), [split], live
-        )
+        sample = Sample(both, targets(task, every), row_groups(every))
+        add_comparisons(report, method, calibrator.model, result, sample, [split], live)
     return report, notices
