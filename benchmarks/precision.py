@@ -30,7 +30,7 @@ def flips(first: Floats, second: Floats) -> float:
 
 def main() -> None:
     parser = splits.parser(__doc__)
-    parser.add_argument("--rows", type=int, default=50, help="from each set")
+    parser.add_argument("--rows", type=int, default=30, help="from each set")
     parser.set_defaults(dtype="bfloat16,int8")
     flags = parser.parse_args()
     sets, lines, exact = read_datasets(flags.data, PAPER_SETS, flags.rows), [], None

@@ -14,7 +14,7 @@ from quadcal.arrays import Floats
 from quadcal.bench.tables import table
 from quadcal.scoring.tree import Tree
 
-ROUNDS = 5
+ROUNDS = 3
 OURS = "QuadCal, over HTTP"
 LIMITS = "Limit", "Limit, with attention and logits"
 
