@@ -1,6 +1,7 @@
-"""A scorer's results as bytes: an uncompressed NumPy archive, which holds arrays and never code."""
+"""A scorer's results as bytes: a line of JSON that names the model and the arrays, then the arrays."""
 
-import io
+import json
+import math
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,21 +10,24 @@ from quadcal.scoring.base import ModelIdentity
 
 Result = TypeVar("Result")
 
-MEDIA_TYPE = "application/x-npz"
+MEDIA_TYPE = "application/octet-stream"
 # The Priority header (RFC 9218) of a query that is part of a fit or an evaluation.
 BULK_PRIORITY = "u=6"
 
 
 def to_bytes(result: Any) -> bytes:
-    arrays = {name: value for name, value in vars(result).items() if value is not None}
-    arrays["model"] = np.frombuffer(result.model.model_dump_json().encode(), np.uint8)
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()
+    arrays = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
+    layout = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
+    header = json.dumps({"model": result.model.model_dump(), "arrays": layout})
+    return b"".join([header.encode(), b"\n", *(array.tobytes() for array in arrays.values())])
 
 
 def from_bytes(kind: type[Result], data: bytes) -> Result:
-    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-        values = dict(archive)
-    values["model"] = ModelIdentity.model_validate_json(values["model"].tobytes())
+    start = data.index(b"\n") + 1
+    header = json.loads(data[:start])
+    values: dict[str, Any] = {"model": ModelIdentity.model_validate(header["model"])}
+    for name, dtype, shape in header["arrays"]:
+        # The copy is aligned, and may be written to.
+        values[name] = np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape).copy()
+        start += values[name].nbytes
     return kind(**values)
