@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from quadcal.backends.torch.attention import Attention
 from quadcal.backends.torch.masks import windows
+from quadcal.backends.torch.memory import release_freed
 from quadcal.backends.torch.passes import Output
 from quadcal.backends.torch.prefixes import PrefixCache
 from quadcal.backends.torch.projections import Projection
@@ -22,6 +23,8 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 Past: TypeAlias = list[Tensor]
 
 _ROWS_OF_LOGITS = 256
+# A pass this long leaves holes in the heap that would add up to more than its own tensors.
+_LONG_PASS = 2048
 
 
 class _Layer:
@@ -112,6 +115,8 @@ class FusedPasses:
             if layer is self._layers[-1]:
                 x, attended = x[read_nodes], attended[read_nodes]
             x = layer.finish(x, attended)
+            if x.is_cpu and len(tokens) > _LONG_PASS:
+                release_freed()
         yield x
 
     def _logits(self, stream: Iterator[Tensor]) -> Iterator[Tensor]:

@@ -1,13 +1,13 @@
 """Linear layers that read one input, side by side as one matrix product."""
 
-import ctypes
 import os
-import sys
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from quadcal.backends.torch.memory import release_freed
 
 X86 = ("AVX2", "AVX512")
 
@@ -111,7 +111,5 @@ def _take(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
     for linear in linears:
         del linear.weight
-    # The loader's threads allocated them, and glibc would keep their memory for those threads.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    release_freed()  # they were in the heaps of the loader's threads, where nothing reuses them
     return weight, bias
