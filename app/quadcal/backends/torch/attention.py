@@ -18,7 +18,8 @@ class Attention:
         self._by_products = one_dnn and count >= 64 and forest.positions.mean() >= 128
         size = 128 if self._by_products else 48 if device.type == "cpu" else 1024
         self._blocks = []
-        for start in range(0, count, size):
+        # The last block sees the most keys. With it first, each block fits in the memory just freed.
+        for start in reversed(range(0, count, size)):
             stop = min(start + size, count)
             keys, mask = (torch.as_tensor(own, device=device) for own in visible(forest, start, stop, window))
             self._blocks.append((slice(start, stop), keys, mask))
