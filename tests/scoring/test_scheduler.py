@@ -94,6 +94,14 @@ def test_one_callers_bad_item_does_not_fail_another():
         bad.result()
 
 
+def test_a_lone_calls_batches_do_not_depend_on_how_much_of_it_is_queued():
+    held = Held(4)
+    held.pool.submit(list, held.scheduler.map(held.step, map(Piece, "abc", (3, 3, 1))))
+    while held.waiting() < 3:
+        time.sleep(0.001)
+    assert held.finish() == ["a", "bc"]
+
+
 def test_a_busy_model_thread_has_no_backlog_of_its_own():
     held = Held(4)
     for item in "abcdef":
@@ -106,4 +114,4 @@ def test_a_large_call_is_drawn_only_a_few_batches_ahead():
     drawn = []
     pieces = (drawn.append(index) or Piece(index, 1) for index in range(1000))
     ahead = [len(drawn) - index for index in Scheduler(10).map(list, pieces)]
-    assert (len(ahead), max(ahead)) == (1000, 30)
+    assert (len(ahead), max(ahead)) == (1000, 31)

@@ -28,6 +28,8 @@ class _Entry:
     step: Callable[[list[Any]], Iterable[Any]]
     piece: Piece[Any]
     caller: Caller
+    call: object  # stands for one call of `map`
+    group: int
     result: Future[Any] = field(default_factory=Future)
 
 
@@ -51,10 +53,11 @@ class Scheduler:
         A caller keeps only a few batches' worth in the queue. That bounds its memory and the wait of others,
         and lets it prepare the next pieces while the model works.
         """
-        caller = CALLER.get()
+        caller, call = CALLER.get(), object()
         queued: deque[_Entry] = deque()
         try:
-            for group in self._groups(_Entry(step, piece, caller) for piece in pieces):
+            for number, own in enumerate(self._groups(pieces)):
+                group = [_Entry(step, piece, caller, call, number) for piece in own]
                 caller.check_waiting()
                 with self._lock:
                     (self._bulk if caller.bulk else self._urgent).extend(group)
@@ -73,13 +76,15 @@ class Scheduler:
             for entry in queued:
                 entry.result.cancel()
 
-    def _groups(self, entries: Iterable[_Entry]) -> Iterator[list[_Entry]]:
-        group, tokens = [], 0
-        for entry in entries:
-            group.append(entry)
-            if (tokens := tokens + entry.piece.tokens) >= self.max_tokens:
+    def _groups(self, pieces: Iterable[Piece[Item]]) -> Iterator[list[Piece[Item]]]:
+        group: list[Piece[Item]] = []
+        tokens = 0
+        for piece in pieces:
+            if group and tokens + piece.tokens > self.max_tokens:
                 yield group
                 group, tokens = [], 0
+            group.append(piece)
+            tokens += piece.tokens
         yield group
 
     def _drain(self) -> None:
@@ -97,9 +102,16 @@ class Scheduler:
             else:
                 queue, self._passed_over = self._bulk, 0
             batch, others, room = queue[:1], [], self.max_tokens
+            # Only a call's oldest group may join, so a lone call's batches, and with them the last digits
+            # of its results, do not depend on timing.
+            oldest = {entry.call: entry.group for entry in reversed(queue)}
             for entry in queue[1:]:
                 alike = (entry.step, entry.piece.key) == (batch[0].step, batch[0].piece.key)
-                if alike and batch[0].piece.tokens + entry.piece.tokens <= room:
+                if (
+                    alike
+                    and entry.group == oldest[entry.call]
+                    and batch[0].piece.tokens + entry.piece.tokens <= room
+                ):
                     batch.append(entry)
                     room -= entry.piece.tokens
                 else:
