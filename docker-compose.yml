@@ -1,24 +1,77 @@
+# Settings come from your shell or from a file named .env. docs/deployment.md lists them.
+
+x-service: &service
+  restart: unless-stopped
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # Longer than --drain-seconds.
+  stop_grace_period: 35s
+  logging: { driver: json-file, options: { max-size: 20m, max-file: "5" } }
+
 services:
+  gateway:
+    <<: *service
+    image: nginxinc/nginx-unprivileged:1.28-alpine
+    ports: ["${GATEWAY_PUBLISH:-127.0.0.1:8000}:8080"]
+    environment:
+      GATEWAY_LISTEN: "8080"
+      GATEWAY_API: api:8000
+      GATEWAY_LOG: /dev/stdout
+      GATEWAY_RATE: ${GATEWAY_RATE:-500}
+      GATEWAY_BURST: ${GATEWAY_BURST:-1000}
+      GATEWAY_TIMEOUT: ${GATEWAY_TIMEOUT:-1800}
+      QUADCAL_MAX_BODY_MB: ${QUADCAL_MAX_BODY_MB:-64}
+      QUADCAL_ROOT_PATH: ${QUADCAL_ROOT_PATH:-}
+    volumes: ["./docker/gateway.conf.template:/etc/nginx/templates/default.conf.template:ro"]
+    healthcheck:
+      test: [CMD-SHELL, "wget -q -O /dev/null http://127.0.0.1:8080$${QUADCAL_ROOT_PATH}/healthz"]
+    depends_on:
+      api: { condition: service_healthy }
+    networks: [front]
+
   api:
+    <<: *service
     build: { context: ., dockerfile: docker/api.Dockerfile }
     environment:
-      QUADCAL_WORKER_URL: http://worker:8001
-    # On loopback only, because the API has no authentication.
-    ports: ["127.0.0.1:8000:8000"]
+      QUADCAL_WORKER_URL: ${QUADCAL_WORKER_URL:-http://worker:8001}
+      QUADCAL_ALLOWED_HOSTS: ${QUADCAL_ALLOWED_HOSTS:-localhost}
+      QUADCAL_API_KEY:
+      QUADCAL_PREDICT_KEY:
+      QUADCAL_METRICS_KEY:
+      QUADCAL_WORKER_TOKEN:
+      QUADCAL_MAX_BODY_MB:
+      QUADCAL_ROOT_PATH:
+    read_only: true
+    tmpfs: [/tmp]
     volumes: ["models_store:/models_store"]
+    # It starts while the model downloads, and /readyz says when that is done.
     depends_on: [worker]
-    restart: unless-stopped
+    networks: [front, back]
 
   worker:
+    <<: *service
     build: { context: ., dockerfile: docker/worker.Dockerfile }
-    # Passed on from your shell, where they are set.
-    environment: [QUADCAL_MODEL, QUADCAL_REVISION, QUADCAL_DTYPE, QUADCAL_ENCODER, HF_TOKEN]
+    environment:
+      QUADCAL_MODEL:
+      QUADCAL_REVISION:
+      QUADCAL_DTYPE:
+      QUADCAL_PROFILE:
+      QUADCAL_ENCODER:
+      QUADCAL_WORKER_TOKEN:
+      QUADCAL_METRICS_KEY:
+      QUADCAL_MAX_BODY_MB:
+      HF_TOKEN:
     volumes: ["model_cache:/model_cache"]
     deploy:
       resources:
         reservations:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
-    restart: unless-stopped
+    networks: [back]
+
+networks:
+  front:
+  back:
 
 volumes:
   models_store:

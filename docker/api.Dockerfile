@@ -10,8 +10,9 @@ RUN pip install --no-cache-dir --no-deps . \
     && useradd --create-home --uid 10001 quadcal \
     && install -d -o quadcal /models_store
 
-USER quadcal
+USER 10001
 ENV QUADCAL_HOST=0.0.0.0 QUADCAL_STORE=/models_store
 EXPOSE 8000
-HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+HEALTHCHECK --interval=5s --start-period=60s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
 CMD ["quadcal", "serve"]

@@ -11,7 +11,7 @@ RUN pip install --no-cache-dir -c constraints.txt . \
     && useradd --create-home --uid 10001 quadcal \
     && install -d -o quadcal /model_cache
 
-USER quadcal
+USER 10001
 ENV QUADCAL_HOST=0.0.0.0 HF_HOME=/model_cache
 EXPOSE 8001
 HEALTHCHECK --start-period=30m \

@@ -11,8 +11,8 @@ def fit(service, **body):
     return service.fit(FitRequest(**{"task_id": "t"} | body))
 
 
-def refit(service, **body):
-    return service.refit("t", RefitRequest(**body))
+def refit(service, task_id="t", **body):
+    return service.refit(task_id, RefitRequest(**body))
 
 
 def evaluate(service, examples, **body):

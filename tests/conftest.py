@@ -13,6 +13,12 @@ for name in [name for name in os.environ if name.startswith("QUADCAL_")]:
     del os.environ[name]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fuzz", type=int, default=15, help="How many requests Schemathesis makes up for a route."
+    )
+
+
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("model"))

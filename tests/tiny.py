@@ -96,9 +96,9 @@ def model(family="llama", seed=0, **changes):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def scorer(network=None, kind="bytes", **settings):
+def scorer(network=None, kind="bytes", revision="0", **settings):
     settings = ModelSettings(**{"model": "tiny", "encoder": "none"} | settings)
-    return TorchScorer(copy.deepcopy(network) if network else model(), tokenizer(kind), "0", settings)
+    return TorchScorer(copy.deepcopy(network) if network else model(), tokenizer(kind), revision, settings)
 
 
 def save_model(folder, seed=0):

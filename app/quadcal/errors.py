@@ -6,18 +6,43 @@ from typing import Any
 
 
 class QuadCalError(Exception):
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: str, detail: str, retry_after: float | None = None) -> None:
         super().__init__(detail)
+        self.retry_after = retry_after  # seconds
         self.code = code
         self.detail = detail
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, self.detail, self.retry_after)
+
+    @property
+    def status(self) -> int:
+        """In HTTP."""
+        return STATUSES[type(self)]
 
 
 class InvalidInput(QuadCalError):
     """The request is wrong, and sending it again will not help."""
 
 
+class TooLarge(QuadCalError):
+    """The request is over a size limit."""
+
+
+class Unauthorized(QuadCalError):
+    """The key is missing or wrong."""
+
+
+class Forbidden(QuadCalError):
+    """This caller may not do this."""
+
+
+class TimedOut(QuadCalError):
+    """The client was too slow."""
+
+
 class NotFound(QuadCalError):
-    """No such task or version."""
+    """No such task, version or job."""
 
 
 class Conflict(QuadCalError):
@@ -30,6 +55,33 @@ class Unavailable(QuadCalError):
 
 class Busy(QuadCalError):
     """The queue is full."""
+
+
+class UpstreamFailed(QuadCalError):
+    """The server that runs the model gave an answer that cannot be used."""
+
+
+STATUSES: dict[type[QuadCalError], int] = {
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    TimedOut: 408,
+    Conflict: 409,
+    TooLarge: 413,
+    InvalidInput: 422,
+    Busy: 429,
+    QuadCalError: 500,
+    UpstreamFailed: 502,
+    Unavailable: 503,
+}
+
+
+def error_of(status: int, code: str, detail: str) -> QuadCalError:
+    return next((kind for kind, own in STATUSES.items() if own == status), QuadCalError)(code, detail)
+
+
+def internal_error() -> QuadCalError:
+    return QuadCalError("internal_error", "This is a fault in QuadCal. The server's log has the traceback.")
 
 
 @dataclass(frozen=True)

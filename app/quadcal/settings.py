@@ -1,13 +1,13 @@
-"""What the operator chooses about the model. The command line fills it from flags and the environment."""
+"""What the operator chooses. Each field is a flag, and the environment variable QUADCAL_<FLAG>."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Profile = Literal["standard", "fast"]
+LogFormat = Literal["auto", "json", "text"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_MAX_QUEUE = 256
 
 # A calibrator is only valid for the weights it was fitted on, so defaults never follow the hub.
 PINNED_REVISIONS = {
@@ -16,14 +16,59 @@ PINNED_REVISIONS = {
 }
 
 
+def setting(default: Any, help: str, secret: bool = False, **bounds: float) -> Any:
+    return field(default=default, repr=not secret, metadata={"help": help, **bounds})
+
+
 @dataclass(frozen=True)
 class ModelSettings:
-    model: str = DEFAULT_MODEL
-    revision: str | None = None
-    device: str = "auto"
-    dtype: str = "auto"
-    profile: Profile = "standard"
-    max_batch_tokens: int | None = None
-    prefix_cache_mb: int | None = None
-    max_context_tokens: int = 8192
-    encoder: str = DEFAULT_ENCODER  # or "none"
+    """Model"""
+
+    model: str = setting(DEFAULT_MODEL, "A causal language model's hub name or folder; none for no model.")
+    revision: str | None = setting(None, "A hub commit, tag or branch. The default model's is pinned.")
+    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.")
+    dtype: str = setting("auto", "auto, float32, bfloat16, float16 or int8.")
+    profile: Profile = setting("standard", "With fast, auto and probe stop at 60% of the model's depth.")
+    max_batch_tokens: int | None = setting(
+        None, "Tokens in one pass. Default: 384, or by a GPU's memory.", min=1
+    )
+    prefix_cache_mb: int | None = setting(
+        None, "Memory for prompts' prefixes. Default: 256, or by a GPU's.", min=0
+    )
+    max_context_tokens: int = setting(8192, "Texts are cut to fit a prompt this long.", min=16)
+    encoder: str = setting(
+        DEFAULT_ENCODER, "The sentence encoder that auto may use, or none. Loaded when needed."
+    )
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    """A model elsewhere"""
+
+    worker_url: str | None = setting(None, "Score on this server, and load no model here.")
+    worker_token: str | None = setting(None, "The bearer token that the server asks for.", secret=True)
+    worker_ca: str | None = setting(None, "A PEM file of the authorities that its certificate may come from.")
+    worker_timeout: float = setting(
+        1800.0, "Seconds that one call may take while the server is alive.", min=0.1
+    )
+
+
+@dataclass(frozen=True)
+class StoreSettings:
+    """Storage"""
+
+    store: str = setting("models_store", "The folder that keeps the calibrators.")
+    database_url: str | None = setting(
+        None, "The database of jobs. Default: SQLite, in the store.", secret=True
+    )
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """Server"""
+
+    host: str = setting("127.0.0.1", "The address to listen on.")
+    allowed_hosts: str | None = setting(None, "With no key: names it may be called by, with commas, or *.")
+    drain_seconds: float = setting(25.0, "How long work may go on after SIGTERM.", min=0)
+    log_format: LogFormat = setting("auto", "auto is text on a terminal, and JSON elsewhere.")
+    metrics_key: str | None = setting(None, "Keys that may only read /metrics.", secret=True)

@@ -1,6 +1,8 @@
 """What the service adds to one prediction: the whole round trip, with a scorer that answers at once."""
 
 import multiprocessing
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,15 +12,20 @@ from typing import Any
 
 import httpx
 import numpy as np
-import uvicorn
 
 from benchmarks.speed.load import milliseconds, requests
+from quadcal import logs
 from quadcal.api.app import create_api
 from quadcal.bench.tables import table
 from quadcal.cli.launch import free_port, launch
 from quadcal.datasets import SAMPLE
+from quadcal.jobs.database import open_database
+from quadcal.jobs.jobs import Jobs
+from quadcal.limits import DEFAULT_LIMITS
 from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scores
+from quadcal.server.running import Server
 from quadcal.service.service import Service
+from quadcal.settings import ServerSettings, StoreSettings
 from quadcal.store.folder import FolderStore
 from quadcal.worker.app import create_worker
 
@@ -80,5 +87,11 @@ def _server(store: str | None) -> Iterator[str]:
 
 def _serve(store: str | None, port: int) -> None:
     scorer: Any = _Instant()
-    app = create_api(Service(FolderStore(Path(store)), scorer)) if store else create_worker(scorer)
-    uvicorn.run(app, port=port, log_level="warning")
+    if store:
+        service = Service(FolderStore(Path(store)), scorer)
+        app = create_api(service, Jobs(service, open_database(StoreSettings(store))))
+    else:
+        app = create_worker(scorer)
+    with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
+        logs.configure("json")
+        Server(app, ServerSettings(), port, DEFAULT_LIMITS).run()

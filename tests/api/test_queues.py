@@ -1,71 +1,33 @@
 """What real servers do while the model is busy, as one process and as two."""
 
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import httpx
 import pytest
-import uvicorn
 
-from quadcal.api.app import create_api
 from quadcal.backends.remote import RemoteScorer
-from quadcal.cli.launch import free_port
-from quadcal.scoring.caller import CALLER
-from quadcal.service.service import Service
-from quadcal.store.folder import FolderStore
+from quadcal.limits import Limits
+from quadcal.settings import WorkerSettings
 from quadcal.worker.app import create_worker
+from tests.servers import Holding, running_api, serving, until
 
 HELD = {"task_id": "t", "inputs": ["hold"]}
 QUICK = {"task_id": "t", "inputs": ["hi"]}
 FIT = {"examples": ["hold", "y"], "labels": ["a", "b"], "method": "bc"}
 
 
-class Holding:
-    """Keeps back any query with the text `hold`, and notes who sent it."""
-
-    def __init__(self, scorer):
-        self.scorer, self.identity = scorer, scorer.identity
-        self.callers, self.release = [], threading.Event()
-
-    def score(self, query):
-        if {"text": "hold"} in query.inputs:
-            self.callers.append(CALLER.get())
-            self.release.wait(60)
-        return self.scorer.score(query)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-@contextmanager
-def serving(app):
-    server = uvicorn.Server(uvicorn.Config(app, port=free_port(), log_level="error"))
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    until(lambda: server.started)
-    yield f"http://127.0.0.1:{server.config.port}"
-    server.should_exit = True
-    thread.join()
-
-
 @pytest.fixture(params=["one process", "two"])
 def busy(request, scorer, tmp_path):
     """The limit of 50 is more than the threads that FastAPI has for ordinary routes."""
-    model, store = Holding(scorer), FolderStore(tmp_path)
+    model, limits = Holding(scorer), Limits(max_queue=50)
     with ExitStack() as stack:
         if request.param == "two":
-            remote = RemoteScorer(stack.enter_context(serving(create_worker(model, max_queue=50))))
+            remote = RemoteScorer(WorkerSettings(stack.enter_context(serving(create_worker(model, limits)))))
             stack.callback(remote.close)
-            api = create_api(Service(store, remote))
+            client = stack.enter_context(running_api(tmp_path, remote))
         else:
-            api = create_api(Service(store, model), max_queue=50)
-        client = stack.enter_context(httpx.Client(base_url=stack.enter_context(serving(api)), timeout=60))
+            client = stack.enter_context(running_api(tmp_path, model, limits))
         pool = stack.enter_context(ThreadPoolExecutor(50))
         stack.callback(model.release.set)
         client.post("/calibrators", json={"task_id": "t", "labels": ["a", "b"], "method": "none"})

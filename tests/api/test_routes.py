@@ -8,17 +8,11 @@ import pytest
 from quadcal.datasets import SAMPLE
 from quadcal.methods.registry import METHODS
 from tests import data, oracle, tiny
+from tests.servers import problem
 from tests.tiny import TICKETS
 
 JSON = {"Content-Type": "application/json"}
 CSV = b"".join(SAMPLE.read_bytes().splitlines(keepends=True)[:41])
-
-
-def problem(response, status):
-    assert (response.status_code, response.headers["Content-Type"]) == (status, "application/problem+json")
-    body = response.json()
-    assert body["status"] == status
-    return f"{body['code']}: {body['detail']}"
 
 
 def test_the_life_of_a_task(api):

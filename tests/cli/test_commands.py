@@ -20,7 +20,12 @@ def test_help_imports_nothing_heavy():
 
 
 def test_every_flag_is_an_environment_variable():
-    flags = [flag for command in typer.main.get_command(app).commands.values() for flag in command.params]
+    flags = [
+        flag
+        for command in typer.main.get_command(app).commands.values()
+        for flag in command.params
+        if flag.param_type_name == "option"
+    ]
     assert flags
     assert [flag.envvar for flag in flags] == ["QUADCAL_" + flag.name.upper() for flag in flags]
 

@@ -81,7 +81,7 @@ def test_an_abandoned_call_is_never_run():
     dropped, kept = held.send("ab", leaving), held.send("c")
     leaving.gone.set_result(None)
     assert (held.finish(), kept.result()) == (["c"], "C")
-    with pytest.raises(Unavailable, match="closed the connection"):
+    with pytest.raises(Unavailable, match="Nobody is waiting"):
         dropped.result()
 
 

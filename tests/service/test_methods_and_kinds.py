@@ -41,7 +41,7 @@ def test_each_method_takes_only_what_it_needs_and_survives_a_restart(service, sc
     )
     assert (info.report is not None) == (METHODS[method].needs == "labels")
     restarted = Service(FolderStore(tmp_path), scorer)
-    assert restarted.describe("t") == info
+    assert restarted.tasks.describe("t") == info
     assert predict(restarted, NEW) == predict(service, NEW)
     np.testing.assert_allclose(
         probabilities(predict(service, NEW[:1])), probabilities(predict(service, NEW))[:1], atol=1e-3
@@ -114,7 +114,7 @@ def test_a_refit_calls_the_model_only_for_what_is_not_stored(service, counting):
     ]:
         counting.calls.clear()
         info = refit(service, method=method)
-        assert (info.method, counting.calls) == (method, calls)
+        assert (info.method, counting.calls) == (method, ["identity", *calls])
     assert (info.version, info.report.accuracy, info.model) == (7, first.report.accuracy, first.model)
     assert predict(service, NEW).predictions == predict(service, NEW, version=1).predictions
 
@@ -147,7 +147,7 @@ def test_auto_does_without_an_encoder(tmp_path, encoder, warned):
 
 def test_another_model_or_encoder_is_a_conflict(service, tmp_path, tmp_path_factory):
     fit(service, examples=TICKETS[:24], prompt=TEMPLATE)
-    with pytest.raises(Conflict, match=r"float32.*bfloat16.*Fit it again"):
+    with pytest.raises(Conflict, match=r"float32.*bfloat16.*Refit it"):
         predict(Service(FolderStore(tmp_path), tiny.scorer(tiny.model().bfloat16())), NEW)
     refit(service, method="probe", options={"features": "encoder"})
     other = tiny.scorer(encoder=tiny.save_encoder(tmp_path_factory.mktemp("other"), seed=1))

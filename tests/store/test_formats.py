@@ -18,8 +18,9 @@ from quadcal.methods.registry import METHODS
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from quadcal.store.format import FORMAT_VERSION, StoredVersion
+from quadcal.store.history import History
 from tests import data, tiny
-from tests.calls import TEMPLATE, fit, predict
+from tests.calls import TEMPLATE, fit, predict, refit
 from tests.tiny import TICKETS
 
 HERE = Path(__file__).parent
@@ -40,6 +41,7 @@ def observe(root, task_id):
         "task": calibrator.task.model_dump(),
         "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
     }
+    seen["active"] = [head.version for head in History(store, task_id).active]
     if calibrator.task.kind == "generation":
         seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
     if estimate_set.blocks:
@@ -86,8 +88,12 @@ def write_fixture(root, encoder):
         fit(service, task_id=kind, kind=kind)
     scores = {"task_id": "scores", "examples": data.rows([6, 6], names=["account", "billing"])}
     fit(service, **scores)
-    service.delete("scores")
+    service.tasks.delete("scores")
     fit(service, **scores, priors={"billing": 0.1})
+    fit(service, **scores | {"task_id": "chosen"})
+    fit(service, **scores | {"task_id": "chosen"})
+    service.tasks.activate("chosen", 1)
+    refit(service, task_id="chosen", activate=False)
     expected = {task_id: observe(root, task_id) for task_id in FolderStore(root).task_ids()}
     (root / "EXPECTED.json").write_text(json.dumps(expected))
     shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", root)

@@ -13,6 +13,7 @@ import pytest
 from quadcal.errors import Conflict, NotFound, Unavailable
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
+from quadcal.store.format import FORMAT_VERSION
 from tests import data
 from tests.calls import fit, predict, refit
 
@@ -38,7 +39,7 @@ def test_a_version_is_plain_data_and_holds_no_stray_keys(service, tmp_path):
 
     refit(service, method="auto")
     stored = joblib.load(tmp_path / "t/2/calibrator.joblib")
-    assert stored["format_version"] == 1
+    assert stored["format_version"] == FORMAT_VERSION
     assert kinds(stored) <= {str, int, float, bool, type(None), np.ndarray}
     assert set(files(tmp_path / "t/2")) == {
         "calibrator.joblib",
@@ -51,10 +52,10 @@ def test_a_version_is_plain_data_and_holds_no_stray_keys(service, tmp_path):
 
 def test_a_version_number_is_never_used_twice(service, tmp_path):
     assert refit(service, method="none").version == 2
-    service.delete("t")
+    service.tasks.delete("t")
     assert files(tmp_path) == {"t/deleted-2": b""}
-    assert service.page("", 10).items == []
-    for call in (service.describe, service.delete):
+    assert service.tasks.page("", 10).items == []
+    for call in (service.tasks.describe, service.tasks.delete):
         with pytest.raises(NotFound):
             call("t")
     assert fit(service, examples=ROWS, method="bc").version == 3
@@ -101,7 +102,7 @@ def test_a_full_disk_leaves_nothing_behind_and_the_old_version_serving(
 
 def test_a_folder_without_a_manifest_does_not_exist(service, tmp_path):
     (tmp_path / "t/2").mkdir()
-    assert service.describe("t").version == 1
+    assert service.tasks.describe("t").version == 1
     assert fit(service, examples=ROWS, method="bc").version == 3
 
 
@@ -117,7 +118,7 @@ def test_a_damaged_file_is_a_conflict_and_other_tasks_keep_serving(service, tmp_
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(Conflict, match=name):
         predict(service, ROWS)
-    assert service.page("", 10).items[-1].task_id == predict(service, ROWS, task_id="u").task_id
+    assert service.tasks.page("", 10).items[-1].task_id == predict(service, ROWS, task_id="u").task_id
 
 
 def test_a_file_that_would_run_code_is_refused_unrun(service, tmp_path):

@@ -1,9 +1,11 @@
+from contextlib import suppress
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quadcal.errors import InvalidInput
-from quadcal.task.prompt import Prompt, check_template
+from quadcal.task.prompt import Prompt, check_template, slots
 
 braces = st.lists(
     st.sampled_from(["{text}", "{label}", "{b}", "{0.__class__}", "{", "}", "\\1", "%s", " "])
@@ -19,6 +21,21 @@ def test_users_text_stays_text(a, b):
     )
     assert prompt.context({"text": a, "b": b}) == f'{b}{{"tier": 2}} {b}|{a}: {a}\n\n{{"tier": 2}} {a}|{b}:'
     assert prompt.continuation({}, a) == f" {a}"
+
+
+@given(template=st.lists(braces | st.text(max_size=3)).map("".join), text=st.text(), chat=st.booleans())
+@settings(max_examples=500)
+def test_any_template_is_refused_or_filled_within_its_size(template, text, chat):
+    for scoring in ("sum", "channel"):
+        with suppress(InvalidInput):
+            check_template(template, scoring)
+            row = dict.fromkeys(slots(template), text)
+            prompt = Prompt(template=template, demonstrations=[row | {"label": "word"}], chat=chat)
+            written = prompt.context(dict.fromkeys(prompt.fields, ""), "word")
+            whole = "".join(turn["content"] for turn in written) if chat else written
+            assert len(whole) <= prompt.size
+            assert text.strip() in whole
+            assert "word" in whole + prompt.continuation(row, "word")
 
 
 def test_demonstrations_show_the_first_word_of_their_label():

@@ -77,7 +77,8 @@ PREDICT = {
     ),
     "generation": _example("Open answers", task_id="example-generation", inputs=["France"]),
 }
-REFIT = {"auto": _example("The most accurate method", method="auto")}
+REFIT = {"auto": _example("The most accurate method", method="auto"), "same": _example("On a new model")}
+ACTIVATE = {"first": _example("Roll back", version=1)}
 _FRESH = [
     {"text": "Where is my receipt?", "label": "billing"},
     {"text": "Sync keeps failing", "label": "tech"},

@@ -13,6 +13,7 @@ from quadcal.scoring.base import (
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
+    Rendering,
     ScoreQuery,
     Scorer,
     Scores,
@@ -51,6 +52,9 @@ class BackgroundScorer:
 
     def score(self, query: ScoreQuery) -> Scores:
         return self._loaded().score(query)
+
+    def render(self, query: ScoreQuery) -> Rendering:
+        return self._loaded().render(query)
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         return self._loaded().embed(query)

@@ -21,6 +21,7 @@ from quadcal.scoring.base import (
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
+    Rendering,
     ScoreQuery,
     Scorer,
     Scores,
@@ -74,6 +75,9 @@ class CachedScorer:
         for padded, row in zip(log_probs, rows):
             padded[: len(row)] = row
         return Scores(self._identity, log_probs, np.array(truncated), *map(np.array, states))
+
+    def render(self, query: ScoreQuery) -> Rendering:
+        return self._scorer.render(query)
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         self._encoder = self._encoder or self._scorer.embed(EmbeddingQuery(inputs=[""])).model

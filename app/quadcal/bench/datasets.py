@@ -7,9 +7,11 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from quadcal.datasets.files import Record, read_examples
+from quadcal.datasets.columns import Record, Wanted
+from quadcal.datasets.files import read_examples
 from quadcal.errors import InvalidInput, explain, listed
 from quadcal.service.requests import FitRequest
+from quadcal.task.prompt import slots
 from quadcal.task.task import Kind
 from quadcal.task.values import parse_json
 
@@ -29,9 +31,10 @@ class Dataset:
         path = folder / "task.json"
         try:
             task = parse_json(path.read_text(encoding="utf-8-sig"), "It")
-            FitRequest.model_validate(task)
-            train = read_examples((path := folder / "train.jsonl").read_bytes())
-            test = read_examples((path := folder / "test.jsonl").read_bytes())[:test_rows]
+            template = FitRequest.model_validate(task).prompt.template
+            wanted = Wanted(fields=slots(template) if template else None)
+            train = read_examples((path := folder / "train.jsonl").read_bytes(), wanted)
+            test = read_examples((path := folder / "test.jsonl").read_bytes(), wanted)[:test_rows]
         except ValidationError as error:
             raise InvalidInput("invalid_dataset", f"{path}: {explain(error.errors())}.") from None
         except (OSError, UnicodeDecodeError, InvalidInput) as error:

@@ -6,21 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from quadcal.cli import options
 from quadcal.cli.options import flag
 from quadcal.errors import InvalidInput
-from quadcal.settings import ModelSettings
+from quadcal.settings import ModelSettings, WorkerSettings
 
 
 def bench(
-    context: typer.Context,
+    settings: ModelSettings,
+    worker: WorkerSettings,
     data: Annotated[Path, flag("data", "The folder that holds a folder for each dataset.")],
     datasets: Annotated[str, flag("datasets", "Their names, with commas. Default: the paper's seven.")] = "",
     prepare: Annotated[bool, flag("prepare", "First download those of the seven that are missing.")] = False,
-    model: Annotated[str, flag("model", "Hub names or folders, with commas.")] = ModelSettings.model,
-    worker_url: Annotated[str | None, flag("worker-url", "Score on this worker instead.")] = None,
     shots: Annotated[str, flag("shots", "Numbers of demonstrations, with commas.")] = "0,1,4,8",
     seeds: Annotated[int, flag("seeds", "How many seeds, or trials of each kind of prompt.", min=1)] = 5,
     methods: Annotated[
@@ -38,18 +34,9 @@ def bench(
     cache: Annotated[Path, flag("cache", "The file that keeps the scores.")] = Path(
         "bench-results/scores.sqlite"
     ),
-    revision: options.Revision = None,
-    device: options.Device = ModelSettings.device,
-    dtype: options.Dtype = ModelSettings.dtype,
-    profile: options.SpeedProfile = ModelSettings.profile,
-    max_batch_tokens: options.MaxBatchTokens = None,
-    prefix_cache_mb: options.PrefixCacheMb = None,
-    max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
-    encoder: options.Encoder = ModelSettings.encoder,
 ) -> None:
-    """Run the QuadCal paper's experiment: datasets x shots x seeds x methods."""
-    from quadcal.backends.local import load_scorer
-    from quadcal.backends.remote import RemoteScorer
+    """Run the QuadCal paper's experiment: models (with commas) x datasets x shots x seeds x methods."""
+    from quadcal.backends.choice import open_scorer
     from quadcal.bench import hub
     from quadcal.bench.cache import CachedScorer
     from quadcal.bench.datasets import PAPER_SETS, read_datasets
@@ -64,7 +51,7 @@ def bench(
         raise InvalidInput("invalid_settings", "--compare takes two methods, such as quadcal,proca.")
     if compare and sensitivity:
         raise InvalidInput("invalid_settings", "--compare does not go with --sensitivity.")
-    if not _split(model):
+    if not _split(settings.model):
         raise InvalidInput("invalid_settings", "--model is empty.")
     counts, names, chosen = sorted(map(int, _split(shots))), _split(datasets) or PAPER_SETS, _split(methods)
     for name in names if prepare else []:
@@ -79,11 +66,11 @@ def bench(
         pairs = [(first, second) for first, second in map(_split, compare or [])]
         experiment = Experiment(list(plan(sets, counts, seeds, chosen, estimate_size)), pairs=pairs)
 
-    for name in [worker_url] if worker_url else _split(model):
-        settings = replace(options.model_settings(context), model=name)
-        source = RemoteScorer(name) if worker_url else load_scorer(settings)
-        scorer = CachedScorer(source, cache, str(max_context_tokens), experiment.reads_states)
-        with closing(scorer), progress_bar(name, experiment.steps) as bar:
+    for name in [settings.model] if worker.worker_url else _split(settings.model):
+        if (source := open_scorer(replace(settings, model=name), worker)) is None:
+            raise InvalidInput("invalid_settings", "The experiment needs a model, and --model is none.")
+        scorer = CachedScorer(source, cache, str(settings.max_context_tokens), experiment.reads_states)
+        with closing(scorer), progress_bar(scorer.identity().name, experiment.steps) as bar:
             experiment.run(scorer, bar.describe, bar.advance)
     print(experiment.write(out))
     print(f"Written to {out}.")

@@ -4,7 +4,6 @@ import tempfile
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from quadcal.cli import options
 from quadcal.errors import Unavailable
 from quadcal.settings import ModelSettings
 
@@ -22,13 +21,9 @@ _NEW_TICKETS = [
 ]
 
 
-def demo(
-    model: options.Model = ModelSettings.model,
-    device: options.Device = ModelSettings.device,
-    encoder: options.Encoder = ModelSettings.encoder,
-) -> None:
+def demo(settings: ModelSettings) -> None:
     """Start the service, fit it on 100 sample tickets, and measure it on 100 others."""
-    from quadcal.cli.launch import launch
+    from quadcal.cli.launch import as_flags, launch
     from quadcal.cli.progress import progress_bar
     from quadcal.datasets import SAMPLE
     from quadcal.datasets.files import read_examples
@@ -37,14 +32,11 @@ def demo(
     upload = b"".join(lines[: 1 + _ESTIMATE_ROWS])
     held_out = read_examples(b"".join(lines))[_ESTIMATE_ROWS:]
     print(f"The sample is {len(lines) - 1} support tickets, written and labelled by a language model.")
-    print(f"The model is {model}; a first run downloads it.\n", flush=True)
+    print(f"The model is {settings.model}; a first run downloads it.\n", flush=True)
     with ExitStack() as stack:
         store = stack.enter_context(tempfile.TemporaryDirectory())
         with progress_bar("Starting the service"):
-            flags = "--store", store, "--model", model, "--device", device, "--encoder", encoder
-            client = stack.enter_context(
-                launch("serve", *flags, environment={"QUADCAL_WORKER_URL": ""})
-            ).client
+            client = stack.enter_context(launch("serve", "--store", store, *as_flags(settings))).client
         with progress_bar(f"Uploading {_ESTIMATE_ROWS} tickets, fitting quadcal"):
             fits = [
                 _post(

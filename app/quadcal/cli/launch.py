@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
@@ -20,6 +21,13 @@ class Launched:
     url: str
     process: subprocess.Popen[bytes]
     client: httpx.Client
+    log: Path
+
+
+def as_flags(settings: object) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}={value}" for name, value in vars(settings).items() if value is not None
+    ]
 
 
 def free_port() -> int:
@@ -38,10 +46,13 @@ def launch(
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "quadcal", *arguments, "--host", "127.0.0.1", "--port", str(port)]
-    variables = {**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1", **(environment or {})}
+    # The settings of a real deployment, such as its database, are not for this server.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("QUADCAL_")}
+    variables |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", **(environment or {})}
     with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
+        tempfile.TemporaryDirectory() as folder,
+        (log := Path(folder, "log")).open("ab") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=variables) as process,
         httpx.Client(
             base_url=url, timeout=None, trust_env=False, limits=httpx.Limits(keepalive_expiry=2)
         ) as client,
@@ -49,13 +60,16 @@ def launch(
         try:
             while not _answers(client, wait_for):
                 if process.poll() is not None:
-                    log.seek(0)
-                    lines = [line for line in log if not line.startswith("INFO:")]
+                    lines = [
+                        line
+                        for line in log.read_text(errors="replace").splitlines(keepends=True)
+                        if '"level": "info"' not in line
+                    ]
                     raise Unavailable(
                         "server_stopped", "The server stopped:\n" + "".join(lines[-20:]).rstrip()
                     )
-                time.sleep(0.2)
-            yield Launched(url, process, client)
+                time.sleep(0.1)
+            yield Launched(url, process, client, log)
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):

@@ -6,7 +6,9 @@ import typer
 
 from quadcal.cli.bench import bench
 from quadcal.cli.demo import demo
+from quadcal.cli.options import expanded
 from quadcal.cli.servers import serve, worker
+from quadcal.cli.upkeep import prune, refit
 from quadcal.errors import QuadCalError
 
 app = typer.Typer(
@@ -15,8 +17,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, serve, worker, bench):
-    app.command()(command)
+for command in (demo, serve, worker, refit, prune, bench):
+    app.command()(expanded(command))
 
 
 def main() -> None:

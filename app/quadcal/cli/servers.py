@@ -1,96 +1,85 @@
 """`quadcal serve` and `quadcal worker`."""
 
-import logging
-from pathlib import Path
+import re
+import time
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from quadcal.cli import options
+from quadcal import logs
 from quadcal.cli.options import flag
 from quadcal.errors import InvalidInput
-from quadcal.settings import DEFAULT_MAX_QUEUE, ModelSettings
+from quadcal.limits import Limits
+from quadcal.settings import ModelSettings, ServerSettings, StoreSettings, WorkerSettings
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
+    from quadcal.server.running import Server
 
-    from quadcal.backends.local import BackgroundScorer
+Port = Annotated[int, flag("port", "The port to listen on.", min=0, max=65535)]
 
 
 def serve(
-    context: typer.Context,
-    host: options.Host = "127.0.0.1",
-    port: options.Port = 8000,
-    store: Annotated[str, flag("store", "The folder that keeps the calibrators.")] = "models_store",
-    model: Annotated[
-        str,
-        flag("model", "A causal language model's hub name or folder, or none for precomputed scores only."),
-    ] = ModelSettings.model,
-    worker_url: Annotated[
-        str | None, flag("worker-url", "Score on this worker, and load no model here.")
-    ] = None,
-    revision: options.Revision = None,
-    device: options.Device = ModelSettings.device,
-    dtype: options.Dtype = ModelSettings.dtype,
-    profile: options.SpeedProfile = ModelSettings.profile,
-    max_batch_tokens: options.MaxBatchTokens = None,
-    prefix_cache_mb: options.PrefixCacheMb = None,
-    max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
-    encoder: options.Encoder = ModelSettings.encoder,
-    max_queue: options.MaxQueue = DEFAULT_MAX_QUEUE,
+    server: ServerSettings,
+    storage: StoreSettings,
+    model: ModelSettings,
+    worker: WorkerSettings,
+    limits: Limits,
+    port: Port = 8000,
+    api_key: Annotated[str | None, flag("api-key", "Keys for every route, with commas.")] = None,
+    predict_key: Annotated[str | None, flag("predict-key", "Keys that may only predict.")] = None,
+    root_path: Annotated[str, flag("root-path", "The prefix that a gateway strips, such as /ml.")] = "",
+    keep_jobs_days: Annotated[
+        float, flag("keep-jobs-days", "Jobs are forgotten this long after they end.", min=0)
+    ] = 7,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
     from quadcal.api.app import create_api
+    from quadcal.backends.choice import open_scorer
     from quadcal.backends.local import BackgroundScorer
-    from quadcal.backends.remote import RemoteScorer
+    from quadcal.jobs.database import open_database
+    from quadcal.jobs.jobs import Jobs
+    from quadcal.server.access import Access
+    from quadcal.server.running import Server, warn_if_open
     from quadcal.service.service import Service
-    from quadcal.store.folder import FolderStore
+    from quadcal.store.choice import open_store
 
-    if "://" in store:
-        raise InvalidInput("invalid_settings", f"--store must be a folder, not the URL {store!r}.")
-    folder = FolderStore(Path(store))
-    if worker_url or model == "none":
-        _run(
-            create_api(Service(folder, RemoteScorer(worker_url) if worker_url else None), max_queue),
-            host,
-            port,
-        )
-    else:
-        scorer = BackgroundScorer(options.model_settings(context))
-        _run(create_api(Service(folder, scorer), max_queue), host, port, scorer)
+    if not re.fullmatch(r"(/[A-Za-z0-9._~-]+)*", root_path := root_path.rstrip("/")):
+        raise InvalidInput("invalid_settings", f"--root-path must be a path such as /ml, not {root_path!r}.")
+    logs.configure(server.log_format)
+    access = Access.of(server, api_key, predict_key)
+    service = Service(open_store(storage.store), open_scorer(model, worker, BackgroundScorer), limits)
+    jobs = Jobs(service, open_database(storage), keep_jobs_days)
+    warn_if_open(access, server.host, "QUADCAL_API_KEY")
+    running = Server(create_api(service, jobs, access), server, port, limits, root_path)
+    running.on_signal = lambda: setattr(jobs.runner, "stop_at", time.monotonic() + server.drain_seconds)
+    _run(running, service.scorer)
 
 
 def worker(
-    context: typer.Context,
-    host: options.Host = "127.0.0.1",
-    port: options.Port = 8001,
-    model: options.Model = ModelSettings.model,
-    revision: options.Revision = None,
-    device: options.Device = ModelSettings.device,
-    dtype: options.Dtype = ModelSettings.dtype,
-    profile: options.SpeedProfile = ModelSettings.profile,
-    max_batch_tokens: options.MaxBatchTokens = None,
-    prefix_cache_mb: options.PrefixCacheMb = None,
-    max_context_tokens: options.MaxContextTokens = ModelSettings.max_context_tokens,
-    encoder: options.Encoder = ModelSettings.encoder,
-    max_queue: options.MaxQueue = DEFAULT_MAX_QUEUE,
+    server: ServerSettings,
+    model: ModelSettings,
+    limits: Limits,
+    port: Port = 8001,
+    worker_token: Annotated[
+        str | None, flag("worker-token", "Tokens that the API may send, with commas.")
+    ] = None,
 ) -> None:
     """Run the scoring worker alone: the only process that needs torch or a GPU."""
     from quadcal.backends.local import BackgroundScorer
+    from quadcal.server.access import Access
+    from quadcal.server.running import Server, warn_if_open
     from quadcal.worker.app import create_worker
 
-    scorer = BackgroundScorer(options.model_settings(context))
-    _run(create_worker(scorer, max_queue), host, port, scorer)
+    logs.configure(server.log_format)
+    access, scorer = Access.of(server, worker_token), BackgroundScorer(model)
+    warn_if_open(access, server.host, "QUADCAL_WORKER_TOKEN")
+    _run(Server(create_worker(scorer, limits, access), server, port, limits), scorer)
 
 
-def _run(app: "FastAPI", host: str, port: int, loading: "BackgroundScorer | None" = None) -> None:
-    import uvicorn
+def _run(server: "Server", scorer: object) -> None:
+    from quadcal.backends.local import BackgroundScorer
 
-    logging.basicConfig(format="%(levelname)s:     %(message)s")
-    logging.getLogger("quadcal").setLevel(logging.INFO)
-    server = uvicorn.Server(uvicorn.Config(app, host, port))
+    loading = scorer if isinstance(scorer, BackgroundScorer) else None
     if loading:
-        loading.start(on_failure=lambda: setattr(server, "should_exit", True))
+        loading.start(on_failure=server.stop)
     server.run()
     if loading and loading.failure:
         raise loading.failure

@@ -13,6 +13,7 @@ from quadcal.evaluation.priors import row_weights, shifted
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.methods.folds import folds
+from quadcal.scoring.caller import CALLER
 
 # Rows to fit on, and rows to predict.
 Split: TypeAlias = tuple[Ints, Ints]
@@ -57,6 +58,7 @@ def held_out(method: Method, sample: Sample, splits: Sequence[Split], live: Floa
     """The labelled rows that `splits` hold out, in order, weighted to the class shares `live`."""
     probabilities = np.full((len(sample.y), sample.classes), 1 / sample.classes)
     for train, held in splits:
+        CALLER.get().check_waiting()
         if len(train) >= max(method.min_rows(sample.classes), 1):
             training = sample.take(train)
             fitted = training.fit(method)

@@ -47,6 +47,12 @@ class ScoreQuery(Query):
     states: bool = False  # also return hidden states, if the backend has them
     states_only: bool = False  # and in that case no label scores, which saves the work that only they need
 
+    def labels(self) -> list[list[list[str]]]:
+        """For each input, the words of each of its labels."""
+        if self.choices is None:
+            return [self.words] * len(self.inputs)
+        return [[[choice] for choice in choices] for choices in self.choices]
+
 
 class NextTokenQuery(Query):
     top: int | None = None  # None: the whole vocabulary
@@ -89,6 +95,15 @@ class Completions(BaseModel):
     texts: list[list[str]]
 
 
+class Rendering(BaseModel):
+    """One input as the model reads it."""
+
+    text: str
+    n_tokens: int | None = None
+    truncated: bool = False
+    label_tokens: dict[str, list[str]] = Field(default={}, description="For each word, what is scored.")
+
+
 class Scorer(Protocol):
     """Every call blocks, and may be made from many threads at once."""
 
@@ -96,6 +111,9 @@ class Scorer(Protocol):
         """Raises `Unavailable` unless the model can score now."""
 
     def score(self, query: ScoreQuery) -> Scores: ...
+
+    def render(self, query: ScoreQuery) -> Rendering:
+        """The query's first input, with no model work."""
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         """Fails with the code `no_encoder` if there is none, and `encoder_not_loaded` if it cannot be had."""

@@ -8,7 +8,9 @@ from itertools import pairwise
 from typing import Protocol
 
 from quadcal.errors import InvalidInput, quoted
-from quadcal.scoring.tree import Tokens, Tree, common_length
+from quadcal.scoring.base import Rendering
+from quadcal.scoring.labels import check_distinct
+from quadcal.scoring.tree import Encoded, Tokens, Tree, common_length
 from quadcal.task.prompt import Fields, Message, Prompt, Scoring
 
 TERMINATOR = "\n"
@@ -30,11 +32,8 @@ class Tokenizer(Protocol):
 
     def render_chat(self, messages: Sequence[Message]) -> str: ...
 
-
-@dataclass(frozen=True)
-class Encoded:
-    trees: list[Tree]  # one tree with a continuation for each word or, for channel scoring, a tree for each
-    truncated: bool
+    def spell(self, tokens: Sequence[int]) -> str:
+        """The text of these tokens, special ones too."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ class PromptEncoder:
         self._prompt = prompt
         self._scoring = scoring
         self._max_tokens = max_tokens
+        self._max_chars = max_tokens * _CHARS_PER_TOKEN // prompt.repeats
         self._start = () if prompt.chat else tokenizer.start_tokens
         # What two unlike inputs share is the instruction and the demonstrations and, at the end, the cue.
         texts = [self._context(dict.fromkeys(prompt.fields, filler), filler) for filler in ("Alpha", "zone")]
@@ -77,7 +77,7 @@ class PromptEncoder:
             return max(map(len, attempt(chars)))
 
         longest = max(map(len, fields.values()), default=0)
-        kept = min(longest, self._max_tokens * _CHARS_PER_TOKEN)
+        kept = min(longest, self._max_chars)
         branches = attempt(kept)
         if max(map(len, branches)) > self._max_tokens:
             if (fixed := length(0)) >= self._max_tokens:
@@ -94,6 +94,21 @@ class PromptEncoder:
             for own in branches
         ]
         return Encoded(trees, truncated=kept < longest)
+
+    def render(self, fields: Fields, words: Sequence[Sequence[str]]) -> Rendering:
+        """What the model would read, and score, for one input."""
+        flat = [word for own in words for word in own]
+        encoded, spell = self.encode(fields, flat), self._tokenizer.spell
+        check_distinct(encoded, words, self._scoring)
+        tree = encoded.trees[0]
+        context = [*tree.prefix, *tree.tokens[: tree.stem].tolist()]
+        scored = {} if self._scoring == "channel" else dict(zip(flat, tree.continuations))
+        return Rendering(
+            text=spell(context),
+            n_tokens=len(context),
+            truncated=encoded.truncated,
+            label_tokens={word: [spell([token]) for token in tokens] for word, tokens in scored.items()},
+        )
 
     def _branches(self, fields: Fields, words: Sequence[str]) -> list[_Branches]:
         lead = self._tokenizer.answer_lead if self._prompt.chat else ""

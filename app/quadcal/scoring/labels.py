@@ -6,8 +6,7 @@ import numpy as np
 
 from quadcal.arrays import Floats
 from quadcal.errors import InvalidInput, quoted
-from quadcal.scoring.encoding import Encoded
-from quadcal.scoring.tree import Tokens
+from quadcal.scoring.tree import Encoded, Tokens
 from quadcal.task.prompt import Scoring
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from quadcal import metrics
 from quadcal.errors import Unavailable
 from quadcal.scoring.caller import CALLER, Caller
 
@@ -91,6 +92,8 @@ class Scheduler:
         with self._lock:
             self._drain_waiting = False
         while batch := self._next_batch():
+            metrics.BATCH_SIZE.observe(len(batch))
+            metrics.BATCH_TOKENS.observe(sum(entry.piece.tokens for entry in batch))
             self._run(batch)
 
     def _next_batch(self) -> list[_Entry]:

@@ -66,6 +66,14 @@ class Tree:
             child = int(self.ends[child])
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """One input."""
+
+    trees: list[Tree]  # one tree with a continuation for each word or, for channel scoring, a tree for each
+    truncated: bool
+
+
 class Forest(NamedTuple):
     """Trees with one prefix, laid end to end."""
 

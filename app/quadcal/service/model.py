@@ -1,13 +1,17 @@
 """The scorer, as one request uses it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import wait
 from typing import TypeVar
 
 import numpy as np
 
+from quadcal import metrics
 from quadcal.arrays import Floats
-from quadcal.errors import Conflict, InvalidInput
+from quadcal.errors import Conflict, InvalidInput, QuadCalError
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scorer, Scores
+from quadcal.scoring.caller import CALLER
 from quadcal.task.prompt import Fields, Prompt
 from quadcal.task.task import Task
 
@@ -16,6 +20,9 @@ Key = TypeVar("Key", bound=Hashable)
 
 # Bounds the memory and the time of one call to the scorer.
 ROWS_PER_QUERY = 128
+# A small fit is cut finer than that, so that its progress shows.
+_FEWEST_ROWS, _STEPS = 16, 8
+_PASSING_FAULTS = ("worker_unreachable", "worker_busy", "model_loading", "queue_full")
 
 
 class Model:
@@ -42,7 +49,7 @@ class Model:
         return self._scorer
 
     def identity(self) -> ModelIdentity:
-        return self._model or self.scorer.identity()
+        return self._model or patiently(self.scorer.identity)
 
     def answered_by(self, model: ModelIdentity) -> None:
         self._model = _same(self._model, model, self._task.text_prompt.chat)
@@ -65,6 +72,8 @@ class Model:
         log_probs = np.full((len(distinct), max(map(len, choices or [list(task.labels)]))), -np.inf)
         truncated = np.zeros(len(distinct), dtype=bool)
         features = []
+        progress = CALLER.get().progress
+        progress.stage, progress.total = "scoring", progress.total + len(distinct)
         for span, chunk in chunks(distinct):
             query = ScoreQuery(
                 prompt=shown,
@@ -75,11 +84,13 @@ class Model:
                 states=states,
                 states_only=states_only,
             )
-            scores = self.scorer.score(query)
+            scores = patiently(self.scorer.score, query)
             self.answered_by(scores.model)
             log_probs[span, : scores.log_probs.shape[1]] = scores.log_probs
             truncated[span] = scores.truncated
             features += [] if scores.states is None else [scores.states]
+            progress.done += len(chunk)
+        progress.stage = "fitting"
         return Scores(
             self.identity(),
             log_probs[places],
@@ -92,15 +103,34 @@ class Model:
         distinct, places = _distinct([text for fields in inputs for text in fields.values()])
         vectors = []
         for _, chunk in chunks(distinct):
-            embeddings = self.scorer.embed(EmbeddingQuery(inputs=list(chunk)))
+            embeddings = patiently(self.scorer.embed, EmbeddingQuery(inputs=list(chunk)))
             self.encoder = _same(self.encoder, embeddings.model, chat=False)
             vectors.append(embeddings.vectors)
         return np.concatenate(vectors)[places].reshape(len(inputs), -1)
 
 
+def patiently(call: Callable[..., T], *arguments: object) -> T:
+    """Call the scorer, and again while it is away, for as long as the caller would wait."""
+    caller = CALLER.get()
+    deadline = time.monotonic() + caller.patience_s
+    while True:
+        caller.check_waiting()
+        try:
+            return call(*arguments)
+        except QuadCalError as error:
+            pause = error.retry_after or 1
+            if error.code not in _PASSING_FAULTS or time.monotonic() + pause > deadline:
+                raise
+        wait([caller.gone], pause)
+
+
 def chunks(items: Sequence[T]) -> Iterator[tuple[slice, Sequence[T]]]:
-    for start in range(0, len(items), ROWS_PER_QUERY):
-        span = slice(start, start + ROWS_PER_QUERY)
+    size = (
+        min(max(len(items) // _STEPS, _FEWEST_ROWS), ROWS_PER_QUERY) if CALLER.get().bulk else ROWS_PER_QUERY
+    )
+    for start in range(0, len(items), size):
+        span = slice(start, start + size)
+        metrics.QUERY_ROWS.observe(len(items[span]))
         yield span, items[span]
 
 
@@ -113,7 +143,8 @@ def _same(expected: ModelIdentity | None, current: ModelIdentity, chat: bool) ->
     if expected and not expected.scores_like(current, chat):
         detail = (
             f"This calibrator's scores came from {expected}, but the server now runs {current}, whose scores "
-            "differ. Fit it again with POST /calibrators, or run the model it was fitted on."
+            "differ. Refit it from its stored examples: POST /calibrators/{task_id}/refit with the body {}, "
+            "or quadcal refit for every task."
         )
         raise Conflict("model_mismatch", detail)
     return expected or current

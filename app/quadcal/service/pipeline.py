@@ -1,15 +1,20 @@
 """Fitting, predicting and evaluating, with no store involved."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from quadcal.calibrator import Calibrator, EstimateSet, Fit, Summary
 from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.evaluation.report import Report
+from quadcal.limits import NO_LIMITS, Limits
 from quadcal.methods import BatchCalibration
+from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER
 from quadcal.methods.registry import make_method
 from quadcal.scoring.base import Scorer
+from quadcal.service.bounds import check_task
 from quadcal.service.kinds import choice, classification, generation
 from quadcal.service.kinds.base import Order, accuracy_report
 from quadcal.service.model import Model
@@ -23,9 +28,12 @@ from quadcal.service.requests import (
 from quadcal.service.resolve import resolve_fit, resolve_score
 from quadcal.service.responses import Predictions, ScoreResponse
 from quadcal.service.selection import distorted_shares, sample
+from quadcal.service.upgrade import still_valid
 from quadcal.task.labels import match_labels
 from quadcal.task.rows import RawRow, Row, read_rows, repeating
 from quadcal.task.task import Task
+
+Result = TypeVar("Result")
 
 _FIT = {"classification": classification.fit, "choice": choice.fit, "generation": generation.fit}
 _PREDICT = {
@@ -35,40 +43,58 @@ _PREDICT = {
 }
 
 
-def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
-    """With `report` off, nothing is measured, as suits a benchmark that has test rows of its own."""
+def plan(
+    request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIMITS
+) -> tuple[Order, list[Notice]]:
+    """What to fit, and warnings. Every check that needs no model is made here."""
     method = make_method(request.method, request.kind, request.options, request.seed)
     task, upload, notices = resolve_fit(request)
     rows = sample(task, upload, request.estimate_size)
+    check_task(task, len(rows), limits)
     priors = request.priors or (distorted_shares(upload, rows) if method.learns_shares else None)
     if scorer is None and not request.examples and method.name == "none" and task.kind == "classification":
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = task.model_copy(update={"prompt": None})
+    order = Order(task, method, rows, Model(scorer, task), priors)
+    return order, notices + _check(order)
+
+
+def with_room(request: FitRequest, work: Callable[[FitRequest], Result]) -> Result:
     try:
-        order = Order(task, method, rows, Model(scorer, task), priors, report=report)
-        return _carry_out(order, request.seed, notices)
+        return work(request)
     except InvalidInput as error:
         if error.code != "prompt_too_long" or not request.prompt.leaves_demonstrations_open:
             raise
     # The demonstrations were the service's own idea, and this model has no room for them.
-    return fit(
-        request.model_copy(update={"prompt": request.prompt.model_copy(update={"shots": 0})}), scorer, report
-    )
+    return work(request.model_copy(update={"prompt": request.prompt.model_copy(update={"shots": 0})}))
+
+
+def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
+    """With `report` off, nothing is measured, as suits a benchmark that has test rows of its own."""
+
+    def work(request: FitRequest) -> Fit:
+        order, notices = plan(request, scorer)
+        return _carry_out(replace(order, report=report), request.seed, notices)
+
+    return with_room(request, work)
 
 
 def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None) -> Fit:
     """A new fit on the same prompt and examples. The model is asked only for what is not stored."""
     old, summary, stored = earlier.calibrator, earlier.summary, earlier.estimate_set
-    given = request.model_fields_set
-    options = summary.options if request.method is None and "options" not in given else request.options
-    method = make_method(request.method or summary.method, old.task.kind, options, summary.seed)
-    model = Model(scorer, old.task, old.model, old.encoder if ENCODER in stored.blocks else None)
-    priors = request.priors if "priors" in given else summary.priors
+    method = refit_method(summary, request)
+    priors = request.priors if "priors" in request.model_fields_set else summary.priors
+    known, model = still_valid(old, stored.blocks, method, scorer, insist=request.changes_nothing)
     # Stored scores do not say which texts were cut.
-    notices = [notice for notice in summary.warnings if notice.code == "truncated"]
-    return _carry_out(
-        Order(old.task, method, stored.rows, model, priors, stored.blocks), summary.seed, notices
-    )
+    notices = [notice for notice in summary.warnings if notice.code == "truncated" and known]
+    order = Order(old.task, method, stored.rows, model, priors, known)
+    return _carry_out(order, summary.seed, notices + _check(order))
+
+
+def refit_method(summary: Summary, request: RefitRequest) -> Method:
+    inherits = request.method is None and "options" not in request.model_fields_set
+    options = summary.options if inherits else request.options
+    return make_method(request.method or summary.method, summary.kind, options, summary.seed)
 
 
 def predict(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | None) -> Predictions:
@@ -108,8 +134,9 @@ def evaluate(
     return report, notices + more
 
 
-def score(request: ScoreRequest, scorer: Scorer | None) -> ScoreResponse:
+def score(request: ScoreRequest, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> ScoreResponse:
     task, rows = resolve_score(request)
+    check_task(task, len(rows), limits)
     scores = Model(scorer, task).score([row.fields for row in rows])
     return ScoreResponse(
         labels=list(task.labels),
@@ -120,9 +147,15 @@ def score(request: ScoreRequest, scorer: Scorer | None) -> ScoreResponse:
     )
 
 
+def _check(order: Order) -> list[Notice]:
+    _only_for_classification(order.task, ["priors"] if order.priors else [])
+    if order.task.kind == "choice":
+        choice.check_labels(order.rows)
+    return classification.check(order) if order.task.kind == "classification" else []
+
+
 def _carry_out(order: Order, seed: int, notices: list[Notice]) -> Fit:
     task = order.task
-    _only_for_classification(task, ["priors"] if order.priors else [])
     fitted = _FIT[task.kind](order)
     calibrator, report, notices = fitted.calibrator, fitted.report, notices + fitted.notices
     labelled = [row for row in order.rows if row.label is not None]

@@ -13,7 +13,7 @@ TaskId = Annotated[str, Field(pattern=TASK_ID_PATTERN)]
 Label = Annotated[str, BeforeValidator(spell)]
 DeclaredLabels = list[Label] | dict[str, Label | list[Label]]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Version = Annotated[int | None, Field(ge=1, description="Default: the latest.")]
+Version = Annotated[int | None, Field(ge=1, description="Default: the active one.")]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Priors = Annotated[
     dict[str, Annotated[float, Field(ge=1e-12, le=1e12)]] | None,
@@ -57,12 +57,21 @@ class MethodRequest(Request):
     method: str | None = Field(default=None, description="See GET /methods.")
     options: dict[str, Any] = {}
     priors: Priors = None
+    activate: bool = Field(default=True, description="Have predictions use the new version.")
 
 
 class RefitRequest(MethodRequest):
     """What is left out stays as it was, but a method that is named starts from its default options."""
 
     version: Version = None
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.method is None and not self.model_fields_set & {"options", "priors"}
+
+
+class ActivateRequest(Request):
+    version: int = Field(ge=1, strict=True)
 
 
 class EvaluateRequest(Request):

@@ -1,5 +1,6 @@
 """What callers get back."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Annotated, Any, Self, TypeVar
 
@@ -7,11 +8,14 @@ from pydantic import BaseModel, Field
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Summary
+from quadcal.datasets.files import FileInfo
 from quadcal.errors import Notice
 from quadcal.evaluation.report import Report
 from quadcal.methods.base import Needs
-from quadcal.scoring.base import ModelIdentity
+from quadcal.methods.registry import METHODS
+from quadcal.scoring.base import ModelIdentity, Rendering
 from quadcal.service.requests import RunningMean
+from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt
 from quadcal.task.task import Kind
 
@@ -28,13 +32,33 @@ class _Version(BaseModel):
 
 # In this order, the task and version come first in the JSON.
 class CalibratorInfo(Summary, _Version):
-    pass
+    active: bool = Field(description="This server answers with it when no version is named.")
+    same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
 
 
 class CalibratorList(BaseModel):
     items: list[CalibratorInfo]
     next: str | None = Field(description="Pass it as `cursor` for the next page.")
-    warnings: list[Notice] = Field(description="The tasks on this page that could not be read.")
+    warnings: list[Notice] = Field(description="The items on this page that could not be read.")
+
+
+class Pruned(BaseModel):
+    removed: list[int]
+
+
+class DryRun(BaseModel):
+    """What a fit would be given."""
+
+    file: FileInfo | None = None
+    kind: Kind
+    method: str
+    n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
+    examples: list[dict[str, Any]] = Field(description="The first few, as they were read.")
+    label_counts: dict[str, int] = Field(description="In the estimate set.")
+    label_words: Labels
+    prompt: Prompt | None
+    rendered: Rendering | None = Field(description="The first example, as the model would read it.")
+    warnings: list[Notice]
 
 
 class Answer(BaseModel):
@@ -105,3 +129,17 @@ class MethodInfo(BaseModel):
 class MethodList(BaseModel):
     items: list[MethodInfo]
     next: None = None
+
+    @classmethod
+    def of_all(cls) -> Self:
+        items = [
+            MethodInfo(
+                name=name,
+                description=inspect.cleandoc(method.__doc__ or "").partition("\n")[0],
+                needs=method.needs,
+                kinds=list(method.kinds),
+                options=method.options_model().model_json_schema()["properties"],
+            )
+            for name, method in METHODS.items()
+        ]
+        return cls(items=items)

@@ -1,143 +1,126 @@
 """The service: the pipeline joined to a store."""
 
-import inspect
 import secrets
-import threading
-from collections import OrderedDict
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from typing import TypeVar
 
+from quadcal import metrics
 from quadcal.calibrator import Calibrator, Fit
-from quadcal.errors import Conflict, NotFound, Notice
-from quadcal.methods.registry import METHODS
+from quadcal.errors import Conflict, Notice, QuadCalError
+from quadcal.limits import DEFAULT_LIMITS, Limits
 from quadcal.scoring.base import Scorer
 from quadcal.service import pipeline
+from quadcal.service.bounds import check_scores
 from quadcal.service.requests import EvaluateRequest, FitRequest, PredictRequest, RefitRequest
-from quadcal.service.responses import (
-    CalibratorInfo,
-    CalibratorList,
-    Evaluation,
-    MethodInfo,
-    MethodList,
-    PredictResponse,
-)
+from quadcal.service.responses import CalibratorInfo, Evaluation, PredictResponse
+from quadcal.service.tasks import Tasks
 from quadcal.store.base import Store
-from quadcal.store.format import StoredVersion, to_files
+from quadcal.store.catalog import Catalog
+from quadcal.store.format import Lineage, to_files
+from quadcal.store.history import History
 
-_MAX_LOADED = 256
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The request behind a fit, which may have come long before the fit is made."""
+
+    choices: int  # how many times the active version had then been set by hand
+    job: str | None = None
+    notices: Sequence[Notice] = ()  # from reading its file
+    # Given the step that makes the version visible. It may refuse, or answer with a version made earlier.
+    publish: Callable[[Callable[[], int]], int] = lambda step: step()
 
 
 class Service:
     """Every call blocks, and may be made from many threads at once."""
 
-    def __init__(self, store: Store, scorer: Scorer | None) -> None:
-        self.scorer = scorer
-        self._store = store
-        # By checksum, so a folder replaced under a running server is never answered from memory.
-        self._loaded: OrderedDict[tuple[str, str], Calibrator] = OrderedDict()
-        self._lock = threading.Lock()
+    def __init__(self, store: Store, scorer: Scorer | None, limits: Limits = DEFAULT_LIMITS) -> None:
+        self.store, self.scorer, self.limits = store, scorer, limits
+        self.catalog = Catalog(store, limits.max_loaded_mb)
+        self.tasks = Tasks(store, self.catalog, scorer)
 
-    def fit(self, request: FitRequest) -> CalibratorInfo:
-        return self._save(
-            request.task_id or f"task-{secrets.token_hex(6)}", pipeline.fit(request, self.scorer)
-        )
+    def fit(self, request: FitRequest, origin: Origin | None = None) -> CalibratorInfo:
+        task_id = request.task_id or new_task_id()
+        origin = origin or Origin(self.catalog.history(task_id).choices)
+        return self._save(task_id, pipeline.fit(request, self.scorer), origin, request.activate)
+
+    def refit(self, task_id: str, request: RefitRequest, origin: Origin | None = None) -> CalibratorInfo:
+        history = self.catalog.history(task_id)
+        head = self.tasks.serving(history, request.version)
+        stored = history.open(head.version)
+        earlier = Fit(stored.calibrator(), stored.estimate_set(), stored.summary())
+        fit = pipeline.refit(earlier, request, self.scorer)
+        # A task that was deleted meanwhile must not come back.
+        self.catalog.history(task_id).require(head.version)
+        same_as = head.original if request.changes_nothing else None
+        return self._save(task_id, fit, origin or Origin(history.choices), request.activate, same_as)
 
     def predict(self, request: PredictRequest) -> PredictResponse:
-        version, calibrator = self._load(request.task_id, request.version)
-        result = pipeline.predict(calibrator, request, self.scorer)
-        return PredictResponse(
-            task_id=request.task_id, version=version, method=calibrator.method.name, **dict(result)
-        )
+        def work(version: int, calibrator: Calibrator) -> PredictResponse:
+            check_scores(calibrator.task, len(request.inputs), self.limits)
+            result = pipeline.predict(calibrator, request, self.scorer)
+            # The answers of other kinds of task are users' text.
+            labels = (each.label if calibrator.task.labels else "" for each in result.predictions)
+            metrics.count_predictions(request.task_id, Counter(labels))
+            return PredictResponse(
+                task_id=request.task_id, version=version, method=calibrator.method.name, **dict(result)
+            )
 
-    def refit(self, task_id: str, request: RefitRequest) -> CalibratorInfo:
-        _, stored = self._open(task_id, request.version)
-        earlier = Fit(stored.calibrator(), stored.estimate_set(), stored.summary())
-        return self._save(task_id, pipeline.refit(earlier, request, self.scorer))
+        return self._on_this_model(self.catalog.history(request.task_id), request.version, work)
 
     def evaluate(self, task_id: str, request: EvaluateRequest) -> Evaluation:
-        version, stored = self._open(task_id, request.version)
-        calibrator, fitted_on = stored.calibrator(), None
-        # The examples may have been erased, which costs the report only its comparisons.
-        with suppress(Conflict):
-            fitted_on = stored.estimate_set()
-        report, warnings = pipeline.evaluate(calibrator, fitted_on, request, self.scorer)
-        method, labels = calibrator.method.name, list(calibrator.task.labels)
-        return Evaluation(
-            task_id=task_id, version=version, method=method, labels=labels, warnings=warnings, report=report
-        )
+        history = self.catalog.history(task_id)
 
-    def describe(self, task_id: str) -> CalibratorInfo:
-        version, stored = self._open(task_id)
-        return CalibratorInfo(task_id=task_id, version=version, **dict(stored.summary()))
-
-    def page(self, cursor: str, limit: int) -> CalibratorList:
-        page = CalibratorList(items=[], next=None, warnings=[])
-        for task_id in self._store.task_ids():
-            if task_id <= cursor:
-                continue
-            try:
-                info = self.describe(task_id)
-            except NotFound:
-                continue
-            except Conflict as error:
-                page.warnings.append(Notice(error.code, error.detail))
-                continue
-            if len(page.items) == limit:
-                page.next = page.items[-1].task_id
-                break
-            page.items.append(info)
-        return page
-
-    def delete(self, task_id: str) -> None:
-        existed = self._store.versions(task_id)
-        # Even if it did not: this finishes a delete that was interrupted.
-        self._store.delete(task_id)
-        with self._lock:
-            for key in [key for key in self._loaded if key[0] == task_id]:
-                del self._loaded[key]
-        if not existed:
-            raise _unknown(task_id)
-
-    def _save(self, task_id: str, fit: Fit) -> CalibratorInfo:
-        version = self._store.add(task_id, to_files(fit))
-        return CalibratorInfo(task_id=task_id, version=version, **dict(fit.summary))
-
-    def _open(self, task_id: str, version: int | None = None) -> tuple[int, StoredVersion]:
-        if not (versions := self._store.versions(task_id)):
-            raise _unknown(task_id)
-        if (version := version or versions[-1]) not in versions:
-            raise NotFound(
-                "unknown_version", f"{task_id!r} has no version {version}. Its latest is {versions[-1]}."
+        def work(version: int, calibrator: Calibrator) -> Evaluation:
+            check_scores(calibrator.task, len(request.examples), self.limits)
+            fitted_on = None
+            # The examples may have been erased, which costs the report only its comparisons.
+            with suppress(Conflict):
+                fitted_on = history.open(version).estimate_set()
+            report, warnings = pipeline.evaluate(calibrator, fitted_on, request, self.scorer)
+            method, labels = calibrator.method.name, list(calibrator.task.labels)
+            return Evaluation(
+                task_id=task_id,
+                version=version,
+                method=method,
+                labels=labels,
+                warnings=warnings,
+                report=report,
             )
-        return version, StoredVersion(
-            f"version {version} of {task_id!r}", partial(self._store.read, task_id, version)
-        )
 
-    def _load(self, task_id: str, version: int | None = None) -> tuple[int, Calibrator]:
-        version, stored = self._open(task_id, version)
-        key = task_id, stored.checksum
-        calibrator = self._loaded.get(key) or stored.calibrator()
-        with self._lock:
-            self._loaded[key] = calibrator
-            self._loaded.move_to_end(key)
-            if len(self._loaded) > _MAX_LOADED:
-                self._loaded.popitem(last=False)
-        return version, calibrator
+        return self._on_this_model(history, request.version, work)
+
+    def _on_this_model(
+        self, history: History, version: int | None, work: Callable[[int, Calibrator], Result]
+    ) -> Result:
+        """Only a scorer's answers say which model it runs, so each fit is tried, the last good one first."""
+        heads = sorted(history.candidates(version), key=lambda head: head != history.last_used)
+        for head in heads:
+            try:
+                result = work(head.version, self.catalog.calibrator(history, head))
+            except QuadCalError as error:
+                if error.code not in ("model_mismatch", "no_encoder") or head == heads[-1]:
+                    error.detail = error.detail.replace("/{task_id}/", f"/{history.task_id}/")
+                    raise
+            else:
+                break
+        if version is None:
+            history.last_used = head
+        return result
+
+    def _save(
+        self, task_id: str, fit: Fit, origin: Origin, activate: bool, same_as: int | None = None
+    ) -> CalibratorInfo:
+        fit.summary.warnings[:0] = origin.notices
+        lineage = Lineage(after_choices=origin.choices if activate else None, same_as=same_as, job=origin.job)
+        files = to_files(fit, lineage)
+        return self.tasks.describe(task_id, origin.publish(lambda: self.store.add(task_id, files)))
 
 
-def list_methods() -> MethodList:
-    items = [
-        MethodInfo(
-            name=name,
-            description=inspect.cleandoc(method.__doc__ or "").partition("\n")[0],
-            needs=method.needs,
-            kinds=list(method.kinds),
-            options=method.options_model().model_json_schema()["properties"],
-        )
-        for name, method in METHODS.items()
-    ]
-    return MethodList(items=items)
-
-
-def _unknown(task_id: str) -> NotFound:
-    return NotFound("unknown_task", f"There is no task {task_id!r}. GET /calibrators lists those that exist.")
+def new_task_id() -> str:
+    return f"task-{secrets.token_hex(6)}"

@@ -1,24 +1,122 @@
-"""A store keeps immutable, numbered versions of each task. It does not read their files."""
+"""A store keeps each task as numbered sets of files that never change. It does not read them.
 
+<task_id>/7/            version 7
+<task_id>/active-2/     the second entry of another series
+<task_id>/deleted-4     versions up to 4 are gone, and their numbers are never used again
+<task_id>/removed-8     version 8, then the latest, is gone
+_jobs/<task_id>~<job>   the upload of a job that has not ended
+"""
+
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Protocol
+from dataclasses import dataclass
 
 TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 
 MANIFEST = "manifest.json"
+JOBS = "_jobs"
+
+VERSIONS = ""
+CHOICES = "active-"  # each time that the active version was set by hand
+_WITH_TEXTS = (VERSIONS,)
+_DELETED = "deleted-"
+_REMOVED = "removed-"
 
 
-class Store(Protocol):
-    def add(self, task_id: str, files: Mapping[str, bytes]) -> int:
-        """Keep all of the files or none, under a version number that the task has never had."""
+@dataclass(frozen=True)
+class Listing:
+    """A task's folder: for each name in it, a stamp that changes with its manifest, or None without one."""
 
-    def read(self, task_id: str, version: int, name: str) -> bytes | None:
+    stamps: Mapping[str, str | None]
+
+    def taken(self, series: str = VERSIONS) -> list[int]:
+        matches = (re.fullmatch(series + "([1-9][0-9]*)", name) for name in self.stamps)
+        return sorted(int(match[1]) for match in matches if match)
+
+    def highest(self, series: str = VERSIONS) -> int:
+        return max((n for mark in ("", _DELETED, _REMOVED) for n in self.taken(mark + series)), default=0)
+
+    def numbers(self, series: str = VERSIONS) -> list[int]:
+        """Of the entries that exist, rising. One without a manifest does not."""
+        deleted = max(self.taken(_DELETED + series), default=0)
+        return [n for n in self.taken(series) if n > deleted and self.stamps[f"{series}{n}"]]
+
+
+class Store(ABC):
+    """Any number of processes may share one. Every failure is an `Unavailable`."""
+
+    def add(self, task_id: str, files: Mapping[str, bytes], series: str = VERSIONS) -> int:
+        """Keep all of the files or none, under a number that the series has never had."""
+        while True:
+            number = self.listing(task_id).highest(series) + 1
+            if self._create(f"{task_id}/{series}{number}", files):
+                if number in self.listing(task_id).numbers(series):
+                    return number
+                # Meanwhile another writer took this number, and the task was deleted.
+                self._erase(f"{task_id}/{series}{number}")
+
+    def read(self, task_id: str, number: int, name: str, series: str = VERSIONS) -> bytes | None:
         """None if there is no such file."""
+        return self._get(f"{task_id}/{series}{number}/{name}")
 
     def versions(self, task_id: str) -> list[int]:
-        """In rising order. A version without a manifest does not exist."""
+        return self.listing(task_id).numbers()
 
     def task_ids(self) -> list[str]:
         """Sorted. Some may have no versions."""
+        return sorted(name for name in self._names("") if re.fullmatch(TASK_ID_PATTERN, name))
 
-    def delete(self, task_id: str) -> None: ...
+    def remove(self, task_id: str, number: int, series: str = VERSIONS) -> None:
+        path = f"{task_id}/{series}{number}"
+        if number == self.listing(task_id).highest(series):
+            self._put(f"{task_id}/{_REMOVED}{series}{number}", b"")
+        self._erase(f"{path}/{MANIFEST}")
+        self._erase(path)
+
+    def delete(self, task_id: str) -> None:
+        """Everything that could hold a user's text. It also finishes a delete that was interrupted."""
+        listing = self.listing(task_id)
+        for series in _WITH_TEXTS:
+            if numbers := listing.taken(series):
+                # The record comes first: it hides every entry at once, even if the rest is interrupted.
+                self._put(f"{task_id}/{_DELETED}{series}{listing.highest(series)}", b"")
+            for number in numbers:
+                self._erase(f"{task_id}/{series}{number}")
+        for owner, job in self.uploads():
+            if owner == task_id:
+                self.remove_upload(task_id, job)
+
+    def put_upload(self, task_id: str, job: str, content: bytes) -> None:
+        self._put(f"{JOBS}/{task_id}~{job}", content)
+
+    def read_upload(self, task_id: str, job: str) -> bytes | None:
+        return self._get(f"{JOBS}/{task_id}~{job}")
+
+    def remove_upload(self, task_id: str, job: str) -> None:
+        self._erase(f"{JOBS}/{task_id}~{job}")
+
+    def uploads(self) -> list[tuple[str, str]]:
+        """Each one's task and job."""
+        parts = (name.partition("~") for name in self._names(JOBS))
+        return [(task_id, job) for task_id, _, job in parts if job]
+
+    @abstractmethod
+    def listing(self, task_id: str) -> Listing: ...
+
+    @abstractmethod
+    def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
+        """Write a folder so that its manifest is never there without the rest. False if `path` is taken."""
+
+    @abstractmethod
+    def _put(self, path: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def _get(self, path: str) -> bytes | None: ...
+
+    @abstractmethod
+    def _names(self, folder: str) -> list[str]: ...
+
+    @abstractmethod
+    def _erase(self, path: str) -> None:
+        """A file or a folder, if it is there."""

@@ -1,9 +1,8 @@
-"""The store on a local disk: `<root>/<task_id>/<version>/`."""
+"""The store on a local disk."""
 
+import errno
 import os
-import re
 import shutil
-import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,18 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from quadcal.errors import Unavailable
-from quadcal.store.base import MANIFEST, TASK_ID_PATTERN
+from quadcal.store.base import MANIFEST, Listing, Store
 
 _STAGING = ".staging-"
 _ABANDONED_AFTER_S = 3600
-# `deleted-7` records that versions up to 7 are gone, so that their numbers are never used again.
-_DELETED = "deleted-"
 
 
-class FolderStore:
+class FolderStore(Store):
     def __init__(self, root: Path) -> None:
-        self._root = root
-        self._lock = threading.Lock()
+        self.root = root
         with _disk(f"open the store {str(root)!r}"):
             root.mkdir(parents=True, exist_ok=True)
             for staging in root.glob(_STAGING + "*"):
@@ -31,60 +27,73 @@ class FolderStore:
                     if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_S:
                         shutil.rmtree(staging)
 
-    def add(self, task_id: str, files: Mapping[str, bytes]) -> int:
-        staging = self._root / f"{_STAGING}{uuid.uuid4().hex}"
+    def listing(self, task_id: str) -> Listing:
+        with _disk("read the store"):
+            return Listing(
+                {name: _stamp(f"{self.root}/{task_id}/{name}/{MANIFEST}") for name in self._names(task_id)}
+            )
+
+    def delete(self, task_id: str) -> None:
+        super().delete(task_id)
+        for staging in self.root.glob(f"{_STAGING}{task_id}~*"):
+            self._erase(staging.name)
+
+    def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
+        target = self.root / path
+        staging = self.root / f"{_STAGING}{target.parent.name}~{uuid.uuid4().hex}"
         try:
-            with _disk("save the calibrator"):
+            with _disk("write to the store"):
                 staging.mkdir()
                 for name, content in files.items():
                     _write(staging / name, content)
                 _sync(staging)
-                with self._lock:
-                    return self._publish(staging, self._root / task_id)
+                target.parent.mkdir(exist_ok=True)
+                _sync(self.root)
+                try:
+                    # Atomic, and it fails if another process has just taken the name.
+                    staging.rename(target)
+                except OSError:
+                    if target.exists():
+                        return False
+                    raise
+                _sync(target.parent)
+                return True
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def read(self, task_id: str, version: int, name: str) -> bytes | None:
-        with _disk("read the calibrator"):
+    def _put(self, path: str, content: bytes) -> None:
+        target = self.root / path
+        with _disk("write to the store"):
+            target.parent.mkdir(exist_ok=True)
             try:
-                return (self._root / task_id / str(version) / name).read_bytes()
+                _write(target, content)
+            except OSError:
+                if content:  # half of it would only hold on to the space
+                    target.unlink(missing_ok=True)
+                raise
+            _sync(target.parent)
+            _sync(self.root)
+
+    def _get(self, path: str) -> bytes | None:
+        with _disk("read the store"):
+            try:
+                return (self.root / path).read_bytes()
             except FileNotFoundError:
                 return None
 
-    def versions(self, task_id: str) -> list[int]:
-        folder = self._root / task_id
-        with _disk("read the calibrator"):
-            deleted = max(_numbers(folder, _DELETED), default=0)
-            return [n for n in _numbers(folder) if n > deleted and (folder / str(n) / MANIFEST).exists()]
-
-    def task_ids(self) -> list[str]:
-        with _disk("list the store"):
-            return sorted(name for name in _names(self._root) if re.fullmatch(TASK_ID_PATTERN, name))
-
-    def delete(self, task_id: str) -> None:
-        folder = self._root / task_id
-        with self._lock, _disk("delete the calibrator"):
-            if versions := _numbers(folder):
-                # The record comes first: it hides every version at once, even if the rest is interrupted.
-                _write(folder / f"{_DELETED}{versions[-1]}", b"")
-                _sync(folder)
-            for version in versions:
-                shutil.rmtree(folder / str(version))
-
-    def _publish(self, staging: Path, folder: Path) -> int:
-        folder.mkdir(exist_ok=True)
-        _sync(self._root)
-        while True:
-            version = max(_numbers(folder) + _numbers(folder, _DELETED), default=0) + 1
+    def _names(self, folder: str) -> list[str]:
+        with _disk("read the store"):
             try:
-                # Atomic, and it fails if another process has just taken the number.
-                staging.rename(folder / str(version))
-            except OSError:
-                if not (folder / str(version)).exists():
-                    raise
-            else:
-                _sync(folder)
-                return version
+                return [path.name for path in (self.root / folder).iterdir()]
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+
+    def _erase(self, path: str) -> None:
+        target = self.root / path
+        with _disk("delete from the store"):
+            while target.exists():
+                with suppress(FileNotFoundError):  # another process is at it too
+                    shutil.rmtree(target) if target.is_dir() else target.unlink()
 
 
 @contextmanager
@@ -92,19 +101,19 @@ def _disk(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable("store_failed", f"Could not {action}: {error.strerror or error}.") from error
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = " Nothing stored is lost. Free some space, as quadcal prune does, and try again." * full
+        raise Unavailable(
+            "store_failed", f"Could not {action}: {error.strerror or error}.{advice}"
+        ) from error
 
 
-def _names(folder: Path) -> list[str]:
+def _stamp(path: str) -> str | None:
     try:
-        return [path.name for path in folder.iterdir()]
+        found = os.stat(path)  # noqa: PTH116 (every prediction comes through here)
     except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def _numbers(folder: Path, prefix: str = "") -> list[int]:
-    matches = (re.fullmatch(prefix + "([1-9][0-9]*)", name) for name in _names(folder))
-    return sorted(int(match[1]) for match in matches if match)
+        return None
+    return f"{found.st_ino}-{found.st_ctime_ns}-{found.st_size}"
 
 
 def _write(path: Path, content: bytes) -> None:

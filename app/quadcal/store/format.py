@@ -3,18 +3,21 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from quadcal.calibrator import Calibrator, EstimateSet, Fit, Summary
 from quadcal.errors import Conflict, QuadCalError
+from quadcal.scoring.base import ModelIdentity
 from quadcal.store import plain
 from quadcal.store.base import MANIFEST
 from quadcal.task.rows import Row
 
-FORMAT_VERSION = 1
+# 2 added `lineage` to the manifest. Its defaults describe every version of format 1.
+FORMAT_VERSION = 2
 
 _CALIBRATOR = "calibrator.joblib"
 # These two can be erased without harming prediction.
@@ -22,23 +25,42 @@ _EXAMPLES = "examples.jsonl"
 _SCORES = "scores.npz"
 
 
-def to_files(fit: Fit) -> dict[str, bytes]:
-    rows = (
-        {key: value for key, value in vars(row).items() if value is not None} for row in fit.estimate_set.rows
-    )
+class Lineage(BaseModel):
+    """A version's place in its task. It is in the manifest, so publishing and activating are one step."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # How many times the active version had been set by hand when this one was asked for. It takes over
+    # unless that has happened again. None: it does not take over.
+    after_choices: int | None = 0
+    same_as: int | None = None  # the version that this one repeats on another model
+    job: str | None = None
+
+
+def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
     scores = io.BytesIO()
     np.savez(scores, allow_pickle=False, **fit.estimate_set.blocks)
     files = {
         _CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **fit.calibrator.state()}),
-        _EXAMPLES: "".join(json.dumps(row) + "\n" for row in rows).encode(),
+        _EXAMPLES: dump_rows(fit.estimate_set.rows),
         _SCORES: scores.getvalue(),
     }
     manifest = {
         "format_version": FORMAT_VERSION,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        "lineage": lineage.model_dump(),
         **fit.summary.model_dump(mode="json"),
     }
     return files | {MANIFEST: json.dumps(manifest).encode()}
+
+
+def dump_rows(rows: Iterable[Row]) -> bytes:
+    present = ({key: value for key, value in vars(row).items() if value is not None} for row in rows)
+    return "".join(json.dumps(row) + "\n" for row in present).encode()
+
+
+def load_rows(content: bytes) -> list[Row]:
+    return [Row(**json.loads(line)) for line in content.splitlines()]
 
 
 class StoredVersion:
@@ -47,12 +69,15 @@ class StoredVersion:
     def __init__(self, title: str, read: Callable[[str], bytes | None]) -> None:
         self._title = title
         self._read = read
+        self.size = 0  # of the calibrator's file, once that is read
         with self._intact(MANIFEST):
             self._manifest = json.loads(read(MANIFEST) or b"")
             if (found := self._manifest["format_version"]) > FORMAT_VERSION:
                 detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
                 raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
             self.checksum: str = self._manifest["sha256"][_CALIBRATOR]
+            self.lineage = Lineage.model_validate(self._manifest.get("lineage", {}))
+            self.model = ModelIdentity(**model) if (model := self._manifest["model"]) else None
 
     def summary(self) -> Summary:
         with self._intact(MANIFEST):
@@ -60,11 +85,13 @@ class StoredVersion:
 
     def calibrator(self) -> Calibrator:
         with self._intact(_CALIBRATOR):
-            return Calibrator.from_state(plain.loads(self._checked(_CALIBRATOR)))
+            content = self._checked(_CALIBRATOR)
+            self.size = len(content)
+            return Calibrator.from_state(plain.loads(content))
 
     def estimate_set(self) -> EstimateSet:
         with self._intact(_EXAMPLES):
-            rows = [Row(**json.loads(line)) for line in self._checked(_EXAMPLES).splitlines()]
+            rows = load_rows(self._checked(_EXAMPLES))
         with self._intact(_SCORES), np.load(io.BytesIO(self._checked(_SCORES)), allow_pickle=False) as arrays:
             return EstimateSet(rows, dict(arrays))
 

@@ -11,8 +11,6 @@ from quadcal.task.rows import Row, fold
 # Name to words, in the order of the score columns.
 Labels: TypeAlias = dict[str, list[str]]
 
-MAX_LABELS = 1000
-
 
 def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]]) -> Labels:
     if repeated := [name for name, count in Counter(list(declared)).items() if count > 1]:
@@ -29,11 +27,6 @@ def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]])
                 detail = f"Labels {quoted(owners[word])} and {quoted(name)} share the word {quoted(word)}."
                 raise InvalidInput("indistinct_labels", detail + " Give each its own.")
         labels[name] = words
-    if len(labels) > MAX_LABELS:
-        detail = (
-            f"There are {len(labels)} labels; the limit is {MAX_LABELS}. Is the label column the right one?"
-        )
-        raise InvalidInput("invalid_labels", detail)
     return labels
 
 

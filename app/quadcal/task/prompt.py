@@ -1,6 +1,7 @@
 """The prompt, and how an input becomes a context and the continuation that is scored."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal, Self, TypeAlias
 
@@ -22,6 +23,13 @@ _SLOT = re.compile(r"\{([^\W\d]\w*)\}")
 def fill(template: str, values: Fields) -> str:
     """One literal pass: what is filled in is never read again, and other braces are plain text."""
     return _SLOT.sub(lambda slot: values[slot[1]], template)
+
+
+def as_text(context: str | list[Message]) -> str:
+    """For people to read."""
+    return (
+        context if isinstance(context, str) else "\n".join("[{role}]\n{content}".format(**m) for m in context)
+    )
 
 
 def slots(template: str) -> list[str]:
@@ -68,6 +76,18 @@ class Prompt(BaseModel):
     @property
     def is_channel(self) -> bool:
         return not slots(self.template.partition("{label}")[0])
+
+    @property
+    def repeats(self) -> int:
+        """The most times that the template holds any one field."""
+        return max(Counter(_SLOT.findall(self.template)).values())
+
+    @property
+    def size(self) -> int:
+        """At least the characters that come before an input, counted without writing them out."""
+        shown = sum(len(text) for row in self.demonstrations for text in row.values())
+        frames = (len(self.demonstrations) + 1) * len(self.template + self.separator)
+        return len(self.instruction) + frames + shown * self.repeats
 
     @property
     def cue(self) -> str:

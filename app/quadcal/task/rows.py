@@ -75,6 +75,19 @@ def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[
     return [_read_row(row, fields, f"{name}[{index}]") for index, row in enumerate(rows)]
 
 
+def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """A row that reads as `row` does after a trip through JSON, with no value that would be ignored."""
+
+    def kept(key: str, value: Any) -> Any:
+        if key in ("id", "log_probs", "_line"):
+            return value
+        if key == "choices" and value is not None:
+            return [spell(choice) for choice in value]
+        return spell(value) if key in fields or key in _RESERVED else None
+
+    return {key: kept(key, value) for key, value in row.items()}
+
+
 def _read_row(row: RawRow, fields: Sequence[str], where: str) -> Row:
     if isinstance(row, str):
         row = {"text": row}

@@ -4,15 +4,21 @@ import json
 import re
 from typing import Any, Self
 
-from quadcal.errors import InvalidInput
+import numpy as np
+
+from quadcal.errors import InvalidInput, quoted
+from quadcal.limits import Limits
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NESTING = np.array([(chr(byte) in "[{") - (chr(byte) in "]}") for byte in range(256)], dtype=np.int8)
 
 
 class _SpelledFloat(float):
     """Remembers `1.50`, which as a label differs from `1.5`."""
 
+    __slots__ = ("spelling",)
     spelling: str
 
     def __new__(cls, spelling: str) -> Self:
@@ -28,6 +34,18 @@ def spell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
+def check_json(text: str, what: str, limits: Limits) -> None:
+    """Refuse, before any of it is built, JSON that is too deep or holds too many values."""
+    if text.count("[") + text.count("{") <= limits.max_json_depth and len(text) <= limits.max_values:
+        return
+    limits.check_values((text.count('"') - text.count('\\"')) // 4, what)
+    frame = _STRING.sub("", text).encode(errors="replace")
+    limits.check_values(sum(map(frame.count, (b",", b"[", b"{"))), what)
+    steps = _NESTING[np.frombuffer(frame, np.uint8)]
+    depth = np.cumsum(steps[steps != 0], dtype=np.int32).max(initial=0)
+    limits.check("max_json_depth", int(depth), what + " is nested too deeply, to {} levels")
+
+
 def parse_json(text: str, what: str) -> Any:
     """Parse JSON, replacing half emoji, which no tokenizer or file can take, with U+FFFD."""
     try:
@@ -37,6 +55,17 @@ def parse_json(text: str, what: str) -> Any:
         raise InvalidInput("invalid_json", f"{what} is nested too deeply.") from None
     except ValueError as error:
         raise InvalidInput("invalid_json", f"{what} is not valid JSON: {error}.") from None
+
+
+def parse_object(content: bytes, what: str, limits: Limits) -> dict[str, Any]:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidInput("invalid_json", f"{what} is not UTF-8, at byte {error.start}.") from None
+    check_json(text, what, limits)
+    if not isinstance(value := parse_json(text, what), dict):
+        raise InvalidInput("invalid_request", f"{what} must be a JSON object, not {quoted(value)}.")
+    return value
 
 
 def _repaired(value: Any) -> Any:

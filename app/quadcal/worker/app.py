@@ -6,25 +6,28 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from quadcal.gate import Gate
+from quadcal.limits import DEFAULT_LIMITS, Limits
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
     EmbeddingQuery,
     ModelIdentity,
     NextTokenQuery,
+    Rendering,
     ScoreQuery,
     Scorer,
 )
 from quadcal.scoring.wire import BULK_PRIORITY, MEDIA_TYPE, to_bytes
-from quadcal.server import create_server
-from quadcal.settings import DEFAULT_MAX_QUEUE
+from quadcal.server.access import OPEN, Access
+from quadcal.server.app import create_server
+from quadcal.server.gate import Gate
 
 
-def create_worker(scorer: Scorer, max_queue: int = DEFAULT_MAX_QUEUE) -> FastAPI:
-    app = create_server("QuadCal worker", scorer.identity, openapi_url=None)
-    # A fit has one query under way at a time and cannot retry it, so a low limit does not apply to fits.
-    urgent, bulk = Gate(max_queue), Gate(max(max_queue, DEFAULT_MAX_QUEUE), bulk=True)
+def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Access = OPEN) -> FastAPI:
+    app = create_server("QuadCal worker", scorer.identity, limits, access, openapi_url=None)
+    # A fit has only one query under way at a time, so a low limit does not apply to fits.
+    urgent = Gate("predictions", limits.max_queue)
+    bulk = Gate("bulk", max(limits.max_queue, DEFAULT_LIMITS.max_queue), bulk=True)
 
     def gate(request: Request) -> Gate:
         return bulk if request.headers.get("priority") == BULK_PRIORITY else urgent
@@ -40,6 +43,10 @@ def create_worker(scorer: Scorer, max_queue: int = DEFAULT_MAX_QUEUE) -> FastAPI
     @app.post("/score")
     async def score(query: ScoreQuery, request: Request) -> Response:
         return await arrays(scorer.score, query, request)
+
+    @app.post("/render")
+    def render(query: ScoreQuery) -> Rendering:
+        return scorer.render(query)
 
     @app.post("/embed")
     async def embed(query: EmbeddingQuery, request: Request) -> Response:

@@ -28,13 +28,14 @@ from quadcal.scoring.base import (
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
+    Rendering,
     ScoreQuery,
     Scores,
 )
-from quadcal.scoring.encoding import Encoded, PromptEncoder
+from quadcal.scoring.encoding import PromptEncoder
 from quadcal.scoring.labels import check_distinct, label_scores
 from quadcal.scoring.scheduler import Piece, Scheduler
-from quadcal.scoring.tree import Tree
+from quadcal.scoring.tree import Encoded, Tree
 from quadcal.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
@@ -101,10 +102,7 @@ class TorchScorer:
 
     def score(self, query: ScoreQuery) -> Scores:
         encoder = self._prompt_encoder(query.prompt, query.scoring, self._max_context_tokens)
-        if query.choices is None:
-            labels = [query.words] * len(query.inputs)
-        else:
-            labels = [[[choice] for choice in choices] for choices in query.choices]
+        labels = query.labels()
         states = query.states and bool(self.plan.layers) and query.scoring != "channel"
         scored = not (states and query.states_only)
 
@@ -134,6 +132,10 @@ class TorchScorer:
             truncated.append(encoded.truncated)
             features.append(summaries[0])
         return Scores(self._identity, log_probs, np.array(truncated), np.stack(features) if states else None)
+
+    def render(self, query: ScoreQuery) -> Rendering:
+        encoder = self._prompt_encoder(query.prompt, query.scoring, self._max_context_tokens)
+        return encoder.render(query.inputs[0], query.labels()[0])
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         encoder = self._load_encoder()

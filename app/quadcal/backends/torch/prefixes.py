@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from quadcal import metrics
 from quadcal.scoring.tree import Tokens
 
 
@@ -18,6 +19,7 @@ class PrefixCache:
         self._states: OrderedDict[Tokens, tuple[Any, int]] = OrderedDict()
 
     def __getitem__(self, prefix: Tokens) -> Any:
+        metrics.CACHE.labels("prefix", "hit" if prefix in self._states else "miss").inc()
         if prefix not in self._states:
             state = self._compute(prefix)
             self._states[prefix] = state, _bytes(state)

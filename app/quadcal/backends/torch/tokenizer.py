@@ -58,6 +58,10 @@ class TextTokenizer:
                 tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
 
+    def spell(self, tokens: Sequence[int]) -> str:
+        with self._lock:
+            return self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+
     def is_special(self, token: int) -> bool:
         return token in self._special_ids
 

@@ -14,14 +14,12 @@ from quadcal.service.kinds.base import Fitted, Order, is_right
 from quadcal.service.model import Model
 from quadcal.service.requests import PredictRequest
 from quadcal.service.responses import Answer, Prediction, Predictions
-from quadcal.task.labels import MAX_LABELS
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 
 def fit(order: Order) -> Fitted:
     task, model = order.task, order.model
-    check_labels(order.rows)
     # A prompt that the model cannot take should fail now, not at the first prediction.
     _answer(task, order.method, [Row("prompt", dict.fromkeys(task.fields, ""), choices=["a"])], model)
     return Fitted(Calibrator(task, order.method, model.identity()))
@@ -69,7 +67,7 @@ def _answer(task: Task, method: Method, rows: Sequence[Row], model: Model) -> li
 
 
 def _choices(row: Row) -> list[str]:
-    if not row.choices or len(row.choices) > MAX_LABELS or not all(choice.strip() for choice in row.choices):
-        detail = f"{row.where} must have choices: a list of 1 to {MAX_LABELS} options, none of them empty."
+    if not row.choices or not all(choice.strip() for choice in row.choices):
+        detail = f"{row.where} must have choices: a list of options, none of them empty."
         raise InvalidInput("invalid_choices", detail)
     return list(dict.fromkeys(row.choices))

@@ -10,7 +10,7 @@ from quadcal.methods import ContextualCalibration
 from quadcal.methods.base import Method
 from quadcal.scoring.base import CompletionQuery, NextTokenQuery, NextTokens
 from quadcal.service.kinds.base import Fitted, Order
-from quadcal.service.model import Model, chunks
+from quadcal.service.model import Model, chunks, patiently
 from quadcal.service.requests import PredictRequest
 from quadcal.service.responses import Answer, Prediction, Predictions
 from quadcal.task.prompt import Fields
@@ -50,7 +50,7 @@ def _answer(task: Task, method: Method, rows: Sequence[Row], raw: bool, model: M
         query = CompletionQuery(
             prompt=task.text_prompt, inputs=list(inputs), first_tokens=starts, max_tokens=task.max_tokens
         )
-        completions = model.scorer.complete(query)
+        completions = patiently(model.scorer.complete, query)
         model.answered_by(completions.model)
         for texts, cut in zip(completions.texts, ranked.truncated):
             uncalibrated = Answer(label=texts[-1]) if raw or not calibration else None
@@ -65,6 +65,6 @@ def _next_tokens(task: Task, inputs: Sequence[Fields], top: int | None, model: M
         top=top,
         max_tokens=task.max_tokens,
     )
-    ranked = model.scorer.next_tokens(query)
+    ranked = patiently(model.scorer.next_tokens, query)
     model.answered_by(ranked.model)
     return ranked

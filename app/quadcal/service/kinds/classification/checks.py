@@ -1,5 +1,6 @@
 """What can be wrong with a classification task's estimate set."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from quadcal.methods.blocks import SCORES
 from quadcal.methods.reference import ReferenceMethod
 from quadcal.service.kinds.base import truncation_notices
 from quadcal.service.kinds.classification.evidence import Evidence
-from quadcal.task.rows import Row
+from quadcal.task.rows import Row, fold
 from quadcal.task.task import Task
 
 _THIN_CLASS_ROWS = 10
@@ -48,6 +49,13 @@ def example_notices(task: Task, method: Method, rows: Sequence[Row]) -> list[Not
     if thin and method.needs == "labels":
         detail = f"These labels have fewer than {_THIN_CLASS_ROWS} distinct examples: {listed(thin)}."
         notices.append(Notice("few_examples", detail + " Expect them to be learned poorly."))
+    spellings = defaultdict(list)
+    for name in task.labels:
+        spellings[fold(unicodedata.normalize("NFKC", name)).rstrip(".,;:")].append(name)
+    if alike := [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]:
+        notices.append(
+            Notice("similar_labels", f"These are separate labels: {listed(alike)}. Is one a slip?")
+        )
     if repeats := len(rows) - len(labels_of):
         detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
         notices.append(Notice("duplicate_examples", detail))

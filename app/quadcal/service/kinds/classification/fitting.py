@@ -27,17 +27,23 @@ from quadcal.service.kinds.classification.measuring import add_comparisons, for_
 _NO_ENCODER = ("no_encoder", "no_model", "encoder_not_loaded")
 
 
+def check(order: Order) -> list[Notice]:
+    check_examples(order.task, order.method, order.rows)
+    if order.priors:
+        read_priors(order.priors, list(order.task.labels), np.ones(len(order.task.labels)))
+    return example_notices(order.task, order.method, order.rows)
+
+
 def fit(order: Order) -> Fitted:
     task, method, rows, model = order.task, order.method, order.rows, order.model
-    check_examples(task, method, rows)
     labels = list(task.labels)
     sample = Sample({SCORES: np.empty((0, len(labels)))}, targets(task, rows), row_groups(rows))
     shares = sample.assumed_shares(method)
     priors = read_priors(order.priors, labels, shares) if order.priors else None
-    notices = example_notices(task, method, rows)
+    notices: list[Notice] = []
     if rows and (order.report or method.learns_from_rows):
-        blocks, more = _blocks(order)
-        sample, notices = replace(sample, blocks=blocks), notices + more
+        blocks, notices = _blocks(order)
+        sample = replace(sample, blocks=blocks)
     identity = model.identity() if task.prompt else None
     method = for_profile(method, identity, sample.blocks)
 

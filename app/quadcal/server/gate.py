@@ -8,6 +8,7 @@ from anyio import CapacityLimiter
 from anyio.to_thread import run_sync
 from fastapi import Request
 
+from quadcal import metrics
 from quadcal.errors import Busy
 from quadcal.scoring.caller import CALLER, Caller
 
@@ -17,11 +18,12 @@ Result = TypeVar("Result")
 class Gate:
     """It has threads of its own, so that no other kind of request, nor a probe, waits for one."""
 
-    def __init__(self, max_queue: int, threads: int | None = None, bulk: bool = False) -> None:
+    def __init__(self, name: str, max_queue: int, threads: int | None = None, bulk: bool = False) -> None:
         self._max_queue = max_queue
         self._threads = CapacityLimiter(threads or max_queue)
         self._bulk = bulk
         self._inside = 0
+        metrics.QUEUE.labels(name).set_function(lambda: self._inside)
 
     async def run(self, work: Callable[..., Result], *arguments: Any, watch: Request | None = None) -> Result:
         """If the client of `watch` hangs up, model work that has not begun is dropped."""

@@ -1,0 +1,100 @@
+"""A form with a file, as the payload that JSON would have been."""
+
+from typing import Any
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from quadcal.datasets.columns import Wanted
+from quadcal.datasets.files import FileInfo, read_table
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.limits import MB, Limits
+from quadcal.service.service import Service
+from quadcal.task.prompt import slots
+from quadcal.task.values import parse_object
+
+MULTIPART = "multipart/form-data"
+
+_READING = {
+    "text_column": "The column that holds the text. Default: text, or another usual name.",
+    "label_column": "The column that holds the label. Default: label, or another usual name.",
+    "sheet": "Of a workbook. Default: the one that holds examples.",
+    "encoding": "Such as cp1251. Default: told from the file.",
+    "config": "A JSON object with any other keys of the JSON request.",
+}
+
+
+def upload(**fields: str) -> dict[str, Any]:
+    """The `openapi_extra` of a route that also takes its examples as a file, with these text fields."""
+    properties = {
+        "file": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, JSON Lines or XLSX."},
+        **{
+            name: {"type": "string", "default": "", "description": text}
+            for name, text in (fields | _READING).items()
+        },
+    }
+    schema = {"type": "object", "required": ["file"], "properties": properties}
+    return {"requestBody": {"content": {MULTIPART: {"schema": schema}}}}
+
+
+def reading(request: Request) -> tuple[FileInfo | None, list[Notice]]:
+    """How the request's file was read, if it had one."""
+    return getattr(request.state, "reading", (None, []))
+
+
+async def read_form(request: Request, known: list[str], limits: Limits) -> dict[str, bytes]:
+    parser = MultiPartParser(
+        request.headers, request.stream(), max_files=16, max_fields=16, max_part_size=limits.max_body_mb * MB
+    )
+    parser.spool_max_size = 0  # never: the body is in memory already, and texts stay out of temporary files
+    try:
+        form = await parser.parse()
+    except (HTTPException, MultiPartException, ValueError) as error:
+        raise InvalidInput(
+            "invalid_request", f"The form cannot be read: {getattr(error, 'message', error)}"
+        ) from None
+    parts: dict[str, bytes] = {}
+    try:
+        for name, value in form.multi_items():
+            if name not in known or name in parts:
+                detail = f"The form's part {quoted(name)} is unknown or repeated. It takes {listed(known)}."
+                raise InvalidInput("invalid_request", detail)
+            if name == "file" and not isinstance(value, UploadFile) and "\n" not in value:
+                raise InvalidInput("invalid_request", "The part file must be a file: curl -F file=@name.csv.")
+            parts[name] = (
+                value.file.read() if isinstance(value, UploadFile) else value.encode(errors="replace")
+            )
+    finally:
+        await form.close()
+    if "file" not in parts:
+        raise InvalidInput("invalid_request", "The form has no part named file.")
+    return parts
+
+
+def form_payload(request: Request, parts: dict[str, bytes]) -> dict[str, Any]:
+    service: Service = request.app.state.service
+    content, config = parts.pop("file"), parts.pop("config", b"")
+    payload = parse_object(config, "config", service.limits) if config.strip() else {}
+    if "examples" in payload:
+        raise InvalidInput(
+            "invalid_request", "config holds examples, but so does the file. Send one or the other."
+        )
+    # Browsers send a field that was left blank as an empty string.
+    given = {name: value.decode(errors="replace") for name, value in parts.items() if value}
+    wanted = Wanted(
+        given.pop("text_column", None), given.pop("label_column", None), _fields(request, payload)
+    )
+    table = read_table(content, wanted, given.pop("sheet", None), given.pop("encoding", None), service.limits)
+    request.state.reading = table.info, table.notices
+    return payload | given | {"examples": table.rows()}
+
+
+def _fields(request: Request, payload: dict[str, Any]) -> list[str] | None:
+    """Those of the template that the rows are for, if there is one yet."""
+    if task_id := request.path_params.get("task_id"):
+        version = payload.get("version")
+        return request.app.state.service.tasks.fields(task_id, version if isinstance(version, int) else None)
+    template = prompt.get("template") if isinstance(prompt := payload.get("prompt"), dict) else None
+    return slots(template) if isinstance(template, str) else None

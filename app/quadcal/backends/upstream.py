@@ -1,0 +1,190 @@
+"""Calls to the server at --worker-url: its key and certificate, time-outs, bounded retries, cancellation."""
+
+import asyncio
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import HttpUrl, ValidationError
+
+from quadcal import metrics
+from quadcal.errors import InvalidInput, QuadCalError, Unavailable, UpstreamFailed
+from quadcal.logs import REQUEST_ID, REQUEST_ID_HEADER
+from quadcal.scoring.caller import CALLER
+from quadcal.settings import WorkerSettings
+
+Result = TypeVar("Result")
+
+PROBE_S = 5.0
+_PAUSES_S = (0.1, 0.5)  # before each retry
+_LONGEST_PAUSE_S = 10
+_BUSY = (408, 409, 429, 503)
+
+
+class Upstream:
+    """`run` may be called from any thread. The rest runs on a loop of its own."""
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        health_path: str,
+        own_error: Callable[[httpx.Response], QuadCalError | None],
+    ) -> None:
+        """`own_error` knows the answers of this kind of server that are final."""
+        self._health_path, self._own_error, self._timeout_s = health_path, own_error, settings.worker_timeout
+        self._client = httpx.AsyncClient(
+            base_url=_address(settings.worker_url),
+            headers=_authorization(settings.worker_token),
+            verify=_authorities(settings.worker_ca),
+            # Idle connections are dropped before uvicorn's five seconds, so none closes under a request.
+            limits=httpx.Limits(keepalive_expiry=2),
+            timeout=httpx.Timeout(None, connect=PROBE_S),
+            trust_env=False,
+        )
+        self._probe: asyncio.Task[bool] | None = None
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="upstream", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """If the caller goes, the work is cancelled. That closes its connections, and the server drops it."""
+        caller = CALLER.get()
+        call: Future[Any] = asyncio.run_coroutine_threadsafe(work, self._loop)
+        wait([call, caller.gone], return_when=FIRST_COMPLETED)
+        call.cancel()
+        caller.check_waiting()
+        return call.result()
+
+    async def get(self, path: str) -> httpx.Response:
+        """For a question that any server that is alive answers at once."""
+        return await self._send(self._client.build_request("GET", path, headers=_traced({})), PROBE_S)
+
+    async def post(self, path: str, content: str, headers: Mapping[str, str] | None = None) -> httpx.Response:
+        headers = _traced({"Content-Type": "application/json", **(headers or {})})
+        request = self._client.build_request("POST", path, content=content, headers=headers)
+        return await self._send(request, self._timeout_s)
+
+    async def _send(self, request: httpx.Request, timeout_s: float) -> httpx.Response:
+        for pause in (*_PAUSES_S, None):
+            try:
+                response = await self._while_alive(request, timeout_s)
+            except httpx.HTTPError as cause:
+                error: QuadCalError = _unreachable(cause)
+            else:
+                if response.is_success:
+                    return response
+                if final := self._own_error(response):
+                    raise final
+                error = _failure(response)
+                if response.status_code < 500 and response.status_code not in _BUSY:
+                    break
+            if pause is None or (error.retry_after or 0) > _LONGEST_PAUSE_S:
+                break
+            metrics.RETRIES.inc()
+            await asyncio.sleep(max(pause, error.retry_after or 0))
+        raise error
+
+    async def _while_alive(self, request: httpx.Request, timeout_s: float) -> httpx.Response:
+        """Model work may rightly take minutes, so a frozen server is told from a busy one by its probe."""
+        deadline = time.monotonic() + timeout_s
+        sending = asyncio.ensure_future(self._client.send(request))
+        try:
+            while not (await asyncio.wait([sending], timeout=min(PROBE_S, deadline - time.monotonic())))[0]:
+                if time.monotonic() >= deadline and request.method == "POST":
+                    detail = f"The worker took over {timeout_s:g} s for one call (--worker-timeout)."
+                    raise Unavailable("worker_timeout", detail)
+                if time.monotonic() >= deadline or not await self._alive(sending):
+                    raise Unavailable(
+                        "worker_unreachable", "The worker has stopped answering. Check its log."
+                    )
+            return sending.result()
+        finally:
+            sending.cancel()
+
+    async def _alive(self, sending: asyncio.Future[Any]) -> bool:
+        async def probe() -> bool:
+            try:
+                await self._client.get(self._health_path, timeout=2 * PROBE_S)
+            except httpx.HTTPError as error:
+                # A server that is draining refuses new connections, but still answers those it has.
+                return not isinstance(error, httpx.TimeoutException)
+            return True
+
+        # All waiting calls share one.
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.ensure_future(probe())
+        shared = self._probe
+        await asyncio.wait([shared, sending], return_when=asyncio.FIRST_COMPLETED)
+        return sending.done() or shared.result()
+
+
+def retry_after(response: httpx.Response) -> float | None:
+    value = response.headers.get("Retry-After", "")
+    if re.fullmatch(r"\d{1,6}(\.\d+)?", value):
+        return float(value)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    return None
+
+
+def _failure(response: httpx.Response) -> QuadCalError:
+    """The server's own words are left out, as they may repeat a key."""
+    status = response.status_code
+    if status in _BUSY:
+        detail = f"The server at --worker-url is busy or starting: it answered {status}."
+        return Unavailable("worker_busy", detail, retry_after(response))
+    if status in (401, 403):
+        detail = f"The server at --worker-url refused this one with {status}. Check --worker-token on both."
+        return UpstreamFailed("worker_refused", detail)
+    return Unavailable(
+        "worker_failed", f"The server at --worker-url answered {status}. Check its address and its log."
+    )
+
+
+def _unreachable(cause: httpx.HTTPError) -> QuadCalError:
+    if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+        detail = "The server at --worker-url has an unknown certificate. Give its authority with --worker-ca."
+        return UpstreamFailed("worker_untrusted", detail)
+    detail = f"The scoring worker did not answer ({type(cause).__name__}). Check that it is running."
+    return Unavailable("worker_unreachable", detail)
+
+
+def _traced(headers: dict[str, str]) -> dict[str, str]:
+    return headers | ({REQUEST_ID_HEADER: request_id} if (request_id := REQUEST_ID.get()) else {})
+
+
+def _address(url: str | None) -> str:
+    try:
+        return str(HttpUrl(url or ""))
+    except ValidationError:
+        raise InvalidInput(
+            "invalid_settings", "--worker-url must be an address such as http://host:8001."
+        ) from None
+
+
+def _authorization(tokens: str | None) -> dict[str, str]:
+    """Of several tokens, which a worker may accept, the first is sent."""
+    token = (tokens or "").partition(",")[0].strip()
+    if tokens and not re.fullmatch(r"[!-~]+", token):
+        raise InvalidInput("invalid_settings", "--worker-token must be visible ASCII with no spaces.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _authorities(path: str | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=path) if path else True
+    except OSError as error:
+        raise InvalidInput("invalid_settings", f"--worker-ca must be a PEM file: {error}.") from None

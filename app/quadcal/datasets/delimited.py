@@ -1,0 +1,101 @@
+"""CSV and TSV as rows of cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from quadcal.datasets.columns import Wanted
+from quadcal.datasets.grid import HEAD_ROWS, Line, collect, recognised
+from quadcal.errors import InvalidInput, Notice, listed
+from quadcal.limits import Limits
+
+csv.field_size_limit(2**31 - 1)
+
+_SAMPLE_CHARS = 2**17
+
+
+def read_delimited(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Line], str, list[Notice]]:
+    """The rows, the separator and warnings."""
+    if hint := re.match(r'"?sep=([^\r\n"])"?(?=[\r\n])', text):  # Excel's
+        text, separator = text[hint.end() :], hint[1]
+    else:
+        separator = max(",\t;|", key=lambda each: _fitness(_head(text, each), wanted))
+    # The csv module builds a whole row before it can be counted.
+    if text.count(separator) > limits.max_values:
+        limits.check_values(re.sub(r'"[^"]*"', "", text).count(separator), "The file")
+    header = max(_head(text, separator), key=lambda line: recognised(line, wanted), default=Line(1, []))
+    padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.filled[1:])
+
+    def parse(**dialect: Any) -> list[Line]:
+        return collect(_lines(text, delimiter=separator, skipinitialspace=padded, **dialect), limits)
+
+    # Many TSV files quote nothing, and then a quotation mark is just a character.
+    literal = parse(quoting=csv.QUOTE_NONE) if separator == "\t" and '"' in text else []
+    if len({len(line.cells) for line in literal}) != 1:
+        literal = []
+    try:
+        # Strict, because an unclosed quote would otherwise swallow the rows after it.
+        lines = parse(strict=True)
+    except InvalidInput as error:
+        if error.code != "invalid_file" or not (literal or '\\"' in text):
+            raise
+        lines = literal or parse(strict=True, escapechar="\\")
+    lines = max(lines, literal, key=len)
+    return lines, separator, _swallowed(lines, separator)
+
+
+def _lines(text: str, **dialect: Any) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text, newline=""), **dialect)
+    number = 1
+    try:
+        for cells in reader:
+            yield Line(number, cells)
+            number = reader.line_num + 1
+    except csv.Error as error:
+        detail = f"The row that starts on line {number} has a stray or unclosed quote ({error})."
+        raise InvalidInput(
+            "invalid_file", detail + " Put the text in quotes, and double those inside it."
+        ) from None
+
+
+def _head(text: str, separator: str) -> list[Line]:
+    lines: list[Line] = []
+    with suppress(InvalidInput):
+        lines += islice(
+            (line for line in _lines(text[:_SAMPLE_CHARS], delimiter=separator) if line.filled), HEAD_ROWS
+        )
+    return lines
+
+
+def _fitness(head: list[Line], wanted: Wanted) -> tuple[int, int]:
+    """The right separator reveals a header, and gives the most rows one width."""
+    split = [line for line in head if len(line.cells) > 1]
+    widths = Counter(len(line.cells) for line in split)
+    names = max((recognised(line, wanted) for line in split), default=0)
+    alone = bool(head) and len(head[0].cells) == 1 and recognised(head[0], wanted)
+    # In a file of one column, a separator that never occurs is the best.
+    if alone and names < 2:
+        return 0, -len(split)
+    return names if names > 1 else 0, max(widths.values(), default=0)
+
+
+def _swallowed(lines: list[Line], separator: str) -> list[Notice]:
+    """Two stray quotes make one text of the rows between them. Those rows still begin or end with a label."""
+    ends = Counter(cell for line in lines for cell in (line.cells[0], line.cells[-1]) if cell.strip())
+
+    def is_row(text: str) -> bool:
+        cells = text.strip("\r").split(separator)
+        return len(cells) > 1 and max(ends[cells[0]], ends[cells[-1]]) > 1
+
+    suspects = [
+        f"line {line.number}"
+        for line in lines
+        if any("\n" in cell and any(map(is_row, cell.split("\n"))) for cell in line.cells)
+    ]
+    detail = f"A quoted text seems to hold other rows, from {listed(suspects)}. Look for a stray quote there."
+    return [Notice("rows_in_quotes", detail)] if suspects else []

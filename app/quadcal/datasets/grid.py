@@ -1,0 +1,134 @@
+"""From rows of cells to records: finding the header, and what above and below it is not data."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from quadcal.datasets.columns import Record, Wanted, is_index, nameless
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.limits import Limits
+from quadcal.task.rows import fold
+
+# The header is looked for among this many rows.
+HEAD_ROWS = 30
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|count:?")
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+
+def collect(lines: Iterable[Line], limits: Limits) -> list[Line]:
+    """Those that are not blank. It stops as soon as they pass a limit."""
+    kept: list[Line] = []
+    width = 1
+    for count, line in enumerate(lines, start=1):
+        width = max(width, len(line.cells))
+        limits.check_values(count * width, "The file")
+        if line.filled:
+            kept.append(line)
+            limits.check("max_rows", len(kept) - HEAD_ROWS, "The file has {} rows or more")
+    return kept
+
+
+def recognised(line: Line, wanted: Wanted) -> int:
+    return sum(map(wanted.recognises, line.cells[:500]))
+
+
+def to_records(lines: list[Line], wanted: Wanted) -> tuple[list[Record], list[Notice]]:
+    if not lines:
+        return [], []
+    start = _start(lines, wanted)
+    skipped = {"above the table": lines[:start]}
+    first, *body = lines[start:]
+    notices = []
+    if _is_data(first, body, wanted):
+        body = lines[start:]
+        header = [""] * Counter(len(line.cells) for line in body).most_common(1)[0][0]
+        detail = f"The file has no header, so line {first.number} is an example too, and the columns are"
+        notices.append(Notice("no_header", f"{detail} called {nameless(0)}, {nameless(1)} and so on."))
+    else:
+        header = [cell.strip() for cell in first.cells]
+        same = _folded(first)
+        skipped["that repeat the header"] = [line for line in body if _folded(line) == same]
+        body = [line for line in body if _folded(line) != same]
+        # R writes no name over its row numbers.
+        if all(len(line.filled) == len(header) + 1 for line in body) and is_index("", _column(body, 0)):
+            header.insert(0, "")
+    if len(body) > 2 and _is_total(body[-1]):
+        skipped["as a total"] = [body.pop()]
+    for why, own in skipped.items():
+        if own:
+            shown = listed((f"{line.number} ({quoted(' '.join(line.filled), 40)})" for line in own), 4)
+            notices.append(Notice("lines_skipped", f"Skipped lines {why}: {shown}."))
+    return _records(header, body), notices
+
+
+def _start(lines: list[Line], wanted: Wanted) -> int:
+    """Where the table begins. A line that could be an example is never passed over without a sure header."""
+    head = lines[:HEAD_ROWS]
+    sure = next((place for place, line in enumerate(head) if recognised(line, wanted) >= 2), None)
+    if recognised(head[0], wanted) and (sure is None or len(head[0].filled) >= len(head[sure].filled)):
+        wide = sum(len(line.filled) > 1 for line in head) > len(head) / 2
+        if len(head[0].filled) > 1 or not wide:
+            return 0
+    if sure is not None and not _is_data(head[sure], lines[sure + 1 :], wanted):
+        return sure
+    width = Counter(len(line.filled) for line in head).most_common(1)[0][0]
+    return next(place for place, line in enumerate(head) if len(line.filled) >= min(width, 2))
+
+
+def _is_data(first: Line, body: list[Line], wanted: Wanted) -> bool:
+    """A header's cells do not come again in their own columns, as a label does."""
+    if any(re.fullmatch(r"column_\d+", name or "") for name in (wanted.text, wanted.label)):
+        return not {wanted.text, wanted.label} & set(first.cells)
+    same = _folded(first)
+    others = [line for line in body if _folded(line) != same]
+    again = [
+        bool(cell.strip()) and fold(cell) in map(fold, _column(others, place))
+        for place, cell in enumerate(first.cells[:500])
+    ]
+    named = any(wanted.recognises(cell) and not repeats for cell, repeats in zip(first.cells, again))
+    return any(again) and not named and recognised(first, wanted) < 2
+
+
+def _is_total(line: Line) -> bool:
+    first, *rest = line.filled
+    return bool(_TOTAL.fullmatch(fold(first))) and all(re.fullmatch(r"[\d.,\s]{2,}", cell) for cell in rest)
+
+
+def _records(header: list[str], body: list[Line]) -> list[Record]:
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        detail = f"The header has the column {quoted(repeated[0])} more than once. Rename or remove one."
+        raise InvalidInput("invalid_file", detail)
+    for line in body:
+        if any(cell.strip() for cell in line.cells[len(header) :]):
+            detail = (
+                f"Line {line.number} has {len(line.cells)} cells, but the table has {len(header)} columns"
+                + (f": {listed(map(quoted, header))}" if any(header) else "")
+                + ". Name every column, and put a text that holds the separator in quotes."
+            )
+            raise InvalidInput("invalid_file", detail)
+    used = {place for line in body for place, cell in enumerate(line.cells) if cell.strip()}
+    names = {place: name or nameless(place) for place, name in enumerate(header) if name or place in used}
+    if len(names) > 2 and 0 in names and is_index(header[0], _column(body, 0)):
+        del names[0]
+    return [
+        {name: line.cells[place] if place < len(line.cells) else "" for place, name in names.items()}
+        | {"_line": line.number}
+        for line in body
+    ]
+
+
+def _column(lines: list[Line], place: int) -> Iterable[str]:
+    return (line.cells[place] if place < len(line.cells) else "" for line in lines)
+
+
+def _folded(line: Line) -> list[str]:
+    return [cell.strip(" \t\ufeff").lower() for cell in line.filled]

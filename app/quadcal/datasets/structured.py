@@ -1,0 +1,79 @@
+"""JSON and JSON Lines as records, in the shapes that common tools export."""
+
+import re
+from typing import Any
+
+from quadcal.datasets.columns import Record, Wanted
+from quadcal.datasets.grid import Line, collect, to_records
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.limits import Limits
+from quadcal.task.values import check_json, parse_json, spell
+
+
+def is_json(text: str) -> bool:
+    """Also behind comments, which JSON does not allow, so that the error is a JSON parser's."""
+    return bool(re.match(r'(?:\s*+(?://|#).*+)*+\s*+(\[\s*[\[\]{"]|\{\s*["}])', text))
+
+
+def read_json(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Record], str, list[Notice]]:
+    """The records, the name of the format and warnings."""
+    check_json(text, "The file", limits)
+    # One value a line, unless the first line is only the start of a value.
+    first = re.match(r"\s*([^\r\n]*)", text)
+    assert first
+    if first[1].rstrip().endswith("}") and first[1].startswith("{") and text[first.end() :].strip():
+        return _json_lines(text, limits), "jsonl", []
+    value = _unwrapped(parse_json(text, "The file"))
+    if value and all(isinstance(item, list) for item in value):
+        lines = (Line(number, list(map(_cell, cells))) for number, cells in enumerate(value, start=1))
+        records, notices = to_records(collect(lines, limits), wanted)
+        return records, "json", notices
+    if stray := [index for index, item in enumerate(value) if not isinstance(item, dict | str)]:
+        raise InvalidInput("invalid_file", f"Item {stray[0]} of the file is not an object.")
+    return [{"text": item} if isinstance(item, str) else item for item in value], "json", []
+
+
+def _json_lines(text: str, limits: Limits) -> list[Record]:
+    records = []
+    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), start=1):
+        limits.check_values(number, "The file")
+        if line[1].strip():
+            record = parse_json(line[1].lstrip("\ufeff"), f"Line {number} of the file")
+            if not isinstance(record, dict):
+                raise InvalidInput("invalid_file", f"Line {number} of the file is not an object.")
+            records.append(record | {"_line": number})
+            limits.check("max_rows", len(records), "The file has {} rows or more")
+    return records
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """The rows in a file's one value."""
+    if isinstance(value, list):
+        return value
+    parts = list(value.values())
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):  # pandas: split
+        return [value["columns"], *value["data"]]
+    tables = [
+        key for key, part in value.items() if part and isinstance(part, list) and isinstance(part[0], dict)
+    ]
+    if len(tables) > 1:
+        detail = f"The file has rows under each of {listed(map(quoted, tables))}. Send one of the lists."
+        raise InvalidInput("invalid_file", detail)
+    if tables and "text" not in value:
+        return value[tables[0]]
+    if parts and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        return [dict(zip(value, cells)) for cells in zip(*parts)]
+    if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        if all(map(str.isdecimal, parts[0])):  # pandas: columns
+            return [{name: part[key] for name, part in value.items()} for key in parts[0]]
+        return parts  # pandas: index
+    return [value]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise InvalidInput(
+            "invalid_file", f"A row is a list that holds {quoted(value)}. Write rows as objects."
+        )
+    return spell(value) or ""

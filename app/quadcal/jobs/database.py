@@ -1,0 +1,121 @@
+"""The connection to SQLite or PostgreSQL. It is made when first needed, so predictions never wait on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, IntegrityError, SQLAlchemyError
+
+from quadcal.errors import InvalidInput, Unavailable
+from quadcal.jobs.schema import REVISION
+from quadcal.settings import StoreSettings
+from quadcal.store.base import JOBS
+
+_TIMEOUT_S = 30
+# Any number will do that other programs on the database are unlikely to lock.
+_MIGRATION_LOCK = 0x71756164
+
+
+class Database:
+    def __init__(self, location: str | Path) -> None:
+        """`location` is a URL, or the path of an SQLite file."""
+        url = _url(location)
+        self._file = Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
+        waits = {"timeout": _TIMEOUT_S} if self._file else {"connect_timeout": 5, "tcp_user_timeout": 15_000}
+        try:
+            self._engine = create_engine(url, connect_args=waits, pool_pre_ping=True, hide_parameters=True)
+        except ImportError:
+            detail = (
+                "--database-url needs the PostgreSQL driver. Install QuadCal with its extra: .[postgres]."
+            )
+            raise InvalidInput("invalid_settings", detail) from None
+        if self._file:
+            event.listen(self._engine, "connect", _prepare_sqlite)
+        self._migrated = False
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with _reported():
+            self._migrate()
+            with self._engine.connect() as connection:
+                yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction. In SQLite it shuts out every other writer from its start."""
+        with _reported():
+            self._migrate()
+            with self._transaction() as connection:
+                yield connection
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            if self._file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def _migrate(self) -> None:
+        if self._migrated:
+            return
+        if self._file:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        with self._transaction() as connection:
+            if not self._file:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+            found = "0"
+            if inspect(connection).has_table("quadcal_schema"):
+                found = connection.scalar(text("SELECT version_num FROM quadcal_schema")) or found
+            # Migrations only add, so a replica may meet a newer schema during an upgrade, and carry on.
+            if int(found) < int(REVISION):
+                _upgrade(connection)
+        self._migrated = True
+
+
+def open_database(settings: StoreSettings) -> Database:
+    return Database(settings.database_url or Path(settings.store, JOBS, "jobs.sqlite"))
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "quadcal.jobs:migrations")
+    command.upgrade(config, "head")
+
+
+def _url(location: str | Path) -> URL:
+    if isinstance(location, Path):
+        return URL.create("sqlite", database=str(location))
+    with suppress(ArgumentError, ValueError):
+        url = make_url(location)
+        if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
+    # The value is not quoted, as it may hold a password.
+    raise InvalidInput("invalid_settings", "--database-url must be postgresql://… or sqlite:///path.")
+
+
+def _prepare_sqlite(connection: Any, _: Any) -> None:
+    connection.isolation_level = None  # transactions are begun by hand
+    # A failed job's message may quote a text. With the default journal, this leaves no copy of it behind.
+    connection.execute("PRAGMA secure_delete = ON")
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except IntegrityError:
+        raise
+    except (SQLAlchemyError, OSError) as error:
+        cause = str(getattr(error, "orig", None) or getattr(error, "strerror", None) or type(error).__name__)
+        detail = f"The database of jobs failed: {cause.splitlines()[0]}. Nothing stored is lost."
+        raise Unavailable("database_failed", detail) from error

@@ -1,0 +1,174 @@
+"""The table of jobs. A job belongs to the process that holds its lease, and only that one may finish it."""
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
+
+from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from quadcal import metrics
+from quadcal.errors import QuadCalError
+from quadcal.jobs.database import Database
+from quadcal.jobs.schema import JOBS
+from quadcal.scoring.caller import Progress
+
+JobRow: TypeAlias = Row[*tuple[Any, ...]]
+
+LEASE_S = 8.0
+
+_OPEN = JOBS.c.status.in_(["queued", "running"])
+
+
+def new_job_id() -> str:
+    """They sort by age."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def job_age_s(job_id: str) -> float:
+    return time.time() - int(job_id[:14], 16) / 1e6
+
+
+def is_open(job: JobRow) -> bool:
+    return job.status in ("queued", "running")
+
+
+class Queue:
+    def __init__(self, database: Database, published: Callable[[JobRow], int | None]) -> None:
+        """`published` looks in the store for a version that a job has made."""
+        self._database = database
+        self._published = published
+        self._owner = secrets.token_hex(8)
+
+    def add(self, **values: Any) -> JobRow | None:
+        """Held by this process. None if its idempotency key has just been taken."""
+        fresh = {"status": "queued", "attempts": 0, "created_at": time.time(), **vars(Progress())}
+        try:
+            with self._database.writing() as connection:
+                return connection.execute(
+                    insert(JOBS).values(values | fresh | self._lease()).returning(JOBS)
+                ).one()
+        except IntegrityError:
+            return None
+
+    def get(self, job_id: str) -> JobRow | None:
+        return next(iter(self._select(JOBS.c.id == job_id)), None)
+
+    def with_key(self, key: str) -> JobRow | None:
+        return next(iter(self._select(JOBS.c.idempotency_key == key)), None)
+
+    def page(self, task_id: str | None, before: str | None, limit: int) -> list[JobRow]:
+        """Newest first."""
+        of_task = [JOBS.c.task_id == task_id] if task_id else []
+        return self._select(*of_task, *([JOBS.c.id < before] if before else []), limit=limit)
+
+    def open_jobs(self, task_id: str | None = None) -> list[JobRow]:
+        return self._select(_OPEN, *([JOBS.c.task_id == task_id] if task_id else []))
+
+    def count_open(self) -> int:
+        with self._database.reading() as connection:
+            return connection.scalar(select(func.count()).where(_OPEN)) or 0
+
+    def start(self, job_id: str) -> JobRow | None:
+        """None unless it is still this process's to run."""
+        change = (
+            update(JOBS).where(*self._mine(job_id)).values(status="running", attempts=JOBS.c.attempts + 1)
+        )
+        with self._database.writing() as connection:
+            return connection.execute(change.returning(JOBS)).one_or_none()
+
+    def renew(self, progress: Mapping[str, Progress]) -> set[str]:
+        """Record progress and extend leases. Returns the jobs that are no longer this process's."""
+        with self._database.writing() as connection:
+            return {
+                job_id
+                for job_id, own in sorted(progress.items())
+                if not connection.execute(
+                    update(JOBS).where(*self._mine(job_id)).values(vars(own) | self._lease())
+                ).rowcount
+            }
+
+    def adopt(self, but: Collection[str]) -> JobRow | None:
+        """Take over the oldest job whose holder has gone silent."""
+        lapsed = _OPEN, JOBS.c.lease_until < time.time(), JOBS.c.id.not_in(but)
+        if not self._select(*lapsed, limit=1):
+            return None
+        oldest = (
+            select(JOBS.c.id).where(*lapsed).order_by(JOBS.c.id).limit(1).with_for_update(skip_locked=True)
+        )
+        change = update(JOBS).where(JOBS.c.id == oldest.scalar_subquery()).values(self._lease())
+        with self._database.writing() as connection:
+            return connection.execute(change.returning(JOBS)).one_or_none()
+
+    def release(self) -> None:
+        """Give up every job, for another process to take at once. An orderly stop costs no attempt."""
+        mine = update(JOBS).where(_OPEN, JOBS.c.owner == self._owner)
+        with self._database.writing() as connection:
+            connection.execute(mine.where(JOBS.c.status == "running").values(attempts=JOBS.c.attempts - 1))
+            connection.execute(mine.values(status="queued", owner=None, lease_until=0, **vars(Progress())))
+
+    def end(
+        self, job_id: str, outcome: Callable[[], int] | QuadCalError | None, progress: Progress | None = None
+    ) -> JobRow | None:
+        """End it by publishing its version, with an error, or with None as cancelled, which anyone may do.
+
+        The row is locked throughout, and the store is asked first. So a job makes at most one version, and
+        has succeeded exactly if it made one, whenever a process dies. Returns None if it could not be ended.
+        """
+        which = (JOBS.c.id == job_id, _OPEN) if outcome is None else self._mine(job_id)
+        with self._database.writing() as connection:
+            if (
+                job := connection.execute(select(JOBS).where(*which).with_for_update()).one_or_none()
+            ) is None:
+                return None
+            version = self._published(job)
+            if version is None and callable(outcome):
+                version = outcome()
+            values = vars(progress or Progress(job.stage, job.done, job.total)) | _ending(version, outcome)
+            job = connection.execute(update(JOBS).where(*which).values(values).returning(JOBS)).one()
+        metrics.JOBS.labels(job.status).inc()
+        return job
+
+    def erase_messages(self, task_id: str) -> None:
+        erased = "The task was deleted, and this message with it."
+        quoting = JOBS.c.task_id == task_id, JOBS.c.error_detail != erased
+        if self._select(*quoting, limit=1):
+            with self._database.writing() as connection:
+                connection.execute(update(JOBS).where(*quoting).values(error_detail=erased))
+
+    def prune(self, older_than_s: float) -> int:
+        with self._database.writing() as connection:
+            return connection.execute(
+                delete(JOBS).where(JOBS.c.finished_at <= time.time() - older_than_s)
+            ).rowcount
+
+    def _select(self, *conditions: Any, limit: int | None = None) -> list[JobRow]:
+        with self._database.reading() as connection:
+            return list(
+                connection.execute(select(JOBS).where(*conditions).order_by(JOBS.c.id.desc()).limit(limit))
+            )
+
+    def _mine(self, job_id: str) -> tuple[Any, ...]:
+        return JOBS.c.id == job_id, JOBS.c.owner == self._owner, _OPEN
+
+    def _lease(self) -> dict[str, Any]:
+        return {"owner": self._owner, "lease_until": time.time() + LEASE_S}
+
+
+def _ending(version: int | None, outcome: object) -> dict[str, Any]:
+    values: dict[str, Any] = {"finished_at": time.time(), "owner": None}
+    if version is not None:
+        return values | {"status": "succeeded", "stage": "done", "version": version}
+    if not isinstance(outcome, QuadCalError):
+        return values | {"status": "cancelled"}
+    if outcome.status >= 429:
+        # The fault was not the request's, so a retry with the same key should try again.
+        values["idempotency_key"] = None
+    detail = outcome.detail.replace("\0", " ")  # PostgreSQL cannot hold one
+    return values | {
+        "status": "failed",
+        "error_status": outcome.status,
+        "error_code": outcome.code,
+        "error_detail": detail,
+    }

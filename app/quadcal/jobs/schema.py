@@ -1,0 +1,35 @@
+"""The database's tables. A change needs a migration, and REVISION set to it."""
+
+from sqlalchemy import Column, Double, Integer, MetaData, String, Table, Text
+
+REVISION = "1"
+
+METADATA = MetaData()
+
+JOBS = Table(
+    "quadcal_jobs",
+    METADATA,
+    Column("id", String(32), primary_key=True),
+    Column("task_id", String(64), nullable=False, index=True),
+    Column("operation", String(16), nullable=False),
+    Column("status", String(16), nullable=False, index=True),
+    Column("stage", String(16), nullable=False),
+    Column("done", Integer, nullable=False),
+    Column("total", Integer, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    # The process that holds the job, and when another may take it over. Times are seconds since 1970.
+    Column("owner", String(32)),
+    Column("lease_until", Double, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+    # The task's latest version when the job came, and the version that the job made.
+    Column("after_version", Integer, nullable=False),
+    Column("version", Integer),
+    Column("error_status", Integer),
+    Column("error_code", String(64)),
+    Column("error_detail", Text),
+    # Digests of the Idempotency-Key and of the request.
+    Column("idempotency_key", String(64), unique=True),
+    Column("fingerprint", String(64)),
+    Column("request_id", String(128)),
+)

@@ -1,0 +1,1 @@
+"""What the API and the worker share. In order: `connections`, `observing`, `access`, `intake`, `gate`."""

@@ -1,0 +1,130 @@
+"""Who may call what. It is settled from the headers, before any of the body is read."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, Self
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from quadcal.errors import Forbidden, InvalidInput, Unauthorized, quoted
+from quadcal.settings import ServerSettings
+
+Role = Literal["admin", "predict", "metrics"]
+
+_PUBLIC = re.compile(r"/(healthz|readyz|docs|redoc|openapi\.json)?")
+# Every other route is for the admin alone.
+_ROUTES: dict[Role, re.Pattern[str]] = {
+    "predict": re.compile(r"/predict"),
+    "metrics": re.compile(r"/metrics"),
+}
+# Names that no stranger can register.
+_PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|internal|svc)")
+
+
+@dataclass(frozen=True)
+class Access:
+    roles: Mapping[bytes, Role] = field(default_factory=dict)  # by the digest of each key
+    allowed_hosts: tuple[str, ...] = ()
+    exposed: bool = False  # it listens beyond loopback
+
+    @classmethod
+    def of(cls, server: ServerSettings, admin: str | None, predict: str | None = None) -> Self:
+        """Each role may have several keys, with commas, so that one can be replaced with no outage."""
+        given: dict[Role, str | None] = {"metrics": server.metrics_key, "predict": predict, "admin": admin}
+        roles: dict[bytes, Role] = {}
+        for role, keys in given.items():
+            for key in map(str.strip, keys.split(",")) if keys else []:
+                if not re.fullmatch(r"[!-~]+", key):
+                    detail = f"Each {role} key must be visible ASCII with no spaces, and not be empty."
+                    raise InvalidInput("invalid_settings", detail)
+                if roles.setdefault(_digest(key), role) != role:
+                    raise InvalidInput(
+                        "invalid_settings", "One key is given for two roles. Give each its own."
+                    )
+        hosts = tuple(
+            name.strip().lower() for name in (server.allowed_hosts or "").split(",") if name.strip()
+        )
+        address = _address(server.host)
+        return cls(roles, hosts, exposed=not (address.is_loopback if address else server.host == "localhost"))
+
+    def check(self, method: str, path: str, headers: Headers) -> None:
+        if method in ("GET", "HEAD") and _PUBLIC.fullmatch(path):
+            return
+        if self.roles:
+            self._check_key(path, headers.get("authorization", ""))
+        else:
+            self._check_host(headers)
+            self._check_site(method, headers)
+
+    def _check_key(self, path: str, authorization: str) -> None:
+        scheme, _, key = authorization.partition(" ")
+        offered = _digest(key.strip())
+        # Digests are of one length, and every one is compared, so the time taken tells nothing.
+        found = [role for digest, role in self.roles.items() if hmac.compare_digest(digest, offered)]
+        if scheme.lower() != "bearer" or not found:
+            problem = "The key is not valid" if scheme.lower() == "bearer" else "This server needs a key"
+            raise Unauthorized("unauthorized", f"{problem}. Send the header Authorization: Bearer KEY.")
+        if found[0] != "admin" and not _ROUTES[found[0]].fullmatch(path):
+            raise Forbidden("forbidden", f"This is a {found[0]} key, and the route needs an admin key.")
+
+    def _check_host(self, headers: Headers) -> None:
+        """A site can point its own name at this server's address, and so share its origin."""
+        name = _host_name("//" + headers.get("host", ""))
+        if name is not None and (_address(name) or _PRIVATE_NAME.fullmatch(name)):
+            return
+        from_browser = "origin" in headers or headers.get("user-agent", "").startswith("Mozilla/")
+        if self.exposed and not self.allowed_hosts and not from_browser:
+            return
+        if not {name, "*"} & set(self.allowed_hosts):
+            detail = f"With no key set, this server does not answer to the name {quoted(name)}."
+            raise Forbidden("host_not_allowed", detail + " Set a key, or add the name to --allowed-hosts.")
+
+    def _check_site(self, method: str, headers: Headers) -> None:
+        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+        if site:
+            ours = site in ("same-origin", "none") or (
+                method == "GET" and headers.get("sec-fetch-mode") == "navigate"
+            )
+        else:
+            same = origin and origin.partition("://")[2].lower() == headers.get("host", "").lower()
+            ours = bool(origin is None or same)
+        if not ours:
+            detail = "With no key set, this server refuses requests from the pages of other sites."
+            raise Forbidden("cross_site_request", detail)
+
+
+OPEN = Access()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            self._access.check(scope["method"], path, Headers(scope=scope))
+        await self._app(scope, receive, send)
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name)
+    return None
+
+
+def _host_name(url: str) -> str | None:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or ""
+    return None

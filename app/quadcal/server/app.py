@@ -1,0 +1,63 @@
+"""An application with the guards, the errors, the probes and the metrics."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from quadcal import __version__
+from quadcal.errors import QuadCalError
+from quadcal.limits import Limits
+from quadcal.scoring.base import ModelIdentity
+from quadcal.server.access import Access, Guard
+from quadcal.server.intake import Intake
+from quadcal.server.observing import Observer
+from quadcal.server.problems import PROBLEM_JSON, Problem, handle
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+class Readiness(Health):
+    model: ModelIdentity | None
+
+
+def create_server(
+    title: str, identity: Callable[[], ModelIdentity | None], limits: Limits, access: Access, **arguments: Any
+) -> FastAPI:
+    problem = {"description": "An error.", "content": {PROBLEM_JSON: {"schema": Problem.model_json_schema()}}}
+    # FastAPI's own 422 has another shape, and is listed unless a range covers it.
+    responses: dict[int | str, Any] = {"4XX": problem, "default": problem}
+    app = FastAPI(title=title, version=__version__, responses=responses, **arguments)
+    for kind in (QuadCalError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, handle)
+    # The last comes first.
+    app.add_middleware(Intake, limits)
+    app.add_middleware(Guard, access)
+    app.add_middleware(Observer)
+    probes = CapacityLimiter(16)
+
+    @app.get("/healthz", tags=["Operations"], openapi_extra={"security": []})
+    async def healthz() -> Health:
+        """The process is alive."""
+        return Health()
+
+    @app.get("/readyz", tags=["Operations"], openapi_extra={"security": []})
+    async def readyz() -> Readiness:
+        """The service can predict. It answers 503 while the model is loading or out of reach."""
+        return Readiness(model=await run_sync(identity, limiter=probes))
+
+    @app.get("/metrics", tags=["Operations"], response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """Prometheus text."""
+        return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return app

@@ -1,0 +1,85 @@
+"""Reading a request's body within the limits on its size, its pace, and all bodies together."""
+
+import asyncio
+from collections.abc import Callable
+
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from quadcal import metrics
+from quadcal.datasets.decoding import inflate
+from quadcal.errors import Busy, InvalidInput, TimedOut, quoted
+from quadcal.limits import MB, Limits
+
+# In the scope: a function that says how many bytes the request has come to hold, as when a file is unzipped.
+HOLD = "quadcal.hold"
+SLOWEST_BYTES_PER_S = 8192
+# A body this small is not counted, so that large uploads cannot keep predictions out.
+_SMALL_BYTES = 2**16
+
+
+class Intake:
+    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+        self._app, self._limits = app, limits
+        self._held = 0
+        self._inflating = CapacityLimiter(2)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") not in ("POST", "PUT"):
+            return await self._app(scope, receive, send)
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if size > max(held, _SMALL_BYTES):
+                # Whatever the limit, one request on its own gets through.
+                if self._held > held and self._held - held + size > self._limits.max_inflight_mb * MB:
+                    detail = f"Other uploads fill all {self._limits.max_inflight_mb} MB (--max-inflight-mb)."
+                    raise Busy("too_many_uploads", detail + " Try again soon.")
+                self._held, held = self._held + size - held, size
+                metrics.INFLIGHT_BYTES.set(self._held)
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        scope[HOLD] = hold
+        try:
+            unread = [await self._read(Headers(scope=scope), receive, hold)]
+            return await self._app(scope, replay, send)
+        finally:
+            if held:
+                self._held -= held
+                metrics.INFLIGHT_BYTES.set(self._held)
+
+    async def _read(self, headers: Headers, receive: Receive, hold: Callable[[int], None]) -> bytes:
+        limits, encoding = self._limits, headers.get("content-encoding", "identity").strip().lower()
+        if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+            raise InvalidInput(
+                "invalid_compression", f"Content-Encoding must be gzip or deflate, not {quoted(encoding)}."
+            )
+        limits.check_bytes(int(headers.get("content-length", 0)), "The body")
+        body, more = bytearray(), True
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        while more:
+            due = min(clock(), started + len(body) / SLOWEST_BYTES_PER_S) + limits.client_timeout
+            try:
+                async with asyncio.timeout_at(due):
+                    message = await receive()
+            except TimeoutError:
+                detail = f"The body came too slowly: {len(body):,} bytes in {clock() - started:.0f} s."
+                raise TimedOut("body_too_slow", detail + " See --client-timeout.") from None
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            body += message.get("body", b"")
+            limits.check_bytes(len(body), "The body")
+            hold(len(body))
+            more = message.get("more_body", False)
+        if encoding == "identity":
+            return bytes(body)
+        content = await run_sync(inflate, bytes(body), limits, "The body", limiter=self._inflating)
+        hold(len(content))
+        return content

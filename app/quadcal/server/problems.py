@@ -1,0 +1,54 @@
+"""Errors as RFC 9457 problems."""
+
+import math
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from quadcal.errors import QuadCalError, explain, internal_error, quoted
+
+PROBLEM_JSON = "application/problem+json"
+
+_RETRY_AFTER_S = {429: 1, 503: 5}
+
+
+class Problem(BaseModel):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="A stable name for the cause.")
+    detail: str
+
+
+async def handle(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        # The first step of each location says only where in the request the value was.
+        errors = [{**each, "loc": each["loc"][1:]} for each in error.errors()]
+        response = problem(422, "invalid_request", explain(errors) + ".")
+    elif isinstance(error, HTTPException):
+        detail = f"{request.method} {quoted(request.scope['path'], 200)}: {error.detail}."
+        response = problem(
+            error.status_code, HTTPStatus(error.status_code).name.lower(), detail, error.headers
+        )
+    else:
+        known = error if isinstance(error, QuadCalError) else internal_error()
+        wait = {"Retry-After": str(math.ceil(known.retry_after))} if known.retry_after else None
+        response = problem(known.status, known.code, known.detail, wait)
+        request.scope["quadcal.code"] = known.code
+    return response
+
+
+def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    detail = detail.encode(errors="replace").decode()
+    body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+    usual = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if status in _RETRY_AFTER_S:
+        usual["Retry-After"] = str(_RETRY_AFTER_S[status])
+    return JSONResponse(body.model_dump(), status, usual | dict(headers or {}), media_type=PROBLEM_JSON)

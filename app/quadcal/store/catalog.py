@@ -1,0 +1,74 @@
+"""What predictions need from the store, kept in memory within bounds."""
+
+import re
+import threading
+import time
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from quadcal import metrics
+from quadcal.calibrator import Calibrator
+from quadcal.errors import InvalidInput, quoted
+from quadcal.limits import MB
+from quadcal.store.base import TASK_ID_PATTERN, Store
+from quadcal.store.history import Head, History
+
+_MAX_TASKS = 10_000
+# What a calibrator takes in memory beyond its arrays.
+_OVERHEAD_BYTES = 50_000
+
+
+@dataclass
+class _Known:
+    history: History
+    read_at: float
+
+
+class Catalog:
+    def __init__(self, store: Store, max_mb: int) -> None:
+        self._store = store
+        self._known: LRUCache[str, _Known] = LRUCache(_MAX_TASKS)
+        # By checksum, so a folder replaced under a running server is never answered from memory.
+        self._loaded: LRUCache[tuple[str, str], tuple[Calibrator, int]] = LRUCache(
+            max_mb * MB, lambda entry: min(entry[1], max_mb * MB)
+        )
+        self._lock = threading.Lock()
+
+    def history(self, task_id: str) -> History:
+        """As the store has it now."""
+        if not re.fullmatch(TASK_ID_PATTERN, task_id):
+            raise InvalidInput(
+                "invalid_request", f"task_id must match {TASK_ID_PATTERN}, not be {quoted(task_id)}."
+            )
+        started = time.monotonic()
+        listing = self._store.listing(task_id)
+        with self._lock:
+            known = self._known.get(task_id)
+            same = known and known.history.listing == listing
+            history = known.history if known and same else History(self._store, task_id, listing)
+            if not history.versions:
+                self._forget(task_id)
+            elif known is None or known.read_at <= started:
+                self._known[task_id] = _Known(history, started)
+        return history
+
+    def calibrator(self, history: History, head: Head) -> Calibrator:
+        key = history.task_id, head.checksum
+        with self._lock:
+            entry = self._loaded.get(key)
+        metrics.CACHE.labels("calibrator", "hit" if entry else "miss").inc()
+        if entry is None:
+            stored = history.open(head.version)
+            entry = stored.calibrator(), stored.size + _OVERHEAD_BYTES
+            with self._lock:
+                self._loaded[key] = entry
+                metrics.LOADED_BYTES.set(self._loaded.currsize)
+        return entry[0]
+
+    def _forget(self, task_id: str) -> None:
+        if self._known.pop(task_id, None):
+            for key in [key for key in self._loaded if key[0] == task_id]:
+                del self._loaded[key]
+            metrics.LOADED_BYTES.set(self._loaded.currsize)
+            metrics.forget_task(task_id)

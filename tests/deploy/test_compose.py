@@ -1,0 +1,146 @@
+"""The compose files, and real nginx with the shipped configuration before a real API and worker."""
+
+import json
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from quadcal.cli.launch import free_port, launch
+from quadcal.datasets import SAMPLE
+from quadcal.worker.app import create_worker
+from tests.programs import ROOT, program, started
+from tests.servers import ASYNC, Holding, problem, serving, until
+
+KEYS = {"QUADCAL_API_KEY": "admin-s3cret", "QUADCAL_WORKER_TOKEN": "token"}
+
+
+def services(*files, **variables):
+    command = [program("docker-compose"), "--env-file", os.devnull, "-f", "docker-compose.yml"]
+    command += [part for file in files for part in ("-f", file)]
+    result = subprocess.run(
+        [*command, "config", "--format", "json"],
+        cwd=ROOT,
+        env=os.environ | variables,
+        capture_output=True,
+        check=True,
+    )
+    assert not result.stderr
+    return json.loads(result.stdout)["services"]
+
+
+def environment(service, **local):
+    """As the container would have it, but for addresses, which are on loopback here."""
+    return {name: value for name, value in service["environment"].items() if value is not None} | local
+
+
+@contextmanager
+def gateway(service, api_url, folder):
+    port = free_port()
+    local = {"GATEWAY_LISTEN": f"127.0.0.1:{port}", "GATEWAY_API": api_url.removeprefix("http://")}
+    values = environment(service, **local, GATEWAY_LOG=str(folder / "access.log"))
+    template = (ROOT / service["volumes"][0]["source"]).read_text()
+    own = re.sub(r"\$\{(\w+)\}", lambda found: values[found[1]], template)
+    paths = "".join(
+        f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    main = f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {paths}\n{own} }}"
+    (folder / "nginx.conf").write_text(main)
+    command = [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+    with (
+        started(command, port, folder / "error.log"),
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+    ):
+        yield client
+
+
+def test_only_the_gateway_is_published_and_one_file_switches_to_the_cpu():
+    gpu, cpu = services(QUADCAL_MODEL="a/b"), services("docker/compose.cpu.yml")
+    assert {
+        name: [port["host_ip"] for port in own["ports"]] for name, own in gpu.items() if "ports" in own
+    } == {"gateway": ["127.0.0.1"]}
+    assert gpu["worker"]["environment"]["QUADCAL_MODEL"] == "a/b"
+    assert (
+        gpu["worker"]["deploy"]["resources"]["reservations"]["devices"][0]["driver"],
+        "deploy" in cpu["worker"],
+    ) == ("nvidia", False)
+    for name in ("api", "worker"):
+        recipe = (ROOT / gpu[name]["build"]["dockerfile"]).read_text()
+        assert all(
+            line in recipe
+            for line in ("\nUSER 10001", "\nHEALTHCHECK", f"-o quadcal {gpu[name]['volumes'][0]['target']}")
+        )
+
+
+def test_the_whole_stack_under_a_prefix(model_folder, tmp_path):
+    stack = services(QUADCAL_ROOT_PATH="/ml", QUADCAL_MODEL=model_folder, QUADCAL_MAX_BODY_MB="3", **KEYS)
+    with (
+        launch("worker", environment=environment(stack["worker"])) as worker,
+        launch(
+            "serve",
+            "--store",
+            str(tmp_path / "store"),
+            environment=environment(stack["api"], QUADCAL_WORKER_URL=worker.url),
+        ) as api,
+        gateway(stack["gateway"], api.url, tmp_path) as client,
+    ):
+        assert client.get("/ml/readyz").status_code == 200
+        assert "unauthorized" in problem(client.get("/ml/calibrators"), 401)
+        assert client.get("/ml", follow_redirects=True).url.path.startswith("/ml/")
+        assert "/ml/openapi.json" in client.get("/ml/docs").text
+        assert client.get("/ml/openapi.json").json()["servers"] == [{"url": "/ml"}]
+        client.headers["Authorization"] = "Bearer admin-s3cret"
+
+        # Over nginx's default of 1 MB.
+        upload = {
+            "files": {"file": SAMPLE.read_bytes() + b" " * 2**21},
+            "data": {"task_id": "t", "method": "bc"},
+        }
+        job = client.post("/ml/calibrators", headers=ASYNC, **upload).headers["Location"]
+        until(lambda: client.get(job).json()["status"] == "succeeded")
+        created = client.post("/ml/calibrators/t/refit", json={"method": "none"})
+        assert client.get(created.headers["Location"]).json() == created.json()
+        assert len(client.get("/ml/calibrators/t/versions?limit=1").json()["items"]) == 1
+        answer = client.post("/ml/predict", json={"task_id": "t", "inputs": ["s3cret"]}).raise_for_status()
+        for log in (tmp_path / "access.log", api.log, worker.log):
+            until(lambda log=log: answer.headers["X-Request-ID"] in log.read_text())
+            assert "s3cret" not in log.read_text()
+
+        assert "QUADCAL_MAX_BODY_MB" in problem(client.post("/ml/predict", content=b" " * 2**22), 413)
+        assert "under /ml/" in problem(client.get("/calibrators.html"), 404)
+        assert "unknown_task" in problem(client.get("/ml/calibrators/none"), 404)
+        api.process.kill()
+        api.process.wait()
+        assert "api_unreachable" in problem(client.get("/ml/healthz"), 503)
+
+
+@pytest.fixture
+def model(scorer):
+    return Holding(scorer)
+
+
+def test_the_gateway_limits_rate_and_time_and_keeps_other_sites_out(model, tmp_path):
+    stack = services(GATEWAY_RATE="1", GATEWAY_BURST="8", GATEWAY_TIMEOUT="2")
+    with (
+        serving(create_worker(model)) as url,
+        launch(
+            "serve",
+            "--store",
+            str(tmp_path / "store"),
+            environment=environment(stack["api"], QUADCAL_WORKER_URL=url),
+        ) as api,
+        gateway(stack["gateway"], api.url, tmp_path) as client,
+    ):
+        assert "gateway_timeout" in problem(
+            client.post("/score", json={"labels": ["a"], "inputs": ["hold"]}), 504
+        )
+        model.release.set()
+        origins = str(client.base_url).rstrip("/"), "https://other.example"
+        assert [client.get("/jobs", headers={"Origin": each}).status_code for each in origins] == [200, 403]
+        with ThreadPoolExecutor(4) as pool:
+            refused = [each for each in pool.map(client.get, ["/healthz"] * 60) if each.is_error]
+        assert ("rate_limited" in problem(refused[0], 429), refused[0].headers["Retry-After"]) == (True, "1")

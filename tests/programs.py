@@ -1,0 +1,48 @@
+"""Other people's servers, for the tests that need a real one. `make tools` installs them in .tools."""
+
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.servers import until
+
+ROOT = Path(__file__).parents[1]
+
+
+def program(name):
+    """Its path. Without it the test is skipped, except in CI."""
+    places = [str(ROOT / ".tools/bin"), os.environ.get("PATH", ""), "/usr/sbin"]
+    if (path := shutil.which(name, path=os.pathsep.join(places))) is None:
+        (pytest.fail if os.environ.get("QC_ALL_TESTS") else pytest.skip)(
+            f"{name} is not installed: see make tools"
+        )
+    return path
+
+
+def listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
+    return False
+
+
+@contextmanager
+def started(command, port, log, **keys):
+    """The process, once it listens on that loopback port."""
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **keys) as process,
+    ):
+        try:
+            until(lambda: process.poll() is not None or listening(port))
+            assert process.poll() is None, log.read_text()[-3000:]
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+            process.kill()
