@@ -89,7 +89,11 @@ def results(workload: Workload, model_flags: Sequence[str]) -> str:
 
 
 def _peak(server: Launched) -> str:
-    """Resident memory since the start, which only Linux reports."""
+    return f"{memory_mb(server, 'VmHWM'):,.0f}"
+
+
+def memory_mb(server: Launched, measure: str = "VmRSS") -> float:
+    """Resident memory, which only Linux reports. VmHWM is its peak."""
     status = Path(f"/proc/{server.process.pid}/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return f"{int(found[1]) * 1.024e-3:,.0f}" if found else "n/a"
+    found = re.search(measure + r":\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1.024e-3 if found else float("nan")

@@ -108,7 +108,7 @@ def test_a_refit_calls_the_model_only_for_what_is_not_stored(service, counting):
         ("lda", []),
         ("probe", []),
         ("auto", ["embed"]),
-        ("auto", []),
+        ("auto", ["embed"]),  # of an empty text, to see that the encoder is still the same
         ("cc", ["score"]),
         ("quadcal", []),
     ]:
