@@ -74,7 +74,8 @@ def settled(api: Launched, job_id: str) -> Any:
 
 
 def kills(store: str, model: str, count: int = 50) -> None:
-    acknowledged, accepted = [], []
+    acknowledged: list[Any] = []
+    accepted: list[Any] = []
 
     def fit(client: httpx.Client, body: dict[str, Any], wait: bool) -> None:
         with suppress(httpx.TransportError):
@@ -142,7 +143,7 @@ def worker_killed(store: str, model: str) -> None:
 def soak(store: str, model: str, minutes: int = 5) -> None:
     answers = []
 
-    def predicting(task_id: str) -> Callable[[httpx.Client], None]:
+    def predicting(task_id: str) -> Callable[[httpx.Client], object]:
         return lambda own: answers.append(
             (task_id, own.post("/predict", json=prediction(task_id)).status_code)
         )

@@ -1,9 +1,9 @@
-# The API, without torch. Build it from the repository's root.
+# The API, without torch, and with the extras for S3 and PostgreSQL. Build it from the repository's root.
 FROM python:3.11-slim
 
 WORKDIR /src
 COPY constraints.txt docker/api-requirements.txt ./
-RUN pip install --no-cache-dir -c constraints.txt -r api-requirements.txt
+RUN pip install --no-cache-dir -c constraints.txt -r api-requirements.txt obstore 'psycopg[binary]'
 COPY pyproject.toml README.md ./
 COPY app app
 RUN pip install --no-cache-dir --no-deps . \

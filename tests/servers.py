@@ -61,8 +61,9 @@ def ended(client, accepted):
 
 
 @contextmanager
-def serving(app, limits=DEFAULT_LIMITS):
+def serving(app, limits=DEFAULT_LIMITS, **config):
     server = Server(app, ServerSettings(drain_seconds=0), free_port(), limits)
+    vars(server.config).update(config)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

@@ -23,6 +23,7 @@ BATCH_SIZE = Histogram("quadcal_batch_size", "Inputs in one pass of the model.",
 BATCH_TOKENS = Histogram("quadcal_batch_tokens", "Tokens in one pass of the model.", buckets=_SIZES[3:])
 CACHE = Counter("quadcal_cache_lookups", "Lookups of calibrators and prompt prefixes.", ["cache", "result"])
 LOADED_BYTES = Gauge("quadcal_loaded_calibrator_bytes", "Calibrators held in memory.")
+STALE = Counter("quadcal_store_refresh_failures", "Times that predictions went on without the store.")
 RETRIES = Counter("quadcal_worker_retries", "Calls to the worker that were sent again.")
 _PREDICTIONS = Counter("quadcal_predictions", "Predictions made.", ["task", "label"])
 

@@ -51,15 +51,20 @@ class WorkerSettings:
     worker_timeout: float = setting(
         1800.0, "Seconds that one call may take while the server is alive.", min=0.1
     )
+    backend: str = setting("torch", "What that server is: torch (our worker), vllm, llamacpp or openai.")
+    worker_concurrency: int = setting(16, "Calls at once to vllm, llamacpp or openai.", min=1)
+    worker_tolerance: float | None = setting(
+        None, "How far its fingerprint may move before it is another model. Default: 0.1; openai 0.5.", min=0
+    )
 
 
 @dataclass(frozen=True)
 class StoreSettings:
     """Storage"""
 
-    store: str = setting("models_store", "The folder that keeps the calibrators.")
+    store: str = setting("models_store", "The folder that keeps the calibrators, or s3://bucket/prefix.")
     database_url: str | None = setting(
-        None, "The database of jobs. Default: SQLite, in the store.", secret=True
+        None, "postgresql://… for jobs. Default: SQLite, in the store.", secret=True
     )
 
 

@@ -11,6 +11,7 @@ import llama_cpp
 import numpy as np
 import torch
 
+from benchmarks.gguf_file import write_gguf
 from quadcal.arrays import Floats
 from quadcal.backends.torch.readings import continuation_sums
 from quadcal.scoring.tree import Tokens, Tree
@@ -20,7 +21,7 @@ _MAX_SEQUENCES = 128
 
 
 def settings_to_try(model: Any, path: Path) -> list["LlamaCpp"]:
-    _write_gguf(model, path)
+    write_gguf(model, path)
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama_cpp.llama_backend_init()
     loaded = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
@@ -92,28 +93,3 @@ class LlamaCpp:
 
 def _leaves(tree: Tree) -> Any:
     return np.flatnonzero(tree.ends == np.arange(len(tree)) + 1)
-
-
-def _write_gguf(model: Any, path: Path) -> None:
-    """The same float32 weights. There is no vocabulary, as the tokens come ready."""
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(_MAX_TOKENS)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.state_dict().items():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # llama.cpp rotates neighbouring pairs, where transformers rotates a head's two halves.
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.cpu().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()

@@ -30,7 +30,9 @@ def test_every_flag_is_an_environment_variable():
     assert [flag.envvar for flag in flags] == ["QUADCAL_" + flag.name.upper() for flag in flags]
 
 
-@pytest.mark.parametrize("flags", [["--store", "s3://bucket"], ["--worker-url", "localhost:8001"]])
+@pytest.mark.parametrize(
+    "flags", [["--store", "gs://bucket"], ["--backend", "other"], ["--worker-url", "localhost:8001"]]
+)
 def test_a_bad_flag_is_one_line_that_names_it(flags, tmp_path):
     result = quadcal("-m", "quadcal", "serve", "--store", str(tmp_path), *flags)
     [line] = result.stderr.splitlines()

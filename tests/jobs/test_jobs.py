@@ -202,7 +202,7 @@ def test_a_job_that_keeps_killing_the_server_fails(client, model, scorer, tmp_pa
     monkeypatch.setattr(queue.Queue, "renew", lambda *_: set())
     accepted = client.post("/calibrators", json=HELD, headers=ASYNC)
     until(lambda: model.callers)
-    sql(tmp_path, "UPDATE quadcal_jobs SET lease_until = 0, attempts = 3")
+    sql(tmp_path, "UPDATE quadcal_jobs SET lease_until = 0, attempts = 5")
     with running_api(tmp_path, scorer) as other:
         assert ended(other, accepted)["error"]["code"] == "interrupted"
 

@@ -4,13 +4,26 @@ from collections.abc import Callable
 
 from quadcal.backends.local import load_scorer
 from quadcal.backends.remote import RemoteScorer
+from quadcal.backends.served.llamacpp import LlamaCppScorer
+from quadcal.backends.served.openai import OpenAiScorer
+from quadcal.backends.served.vllm import VllmScorer
+from quadcal.errors import InvalidInput
 from quadcal.scoring.base import Scorer
 from quadcal.settings import ModelSettings, WorkerSettings
+
+SERVED: dict[str, Callable[[WorkerSettings, ModelSettings], Scorer]] = {
+    kind.name: kind for kind in (VllmScorer, LlamaCppScorer, OpenAiScorer)
+}
 
 
 def open_scorer(
     model: ModelSettings, worker: WorkerSettings, load: Callable[[ModelSettings], Scorer] = load_scorer
 ) -> Scorer | None:
+    if worker.backend not in ("torch", *SERVED):
+        detail = f"--backend must be torch, {', '.join(SERVED)}, not {worker.backend!r}."
+        raise InvalidInput("invalid_settings", detail)
+    if worker.backend in SERVED:
+        return SERVED[worker.backend](worker, model)
     if worker.worker_url:
         return RemoteScorer(worker)
     return None if model.model == "none" else load(model)

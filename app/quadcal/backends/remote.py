@@ -30,7 +30,8 @@ Result = TypeVar("Result")
 
 class RemoteScorer:
     def __init__(self, settings: WorkerSettings) -> None:
-        self._upstream = Upstream(settings, "/healthz", _own_error)
+        # Ray Serve's proxy answers this path itself, however long the replicas' queues are.
+        self._upstream = Upstream(settings, "/-/healthz", _own_error)
 
     def close(self) -> None:
         self._upstream.close()

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -36,6 +36,7 @@ class Upstream:
         settings: WorkerSettings,
         health_path: str,
         own_error: Callable[[httpx.Response], QuadCalError | None],
+        at_once: int | None = None,
     ) -> None:
         """`own_error` knows the answers of this kind of server that are final."""
         self._health_path, self._own_error, self._timeout_s = health_path, own_error, settings.worker_timeout
@@ -48,6 +49,7 @@ class Upstream:
             timeout=httpx.Timeout(None, connect=PROBE_S),
             trust_env=False,
         )
+        self._turn = asyncio.Semaphore(at_once) if at_once else nullcontext()
         self._probe: asyncio.Task[bool] | None = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="upstream", daemon=True)
@@ -75,7 +77,8 @@ class Upstream:
     async def post(self, path: str, content: str, headers: Mapping[str, str] | None = None) -> httpx.Response:
         headers = _traced({"Content-Type": "application/json", **(headers or {})})
         request = self._client.build_request("POST", path, content=content, headers=headers)
-        return await self._send(request, self._timeout_s)
+        async with self._turn:
+            return await self._send(request, self._timeout_s)
 
     async def _send(self, request: httpx.Request, timeout_s: float) -> httpx.Response:
         for pause in (*_PAUSES_S, None):

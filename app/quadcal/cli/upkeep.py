@@ -56,6 +56,7 @@ def prune(
     from quadcal.service.service import Service
     from quadcal.store.choice import open_store, stored_tasks
 
+    database = open_database(storage)
     service = Service(open_store(storage.store), None)
     for task_id in stored_tasks(service.store, tasks):
         try:
@@ -65,5 +66,5 @@ def prune(
             )
         except QuadCalError as error:
             print(f"{task_id}: left as it is. {error.detail}")
-    with closing(Jobs(service, open_database(storage))) as jobs:
+    with closing(Jobs(service, database)) as jobs:
         print(f"Forgot {jobs.prune(keep_jobs_days)} finished jobs.")

@@ -14,6 +14,7 @@ from quadcal.settings import StoreSettings
 from quadcal.store.base import JOBS
 
 _TIMEOUT_S = 30
+_POSTGRES_WAITS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
 # Any number will do that other programs on the database are unlikely to lock.
 _MIGRATION_LOCK = 0x71756164
 
@@ -23,7 +24,7 @@ class Database:
         """`location` is a URL, or the path of an SQLite file."""
         url = _url(location)
         self._file = Path(url.database) if url.get_backend_name() == "sqlite" and url.database else None
-        waits = {"timeout": _TIMEOUT_S} if self._file else {"connect_timeout": 5, "tcp_user_timeout": 15_000}
+        waits = {"timeout": _TIMEOUT_S} if self._file else _POSTGRES_WAITS
         try:
             self._engine = create_engine(url, connect_args=waits, pool_pre_ping=True, hide_parameters=True)
         except ImportError:
@@ -78,7 +79,10 @@ class Database:
 
 
 def open_database(settings: StoreSettings) -> Database:
-    return Database(settings.database_url or Path(settings.store, JOBS, "jobs.sqlite"))
+    if settings.store.startswith("s3://") and not settings.database_url:
+        detail = "--database-url must be given with an S3 store: replicas cannot share the default, SQLite."
+        raise InvalidInput("invalid_settings", detail + " Use postgresql://….")
+    return Database(settings.database_url or Path(settings.store, JOBS, "jobs.sqlite").expanduser())
 
 
 def _upgrade(connection: Connection) -> None:

@@ -19,7 +19,7 @@ from quadcal.service.service import Origin, Service, new_task_id
 from quadcal.task.prompt import slots
 from quadcal.task.rows import stripped
 
-_MAX_ATTEMPTS = 3
+_MAX_ATTEMPTS = 5
 _DAY_S = 86400
 # An upload is written just before its job. One that has had no job for this long never will.
 _ORPHANED_AFTER_S = 600

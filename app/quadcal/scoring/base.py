@@ -1,13 +1,26 @@
 """The scorer: prompts and continuations in, log-probabilities out. It knows nothing of calibration."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.settings import Profile
 from quadcal.task.prompt import RENDERING_VERSION, Prompt, Scoring
+
+Feature: TypeAlias = Literal["hidden_states", "encoder", "channel", "whole_labels", "generation"]
+LACKS: dict[Feature, str] = {
+    "hidden_states": "hidden states, which probe reads. Use auto, which works with what there is",
+    "encoder": "a sentence encoder's output. Use auto, which works with what there is",
+    "channel": "channel scoring. Use sum",
+    "whole_labels": "more than a label's first token, as mean scoring and choice tasks need",
+    "generation": "the whole vocabulary's scores, which generation tasks need",
+}
+
+_IF_ANY = Field(exclude_if=lambda value: not value)
+# The share of a fingerprint's tokens that must come again. The last of a list easily drop off it.
+_SHARED_TOKENS = 0.6
 
 
 class ModelIdentity(BaseModel):
@@ -23,13 +36,27 @@ class ModelIdentity(BaseModel):
     profile: Profile = Field(
         default="standard", description="With fast, hidden states come from lower layers."
     )
+    # The rest is for an inference server, which reveals little.
+    backend: Annotated[str | None, _IF_ANY] = None
+    lacks: Annotated[tuple[Feature, ...], _IF_ANY] = Field(default=(), description="What it cannot give.")
+    probe: Annotated[dict[str, float] | None, _IF_ANY] = Field(
+        default=None, description="Its fingerprint: the likeliest tokens after a few fixed prompts."
+    )
+    tolerance: Annotated[float, _IF_ANY] = 0
 
     def scores_like(self, other: "ModelIdentity", chat: bool) -> bool:
+        """`other` is the model that runs now, whose tolerance counts."""
         # The name is left out: a revision names the content, wherever its folder is mounted.
-        ignored = {"name"} if chat else {"name", "chat_template"}
-        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+        compared = ("revision", "dtype", "rendering", "profile", "backend", *["chat_template"] * chat)
+        if any(getattr(self, name) != getattr(other, name) for name in compared):
+            return False
+        then, now = self.probe or {}, other.probe or {}
+        moves = [abs(then[token] - now[token]) for token in then.keys() & now.keys()]
+        return len(moves) >= _SHARED_TOKENS * len(then) and sum(moves) <= other.tolerance * len(moves)
 
     def __str__(self) -> str:
+        if self.backend:
+            return f"{self.name} (on {self.backend}, known by its scores on fixed prompts)"
         return f"{self.name} (revision {self.revision[:12]}, {self.dtype}, {self.profile} profile)"
 
 
@@ -74,6 +101,7 @@ class Scores:
     log_probs: Floats  # (inputs, labels); an input with fewer choices than others is padded with -inf
     truncated: Bools
     states: Floats | None = None  # (inputs, 3, width) in float16
+    censored: Bools | None = None  # (inputs, labels): where the backend could give only a bound
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,17 @@ _CHARS_PER_TOKEN = 32
 
 
 class Tokenizer(Protocol):
-    start_tokens: Tokens  # what the tokenizer puts before a plain text by default
-    blank_token: int  # stands for a context with no tokens at all
-    answer_lead: str  # what the chat template puts between its generation prompt and the answer
+    @property
+    def start_tokens(self) -> Tokens:
+        """What the tokenizer puts before a plain text by default."""
+
+    @property
+    def blank_token(self) -> int:
+        """Stands for a context with no tokens at all."""
+
+    @property
+    def answer_lead(self) -> str:
+        """What the chat template puts between its generation prompt and the answer."""
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Tokens, with nothing added. Only what `render_chat` wrote can become a special token."""
@@ -101,11 +109,10 @@ class PromptEncoder:
         encoded, spell = self.encode(fields, flat), self._tokenizer.spell
         check_distinct(encoded, words, self._scoring)
         tree = encoded.trees[0]
-        context = [*tree.prefix, *tree.tokens[: tree.stem].tolist()]
         scored = {} if self._scoring == "channel" else dict(zip(flat, tree.continuations))
         return Rendering(
-            text=spell(context),
-            n_tokens=len(context),
+            text=spell(tree.context),
+            n_tokens=len(tree.context),
             truncated=encoded.truncated,
             label_tokens={word: [spell([token]) for token in tokens] for word, tokens in scored.items()},
         )

@@ -55,6 +55,11 @@ class Tree:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def context(self) -> Tokens:
+        """All that comes before the continuations."""
+        return (*self.prefix, *self.tokens[: self.stem].tolist())
+
     def read_nodes(self) -> range:
         """The nodes whose next-token distribution is needed."""
         return range(self.stem - 1, len(self))

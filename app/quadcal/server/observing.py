@@ -19,7 +19,7 @@ logger = logging.getLogger("quadcal.requests")
 _PLAIN_ID = re.compile(r"[A-Za-z0-9._:=-]{1,128}")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 # They are called all the time, and logged only when they fail.
-_QUIET = ("/healthz", "/readyz", "/metrics", "/identity")
+_QUIET = ("/healthz", "/-/healthz", "/readyz", "/metrics", "/identity")
 _HUNG_UP = 499
 
 

@@ -71,6 +71,7 @@ class Model:
         )
         log_probs = np.full((len(distinct), max(map(len, choices or [list(task.labels)]))), -np.inf)
         truncated = np.zeros(len(distinct), dtype=bool)
+        censored = np.zeros(log_probs.shape, dtype=bool)
         features = []
         progress = CALLER.get().progress
         progress.stage, progress.total = "scoring", progress.total + len(distinct)
@@ -88,6 +89,8 @@ class Model:
             self.answered_by(scores.model)
             log_probs[span, : scores.log_probs.shape[1]] = scores.log_probs
             truncated[span] = scores.truncated
+            if scores.censored is not None:
+                censored[span, : scores.censored.shape[1]] = scores.censored
             features += [] if scores.states is None else [scores.states]
             progress.done += len(chunk)
         progress.stage = "fitting"
@@ -96,6 +99,7 @@ class Model:
             log_probs[places],
             truncated[places],
             np.concatenate(features)[places] if features else None,
+            censored[places],
         )
 
     def embed(self, inputs: Sequence[Fields]) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import compress
 from typing import TypeVar
 
 from quadcal.calibrator import Calibrator, EstimateSet, Fit, Summary
@@ -142,6 +143,9 @@ def score(request: ScoreRequest, scorer: Scorer | None, limits: Limits = NO_LIMI
         labels=list(task.labels),
         log_probs=scores.log_probs.tolist(),
         truncated=scores.truncated.tolist(),
+        censored=[
+            list(compress(task.labels, row)) for row in ([] if scores.censored is None else scores.censored)
+        ],
         model=scores.model,
         prompt=task.text_prompt,
     )

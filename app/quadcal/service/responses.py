@@ -83,7 +83,7 @@ class Prediction(Answer):
         default=None, description="Unlike the estimate set. Null if that cannot be told."
     )
     truncated: bool = Field(default=False, description="The text was cut to fit the model's context.")
-    censored: bool = Field(default=False, description="A label was missing from `log_probs`.")
+    censored: bool = Field(default=False, description="A label had no exact score, so a bound stood in.")
 
     def model_post_init(self, _: Any) -> None:
         if self.probabilities:
@@ -114,6 +114,7 @@ class ScoreResponse(BaseModel):
     labels: list[str]
     log_probs: list[list[float]] = Field(description="A row for each input, over the whole vocabulary.")
     truncated: list[bool]
+    censored: list[list[str]] = Field(description="For each input, the labels whose score is only a bound.")
     model: ModelIdentity
     prompt: Prompt
 

@@ -71,7 +71,9 @@ class Service:
                 task_id=request.task_id, version=version, method=calibrator.method.name, **dict(result)
             )
 
-        return self._on_this_model(self.catalog.history(request.task_id), request.version, work)
+        return self._on_this_model(
+            self.catalog.recent(request.task_id, request.version), request.version, work
+        )
 
     def evaluate(self, task_id: str, request: EvaluateRequest) -> Evaluation:
         history = self.catalog.history(task_id)

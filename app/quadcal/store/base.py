@@ -3,7 +3,8 @@
 <task_id>/7/            version 7
 <task_id>/active-2/     the second entry of another series
 <task_id>/deleted-4     versions up to 4 are gone, and their numbers are never used again
-<task_id>/removed-8     version 8, then the latest, is gone
+<task_id>/dropped-8     version 8, then the latest, is gone
+<task_id>/feedback/     a file for each batch of corrected labels
 _jobs/<task_id>~<job>   the upload of a job that has not ended
 """
 
@@ -16,12 +17,12 @@ TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 
 MANIFEST = "manifest.json"
 JOBS = "_jobs"
+FEEDBACK = "feedback"
 
 VERSIONS = ""
 CHOICES = "active-"  # each time that the active version was set by hand
-_WITH_TEXTS = (VERSIONS,)
 _DELETED = "deleted-"
-_REMOVED = "removed-"
+_REMOVED = "dropped-"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Listing:
 class Store(ABC):
     """Any number of processes may share one. Every failure is an `Unavailable`."""
 
+    # For how many seconds predictions may go by an earlier listing.
+    refresh_s: float = 0
+
     def add(self, task_id: str, files: Mapping[str, bytes], series: str = VERSIONS) -> int:
         """Keep all of the files or none, under a number that the series has never had."""
         while True:
@@ -67,22 +71,20 @@ class Store(ABC):
         """Sorted. Some may have no versions."""
         return sorted(name for name in self._names("") if re.fullmatch(TASK_ID_PATTERN, name))
 
-    def remove(self, task_id: str, number: int, series: str = VERSIONS) -> None:
-        path = f"{task_id}/{series}{number}"
-        if number == self.listing(task_id).highest(series):
-            self._put(f"{task_id}/{_REMOVED}{series}{number}", b"")
-        self._erase(f"{path}/{MANIFEST}")
-        self._erase(path)
+    def remove(self, task_id: str, version: int) -> None:
+        if version == self.listing(task_id).highest():
+            self._put(f"{task_id}/{_REMOVED}{version}", b"")
+        self._erase(f"{task_id}/{version}/{MANIFEST}")
+        self._erase(f"{task_id}/{version}")
 
     def delete(self, task_id: str) -> None:
         """Everything that could hold a user's text. It also finishes a delete that was interrupted."""
         listing = self.listing(task_id)
-        for series in _WITH_TEXTS:
-            if numbers := listing.taken(series):
-                # The record comes first: it hides every entry at once, even if the rest is interrupted.
-                self._put(f"{task_id}/{_DELETED}{series}{listing.highest(series)}", b"")
-            for number in numbers:
-                self._erase(f"{task_id}/{series}{number}")
+        if listing.taken():
+            # The record comes first: it hides every version at once, even if the rest is interrupted.
+            self._put(f"{task_id}/{_DELETED}{listing.highest()}", b"")
+        for name in (*listing.taken(), FEEDBACK):
+            self._erase(f"{task_id}/{name}")
         for owner, job in self.uploads():
             if owner == task_id:
                 self.remove_upload(task_id, job)

@@ -3,18 +3,22 @@
 import re
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cachetools import LRUCache
 
 from quadcal import metrics
 from quadcal.calibrator import Calibrator
-from quadcal.errors import InvalidInput, quoted
+from quadcal.errors import InvalidInput, Unavailable, quoted
 from quadcal.limits import MB
 from quadcal.store.base import TASK_ID_PATTERN, Store
 from quadcal.store.history import Head, History
 
 _MAX_TASKS = 10_000
+# How long a prediction waits for a new listing, and how long after a failure it does not.
+_WAIT_S, _FAILING_S = 1.0, 3.0
 # What a calibrator takes in memory beyond its arrays.
 _OVERHEAD_BYTES = 50_000
 
@@ -23,6 +27,9 @@ _OVERHEAD_BYTES = 50_000
 class _Known:
     history: History
     read_at: float
+    failed_at: float = -float("inf")
+    refresh: Future[History] | None = None
+    wait_until: float = 0
 
 
 class Catalog:
@@ -34,6 +41,7 @@ class Catalog:
             max_mb * MB, lambda entry: min(entry[1], max_mb * MB)
         )
         self._lock = threading.Lock()
+        self._refreshing = ThreadPoolExecutor(32, thread_name_prefix="refresh")
 
     def history(self, task_id: str) -> History:
         """As the store has it now."""
@@ -45,13 +53,35 @@ class Catalog:
         listing = self._store.listing(task_id)
         with self._lock:
             known = self._known.get(task_id)
-            same = known and known.history.listing == listing
-            history = known.history if known and same else History(self._store, task_id, listing)
+            history = known.history if known else History(self._store, task_id, listing)
+            if known and history.listing != listing:
+                history = History(self._store, task_id, listing)
+                history.learn_from(known.history)
             if not history.versions:
                 self._forget(task_id)
             elif known is None or known.read_at <= started:
                 self._known[task_id] = _Known(history, started)
         return history
+
+    def recent(self, task_id: str, version: int | None) -> History:
+        """For a prediction: at most a moment old, or the last that is known while the store fails."""
+        with self._lock:
+            known = self._known.get(task_id)
+        if known is None or (version and version not in known.history.versions):
+            return self.history(task_id)
+        if not self._store.refresh_s:
+            return self._or_last(known)
+        with self._lock:
+            if (now := time.monotonic()) - max(known.read_at, known.failed_at) < self._store.refresh_s:
+                return known.history
+            if known.refresh is None or known.refresh.done():
+                # A store that has just failed is tried again, but nobody waits for it.
+                known.wait_until = now + (_WAIT_S if now - known.failed_at > _FAILING_S else 0)
+                known.refresh = self._refreshing.submit(self._or_last, known)
+            refresh = known.refresh
+        with suppress(TimeoutError):
+            return refresh.result(max(known.wait_until - now, 0))
+        return known.history
 
     def calibrator(self, history: History, head: Head) -> Calibrator:
         key = history.task_id, head.checksum
@@ -65,6 +95,14 @@ class Catalog:
                 self._loaded[key] = entry
                 metrics.LOADED_BYTES.set(self._loaded.currsize)
         return entry[0]
+
+    def _or_last(self, known: _Known) -> History:
+        try:
+            return self.history(known.history.task_id)
+        except Unavailable:
+            metrics.STALE.inc()
+            known.failed_at = time.monotonic()
+            return known.history
 
     def _forget(self, task_id: str) -> None:
         if self._known.pop(task_id, None):

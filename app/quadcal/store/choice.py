@@ -1,6 +1,8 @@
 """Which store the settings ask for."""
 
+import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from quadcal.errors import InvalidInput, NotFound, listed, quoted
@@ -9,9 +11,15 @@ from quadcal.store.folder import FolderStore
 
 
 def open_store(location: str) -> Store:
-    if "://" in location:
-        raise InvalidInput("invalid_settings", f"--store must be a folder, not the URL {location!r}.")
-    return FolderStore(Path(location))
+    if "://" not in location:
+        return FolderStore(Path(location).expanduser())
+    if not re.fullmatch(r"s3://[^/@]+(/.*)?", location):
+        raise InvalidInput("invalid_settings", "--store must be a folder, or s3://bucket/prefix.")
+    if find_spec("obstore") is None:
+        raise InvalidInput("invalid_settings", "--store s3://… needs QuadCal's extra: pip install '.[s3]'.")
+    from quadcal.store.s3 import S3Store
+
+    return S3Store(location)
 
 
 def stored_tasks(store: Store, named: Sequence[str] | None) -> list[str]:

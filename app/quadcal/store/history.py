@@ -32,7 +32,19 @@ class History:
         self.choices = max(self.listing.numbers(CHOICES), default=0)
         self.last_used: Head | None = None  # which of `active` gave the last answer
         self._store = store
+        self._choice: tuple[int, int] | None = None
         self._heads: dict[int, Head] = {}
+
+    def learn_from(self, earlier: "History") -> None:
+        """Take over what was read then and has not changed since."""
+        same = {
+            name for name, stamp in self.listing.stamps.items() if stamp == earlier.listing.stamps.get(name)
+        }
+        self._heads |= {
+            version: head for version, head in list(earlier._heads.items()) if str(version) in same
+        }
+        if self.choices == earlier.choices and f"{CHOICES}{self.choices}" in same:
+            self._choice = earlier._choice
 
     def require(self, version: int | None = None) -> None:
         if not self.versions:
@@ -55,7 +67,7 @@ class History:
     @cached_property
     def active(self) -> list[Head]:
         """The active version, then its fits on other models, newest first. Empty if none is active."""
-        chosen, latest = self._last_choice()
+        chosen, latest = self._choice = self._choice or self._last_choice()
         newer = (self.head(version) for version in reversed(self.versions) if version > latest)
         first = next((head for head in newer if self._takes_over(head)), None)
         if first is None and chosen in self.versions:

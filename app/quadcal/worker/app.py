@@ -36,6 +36,10 @@ def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Acces
         content = await gate(request).run(lambda: to_bytes(work(query)), watch=request)
         return Response(content, media_type=MEDIA_TYPE)
 
+    @app.get("/-/healthz")
+    async def alive() -> None:
+        """Where Ray Serve has it."""
+
     @app.get("/identity")
     def identity() -> ModelIdentity:
         return scorer.identity()

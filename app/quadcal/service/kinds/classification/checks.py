@@ -69,16 +69,20 @@ def example_notices(task: Task, method: Method, rows: Sequence[Row]) -> list[Not
 
 def score_notices(task: Task, rows: Sequence[Row], evidence: Evidence) -> list[Notice]:
     scores = evidence.blocks[SCORES]
-    if evidence.censored.all():
+    if evidence.blind.all() and task.prompt is None:
         detail = f"No key of any log_probs is a label or a label's word: {listed(map(quoted, task.labels))}."
         raise InvalidInput("invalid_scores", detail + " Map each label to its key in labels.")
     notices = truncation_notices(rows, evidence.truncated)
     if evidence.censored.any():
         missed = zip(task.labels, evidence.censored.sum(axis=0))
         counts = listed(f"{quoted(name)} in {count}" for name, count in missed if count)
-        notices.append(
-            Notice("censored", f"Of {len(rows)} rows, log_probs lack {counts}; the lowest score stood in.")
-        )
+        detail = f"Of {len(rows)} rows, log_probs lack {counts}; the lowest score stood in."
+        if task.prompt:
+            detail = (
+                f"Of {len(rows)} rows, the backend gave no exact score for {counts}; its first token's, "
+                "or the lowest listed, stood in. Use words of one token, spelled as the model would answer."
+            )
+        notices.append(Notice("censored", detail))
     if task.prompt is None and ((scores >= 0) & (scores <= 1)).all():
         notices.append(Notice("not_logarithms", "log_probs all lie between 0 and 1. Send their logarithms."))
     if task.prompt and task.scoring in ("sum", "first_token"):

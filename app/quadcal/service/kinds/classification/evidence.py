@@ -22,6 +22,12 @@ class Evidence:
     truncated: Bools
     censored: Bools  # (rows, labels)
 
+    @property
+    def blind(self) -> Bools:
+        """The rows for which no label had a score at all."""
+        flat = np.ptp(self.blocks[SCORES], axis=1) == 0 if SCORES in self.blocks else False
+        return np.logical_and(self.censored.all(axis=1), flat)
+
 
 def gather(
     task: Task, rows: Sequence[Row], model: Model, wanted: Collection[str], known: Blocks | None = None
@@ -43,7 +49,7 @@ def gather(
         scored = model.score(inputs, states=states, states_only=SCORES not in missing)
         truncated[has_text] = scored.truncated
         if SCORES in missing:
-            blocks[SCORES] = spread(scored.log_probs)
+            blocks[SCORES], censored[has_text] = spread(scored.log_probs), scored.censored
         if scored.states is not None:
             blocks.update(zip(STATES, map(spread, scored.states.swapaxes(0, 1))))
     if inputs and ENCODER in missing:

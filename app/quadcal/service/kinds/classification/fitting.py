@@ -8,17 +8,18 @@ from sklearn.base import clone
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator
-from quadcal.errors import Notice, QuadCalError
+from quadcal.errors import InvalidInput, Notice, QuadCalError
 from quadcal.evaluation.crossval import Sample, held_out
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.report import build_report
 from quadcal.evaluation.sampling import row_groups
-from quadcal.methods import Auto
+from quadcal.methods import Auto, Probe
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, SCORES, STATES, Blocks
 from quadcal.methods.reference import ReferenceMethod
+from quadcal.scoring.base import LACKS, Feature
 from quadcal.service.kinds.base import Fitted, Order
 from quadcal.service.kinds.classification.checks import check_examples, example_notices, score_notices
 from quadcal.service.kinds.classification.evidence import gather, targets
@@ -71,6 +72,10 @@ def fit(order: Order) -> Fitted:
 
 
 def _blocks(order: Order) -> tuple[Blocks, list[Notice]]:
+    lacks = order.model.identity().lacks if order.task.prompt else ()
+    if isinstance(order.method, Probe) and "hidden_states" in lacks:
+        feature: Feature = "encoder" if order.method.features == "encoder" else "hidden_states"
+        raise InvalidInput("unsupported_by_backend", f"This server's backend cannot give {LACKS[feature]}.")
     # States come free with the scores. With them the report can try auto, and a refit needs no model.
     free = STATES if order.report and not order.known else ()
     wanted = {SCORES, *free, *order.method.wants()}

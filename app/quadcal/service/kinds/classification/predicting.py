@@ -52,8 +52,8 @@ def predict(calibrator: Calibrator, rows: list[Row], request: PredictRequest, mo
         flags = novelty.atypical(blocks[novelty.block]).tolist()
         for prediction, atypical, has_text in zip(result.predictions, flags, evidence.has_text):
             prediction.atypical = atypical if has_text or novelty.block == SCORES else None
-    if len(blind := np.flatnonzero(evidence.censored.all(axis=1))):
-        detail = f"No key of log_probs is a label in {listed(rows[index].where for index in blind)}."
+    if len(blind := np.flatnonzero(evidence.blind)):
+        detail = f"No label is among the tokens listed for {listed(rows[index].where for index in blind)}."
         result.warnings.append(Notice("censored", detail + " Those predictions rest on nothing."))
         for index in blind:
             result.predictions[index].atypical = True

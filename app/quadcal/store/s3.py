@@ -1,0 +1,97 @@
+"""The store in an S3 bucket. Credentials, region and endpoint come from the usual AWS_* variables."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import obstore.store
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+
+from quadcal.errors import Unavailable
+from quadcal.store.base import FEEDBACK, MANIFEST, Listing, Store
+
+# S3 cannot rename, so a writer first takes a folder by creating this, and writes the manifest last.
+_CLAIM = "claim"
+
+
+class S3Store(Store):
+    refresh_s = 1.0
+
+    def __init__(self, url: str) -> None:
+        endpoints = (os.environ.get(f"AWS_ENDPOINT{end}", "") for end in ("", "_URL", "_URL_S3"))
+        with _remote("open the store"):
+            self._bucket = obstore.store.S3Store.from_url(
+                url.rstrip("/"),
+                client_options={
+                    "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
+                    "connect_timeout": timedelta(seconds=3),
+                    "timeout": timedelta(seconds=30),
+                },
+                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+            )
+            # A wrong bucket or key should stop the server now.
+            next(iter(self._bucket.list(chunk_size=1)), None)
+
+    def listing(self, task_id: str) -> Listing:
+        stamps: dict[str, str | None] = {}
+        with _remote("read the store"):
+            for found in (each for page in self._bucket.list(task_id) for each in page):
+                name, _, file = found["path"].removeprefix(f"{task_id}/").partition("/")
+                if name == FEEDBACK:
+                    break  # it may be long, and every other name comes before it
+                stamps[name] = found["e_tag"] or "there" if file == MANIFEST else stamps.get(name)
+        return Listing(stamps)
+
+    def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
+        if not self._claim(path):
+            return False
+        if self._claim(path):
+            detail = (
+                "This S3 server ignores If-None-Match, so two fits could overwrite each other. Upgrade it."
+            )
+            raise Unavailable("store_failed", detail)
+        for name in sorted(files, key=lambda name: name == MANIFEST):
+            self._put(f"{path}/{name}", files[name])
+        return True
+
+    def _claim(self, path: str) -> bool:
+        with _remote("write to the store"):
+            try:
+                self._bucket.put(f"{path}/{_CLAIM}", b"1", mode="create")
+            except (AlreadyExistsError, PreconditionError):
+                return False
+        return True
+
+    def _put(self, path: str, content: bytes) -> None:
+        with _remote("write to the store"):
+            self._bucket.put(path, content)
+
+    def _get(self, path: str) -> bytes | None:
+        with _remote("read the store"), suppress(FileNotFoundError):
+            return bytes(self._bucket.get(path).bytes())
+        return None
+
+    def _names(self, folder: str) -> list[str]:
+        with _remote("read the store"):
+            found = self._bucket.list_with_delimiter(folder or None)
+        paths = [*found["common_prefixes"], *(each["path"] for each in found["objects"])]
+        return [path.rpartition("/")[2] for path in paths]
+
+    def _erase(self, path: str) -> None:
+        with _remote("delete from the store"):
+            inside = [each["path"] for page in self._bucket.list(path) for each in page]
+            with suppress(FileNotFoundError):
+                self._bucket.delete(inside or path)
+
+
+@contextmanager
+def _remote(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError, ValueError) as error:
+        # The whole message has addresses and signatures.
+        said = re.findall(r"(?<=<Code>)\w+|status code: \d+|timed out|error sending request", str(error))
+        cause = ", ".join(dict.fromkeys(said)) or type(error).__name__
+        raise Unavailable("store_failed", f"Could not {action} in S3: {cause}.") from error

@@ -1,0 +1,32 @@
+"""The worker as a Ray Serve application. deploy/ray/serve.yaml runs it."""
+
+import os
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import TypeAdapter
+from ray import serve
+
+from quadcal.backends.local import load_scorer
+from quadcal.errors import InvalidInput, listed
+from quadcal.limits import DEFAULT_LIMITS
+from quadcal.server.access import Access
+from quadcal.settings import ModelSettings, ServerSettings
+from quadcal.worker.app import create_worker
+
+
+def build(arguments: dict[str, Any]) -> Any:
+    """`arguments` are the model's flags, with underscores."""
+    if unknown := set(arguments) - set(vars(ModelSettings())):
+        detail = f"args has {listed(sorted(unknown))}, but takes only {listed(vars(ModelSettings()), 20)}."
+        raise InvalidInput("invalid_settings", detail)
+    settings = TypeAdapter(ModelSettings).validate_python(arguments)
+
+    def replica() -> FastAPI:
+        # From each node's own environment, so that it is in no configuration that Ray shows.
+        access = Access.of(ServerSettings(host="0.0.0.0"), os.environ.get("QUADCAL_WORKER_TOKEN"))
+        return create_worker(load_scorer(settings), DEFAULT_LIMITS, access)
+
+    # With Ray's default of 5 requests at a time, batches would never fill.
+    deployment = serve.deployment(name="worker", max_ongoing_requests=64, max_queued_requests=256)
+    return deployment(serve.ingress(replica)()).bind()

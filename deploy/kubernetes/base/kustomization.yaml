@@ -1,0 +1,20 @@
+# API replicas on S3 and PostgreSQL, and GPU workers. docs/scaling.md says what to fill in.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources: [api.yaml, worker.yaml]
+
+# Build these from docker/, and push them to your own registry.
+images:
+  - { name: quadcal-api, newName: registry.example.com/quadcal-api, newTag: "0.1.0" }
+  - { name: quadcal-worker, newName: registry.example.com/quadcal-worker, newTag: "0.1.0" }
+
+configMapGenerator:
+  - name: quadcal-api
+    literals:
+      - QUADCAL_STORE=s3://your-bucket/quadcal
+      - QUADCAL_WORKER_URL=http://quadcal-worker:8001
+      - AWS_REGION=us-east-1
+  - name: quadcal-worker
+    literals:
+      - QUADCAL_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
