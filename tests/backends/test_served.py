@@ -40,9 +40,16 @@ def tokenizer():
     return own
 
 
+def weights(seed=0):
+    """They never begin an answer with part of a character, which llama.cpp's chat route cannot return."""
+    model = tiny.model(seed=seed)
+    model.lm_head.weight.data[[not tiny.tokenizer().decode([token]).isascii() for token in range(800)]] *= 0.1
+    return model
+
+
 @contextmanager
 def llama_server(folder, seed):
-    write_gguf(tiny.model(seed=seed), folder / "tiny.gguf", tokenizer())
+    write_gguf(weights(seed), folder / "tiny.gguf", tokenizer())
     port = free_port()
     command = [program("llama-server"), "-m", folder / "tiny.gguf", "--host", "127.0.0.1", "--port", port]
     command += ["-c", 4096, "-np", 4, "-t", 1, "-ctk", "f32", "-ctv", "f32", "-fa", "off", "--offline"]
@@ -62,7 +69,7 @@ def upstream(tmp_path_factory):
             running[key] = stack.enter_context(llama_server(tmp_path_factory.mktemp("llama"), seed))
         elif key not in running:
             running[key] = stack.enter_context(
-                serving(stand_in(tiny.model(seed=seed), tokenizer(), "old" in kind))
+                serving(stand_in(weights(seed), tokenizer(), "old" in kind))
             )
         return running[key]
 
@@ -117,7 +124,7 @@ def code_of(scorer, **body):
 
 @pytest.fixture(scope="module")
 def engine():
-    return tiny.TorchScorer(tiny.model(), tokenizer(), "0", ModelSettings("tiny", max_context_tokens=1023))
+    return tiny.TorchScorer(weights(), tokenizer(), "0", ModelSettings("tiny", max_context_tokens=1023))
 
 
 def test_every_backend_is_in_this_suite():
@@ -246,7 +253,7 @@ def test_a_private_authority(upstream, tmp_path):
 
 @pytest.mark.parametrize("old", [False, True])
 def test_vllm_uses_its_prefix_cache_where_it_can(engine, old):
-    app = stand_in(tiny.model(), tokenizer(), old)
+    app = stand_in(weights(), tokenizer(), old)
     words = [
         word
         for word in tokenizer().convert_ids_to_tokens(range(800))

@@ -80,7 +80,8 @@ def test_no_request_is_lost_when_a_replica_is_killed(ray_environment, model_fold
         ThreadPoolExecutor(8) as pool,
     ):
         until(lambda: "Both replicas" in log.read_text() or cluster.poll() is not None, 240)
-        assert len(before := replicas()) == 2, log.read_text()
+        before = replicas()
+        assert len(before) == 2, log.read_text()
         assert httpx.get(f"http://127.0.0.1:{port}/identity", trust_env=False).status_code == 401
         client.post("/calibrators", json=fit).raise_for_status()
         load = [pool.submit(predict) for _ in range(8)]

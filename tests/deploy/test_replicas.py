@@ -80,15 +80,17 @@ def s3(tmp_path_factory):
         for part in ("master", "volume", "filer")
         for kind in ("", ".grpc")
     ]
-    with started(command, port, folder / "log", cwd=folder) as process, pytest.MonkeyPatch.context() as patch:
-        until(lambda: httpx.put(f"http://127.0.0.1:{port}/bucket", trust_env=False).is_success)
+    with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
-        # With a key given, the client looks for none at a metadata address. This server checks no signature.
-        own = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b"}
-        for name, value in (own | {"SKIP_SIGNATURE": "true"}).items():
+        # The server takes this key as its own. With one given, the client seeks none at a metadata address.
+        own = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
+        for name, value in own.items():
             patch.setenv(f"AWS_{name}", value)
-        yield process
+        with started(command, port, folder / "log", cwd=folder) as process:
+            filer = next(flag for flag in command if flag.startswith("-filer.port=")).partition("=")[2]
+            httpx.post(f"http://127.0.0.1:{filer}/buckets/bucket/", trust_env=False).raise_for_status()
+            yield process
 
 
 @pytest.fixture(scope="module")

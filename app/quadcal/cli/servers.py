@@ -1,7 +1,9 @@
 """`quadcal serve` and `quadcal worker`."""
 
 import re
+import sys
 import time
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 from quadcal import logs
@@ -31,6 +33,7 @@ def serve(
     ] = 7,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
+    _import_lean()
     from quadcal.api.app import create_api
     from quadcal.backends.choice import open_scorer
     from quadcal.backends.local import BackgroundScorer
@@ -73,6 +76,14 @@ def worker(
     access, scorer = Access.of(server, worker_token), BackgroundScorer(model)
     warn_if_open(access, server.host, "QUADCAL_WORKER_TOKEN")
     _run(Server(create_worker(scorer, limits, access), server, port, limits), scorer)
+
+
+def _import_lean() -> None:
+    """scikit-learn imports pandas wherever it is installed, which would cost a server 60 MB for nothing."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        import_module("quadcal.methods")
+        del sys.modules["pandas"]
 
 
 def _run(server: "Server", scorer: object) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -22,6 +23,10 @@ class LlamaCppScorer(ExactScorer):
 
     _vocabulary = 0
     _plain_token = 0
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._is_text = cache(lambda token: "\ufffd" not in self._detokenize([token]))
 
     def _describe(self) -> dict[str, Any]:
         model = self._get("/v1/models")["data"][0]
@@ -61,10 +66,12 @@ class LlamaCppScorer(ExactScorer):
             if len(tokens) > 1:
                 given = self._next(prompt, min(_LISTED_FOR_EACH * len(tokens), _MAX_LISTED))
             for token in tokens:
-                # A token that ends inside a character cannot be forced, but a long enough list has it.
-                for listed, forced in ((1, token), (_MAX_LISTED, None), (self._vocabulary, None)):
+                if token not in given and self._is_text(token):
+                    given |= self._next(prompt, 1, forced=token)
+                # Part of a character cannot be forced, but a long enough list has it.
+                for listed in (_MAX_LISTED, self._vocabulary):
                     if token not in given:
-                        given |= self._next(prompt, listed, forced)
+                        given |= self._next(prompt, listed)
                 found[path, token] = given[token]
         return summed(continuations, found)
 
