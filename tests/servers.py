@@ -8,8 +8,7 @@ import httpx
 
 from quadcal.api.app import create_api
 from quadcal.cli.launch import free_port
-from quadcal.jobs.database import open_database
-from quadcal.jobs.jobs import Jobs
+from quadcal.database.connection import open_database
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.scoring.caller import CALLER
 from quadcal.server.access import OPEN
@@ -78,10 +77,10 @@ def serving(app, limits=DEFAULT_LIMITS, **config):
 def running_api(folder, scorer=None, limits=DEFAULT_LIMITS, access=OPEN):
     """A client of it, with the server's own `jobs` attached."""
     service = Service(FolderStore(folder), scorer, limits)
-    jobs = Jobs(service, open_database(StoreSettings(str(folder))))
+    app = create_api(service, open_database(StoreSettings(str(folder))), access)
     with (
-        serving(create_api(service, jobs, access), limits) as url,
+        serving(app, limits) as url,
         httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
     ):
-        client.jobs = jobs
+        client.jobs = app.state.jobs
         yield client

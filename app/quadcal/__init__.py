@@ -1,6 +1,24 @@
 """QuadCal: calibrated text classifiers from a language model and about 100 labelled examples.
 
-The public Python surface is `quadcal.methods`. Every other module is internal.
+The public Python surface is `Client`, `Classifier`, and the modules `methods`, `errors` and `answers`.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from quadcal.classifier import Classifier
+    from quadcal.client import Client
+    from quadcal.errors import QuadCalError
+
+__all__ = ["Classifier", "Client", "QuadCalError"]
 __version__ = "0.1.0"
+
+_HOMES = {"Classifier": "classifier", "Client": "client", "QuadCalError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Each is imported when first used, so that the client loads neither scikit-learn nor torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"quadcal.{_HOMES[name]}"), name)

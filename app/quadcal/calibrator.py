@@ -14,6 +14,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.report import Report
+from quadcal.evaluation.succession import Comparison
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import Blocks
 from quadcal.methods.registry import METHODS
@@ -97,6 +98,9 @@ class Summary(BaseModel):
     created_at: datetime
     warnings: list[Notice]
     report: Report | None = Field(description="Null when no example has a label.")
+    comparison: Comparison | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="After a refit with feedback."
+    )
 
 
 @dataclass(frozen=True)

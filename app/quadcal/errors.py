@@ -21,7 +21,7 @@ class QuadCalError(Exception):
         return STATUSES[type(self)]
 
 
-class InvalidInput(QuadCalError):
+class InvalidInput(QuadCalError, ValueError):
     """The request is wrong, and sending it again will not help."""
 
 
@@ -38,7 +38,7 @@ class Forbidden(QuadCalError):
 
 
 class TimedOut(QuadCalError):
-    """The client was too slow."""
+    """The client was too slow, or waited in vain."""
 
 
 class NotFound(QuadCalError):
@@ -77,7 +77,8 @@ STATUSES: dict[type[QuadCalError], int] = {
 
 
 def error_of(status: int, code: str, detail: str) -> QuadCalError:
-    return next((kind for kind, own in STATUSES.items() if own == status), QuadCalError)(code, detail)
+    other = Unavailable if status == 504 else QuadCalError
+    return next((kind for kind, own in STATUSES.items() if own == status), other)(code, detail)
 
 
 def internal_error() -> QuadCalError:

@@ -1,7 +1,7 @@
 """The Prometheus metrics of this process."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
@@ -27,6 +27,16 @@ STALE = Counter("quadcal_store_refresh_failures", "Times that predictions went o
 RETRIES = Counter("quadcal_worker_retries", "Calls to the worker that were sent again.")
 _PREDICTIONS = Counter("quadcal_predictions", "Predictions made.", ["task", "label"])
 
+_DRIFT = [
+    Gauge(f"quadcal_drift_{name}", about, ["task", "signal"])
+    for name, about in (
+        ("live", "Over the last day. For label_shares, the distance from the expected ones."),
+        ("expected", "What the estimate set gave."),
+        ("detected", "1 if the signal has moved by more than chance explains."),
+    )
+]
+
+_drift_series: set[tuple[str, str]] = set()
 _series: set[tuple[str, str]] = set()
 _lock = threading.Lock()
 
@@ -41,8 +51,19 @@ def count_predictions(task_id: str, counts: Mapping[str, int]) -> None:
             _PREDICTIONS.labels(*(series if series in _series else ("", ""))).inc(count)
 
 
+def show_drift(task_id: str, signals: Mapping[str, Sequence[float | None]]) -> None:
+    with _lock:
+        for signal, values in signals.items():
+            if len(_drift_series) < _MAX_LABEL_SERIES or (task_id, signal) in _drift_series:
+                _drift_series.add((task_id, signal))
+                for gauge, value in zip(_DRIFT, values):
+                    gauge.labels(task_id, signal).set(float("nan") if value is None else value)
+
+
 def forget_task(task_id: str) -> None:
     with _lock:
-        for series in [series for series in _series if series[0] == task_id]:
-            _series.remove(series)
-            _PREDICTIONS.remove(*series)
+        for known, families in ((_series, [_PREDICTIONS]), (_drift_series, _DRIFT)):
+            for series in [series for series in known if series[0] == task_id]:
+                known.remove(series)
+                for family in families:
+                    family.remove(*series)

@@ -18,9 +18,8 @@ from quadcal import logs
 from quadcal.api.app import create_api
 from quadcal.bench.tables import table
 from quadcal.cli.launch import free_port, launch
+from quadcal.database.connection import open_database
 from quadcal.datasets import SAMPLE
-from quadcal.jobs.database import open_database
-from quadcal.jobs.jobs import Jobs
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scores
 from quadcal.server.running import Server
@@ -89,7 +88,7 @@ def _serve(store: str | None, port: int) -> None:
     scorer: Any = _Instant()
     if store:
         service = Service(FolderStore(Path(store)), scorer)
-        app = create_api(service, Jobs(service, open_database(StoreSettings(store))))
+        app = create_api(service, open_database(StoreSettings(store)))
     else:
         app = create_worker(scorer)
     with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123

@@ -68,9 +68,7 @@ def upstream(tmp_path_factory):
         if key not in running and key[0] == "llamacpp":
             running[key] = stack.enter_context(llama_server(tmp_path_factory.mktemp("llama"), seed))
         elif key not in running:
-            running[key] = stack.enter_context(
-                serving(stand_in(weights(seed), tokenizer(), "old" in kind))
-            )
+            running[key] = stack.enter_context(serving(stand_in(weights(seed), tokenizer(), "old" in kind)))
         return running[key]
 
     with ExitStack() as stack:

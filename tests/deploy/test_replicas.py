@@ -16,9 +16,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from quadcal.cli.launch import free_port, launch
+from quadcal.database.connection import Database, open_database
+from quadcal.database.schema import METADATA
 from quadcal.errors import InvalidInput, Unavailable
-from quadcal.jobs.database import Database, open_database
-from quadcal.jobs.schema import METADATA
 from quadcal.settings import StoreSettings
 from quadcal.store.choice import open_store
 from quadcal.worker.app import create_worker
@@ -84,12 +84,18 @@ def s3(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         # The server takes this key as its own. With one given, the client seeks none at a metadata address.
-        own = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
+        own = {
+            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+        }
         for name, value in own.items():
             patch.setenv(f"AWS_{name}", value)
         with started(command, port, folder / "log", cwd=folder) as process:
             filer = next(flag for flag in command if flag.startswith("-filer.port=")).partition("=")[2]
-            httpx.post(f"http://127.0.0.1:{filer}/buckets/bucket/", trust_env=False).raise_for_status()
+            # This makes the bucket, and succeeds once there is a volume to write to.
+            first = f"http://127.0.0.1:{filer}/buckets/bucket/first"
+            until(lambda: httpx.put(first, content=b"x" * 2**16, timeout=60, trust_env=False).is_success)
             yield process
 
 

@@ -13,10 +13,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
+from quadcal.database.connection import Database
+from quadcal.database.schema import METADATA, REVISION
 from quadcal.errors import Unavailable
 from quadcal.jobs import queue
-from quadcal.jobs.database import Database
-from quadcal.jobs.schema import METADATA, REVISION
 from quadcal.limits import Limits
 from tests import data
 from tests.servers import ASYNC, Holding, ended, problem, running_api, until

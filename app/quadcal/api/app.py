@@ -5,11 +5,14 @@ from contextlib import asynccontextmanager
 
 from anyio.to_thread import run_sync
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 
 from quadcal.api.fitting import fitting_routes
 from quadcal.api.managing import job_routes, task_routes
+from quadcal.api.page import page_routes
 from quadcal.api.predicting import predicting_routes
+from quadcal.api.reviewing import review_routes
+from quadcal.database.connection import Database
+from quadcal.drift.traffic import Traffic
 from quadcal.jobs.jobs import Jobs
 from quadcal.server.access import OPEN, Access
 from quadcal.server.app import create_server
@@ -22,30 +25,35 @@ _DESCRIPTION = (
 )
 
 
-def create_api(service: Service, jobs: Jobs, access: Access = OPEN) -> FastAPI:
+def create_api(
+    service: Service, database: Database, access: Access = OPEN, keep_jobs_days: float = 7
+) -> FastAPI:
+    jobs, traffic = Jobs(service, database, keep_jobs_days), Traffic(service, database)
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         jobs.runner.start()
+        traffic.start()
         yield
+        await run_sync(traffic.stop)
         await run_sync(jobs.close)
 
     identity = service.scorer.identity if service.scorer else lambda: None
     app = create_server(
         "QuadCal", identity, service.limits, access, description=_DESCRIPTION, lifespan=lifespan
     )
+    app.state.jobs = jobs
     # Parsing a large body takes several times its size, so few are parsed at once.
     app.state.service, app.state.parsing = service, Gate("parsing", service.limits.max_connections, threads=2)
     for routes in (
         fitting_routes(service, jobs),
         predicting_routes(service),
         task_routes(service.tasks, jobs),
+        review_routes(service, traffic),
         job_routes(jobs),
+        page_routes(),
     ):
         app.include_router(routes)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
 
     @app.get("/methods", tags=["Calibrators"])
     def methods() -> MethodList:

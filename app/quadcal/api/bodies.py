@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 
-from quadcal.api.uploads import MULTIPART, form_payload, read_form
+from quadcal.api.uploads import MULTIPART, form_payload, part_names, read_form
 from quadcal.errors import InvalidInput, quoted
 from quadcal.limits import Limits
 from quadcal.server.intake import HOLD
@@ -24,10 +24,10 @@ class BodyRoute(APIRoute):
         handler = super().get_route_handler()
         if self.body_field is None:
             return handler
-        form = (self.openapi_extra or {}).get("requestBody", {}).get("content", {}).get(MULTIPART)
+        parts = part_names(self.openapi_extra)
 
         async def handle(request: Request) -> Response:
-            payload, size = await _read(request, list(form["schema"]["properties"]) if form else [])
+            payload, size = await _read(request, parts)
             request.scope[HOLD](size)
             return await handler(_ParsedRequest(request, payload))
 

@@ -84,5 +84,10 @@ _FRESH = [
     {"text": "Sync keeps failing", "label": "tech"},
 ]
 EVALUATE = {"text": _example("Fresh rows", examples=_FRESH)}
+FEEDBACK = {"text": _example("Corrected labels", examples=_FRESH)}
+SUGGEST = {
+    "text": _example("Unlabelled texts", inputs=["The invoice page crashes", "Refund please"], count=1)
+}
+CLASSIFY = {"text": _example("One text", inputs="Why two charges?", parameters={"top_k": 2})}
 SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
 TASK_ID = {"example": Example(value="example")}

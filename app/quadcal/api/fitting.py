@@ -13,15 +13,16 @@ from pydantic import BaseModel
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute
 from quadcal.api.parameters import TaskId
-from quadcal.api.uploads import reading, upload
+from quadcal.api.uploads import part_names, read_form, read_upload, reading, upload
 from quadcal.errors import Unavailable
 from quadcal.jobs.jobs import Jobs, Submission
 from quadcal.jobs.view import Job
 from quadcal.server.gate import Gate
 from quadcal.service.preview import dry_run
 from quadcal.service.requests import FitRequest, RefitRequest
-from quadcal.service.responses import CalibratorInfo, DryRun
+from quadcal.service.responses import CalibratorInfo, DryRun, FilePreview
 from quadcal.service.service import Service
+from quadcal.task.values import spell
 
 Prefer = Annotated[
     str | None,
@@ -79,6 +80,17 @@ def fitting_routes(service: Service, jobs: Jobs) -> APIRouter:
     ) -> Response:
         """Add a version from the stored examples: with another method or priors, or on a new model."""
         return await submit(body, task_id, idempotency_key, request)
+
+    @routes.post("/files", openapi_extra=upload())
+    async def preview(request: Request) -> FilePreview:
+        """How a file would be read: its columns and first rows. Nothing is stored."""
+        parts = await read_form(request, part_names(upload()), service.limits)
+        _, table = await request.app.state.parsing.run(read_upload, request, parts)
+        rows = [
+            {name: str(spell(record.get(name)) or "")[:500] for name in table.info.columns[:100]}
+            for record in table.records[:5]
+        ]
+        return FilePreview(**dict(table.info), rows=rows, warnings=table.notices)
 
     async def submit(
         body: FitRequest | RefitRequest, task_id: str | None, key: str | None, request: Request

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Body, Request
 
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute
+from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
 from quadcal.api.parameters import TaskId
 from quadcal.api.uploads import reading, upload
 from quadcal.server.gate import Gate
@@ -26,6 +27,19 @@ def predicting_routes(service: Service) -> APIRouter:
     ) -> PredictResponse:
         """Calibrated predictions, in the order of the inputs."""
         return await predictions.run(service.predict, body, watch=request)
+
+    @routes.post("/models/{task_id}")
+    async def classify(
+        task_id: TaskId,
+        body: Annotated[ClassifyRequest, Body(openapi_examples=examples.CLASSIFY)],
+        request: Request,
+    ) -> list[list[LabelScore]]:
+        """Predictions in the shape of Hugging Face's text classification: for each input, likeliest first."""
+        asked = PredictRequest(
+            task_id=task_id, inputs=body.inputs if isinstance(body.inputs, list) else [body.inputs]
+        )
+        result = await predictions.run(service.predict, asked, watch=request)
+        return [ranked(each, body.parameters) for each in result.predictions]
 
     @routes.post("/score")
     async def score(

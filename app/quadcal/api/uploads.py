@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from quadcal.datasets.columns import Wanted
-from quadcal.datasets.files import FileInfo, read_table
+from quadcal.datasets.files import FileInfo, Table, read_table
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.limits import MB, Limits
 from quadcal.service.service import Service
@@ -39,12 +39,20 @@ def upload(**fields: str) -> dict[str, Any]:
     return {"requestBody": {"content": {MULTIPART: {"schema": schema}}}}
 
 
+def part_names(openapi_extra: dict[str, Any] | None) -> list[str]:
+    """Those of a route's form. There are none if it takes no file."""
+    form = (openapi_extra or {}).get("requestBody", {}).get("content", {}).get(MULTIPART)
+    return list(form["schema"]["properties"]) if form else []
+
+
 def reading(request: Request) -> tuple[FileInfo | None, list[Notice]]:
     """How the request's file was read, if it had one."""
     return getattr(request.state, "reading", (None, []))
 
 
 async def read_form(request: Request, known: list[str], limits: Limits) -> dict[str, bytes]:
+    if not request.headers.get("content-type", "").lower().startswith(MULTIPART):
+        raise InvalidInput("wrong_content_type", f"Content-Type must be {MULTIPART} (curl -F file=@…).")
     parser = MultiPartParser(
         request.headers, request.stream(), max_files=16, max_fields=16, max_part_size=limits.max_body_mb * MB
     )
@@ -74,6 +82,13 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> dict[
 
 
 def form_payload(request: Request, parts: dict[str, bytes]) -> dict[str, Any]:
+    payload, table = read_upload(request, parts)
+    request.state.reading = table.info, table.notices
+    return payload | {"examples": table.rows()}
+
+
+def read_upload(request: Request, parts: dict[str, bytes]) -> tuple[dict[str, Any], Table]:
+    """The form's other keys, and its file."""
     service: Service = request.app.state.service
     content, config = parts.pop("file"), parts.pop("config", b"")
     payload = parse_object(config, "config", service.limits) if config.strip() else {}
@@ -87,8 +102,7 @@ def form_payload(request: Request, parts: dict[str, bytes]) -> dict[str, Any]:
         given.pop("text_column", None), given.pop("label_column", None), _fields(request, payload)
     )
     table = read_table(content, wanted, given.pop("sheet", None), given.pop("encoding", None), service.limits)
-    request.state.reading = table.info, table.notices
-    return payload | given | {"examples": table.rows()}
+    return payload | given, table
 
 
 def _fields(request: Request, payload: dict[str, Any]) -> list[str] | None:

@@ -1,6 +1,7 @@
 """Which scorer the settings ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from quadcal.backends.local import load_scorer
 from quadcal.backends.remote import RemoteScorer
@@ -14,6 +15,14 @@ from quadcal.settings import ModelSettings, WorkerSettings
 SERVED: dict[str, Callable[[WorkerSettings, ModelSettings], Scorer]] = {
     kind.name: kind for kind in (VllmScorer, LlamaCppScorer, OpenAiScorer)
 }
+
+
+def settings_of(calibrator: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's flags that a stored calibrator, as the API shows it, was fitted with here."""
+    if not (model := calibrator["model"]) or model.get("backend"):
+        return {}
+    settings = {"model": model["name"], **{name: model[name] for name in ("revision", "dtype", "profile")}}
+    return settings | ({"encoder": calibrator["encoder"]["name"]} if calibrator["encoder"] else {})
 
 
 def open_scorer(

@@ -29,23 +29,13 @@ def load_scorer(settings: ModelSettings) -> Scorer:
     return TorchScorer.load(settings)
 
 
-class BackgroundScorer:
-    """Loads on a thread, so that health checks are answered during a long download."""
+class LazyScorer:
+    """Loads when it is first needed."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self.failure: Exception | None = None
         self._settings = settings
         self._scorer: Scorer | None = None
-
-    def start(self, on_failure: Callable[[], None]) -> None:
-        def work() -> None:
-            try:
-                self._scorer = load_scorer(self._settings)
-            except Exception as error:
-                self.failure = error
-                on_failure()
-
-        threading.Thread(target=work, name="load-model", daemon=True).start()
+        self._lock = threading.Lock()
 
     def identity(self) -> ModelIdentity:
         return self._loaded().identity()
@@ -64,6 +54,27 @@ class BackgroundScorer:
 
     def complete(self, query: CompletionQuery) -> Completions:
         return self._loaded().complete(query)
+
+    def _loaded(self) -> Scorer:
+        with self._lock:
+            self._scorer = self._scorer or load_scorer(self._settings)
+            return self._scorer
+
+
+class BackgroundScorer(LazyScorer):
+    """Loads on a thread, so that health checks are answered during a long download."""
+
+    failure: Exception | None = None
+
+    def start(self, on_failure: Callable[[], None]) -> None:
+        def work() -> None:
+            try:
+                self._scorer = load_scorer(self._settings)
+            except Exception as error:
+                self.failure = error
+                on_failure()
+
+        threading.Thread(target=work, name="load-model", daemon=True).start()
 
     def _loaded(self) -> Scorer:
         if self._scorer is None:

@@ -1,14 +1,14 @@
 """`quadcal demo`: the whole job on the bundled sample, over HTTP."""
 
+import io
 import tempfile
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from quadcal.errors import Unavailable
 from quadcal.settings import ModelSettings
 
 if TYPE_CHECKING:
-    import httpx
+    from quadcal.client import Client
 
 _ESTIMATE_ROWS = 100
 _ROWS_PER_REQUEST = 20
@@ -23,8 +23,11 @@ _NEW_TICKETS = [
 
 def demo(settings: ModelSettings) -> None:
     """Start the service, fit it on 100 sample tickets, and measure it on 100 others."""
+    import httpx
+
     from quadcal.cli.launch import as_flags, launch
     from quadcal.cli.progress import progress_bar
+    from quadcal.client import Client
     from quadcal.datasets import SAMPLE
     from quadcal.datasets.files import read_examples
 
@@ -36,15 +39,13 @@ def demo(settings: ModelSettings) -> None:
     with ExitStack() as stack:
         store = stack.enter_context(tempfile.TemporaryDirectory())
         with progress_bar("Starting the service"):
-            client = stack.enter_context(launch("serve", "--store", store, *as_flags(settings))).client
-        with progress_bar(f"Uploading {_ESTIMATE_ROWS} tickets, fitting quadcal"):
-            fits = [
-                _post(
-                    client, "/calibrators", data={"task_id": "demo"}, files={"file": ("tickets.csv", upload)}
-                )
-            ]
+            server = stack.enter_context(launch("serve", "--store", store, *as_flags(settings)))
+            client = Client(server.url, "", timeout=None, transport=httpx.HTTPTransport())
+            stack.enter_context(client)
+        with progress_bar(f"Uploading {_ESTIMATE_ROWS} tickets, fitting quadcal") as bar:
+            fits = [client.fit(io.BytesIO(upload), task_id="demo", on_progress=bar.follow)]
         with progress_bar("Refitting with auto"):
-            fits.append(_post(client, "/calibrators/demo/refit", json={"method": "auto"}))
+            fits.append(client.refit("demo", method="auto"))
         predictions: list[list[Any]] = [[] for _ in fits]
         with progress_bar(
             f"Predicting {len(held_out)} other tickets with each", len(fits) * len(held_out)
@@ -58,41 +59,29 @@ def demo(settings: ModelSettings) -> None:
     _show([row["label"] for row in held_out], fits, predictions, new)
 
 
-def _predict(client: "httpx.Client", inputs: list[str], version: int) -> list[Any]:
-    body = {"task_id": "demo", "version": version, "inputs": inputs, "raw": True}
-    return _post(client, "/predict", json=body)["predictions"]
-
-
-def _post(client: "httpx.Client", path: str, **body: Any) -> Any:
-    response = client.post(path, **body)
-    if response.is_error:
-        raise Unavailable("demo_failed", response.json()["detail"])
-    return response.json()
+def _predict(client: "Client", inputs: list[str], version: int) -> list[Any]:
+    return client.predict("demo", inputs, version=version, raw=True)["predictions"]
 
 
 def _show(truth: list[str], fits: list[Any], predictions: list[list[Any]], new: list[Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    from quadcal.cli.printing import share, show, table
 
     def line(name: str, answers: list[Any], reported: dict[str, float]) -> list[str]:
         accuracy = sum(answer["label"] == label for answer, label in zip(answers, truth)) / len(truth)
-        return [name, f"{accuracy:.0%}", "{value:.0%} ({low:.0%} to {high:.0%})".format(**reported)]
+        return [name, f"{accuracy:.0%}", share(reported)]
 
-    accuracies = Table("", "Held-out accuracy", "The fit's own estimate", box=box.SIMPLE_HEAD)
-    accuracies.add_row(
-        *line("raw model", [p["raw"] for p in predictions[0]], fits[0]["report"]["raw_accuracy"])
-    )
-    for fit, own in zip(fits, predictions):
-        accuracies.add_row(*line(fit["method"], own, fit["report"]["accuracy"]))
-    examples = Table("New ticket", "Raw model", "auto", box=box.SIMPLE_HEAD)
-    for text, p in zip(_NEW_TICKETS, new):
-        raw = f"{p['raw']['label']} {max(p['raw']['probabilities'].values()):.0%}"
-        examples.add_row(
-            text, raw, f"{p['label']} {p['confidence']:.0%}" + (", atypical" if p["atypical"] else "")
-        )
+    accuracies = [line("raw model", [p["raw"] for p in predictions[0]], fits[0]["report"]["raw_accuracy"])]
+    accuracies += [line(fit["method"], own, fit["report"]["accuracy"]) for fit, own in zip(fits, predictions)]
+    answers = [
+        [
+            text,
+            f"{p['raw']['label']} {max(p['raw']['probabilities'].values()):.0%}",
+            f"{p['label']} {p['confidence']:.0%}" + (", atypical" if p["atypical"] else ""),
+        ]
+        for text, p in zip(_NEW_TICKETS, new)
+    ]
+    examples = table(["New ticket", "Raw model", "auto"], answers)
     for column in examples.columns[1:]:
         column.no_wrap = True
-    Console(highlight=False).print(
-        accuracies, examples, "To keep the service running: quadcal serve (or make serve)"
-    )
+    measured = table(["", "Held-out accuracy", "The fit's own estimate"], accuracies)
+    show([measured, examples, "For the web page and the API: quadcal serve (or make serve)"], False, iter)

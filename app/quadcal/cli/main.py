@@ -1,28 +1,56 @@
 """The `quadcal` command."""
 
+import os
 import sys
+from typing import Annotated
 
 import typer
 
+from quadcal import __version__
+from quadcal.cli import tasks
 from quadcal.cli.bench import bench
 from quadcal.cli.demo import demo
 from quadcal.cli.options import expanded
+from quadcal.cli.predict import predict
 from quadcal.cli.servers import serve, worker
 from quadcal.cli.upkeep import prune, refit
 from quadcal.errors import QuadCalError
 
-app = typer.Typer(
-    help="Turn a language model and about 100 labelled examples into a calibrated classifier.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (demo, serve, worker, refit, prune, bench):
-    app.command()(expanded(command))
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    demo,
+    serve,
+    tasks.fit,
+    predict,
+    tasks.evaluate,
+    tasks.list_tasks,
+    tasks.show,
+    tasks.activate,
+    tasks.delete,
+    worker,
+    refit,
+    prune,
+    bench,
+):
+    app.command(command.__name__.partition("_")[0])(expanded(command))
+
+
+@app.callback(invoke_without_command=True)
+def root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Turn a language model and about 100 labelled examples into a calibrated classifier.
+
+    Every flag of a command is also an environment variable: --worker-url is QUADCAL_WORKER_URL.
+    """
+    if version:
+        print(__version__)
 
 
 def main() -> None:
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         app(prog_name="quadcal")
-    except QuadCalError as error:
-        sys.exit(f"Error: {error.detail}")
+    except (QuadCalError, OSError) as error:
+        from quadcal.cli.printing import plain
+
+        sys.exit(f"Error: {plain(error.detail if isinstance(error, QuadCalError) else error)}")

@@ -2,17 +2,42 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
+from quadcal.settings import setting
 
-def flag(name: str, help: str, **arguments: Any) -> Any:
+
+def flag(name: str, help: str, *short: str, **arguments: Any) -> Any:
     return typer.Option(
-        f"--{name}", envvar="QUADCAL_" + name.upper().replace("-", "_"), help=help, **arguments
+        f"--{name}",
+        *short,
+        envvar="QUADCAL_" + name.upper().replace("-", "_"),
+        help=help,
+        show_envvar=False,
+        **arguments,
     )
+
+
+TaskId = Annotated[str, typer.Argument(help="The task's name.")]
+Version = Annotated[int | None, flag("version", "Default: the active one.", min=1)]
+AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """Reading the file"""
+
+    text_column: str | None = setting(None, "Default: text, or another usual name.")
+    sheet: str | None = setting(None, "Of a workbook that has several.")
+    encoding: str | None = setting(None, "Such as cp1251. Default: told from the file.")
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:

@@ -37,8 +37,7 @@ def serve(
     from quadcal.api.app import create_api
     from quadcal.backends.choice import open_scorer
     from quadcal.backends.local import BackgroundScorer
-    from quadcal.jobs.database import open_database
-    from quadcal.jobs.jobs import Jobs
+    from quadcal.database.connection import open_database
     from quadcal.server.access import Access
     from quadcal.server.running import Server, warn_if_open
     from quadcal.service.service import Service
@@ -50,10 +49,12 @@ def serve(
     access = Access.of(server, api_key, predict_key)
     database = open_database(storage)
     service = Service(open_store(storage.store), open_scorer(model, worker, BackgroundScorer), limits)
-    jobs = Jobs(service, database, keep_jobs_days)
+    app = create_api(service, database, access, keep_jobs_days)
     warn_if_open(access, server.host, "QUADCAL_API_KEY")
-    running = Server(create_api(service, jobs, access), server, port, limits, root_path)
-    running.on_signal = lambda: setattr(jobs.runner, "stop_at", time.monotonic() + server.drain_seconds)
+    running = Server(app, server, port, limits, root_path)
+    running.on_signal = lambda: setattr(
+        app.state.jobs.runner, "stop_at", time.monotonic() + server.drain_seconds
+    )
     _run(running, service.scorer)
 
 

@@ -22,7 +22,7 @@ def refit(
     from quadcal.service.service import Service
     from quadcal.store.choice import open_store, stored_tasks
 
-    store = open_store(storage.store)
+    store = open_store(storage.store, create=False)
     task_ids = stored_tasks(store, tasks)
     if (scorer := open_scorer(model, worker)) is None:
         raise InvalidInput("invalid_settings", "Name the new model with --worker-url or --model.")
@@ -51,13 +51,13 @@ def prune(
     ] = 7,
 ) -> None:
     """Remove old versions and finished jobs."""
-    from quadcal.jobs.database import open_database
+    from quadcal.database.connection import open_database
     from quadcal.jobs.jobs import Jobs
     from quadcal.service.service import Service
     from quadcal.store.choice import open_store, stored_tasks
 
     database = open_database(storage)
-    service = Service(open_store(storage.store), None)
+    service = Service(open_store(storage.store, create=False), None)
     for task_id in stored_tasks(service.store, tasks):
         try:
             removed = service.tasks.prune(task_id, keep)

@@ -49,7 +49,7 @@ def is_index(name: str, values: Iterable[Any]) -> bool:
 
 
 def choose(
-    records: Sequence[Record], columns: list[str], wanted: Wanted
+    records: Sequence[Record], columns: list[str], wanted: Wanted, labelled: bool = True
 ) -> tuple[dict[str, str], list[Notice]]:
     """The column for each field that has one, and a warning for those that are guesses."""
     chosen: dict[str, str] = {}
@@ -75,10 +75,18 @@ def choose(
         taken = {*chosen.values(), *guessed.values()}
         return [column for column in columns if column not in taken and not is_reserved(column)]
 
-    if "label" not in chosen and len(found := _labels(records, free())) == 1:
+    if labelled and "label" not in chosen and len(found := _labels(records, free())) == 1:
         guessed["label"] = found[0]
     needs_text = "text" not in chosen and (wanted.fields is None or "text" in wanted.fields)
-    if needs_text and len(found := _texts(records, free(), "label" in chosen | guessed)) == 1:
+    if (
+        needs_text
+        and len(
+            found := _texts(
+                records, free(), "label" in chosen | guessed or (not labelled and nameless(0) in columns)
+            )
+        )
+        == 1
+    ):
         guessed["text"] = found[0]
     if not guessed:
         return chosen, []

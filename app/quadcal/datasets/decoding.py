@@ -96,30 +96,38 @@ def open_zip(content: bytes, limits: Limits) -> zipfile.ZipFile:
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str, list[Notice]]:
     """The text, its encoding, and a warning if that was a guess."""
+    encoding, notices = choose_encoding(content, encoding)
+    try:
+        text = content.decode(encoding).lstrip("\ufeff").rstrip("\0\x1a")
+        text.encode()  # some codecs let half a character through
+    except ValueError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        detail = f"Line {line} of the file is not valid {encoding}. Save it as UTF-8, or give its encoding."
+        raise InvalidInput("invalid_file", detail) from None
+    return text, encoding, notices
+
+
+def choose_encoding(content: bytes, given: str | None) -> tuple[str, list[Notice]]:
+    """`content` may be only the first part of a file."""
     for start, name in _OTHER_FORMATS.items():
         if content.startswith(start):
             raise InvalidInput("invalid_file", f"The file is {name}. Save it as XLSX or as CSV UTF-8.")
-    known = encoding or evident_encoding(content)
+    known = given or _evident(content)
     chosen = known or _guess(content)
     try:
-        text = content.decode(chosen).lstrip("\ufeff").rstrip("\0\x1a")
-        text.encode()  # some codecs let half a character through
-    except LookupError:
+        text = content[:_SAMPLE_BYTES].decode(chosen, errors="replace")
+    except (LookupError, ValueError):
         raise InvalidInput("invalid_request", f"encoding is {quoted(chosen)}, which is unknown.") from None
-    except ValueError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        detail = f"Line {line} of the file is not valid {chosen}. Save it as UTF-8, or give its encoding."
-        raise InvalidInput("invalid_file", detail) from None
     if re.match("[^\r\n]{0,200}[\0-\b\x0e-\x1a]", text):  # in the first line
         raise InvalidInput("invalid_file", "The file is not text. Send CSV, TSV, JSON, JSON Lines or XLSX.")
     if known:
-        return text, chosen, []
-    word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text[:_SAMPLE_BYTES])
+        return chosen, []
+    word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)
     detail = f"The file is not UTF-8, and was read as {chosen}" + (f", as in {word[0]!r}" if word else "")
-    return text, chosen, [Notice("encoding_guessed", detail + ". If that is wrong, give its encoding.")]
+    return chosen, [Notice("encoding_guessed", detail + ". If that is wrong, give its encoding.")]
 
 
-def evident_encoding(content: bytes) -> str | None:
+def _evident(content: bytes) -> str | None:
     if marked := next((name for mark, name in _MARKS.items() if content.startswith(mark)), None):
         return marked
     # UTF-16 without its mark has a NUL beside every Latin letter.

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -19,8 +19,10 @@ csv.field_size_limit(2**31 - 1)
 _SAMPLE_CHARS = 2**17
 
 
-def read_delimited(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Line], str, list[Notice]]:
-    """The rows, the separator and warnings."""
+def read_delimited(
+    text: str, wanted: Wanted, limits: Limits, partial: bool = False
+) -> tuple[list[Line], dict[str, Any], list[Notice]]:
+    """The rows, the csv module's arguments for them, and warnings. A `partial` text may end inside a row."""
     if hint := re.match(r'"?sep=([^\r\n"])"?(?=[\r\n])', text):  # Excel's
         text, separator = text[hint.end() :], hint[1]
     else:
@@ -31,26 +33,32 @@ def read_delimited(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Line
     header = max(_head(text, separator), key=lambda line: recognised(line, wanted), default=Line(1, []))
     padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.filled[1:])
 
-    def parse(**dialect: Any) -> list[Line]:
-        return collect(_lines(text, delimiter=separator, skipinitialspace=padded, **dialect), limits)
+    if partial:  # the last row that begins in it may not be whole
+        *_, last = lines_of(source := list(io.StringIO(text, newline="")), delimiter=separator)
+        text = "".join(source[: last.number - 1]) or text
+
+    def parse(**keys: Any) -> tuple[list[Line], dict[str, Any]]:
+        dialect = {"delimiter": separator, "skipinitialspace": padded, **keys}
+        return collect(lines_of(io.StringIO(text, newline=""), **dialect), limits), dialect
 
     # Many TSV files quote nothing, and then a quotation mark is just a character.
-    literal = parse(quoting=csv.QUOTE_NONE) if separator == "\t" and '"' in text else []
-    if len({len(line.cells) for line in literal}) != 1:
-        literal = []
+    literal = parse(quoting=csv.QUOTE_NONE) if separator == "\t" and '"' in text else None
+    if literal and len({len(line.cells) for line in literal[0]}) != 1:
+        literal = None
     try:
         # Strict, because an unclosed quote would otherwise swallow the rows after it.
-        lines = parse(strict=True)
+        lines, dialect = parse(strict=True)
     except InvalidInput as error:
         if error.code != "invalid_file" or not (literal or '\\"' in text):
             raise
-        lines = literal or parse(strict=True, escapechar="\\")
-    lines = max(lines, literal, key=len)
-    return lines, separator, _swallowed(lines, separator)
+        lines, dialect = literal or parse(strict=True, escapechar="\\")
+    if literal and len(literal[0]) > len(lines):
+        lines, dialect = literal
+    return lines, dialect, _swallowed(lines, separator)
 
 
-def _lines(text: str, **dialect: Any) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text, newline=""), **dialect)
+def lines_of(source: Iterable[str], **dialect: Any) -> Iterator[Line]:
+    reader = csv.reader(source, **dialect)
     number = 1
     try:
         for cells in reader:
@@ -67,7 +75,12 @@ def _head(text: str, separator: str) -> list[Line]:
     lines: list[Line] = []
     with suppress(InvalidInput):
         lines += islice(
-            (line for line in _lines(text[:_SAMPLE_CHARS], delimiter=separator) if line.filled), HEAD_ROWS
+            (
+                line
+                for line in lines_of(io.StringIO(text[:_SAMPLE_CHARS], newline=""), delimiter=separator)
+                if line.filled
+            ),
+            HEAD_ROWS,
         )
     return lines
 

@@ -72,14 +72,17 @@ def read_table(
             records, kind, more = read_json(text, wanted, limits)
             info = FileInfo(format=kind, encoding=encoding)
         else:
-            lines, separator, doubts = read_delimited(text, wanted, limits)
-            info, notices = FileInfo(format="csv", encoding=encoding, separator=separator), notices + doubts
+            lines, dialect, doubts = read_delimited(text, wanted, limits)
+            info, notices = (
+                FileInfo(format="csv", encoding=encoding, separator=dialect["delimiter"]),
+                notices + doubts,
+            )
             records, more = to_records(lines, wanted)
     if not records:
         raise InvalidInput(
             "invalid_file", "The file has no rows. It needs a header line, then a row an example."
         )
-    limits.check("max_rows", len(records), "The file has {} rows")
+    limits.check("max_rows", len(records), "The file has {} rows or more")
     info.n_rows = len(records)
     info.columns = [
         key for key in dict.fromkeys(key for record in records for key in record) if key != "_line"

@@ -41,33 +41,55 @@ def recognised(line: Line, wanted: Wanted) -> int:
     return sum(map(wanted.recognises, line.cells[:500]))
 
 
+def find_header(lines: list[Line], wanted: Wanted) -> tuple[list[str], int, list[Notice]]:
+    """The columns' names, blank where there are none; the number of the first line of data; and warnings."""
+    start = _start(lines, wanted)
+    first, *body = lines[start:]
+    notices = _skipped(lines[:start], "above the table")
+    if _is_data(first, body, wanted):
+        width = Counter(len(line.cells) for line in lines[start:]).most_common(1)[0][0]
+        detail = f"The file has no header, so line {first.number} is a row too, and the columns are called"
+        notice = Notice("no_header", f"{detail} {nameless(0)}, {nameless(1)} and so on.")
+        return [""] * width, first.number, [*notices, notice]
+    header = [cell.strip() for cell in first.cells]
+    # R writes no name over its row numbers.
+    if body and all(len(line.filled) == len(header) + 1 for line in body) and is_index("", _column(body, 0)):
+        header.insert(0, "")
+    return header, first.number + 1, notices
+
+
 def to_records(lines: list[Line], wanted: Wanted) -> tuple[list[Record], list[Notice]]:
     if not lines:
         return [], []
-    start = _start(lines, wanted)
-    skipped = {"above the table": lines[:start]}
-    first, *body = lines[start:]
-    notices = []
-    if _is_data(first, body, wanted):
-        body = lines[start:]
-        header = [""] * Counter(len(line.cells) for line in body).most_common(1)[0][0]
-        detail = f"The file has no header, so line {first.number} is an example too, and the columns are"
-        notices.append(Notice("no_header", f"{detail} called {nameless(0)}, {nameless(1)} and so on."))
-    else:
-        header = [cell.strip() for cell in first.cells]
-        same = _folded(first)
-        skipped["that repeat the header"] = [line for line in body if _folded(line) == same]
-        body = [line for line in body if _folded(line) != same]
-        # R writes no name over its row numbers.
-        if all(len(line.filled) == len(header) + 1 for line in body) and is_index("", _column(body, 0)):
-            header.insert(0, "")
+    header, first, notices = find_header(lines, wanted)
+    same, body = _folded(Line(0, header)), [line for line in lines if line.number >= first]
+    notices += _skipped([line for line in body if _folded(line) == same], "that repeat the header")
+    body = [line for line in body if _folded(line) != same]
     if len(body) > 2 and _is_total(body[-1]):
-        skipped["as a total"] = [body.pop()]
-    for why, own in skipped.items():
-        if own:
-            shown = listed((f"{line.number} ({quoted(' '.join(line.filled), 40)})" for line in own), 4)
-            notices.append(Notice("lines_skipped", f"Skipped lines {why}: {shown}."))
+        notices += _skipped([body.pop()], "as a total")
     return _records(header, body), notices
+
+
+def check_header(header: list[str]) -> None:
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        detail = f"The header has the column {quoted(repeated[0])} more than once. Rename or remove one."
+        raise InvalidInput("invalid_file", detail)
+
+
+def check_width(line: Line, header: list[str]) -> None:
+    if any(cell.strip() for cell in line.cells[len(header) :]):
+        names = f": {listed(map(quoted, header))}" if any(header) else ""
+        detail = (
+            f"Line {line.number} has {len(line.cells)} cells, but the table has {len(header)} columns{names}."
+        )
+        raise InvalidInput(
+            "invalid_file", detail + " Name every column, and put a text with separators in quotes."
+        )
+
+
+def _skipped(lines: list[Line], why: str) -> list[Notice]:
+    shown = listed((f"{line.number} ({quoted(' '.join(line.filled), 40)})" for line in lines), 4)
+    return [Notice("lines_skipped", f"Skipped lines {why}: {shown}.")] if lines else []
 
 
 def _start(lines: list[Line], wanted: Wanted) -> int:
@@ -104,17 +126,9 @@ def _is_total(line: Line) -> bool:
 
 
 def _records(header: list[str], body: list[Line]) -> list[Record]:
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        detail = f"The header has the column {quoted(repeated[0])} more than once. Rename or remove one."
-        raise InvalidInput("invalid_file", detail)
+    check_header(header)
     for line in body:
-        if any(cell.strip() for cell in line.cells[len(header) :]):
-            detail = (
-                f"Line {line.number} has {len(line.cells)} cells, but the table has {len(header)} columns"
-                + (f": {listed(map(quoted, header))}" if any(header) else "")
-                + ". Name every column, and put a text that holds the separator in quotes."
-            )
-            raise InvalidInput("invalid_file", detail)
+        check_width(line, header)
     used = {place for line in body for place, cell in enumerate(line.cells) if cell.strip()}
     names = {place: name or nameless(place) for place, name in enumerate(header) if name or place in used}
     if len(names) > 2 and 0 in names and is_index(header[0], _column(body, 0)):

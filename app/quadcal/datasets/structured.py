@@ -1,6 +1,9 @@
 """JSON and JSON Lines as records, in the shapes that common tools export."""
 
+import io
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from quadcal.datasets.columns import Record, Wanted
@@ -18,33 +21,36 @@ def is_json(text: str) -> bool:
 def read_json(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Record], str, list[Notice]]:
     """The records, the name of the format and warnings."""
     check_json(text, "The file", limits)
-    # One value a line, unless the first line is only the start of a value.
-    first = re.match(r"\s*([^\r\n]*)", text)
-    assert first
-    if first[1].rstrip().endswith("}") and first[1].startswith("{") and text[first.end() :].strip():
-        return _json_lines(text, limits), "jsonl", []
+    if is_json_lines(text):
+        limits.check_values(text.count("\n") + text.count("\r"), "The file")
+        # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+        return list(islice(json_lines(io.StringIO(text, newline="")), limits.max_rows + 1)), "jsonl", []
     value = _unwrapped(parse_json(text, "The file"))
     if value and all(isinstance(item, list) for item in value):
         lines = (Line(number, list(map(_cell, cells))) for number, cells in enumerate(value, start=1))
         records, notices = to_records(collect(lines, limits), wanted)
         return records, "json", notices
-    if stray := [index for index, item in enumerate(value) if not isinstance(item, dict | str)]:
-        raise InvalidInput("invalid_file", f"Item {stray[0]} of the file is not an object.")
-    return [{"text": item} if isinstance(item, str) else item for item in value], "json", []
+    return [as_record(item, index) for index, item in enumerate(value)], "json", []
 
 
-def _json_lines(text: str, limits: Limits) -> list[Record]:
-    records = []
-    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-    for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), start=1):
-        limits.check_values(number, "The file")
-        if line[1].strip():
-            record = parse_json(line[1].lstrip("\ufeff"), f"Line {number} of the file")
+def is_json_lines(text: str) -> bool:
+    """Whether the first line is a whole object, and more follows."""
+    return bool(re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S", text))
+
+
+def json_lines(lines: Iterable[str]) -> Iterator[Record]:
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            record = parse_json(line.lstrip("\ufeff").rstrip(), f"Line {number} of the file")
             if not isinstance(record, dict):
                 raise InvalidInput("invalid_file", f"Line {number} of the file is not an object.")
-            records.append(record | {"_line": number})
-            limits.check("max_rows", len(records), "The file has {} rows or more")
-    return records
+            yield record | {"_line": number}
+
+
+def as_record(item: Any, index: int) -> Record:
+    if not isinstance(item, dict | str):
+        raise InvalidInput("invalid_file", f"Item {index} of the file is not an object.")
+    return {"text": item} if isinstance(item, str) else item
 
 
 def _unwrapped(value: Any) -> list[Any]:

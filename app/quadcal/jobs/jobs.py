@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from quadcal.database.connection import Database
 from quadcal.errors import Busy, Conflict, InvalidInput, NotFound, Notice, QuadCalError, Unavailable, quoted
-from quadcal.jobs.database import Database
 from quadcal.jobs.queue import JobRow, Queue, is_open, job_age_s, new_job_id
 from quadcal.jobs.runner import Publish, Runner
 from quadcal.jobs.view import Job, JobList

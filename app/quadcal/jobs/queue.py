@@ -9,9 +9,9 @@ from sqlalchemy import Row, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from quadcal import metrics
+from quadcal.database.connection import Database
+from quadcal.database.schema import JOBS
 from quadcal.errors import QuadCalError
-from quadcal.jobs.database import Database
-from quadcal.jobs.schema import JOBS
 from quadcal.scoring.caller import Progress
 
 JobRow: TypeAlias = Row[*tuple[Any, ...]]

@@ -46,10 +46,13 @@ class Runner:
         self.stop_at: float | None = None
         self._queue, self._work, self._tidy = queue, work, tidy
         self._waiting: SimpleQueue[Run | None] = SimpleQueue()
+        self._adopting = False
         self._stopped = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="leases", daemon=True)
 
-    def start(self) -> None:
+    def start(self, adopting: bool = True) -> None:
+        """Without `adopting`, it leaves other processes' jobs alone."""
+        self._adopting = adopting
         metrics.QUEUE.labels("jobs").set_function(lambda: len(self.runs))
         self._keeper.start()
         # As daemons, so that a fit that is deep in arithmetic cannot hold up the exit.
@@ -115,7 +118,7 @@ class Runner:
         while True:
             try:
                 self._tick()
-                if time.monotonic() - tidied > _TIDY_EVERY_S:
+                if self._adopting and time.monotonic() - tidied > _TIDY_EVERY_S:
                     tidied = time.monotonic()
                     self._tidy()
                 failing = False
@@ -135,7 +138,10 @@ class Runner:
             if run.over.done():
                 self._settle(run)
         while (
-            self.stop_at is None and len(self.runs) < AT_ONCE and (job := self._queue.adopt(list(self.runs)))
+            self._adopting
+            and self.stop_at is None
+            and len(self.runs) < AT_ONCE
+            and (job := self._queue.adopt(list(self.runs)))
         ):
             logger.info(
                 "Resuming a job", extra=fields(job=job.id, task=job.task_id, request_id=job.request_id)

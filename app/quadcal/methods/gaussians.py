@@ -54,6 +54,14 @@ class Gaussians:
         dimensions = self.means.shape[1]
         return np.array([np.sum(own > _SINGULAR * own.max(initial=1)) < dimensions for own in self.scatters])
 
+    def covariances(self, shrinkage: float) -> list[Floats]:
+        """Each class's, in whitened coordinates."""
+        identity = np.eye(self.means.shape[1])
+        return [
+            (axes.T * scatter @ axes + shrinkage * identity) / max(count - 1 + shrinkage, 1e-9)
+            for axes, scatter, count in zip(self.axes, self.scatters, self.counts)
+        ]
+
     def discriminants(self, X: Floats, shrinkages: Floats) -> Floats:
         """(shrinkages, rows, classes): log prior - log|C| / 2 - (x - m)' C^-1 (x - m) / 2.
 

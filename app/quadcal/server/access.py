@@ -18,10 +18,10 @@ from quadcal.settings import ServerSettings
 
 Role = Literal["admin", "predict", "metrics"]
 
-_PUBLIC = re.compile(r"/(healthz|readyz|docs|redoc|openapi\.json)?")
+_PUBLIC = re.compile(r"/(healthz|readyz|docs|redoc|openapi\.json|static/[\w.-]+)?")
 # Every other route is for the admin alone.
 _ROUTES: dict[Role, re.Pattern[str]] = {
-    "predict": re.compile(r"/predict"),
+    "predict": re.compile(r"/predict|/models/[^/]+"),
     "metrics": re.compile(r"/metrics"),
 }
 # Names that no stranger can register.

@@ -16,6 +16,7 @@ from quadcal.methods.blocks import ENCODER
 from quadcal.methods.registry import make_method
 from quadcal.scoring.base import Scorer
 from quadcal.service.bounds import check_task
+from quadcal.service.feedback import Merged, extended
 from quadcal.service.kinds import choice, classification, generation
 from quadcal.service.kinds.base import Order, accuracy_report
 from quadcal.service.model import Model
@@ -31,7 +32,7 @@ from quadcal.service.responses import Predictions, ScoreResponse
 from quadcal.service.selection import distorted_shares, sample
 from quadcal.service.upgrade import still_valid
 from quadcal.task.labels import match_labels
-from quadcal.task.rows import RawRow, Row, read_rows, repeating
+from quadcal.task.rows import RawRow, Row, read_rows, repeating, require_labels
 from quadcal.task.task import Task
 
 Result = TypeVar("Result")
@@ -80,7 +81,7 @@ def fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
     return with_room(request, work)
 
 
-def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None) -> Fit:
+def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None, feedback: Merged | None = None) -> Fit:
     """A new fit on the same prompt and examples. The model is asked only for what is not stored."""
     old, summary, stored = earlier.calibrator, earlier.summary, earlier.estimate_set
     method = refit_method(summary, request)
@@ -88,7 +89,13 @@ def refit(earlier: Fit, request: RefitRequest, scorer: Scorer | None) -> Fit:
     known, model = still_valid(old, stored.blocks, method, scorer, insist=request.changes_nothing)
     # Stored scores do not say which texts were cut.
     notices = [notice for notice in summary.warnings if notice.code == "truncated" and known]
-    order = Order(old.task, method, stored.rows, model, priors, known)
+    now = (
+        extended(old.task, feedback, known, model, summary.seed)
+        if feedback
+        else EstimateSet(stored.rows, known)
+    )
+    notices += feedback.notices if feedback else []
+    order = Order(old.task, method, now.rows, model, priors, now.blocks)
     return _carry_out(order, summary.seed, notices + _check(order))
 
 
@@ -101,7 +108,7 @@ def refit_method(summary: Summary, request: RefitRequest) -> Method:
 def predict(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | None) -> Predictions:
     task = calibrator.task
     _check_predict(calibrator, request)
-    if not (rows := _read_inputs(task, request.inputs, "inputs")):
+    if not (rows := read_inputs(task, request.inputs, "inputs")):
         return Predictions(predictions=[], running_mean=request.running_mean)
     result = _PREDICT[task.kind](calibrator, rows, request, _model_of(calibrator, scorer))
     for row, prediction in zip(rows, result.predictions):
@@ -110,17 +117,13 @@ def predict(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | No
 
 
 def evaluate(
-    calibrator: Calibrator, fitted_on: EstimateSet | None, request: EvaluateRequest, scorer: Scorer | None
+    calibrator: Calibrator, fitted_on: EstimateSet, request: EvaluateRequest, scorer: Scorer | None
 ) -> tuple[Report, list[Notice]]:
     task, model = calibrator.task, _model_of(calibrator, scorer)
-    _only_for_classification(task, ["priors"] if request.priors else [])
-    rows = _read_inputs(task, request.examples, "examples")
-    if unlabelled := [row.where for row in rows if row.label is None]:
-        raise InvalidInput(
-            "missing_label", f"Evaluating needs labels, but there is none on {listed(unlabelled)}."
-        )
-    shown = read_rows(task.prompt.demonstrations if task.prompt else [], task.fields, "demonstrations")
-    seen = repeating(rows, shown + (fitted_on.rows if fitted_on else []))
+    only_for_classification(task, ["priors"] if request.priors else [])
+    rows = read_inputs(task, request.examples, "examples")
+    require_labels(rows, "Evaluating")
+    seen = repeating(rows, task.demonstrations + fitted_on.rows)
     notices = []
     if repeats := [row.where for row, old in zip(rows, seen) if old]:
         detail = f"{len(repeats)} rows were fitted on, and flatter the report: {listed(repeats)}."
@@ -152,7 +155,7 @@ def score(request: ScoreRequest, scorer: Scorer | None, limits: Limits = NO_LIMI
 
 
 def _check(order: Order) -> list[Notice]:
-    _only_for_classification(order.task, ["priors"] if order.priors else [])
+    only_for_classification(order.task, ["priors"] if order.priors else [])
     if order.task.kind == "choice":
         choice.check_labels(order.rows)
     return classification.check(order) if order.task.kind == "classification" else []
@@ -197,7 +200,7 @@ def _model_of(calibrator: Calibrator, scorer: Scorer | None) -> Model:
     return Model(scorer, calibrator.task, calibrator.model, calibrator.encoder)
 
 
-def _read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
+def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
     rows = read_rows(inputs, task.fields, name)
     for row in rows:
         if row.log_probs is not None and task.kind != "classification":
@@ -212,7 +215,7 @@ def _read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
 
 
 def _check_predict(calibrator: Calibrator, request: PredictRequest) -> None:
-    _only_for_classification(calibrator.task, request.promises + (["priors"] if request.priors else []))
+    only_for_classification(calibrator.task, request.promises + (["priors"] if request.priors else []))
     if request.batch_mean != "frozen" and not isinstance(calibrator.method, BatchCalibration):
         problem = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."
     elif request.batch_mean != "frozen" and request.promises:
@@ -226,7 +229,7 @@ def _check_predict(calibrator: Calibrator, request: PredictRequest) -> None:
     raise InvalidInput("invalid_request", problem)
 
 
-def _only_for_classification(task: Task, keys: Sequence[str]) -> None:
+def only_for_classification(task: Task, keys: Sequence[str]) -> None:
     if keys and task.kind != "classification":
         raise InvalidInput(
             "invalid_request", f"{keys[0]} needs fixed labels, which a {task.kind} task lacks."

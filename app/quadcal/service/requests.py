@@ -64,10 +64,11 @@ class RefitRequest(MethodRequest):
     """What is left out stays as it was, but a method that is named starts from its default options."""
 
     version: Version = None
+    feedback: bool = Field(default=False, description="Add the task's feedback to the examples.")
 
     @property
     def changes_nothing(self) -> bool:
-        return self.method is None and not self.model_fields_set & {"options", "priors"}
+        return self.method is None and not self.feedback and not self.model_fields_set & {"options", "priors"}
 
 
 class ActivateRequest(Request):
@@ -78,6 +79,16 @@ class EvaluateRequest(Request):
     examples: list[Input] = Field(min_length=1, description="Labelled rows that the fit did not see.")
     version: Version = None
     priors: Priors = None
+
+
+class FeedbackRequest(Request):
+    examples: list[Input] = Field(min_length=1, description="Inputs, each with its right label.")
+
+
+class SuggestRequest(Request):
+    inputs: list[Input] = Field(description="Unlabelled, as from live traffic.")
+    count: int = Field(default=20, ge=1)
+    version: Version = None
 
 
 class FitRequest(MethodRequest):

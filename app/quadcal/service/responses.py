@@ -35,6 +35,9 @@ class CalibratorInfo(Summary, _Version):
     active: bool = Field(description="This server answers with it when no version is named.")
     same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
 
+    def summary(self) -> Summary:
+        return Summary(**dict(self))
+
 
 class CalibratorList(BaseModel):
     items: list[CalibratorInfo]
@@ -108,6 +111,46 @@ class Evaluation(_Source):
     labels: list[str]
     warnings: list[Notice]
     report: Report
+
+
+class FeedbackReceipt(BaseModel):
+    task_id: str
+    accepted: int
+    warnings: list[Notice]
+
+
+class FeedbackStatus(_Version):
+    received: int = Field(description="Rows, in all.")
+    pending: int = Field(description="Rows that a refit with feedback would add to this version, or correct.")
+
+
+class Suggestion(BaseModel):
+    index: int = Field(description="Its place in `inputs`.")
+    input: dict[str, str]
+    margin: float = Field(description="How far the likeliest label leads the next.")
+    prediction: Prediction
+
+
+class Suggestions(_Version):
+    items: list[Suggestion] = Field(description="The most worth labelling first.")
+    next: None = None
+
+
+class Example(BaseModel):
+    row: str = Field(description="As the report names it.")
+    id: str | int | float | bool | None
+    fields: dict[str, str]
+    label: str | None
+
+
+class ExampleList(BaseModel):
+    items: list[Example]
+    next: str | None
+
+
+class FilePreview(FileInfo):
+    rows: list[dict[str, str]] = Field(description="The first few, under the file's own column names.")
+    warnings: list[Notice]
 
 
 class ScoreResponse(BaseModel):

@@ -3,22 +3,22 @@
 import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from quadcal import metrics
 from quadcal.calibrator import Calibrator, Fit
-from quadcal.errors import Conflict, Notice, QuadCalError
+from quadcal.errors import Notice, QuadCalError
 from quadcal.limits import DEFAULT_LIMITS, Limits
 from quadcal.scoring.base import Scorer
-from quadcal.service import pipeline
+from quadcal.service import feedback, pipeline
 from quadcal.service.bounds import check_scores
 from quadcal.service.requests import EvaluateRequest, FitRequest, PredictRequest, RefitRequest
-from quadcal.service.responses import CalibratorInfo, Evaluation, PredictResponse
+from quadcal.service.responses import CalibratorInfo, Evaluation, Prediction, PredictResponse
 from quadcal.service.tasks import Tasks
 from quadcal.store.base import Store
 from quadcal.store.catalog import Catalog
+from quadcal.store.feedback import read_feedback
 from quadcal.store.format import Lineage, to_files
 from quadcal.store.history import History
 
@@ -43,30 +43,36 @@ class Service:
         self.store, self.scorer, self.limits = store, scorer, limits
         self.catalog = Catalog(store, limits.max_loaded_mb)
         self.tasks = Tasks(store, self.catalog, scorer)
+        # Told the task, the version, its labels and the predictions.
+        self.on_predictions: Callable[[str, int, Sequence[str], Sequence[Prediction]], None] | None = None
 
     def fit(self, request: FitRequest, origin: Origin | None = None) -> CalibratorInfo:
         task_id = request.task_id or new_task_id()
         origin = origin or Origin(self.catalog.history(task_id).choices)
-        return self._save(task_id, pipeline.fit(request, self.scorer), origin, request.activate)
+        return self.save(task_id, pipeline.fit(request, self.scorer), origin, request.activate)
 
     def refit(self, task_id: str, request: RefitRequest, origin: Origin | None = None) -> CalibratorInfo:
         history = self.catalog.history(task_id)
         head = self.tasks.serving(history, request.version)
         stored = history.open(head.version)
         earlier = Fit(stored.calibrator(), stored.estimate_set(), stored.summary())
-        fit = pipeline.refit(earlier, request, self.scorer)
+        merged = self._with_feedback(task_id, earlier) if request.feedback else None
+        fit = pipeline.refit(earlier, request, self.scorer, merged)
+        if merged:
+            fit.summary.comparison = feedback.comparison(head.version, earlier, fit, merged.changed)
         # A task that was deleted meanwhile must not come back.
         self.catalog.history(task_id).require(head.version)
         same_as = head.original if request.changes_nothing else None
-        return self._save(task_id, fit, origin or Origin(history.choices), request.activate, same_as)
+        return self.save(task_id, fit, origin or Origin(history.choices), request.activate, same_as)
 
-    def predict(self, request: PredictRequest) -> PredictResponse:
+    def predict(self, request: PredictRequest, live: bool = True) -> PredictResponse:
+        """Only `live` predictions are counted."""
+
         def work(version: int, calibrator: Calibrator) -> PredictResponse:
             check_scores(calibrator.task, len(request.inputs), self.limits)
             result = pipeline.predict(calibrator, request, self.scorer)
-            # The answers of other kinds of task are users' text.
-            labels = (each.label if calibrator.task.labels else "" for each in result.predictions)
-            metrics.count_predictions(request.task_id, Counter(labels))
+            if live:
+                self._count(request.task_id, version, list(calibrator.task.labels), result.predictions)
             return PredictResponse(
                 task_id=request.task_id, version=version, method=calibrator.method.name, **dict(result)
             )
@@ -80,10 +86,8 @@ class Service:
 
         def work(version: int, calibrator: Calibrator) -> Evaluation:
             check_scores(calibrator.task, len(request.examples), self.limits)
-            fitted_on = None
-            # The examples may have been erased, which costs the report only its comparisons.
-            with suppress(Conflict):
-                fitted_on = history.open(version).estimate_set()
+            # Without them, the report lacks only its comparisons.
+            fitted_on = self.tasks.examples_if_kept(task_id, version)
             report, warnings = pipeline.evaluate(calibrator, fitted_on, request, self.scorer)
             method, labels = calibrator.method.name, list(calibrator.task.labels)
             return Evaluation(
@@ -96,6 +100,34 @@ class Service:
             )
 
         return self._on_this_model(history, request.version, work)
+
+    def save(
+        self,
+        task_id: str,
+        fit: Fit,
+        origin: Origin | None = None,
+        activate: bool = True,
+        same_as: int | None = None,
+    ) -> CalibratorInfo:
+        origin = origin or Origin(self.catalog.history(task_id).choices)
+        fit.summary.warnings[:0] = origin.notices
+        lineage = Lineage(after_choices=origin.choices if activate else None, same_as=same_as, job=origin.job)
+        files = to_files(fit, lineage)
+        return self.tasks.describe(task_id, origin.publish(lambda: self.store.add(task_id, files)))
+
+    def _with_feedback(self, task_id: str, earlier: Fit) -> feedback.Merged:
+        task = earlier.calibrator.task
+        pipeline.only_for_classification(task, ["feedback"])
+        merged = feedback.merge(task, earlier.estimate_set.rows, read_feedback(self.store, task_id))
+        self.limits.check("max_rows", len(merged.rows), "With its feedback the task has {} examples")
+        check_scores(task, len(merged.rows), self.limits)
+        return merged
+
+    def _count(self, task_id: str, version: int, labels: list[str], predictions: list[Prediction]) -> None:
+        # With no fixed labels, an answer is a user's text.
+        metrics.count_predictions(task_id, Counter(each.label if labels else "" for each in predictions))
+        if labels and self.on_predictions:
+            self.on_predictions(task_id, version, labels, predictions)
 
     def _on_this_model(
         self, history: History, version: int | None, work: Callable[[int, Calibrator], Result]
@@ -114,14 +146,6 @@ class Service:
         if version is None:
             history.last_used = head
         return result
-
-    def _save(
-        self, task_id: str, fit: Fit, origin: Origin, activate: bool, same_as: int | None = None
-    ) -> CalibratorInfo:
-        fit.summary.warnings[:0] = origin.notices
-        lineage = Lineage(after_choices=origin.choices if activate else None, same_as=same_as, job=origin.job)
-        files = to_files(fit, lineage)
-        return self.tasks.describe(task_id, origin.publish(lambda: self.store.add(task_id, files)))
 
 
 def new_task_id() -> str:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
+from quadcal.calibrator import Calibrator, EstimateSet
 from quadcal.errors import Conflict, NotFound, Notice, QuadCalError
 from quadcal.scoring.base import Scorer
+from quadcal.service.pipeline import only_for_classification
 from quadcal.service.responses import CalibratorInfo, CalibratorList
 from quadcal.service.upgrade import is_current
 from quadcal.store.base import Store
@@ -39,6 +41,23 @@ class Tasks:
         """Those that its inputs need."""
         history = self._catalog.history(task_id)
         return self._catalog.calibrator(history, history.candidates(version)[0]).task.fields
+
+    def classifier(self, task_id: str, version: int | None, purpose: str) -> tuple[Head, Calibrator]:
+        history = self._catalog.history(task_id)
+        head = self.serving(history, version)
+        calibrator = self._catalog.calibrator(history, head)
+        only_for_classification(calibrator.task, [purpose])
+        return head, calibrator
+
+    def examples(self, task_id: str, version: int | None) -> EstimateSet:
+        history = self._catalog.history(task_id)
+        return history.open(self.serving(history, version).version).estimate_set()
+
+    def examples_if_kept(self, task_id: str, version: int) -> EstimateSet:
+        """They may have been erased."""
+        with suppress(Conflict):
+            return self.examples(task_id, version)
+        return EstimateSet([], {})
 
     def page(self, cursor: str, limit: int) -> CalibratorList:
         def describe(task_id: str) -> CalibratorInfo:

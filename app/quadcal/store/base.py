@@ -89,6 +89,18 @@ class Store(ABC):
             if owner == task_id:
                 self.remove_upload(task_id, job)
 
+    def put_feedback(self, task_id: str, name: str, content: bytes) -> None:
+        self._put(f"{task_id}/{FEEDBACK}/{name}", content)
+
+    def read_feedback(self, task_id: str, name: str) -> bytes | None:
+        return self._get(f"{task_id}/{FEEDBACK}/{name}")
+
+    def feedback_names(self, task_id: str) -> list[str]:
+        return sorted(self._names(f"{task_id}/{FEEDBACK}"))
+
+    def clear_feedback(self, task_id: str) -> None:
+        self._erase(f"{task_id}/{FEEDBACK}")
+
     def put_upload(self, task_id: str, job: str, content: bytes) -> None:
         self._put(f"{JOBS}/{task_id}~{job}", content)
 

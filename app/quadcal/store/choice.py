@@ -10,8 +10,12 @@ from quadcal.store.base import Store
 from quadcal.store.folder import FolderStore
 
 
-def open_store(location: str) -> Store:
+def open_store(location: str, create: bool = True) -> Store:
     if "://" not in location:
+        if not create and not Path(location).expanduser().is_dir():
+            raise NotFound(
+                "no_store", f"There is no store at {quoted(location, 200)}. Name one, or fit a task first."
+            )
         return FolderStore(Path(location).expanduser())
     if not re.fullmatch(r"s3://[^/@]+(/.*)?", location):
         raise InvalidInput("invalid_settings", "--store must be a folder, or s3://bucket/prefix.")

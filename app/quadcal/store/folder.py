@@ -72,7 +72,7 @@ class FolderStore(Store):
                     target.unlink(missing_ok=True)
                 raise
             _sync(target.parent)
-            _sync(self.root)
+            _sync(target.parent.parent)
 
     def _get(self, path: str) -> bytes | None:
         with _disk("read the store"):

@@ -55,6 +55,13 @@ def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
     ]
 
 
+def require_labels(rows: Sequence[Row], purpose: str) -> None:
+    if unlabelled := [row.where for row in rows if row.label is None]:
+        raise InvalidInput(
+            "missing_label", f"{purpose} needs labels, but there is none on {listed(unlabelled)}."
+        )
+
+
 def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from quadcal.errors import InvalidInput
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt, Scoring
+from quadcal.task.rows import Row, read_rows
 
 Kind: TypeAlias = Literal["classification", "choice", "generation"]
 
@@ -25,6 +26,10 @@ class Task(BaseModel):
     @property
     def fields(self) -> list[str]:
         return self.prompt.fields if self.prompt else []
+
+    @property
+    def demonstrations(self) -> list[Row]:
+        return read_rows(self.prompt.demonstrations if self.prompt else [], self.fields, "demonstrations")
 
     @property
     def text_prompt(self) -> Prompt:

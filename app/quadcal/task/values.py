@@ -50,7 +50,7 @@ def parse_json(text: str, what: str) -> Any:
     """Parse JSON, replacing half emoji, which no tokenizer or file can take, with U+FFFD."""
     try:
         value = json.loads(text, parse_float=_SpelledFloat)
-        return _repaired(value) if _ESCAPED_SURROGATE.search(text) else value
+        return repaired(value) if _ESCAPED_SURROGATE.search(text) else value
     except RecursionError:
         raise InvalidInput("invalid_json", f"{what} is nested too deeply.") from None
     except ValueError as error:
@@ -68,11 +68,11 @@ def parse_object(content: bytes, what: str, limits: Limits) -> dict[str, Any]:
     return value
 
 
-def _repaired(value: Any) -> Any:
+def repaired(value: Any) -> Any:
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if isinstance(value, list):
-        return [_repaired(item) for item in value]
+        return [repaired(item) for item in value]
     if isinstance(value, dict):
-        return {_repaired(key): _repaired(item) for key, item in value.items()}
+        return {repaired(key): repaired(item) for key, item in value.items()}
     return value

@@ -201,7 +201,7 @@ class ServedScorer(ABC):
         """After any failure, the server that answers next may be another."""
         try:
             yield
-        except QuadCalError as error:
+        except QuadCalError as error:  # first, as some are ValueErrors
             self._stale |= error.status > 500 and error.code != "abandoned"
             raise
         except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:

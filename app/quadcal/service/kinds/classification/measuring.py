@@ -55,7 +55,7 @@ def evaluate(
     rows: list[Row],
     model: Model,
     priors: Mapping[str, float] | None,
-    fitted_on: EstimateSet | None,
+    fitted_on: EstimateSet,
 ) -> tuple[Report, list[Notice]]:
     """Other methods and the learning curve are fitted on the stored examples, where there are any."""
     task, method = calibrator.task, calibrator.method
@@ -66,7 +66,7 @@ def evaluate(
     probabilities = method.predict_proba(method.matrix(evidence.blocks))
     result = HeldOut.of(probabilities, targets(task, rows), row_groups(rows)).under(calibrator.shares, live)
     report = build_report(result, softmax(evidence.blocks[SCORES], axis=1), list(task.labels), rows)
-    if fitted_on and fitted_on.rows and all(row.label is not None for row in fitted_on.rows):
+    if fitted_on.rows and all(row.label is not None for row in fitted_on.rows):
         blocks = evidence.blocks if evidence.has_text.all() else {SCORES: evidence.blocks[SCORES]}
         both = {
             name: np.concatenate([old, blocks[name]])

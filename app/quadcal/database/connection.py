@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, IntegrityError, SQLAlchemyError
 
+from quadcal.database.schema import REVISION
 from quadcal.errors import InvalidInput, Unavailable
-from quadcal.jobs.schema import REVISION
 from quadcal.settings import StoreSettings
 from quadcal.store.base import JOBS
 
@@ -90,7 +90,7 @@ def _upgrade(connection: Connection) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "quadcal.jobs:migrations")
+    config.set_main_option("script_location", "quadcal.database:migrations")
     command.upgrade(config, "head")
 
 
@@ -121,5 +121,5 @@ def _reported() -> Iterator[None]:
         raise
     except (SQLAlchemyError, OSError) as error:
         cause = str(getattr(error, "orig", None) or getattr(error, "strerror", None) or type(error).__name__)
-        detail = f"The database of jobs failed: {cause.splitlines()[0]}. Nothing stored is lost."
+        detail = f"The database failed: {cause.splitlines()[0]}. Nothing stored is lost."
         raise Unavailable("database_failed", detail) from error

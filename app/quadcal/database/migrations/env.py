@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection that `database.py` hands it."""
+"""Alembic runs this, on the connection that `connection.py` hands it."""
 
 from alembic import context
 

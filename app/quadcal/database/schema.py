@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Double, Integer, MetaData, String, Table, Text
 
-REVISION = "1"
+REVISION = "2"
 
 METADATA = MetaData()
 
@@ -32,4 +32,18 @@ JOBS = Table(
     Column("idempotency_key", String(64), unique=True),
     Column("fingerprint", String(64)),
     Column("request_id", String(128)),
+)
+
+TRAFFIC = Table(
+    "quadcal_traffic",
+    METADATA,
+    Column("task_id", String(64), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("hour", Integer, primary_key=True),  # since 1970
+    Column("label", Integer, primary_key=True),  # its place among the version's labels
+    # Sums over the predictions of that label. `judged` counts those for which `atypical` could be told.
+    Column("predictions", Double, nullable=False),
+    Column("confidence", Double, nullable=False),
+    Column("judged", Double, nullable=False),
+    Column("atypical", Double, nullable=False),
 )

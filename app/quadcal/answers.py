@@ -1,0 +1,94 @@
+"""The types of the client's answers: the API's JSON as it came. A newer server may add keys."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class Notice(TypedDict):
+    code: str
+    detail: str
+
+
+class Estimate(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class Report(TypedDict):
+    n_rows: int
+    accuracy: Estimate
+    raw_accuracy: Estimate
+    macro_f1: Estimate | None
+    ece: Estimate | None
+    advice: list[str]
+    methods: list[dict[str, Any]]
+    per_class: list[dict[str, Any]]
+    confusion: list[list[int]]
+    reliability: list[dict[str, float]]
+    risk_coverage: list[dict[str, float]]
+    suspect_rows: list[dict[str, Any]]
+
+
+class _Source(TypedDict):
+    task_id: str
+    version: int
+    method: str
+    warnings: list[Notice]
+
+
+class Calibrator(_Source):
+    active: bool
+    kind: Literal["classification", "choice", "generation"]
+    labels: list[str]
+    n_examples: int
+    model: dict[str, Any] | None
+    prompt: dict[str, Any] | None
+    created_at: str
+    report: Report | None
+    comparison: NotRequired[dict[str, Any]]
+
+
+class Evaluation(_Source):
+    labels: list[str]
+    report: Report
+
+
+class Prediction(TypedDict):
+    label: str
+    confidence: float | None
+    probabilities: dict[str, float] | None
+    raw: dict[str, Any] | None
+    atypical: bool | None
+    truncated: bool
+    censored: bool
+    id: NotRequired[str | float]
+    index: NotRequired[int]
+    prediction_set: NotRequired[list[str]]
+    abstain: NotRequired[bool]
+    decision: NotRequired[str]
+
+
+class Predictions(_Source):
+    predictions: list[Prediction]
+
+
+class Progress(TypedDict):
+    stage: str
+    done: int
+    total: int
+
+
+class Failure(TypedDict):
+    status: int
+    code: str
+    detail: str
+
+
+class Job(TypedDict):
+    id: str
+    task_id: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: Progress
+    version: int | None
+    result: Calibrator | None
+    error: Failure | None

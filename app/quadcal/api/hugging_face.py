@@ -1,0 +1,33 @@
+"""The request and the answer of Hugging Face's text classification."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from quadcal.service.requests import Input, Request
+from quadcal.service.responses import Prediction
+
+
+class Parameters(Request):
+    top_k: int | None = Field(default=None, ge=1, description="Default: every label.")
+    function_to_apply: Literal["softmax"] | None = Field(
+        default=None, description="Scores are probabilities."
+    )
+
+
+class ClassifyRequest(Request):
+    inputs: Input | list[Input]
+    parameters: Parameters | None = None
+    options: dict[str, Any] | None = Field(default=None, description="Older clients send it. It is not used.")
+
+
+class LabelScore(BaseModel):
+    label: str
+    score: float
+
+
+def ranked(prediction: Prediction, parameters: Parameters | None) -> list[LabelScore]:
+    """A generated answer has no probability, and stands alone."""
+    scores = sorted((prediction.probabilities or {prediction.label: 1.0}).items(), key=lambda pair: -pair[1])
+    count = parameters.top_k if parameters else None
+    return [LabelScore(label=label, score=score) for label, score in scores[:count]]

@@ -1,0 +1,71 @@
+"""From a stream of records to their predictions, a bounded number at a time."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+from quadcal.answers import Predictions
+from quadcal.client import Client
+from quadcal.datasets.columns import Record
+from quadcal.datasets.stream import Stream
+from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.task.values import spell
+
+# Far below any server's limit on a body, however long the texts are.
+_MAX_BATCH_CHARS = 2**20
+_PASSED_ON = ("log_probs", "choices", "domain_premise", "_line")
+
+
+def batches(stream: Stream, skipped: int, rows: int) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    chars = 0
+    for record in islice(stream.records, skipped, None):
+        batch.append(record)
+        chars += sum(len(value) for value in record.values() if isinstance(value, str))
+        if len(batch) == rows or chars > _MAX_BATCH_CHARS:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch
+
+
+def predicted(
+    client: Client,
+    task_id: str,
+    settings: Mapping[str, Any],
+    stream: Stream,
+    fields: Sequence[str],
+    source: Iterable[list[Record]],
+    parallel: int,
+) -> Iterator[tuple[list[Record], Predictions]]:
+    """Each batch with its answer, in order. A missing column is refused before any of them."""
+    missing = [field for field in fields if field not in stream.chosen]
+    if missing and stream.columns and "log_probs" not in stream.columns:
+        needed, found = (listed(map(quoted, names)) for names in (missing, stream.columns))
+        detail = f"The task needs {needed}, but the columns are {found}."
+        raise InvalidInput("missing_column", detail + " Name the text's with --text-column.")
+    columns = {field: stream.chosen.get(field, field) for field in fields} | {key: key for key in _PASSED_ON}
+
+    def ask(records: list[Record]) -> tuple[list[Record], Predictions]:
+        inputs = [
+            {
+                key: spell(record[own]) if key in fields else record[own]
+                for key, own in columns.items()
+                if own in record
+            }
+            for record in records
+        ]
+        return records, client.predict(task_id, inputs, **settings)
+
+    def answers() -> Iterator[tuple[list[Record], Predictions]]:
+        waiting: deque[Future[tuple[list[Record], Predictions]]] = deque()
+        with ThreadPoolExecutor(parallel) as pool:
+            for records in source:
+                waiting.append(pool.submit(ask, records))
+                if len(waiting) == parallel:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
+
+    return answers() if parallel > 1 else map(ask, source)

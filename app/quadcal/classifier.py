@@ -1,0 +1,160 @@
+"""The service's own fit and predict as a scikit-learn classifier of texts, with no server."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from quadcal.arrays import Floats
+from quadcal.backends.choice import open_scorer, settings_of
+from quadcal.calibrator import Fit
+from quadcal.errors import InvalidInput, explain
+from quadcal.scoring.base import Scorer
+from quadcal.service import pipeline
+from quadcal.service.requests import FitRequest, PredictRequest
+from quadcal.service.service import Service
+from quadcal.settings import DEFAULT_MODEL, ModelSettings, WorkerSettings
+from quadcal.store.choice import open_store
+from quadcal.task.values import repaired, spell
+
+Request = TypeVar("Request", bound=BaseModel)
+
+# Copies, as cross-validation makes, share one loaded model.
+_open = lru_cache(maxsize=2)(open_scorer)
+_opening = threading.Lock()
+
+
+@dataclass(repr=False, eq=False)
+class Classifier(ClassifierMixin, BaseEstimator):
+    """`X` is a list of texts, or of rows as the API takes them.
+
+    `method` to `seed` are the keys of `POST /calibrators`. `settings` has any other flags of the model or
+    the worker, as in `{"device": "cpu"}`. With `report` off a fit is quicker, and measures nothing.
+    """
+
+    model: str = DEFAULT_MODEL
+    method: str = "quadcal"
+    options: Mapping[str, Any] | None = None
+    labels: Mapping[str, Any] | list[str] | None = None
+    prompt: Mapping[str, Any] | None = None
+    scoring: str = "sum"
+    priors: Mapping[str, float] | None = None
+    seed: int = 0
+    report: bool = True
+    settings: Mapping[str, Any] | None = None
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
+        rows, given = _rows(X), np.asarray(list(y))
+        if given.shape != (len(rows),):
+            raise InvalidInput(
+                "invalid_request", f"X has {len(rows)} rows, but y has the shape {given.shape}."
+            )
+        # NaN is how a data frame says that a label is missing.
+        names = [None if label is None or label != label else str(spell(label)) for label in given.tolist()]
+        classes = {name: label for name, label in zip(names, given) if name is not None}
+        keys = {
+            name: getattr(self, name) for name in ("method", "options", "prompt", "scoring", "priors", "seed")
+        }
+        request = _checked(
+            FitRequest,
+            examples=[row | {"label": name} for row, name in zip(rows, names)],
+            labels=self.labels or sorted(classes),
+            **{name: value for name, value in keys.items() if value is not None},
+        )
+        return self._take(pipeline.fit(request, self._scorer(rows), self.report), classes)
+
+    def predict_proba(self, X: Iterable[Any]) -> Floats:
+        """A column for each of `classes_`."""
+        check_is_fitted(self)
+        rows = _rows(X)
+        request = _checked(PredictRequest, task_id="own", inputs=rows)
+        predictions = pipeline.predict(self._fit.calibrator, request, self._scorer(rows)).predictions
+        table = [[(each.probabilities or {})[name] for name in self._names] for each in predictions]
+        return np.reshape(table, (len(rows), len(self._names)))
+
+    def predict(self, X: Iterable[Any]) -> Any:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(
+        self, task_id: str, store: str | os.PathLike[str] = "models_store", activate: bool = True
+    ) -> int:
+        """Add it to the store as the task's next version, which a server on that store serves at once."""
+        check_is_fitted(self)
+        return Service(open_store(os.fspath(store)), None).save(task_id, self._fit, activate=activate).version
+
+    @classmethod
+    def load(
+        cls,
+        task_id: str,
+        store: str | os.PathLike[str] = "models_store",
+        version: int | None = None,
+        model: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """That version, or the active one. By default it runs on the model that it was fitted on."""
+        own = cls(model=model or DEFAULT_MODEL, settings=settings)
+        chosen = model or (settings or {}).get("worker_url")
+        tasks = Service(
+            open_store(os.fspath(store), create=False), own._scorer([{}]) if chosen else None
+        ).tasks
+        head, calibrator = tasks.classifier(task_id, version, "Classifier")
+        summary = tasks.describe(task_id, head.version)
+        if not chosen:
+            recorded = settings_of(summary.model_dump())
+            own.model, own.settings = recorded.pop("model", DEFAULT_MODEL), recorded | dict(settings or {})
+        own.set_params(labels=summary.label_words, prompt=summary.prompt and summary.prompt.model_dump())
+        own.set_params(**summary.model_dump(include={"method", "options", "scoring", "priors", "seed"}))
+        return own._take(
+            Fit(calibrator, tasks.examples_if_kept(task_id, head.version), summary.summary()), {}
+        )
+
+    def _take(self, fit: Fit, classes: Mapping[str, Any]) -> Self:
+        names = list(fit.calibrator.task.labels)
+        values = np.array([classes.get(name, name) for name in names])
+        order = np.argsort(values)
+        self._fit, self._names, self.classes_ = fit, [names[place] for place in order], values[order]
+        shown = fit.summary.model_dump(mode="json")
+        self.report_, self.warnings_ = shown["report"], shown["warnings"]
+        return self
+
+    def _scorer(self, rows: list[dict[str, Any]]) -> Scorer | None:
+        if all(row.get("log_probs") is not None for row in rows):
+            return None
+        given = {"model": os.fspath(self.model), **(self.settings or {})}
+        remote = {name: given.pop(name) for name in vars(WorkerSettings()) if name in given}
+        if unknown := set(given) - set(vars(ModelSettings())):
+            raise InvalidInput(
+                "invalid_settings", f"settings has {sorted(unknown)}, which are not flags of the model."
+            )
+        with _opening:
+            return _open(ModelSettings(**given), WorkerSettings(**remote))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+
+def _rows(X: Any) -> list[dict[str, Any]]:
+    if isinstance(X, str | Mapping):
+        raise InvalidInput(
+            "invalid_request", "X must be a list of texts or rows. Put a single one in a list."
+        )
+    items = X.to_dict("records") if hasattr(X, "columns") else X.tolist() if hasattr(X, "tolist") else X
+    rows = (dict(item) if isinstance(item, Mapping) else {"text": item} for item in items)
+    return repaired([{key: None if value != value else value for key, value in row.items()} for row in rows])
+
+
+def _checked(kind: type[Request], **keys: Any) -> Request:
+    try:
+        return kind(**keys)
+    except ValidationError as error:
+        raise InvalidInput("invalid_request", explain(error.errors()) + ".") from None

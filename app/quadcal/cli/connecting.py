@@ -1,0 +1,60 @@
+"""A client of a server, or of the same routes run in this process on a store."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from quadcal.settings import DEFAULT_MODEL, ModelSettings, StoreSettings, WorkerSettings, setting
+
+if TYPE_CHECKING:
+    from quadcal.client import Client
+
+
+@dataclass(frozen=True)
+class RemoteSettings:
+    """A server"""
+
+    url: str | None = setting(None, "Work on this server, and not on --store.")
+    api_key: str | None = setting(None, "Its key.", secret=True)
+
+
+@contextmanager
+def connect(
+    remote: RemoteSettings,
+    storage: StoreSettings,
+    model: ModelSettings | None = None,
+    worker: WorkerSettings | None = None,
+    task: tuple[str, int | None] | None = None,
+) -> Iterator["Client"]:
+    """With a model and no `task` it is for a fit. A task's own model replaces the default one."""
+    from quadcal.client import Client
+
+    if remote.url:
+        with Client(remote.url, remote.api_key or "", timeout=None) as client:
+            yield client
+        return
+
+    from quadcal.api.app import create_api
+    from quadcal.api.direct import DirectTransport
+    from quadcal.backends.choice import open_scorer, settings_of
+    from quadcal.backends.local import LazyScorer
+    from quadcal.database.connection import open_database
+    from quadcal.limits import NO_LIMITS
+    from quadcal.service.service import Service
+    from quadcal.store.choice import open_store
+
+    fitting = model is not None and task is None
+    store = open_store(storage.store, create=fitting)
+    if model and task and model.model == DEFAULT_MODEL:
+        recorded = settings_of(Service(store, None).tasks.describe(*task).model_dump())
+        model = replace(
+            model, **{k: v for k, v in recorded.items() if getattr(model, k) == getattr(ModelSettings, k)}
+        )
+    scorer = open_scorer(model, worker, LazyScorer) if model and worker else None
+    app = create_api(Service(store, scorer, NO_LIMITS), open_database(storage))
+    with ExitStack() as stack:
+        stack.callback(app.state.jobs.close)
+        if fitting:
+            app.state.jobs.runner.start(adopting=False)
+        yield stack.enter_context(Client("http://localhost", "", retries=0, transport=DirectTransport(app)))

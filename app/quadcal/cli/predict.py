@@ -1,0 +1,116 @@
+"""`quadcal predict`."""
+
+import io
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from quadcal.cli.connecting import RemoteSettings, connect
+from quadcal.cli.options import FileSettings, TaskId, Version, flag, given
+from quadcal.errors import InvalidInput, quoted
+from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
+
+
+def predict(
+    task_id: TaskId,
+    reading: FileSettings,
+    remote: RemoteSettings,
+    storage: StoreSettings,
+    model: ModelSettings,
+    worker: WorkerSettings,
+    file: Annotated[
+        str, typer.Argument(help="A table, JSON, or a text on each line; - for standard input.")
+    ] = "-",
+    text: Annotated[
+        list[str] | None, flag("text", "Predict this, and read no file. May be repeated.")
+    ] = None,
+    output: Annotated[
+        Path | None, flag("output", "A .csv, .tsv or .jsonl file. An interrupted run resumes.", "-o")
+    ] = None,
+    json: Annotated[bool, flag("json", "Write JSON Lines, not CSV.")] = False,
+    version: Version = None,
+    max_error: Annotated[
+        float | None, flag("max-error", "Add abstain, to keep errors under this share.")
+    ] = None,
+    coverage: Annotated[
+        float | None, flag("coverage", "Add a set of labels that is right this often.")
+    ] = None,
+    batch_rows: Annotated[int, flag("batch-rows", "Rows in one request.", min=1)] = 128,
+    parallel: Annotated[int, flag("parallel", "Requests at once, to keep several workers busy.", min=1)] = 1,
+    restart: Annotated[
+        bool, flag("restart", "Begin again, even if an earlier run could be resumed.")
+    ] = False,
+) -> None:
+    """Predict for a file of any size, keeping its columns."""
+    from quadcal.bulk.output import Checkpoint, Layout
+    from quadcal.bulk.run import batches, predicted
+    from quadcal.cli import printing
+    from quadcal.cli.progress import progress_bar
+    from quadcal.datasets.columns import Wanted
+    from quadcal.datasets.stream import open_stream
+    from quadcal.task.prompt import Prompt
+
+    with ExitStack() as stack:
+        source = stack.enter_context(_source(file, text, output))
+        asked = given(version=version, max_error=max_error, coverage=coverage)
+        checkpoint = Checkpoint(
+            output, source, [task_id, asked, json, reading.text_column, reading.sheet], restart
+        )
+        version = checkpoint.version or version
+        client = stack.enter_context(connect(remote, storage, model, worker, (task_id, version)))
+        info = client.get(task_id, version)
+        fields = Prompt(**info["prompt"]).fields if info["prompt"] else []
+        lines = fields == ["text"] and (file == "-" or ".txt" in Path(file).suffixes)
+        stream = open_stream(
+            source, Wanted(reading.text_column, None, fields), reading.sheet, reading.encoding, lines
+        )
+        layout = Layout.of(stream, info, asked, output, json, typed=bool(text))
+        settings = asked | {
+            "version": info["version"]
+        }  # one version throughout, whatever is promoted meanwhile
+        results = predicted(
+            client, task_id, settings, stream, fields, batches(stream, checkpoint.rows, batch_rows), parallel
+        )
+        said = {notice.detail for notice in stream.notices}
+        if text and output is None and not json:
+            pairs = [
+                (record, each)
+                for records, answer in results
+                for record, each in zip(records, answer["predictions"])
+            ]
+            printing.show(pairs, False, lambda _: [printing.table(*layout.summary(pairs))])
+            return
+        if checkpoint.rows:
+            print(f"Resuming after {checkpoint.rows:,} rows.", file=sys.stderr)
+        with (
+            checkpoint.writing(layout, info["version"]) as write,
+            progress_bar("Predicting", checkpoint.size, output is None) as bar,
+        ):
+            for records, answer in results:
+                write(records, answer["predictions"])
+                said |= {notice["detail"] for notice in answer["warnings"] if len(said) < 10}
+                bar.reach(source.tell() if checkpoint.size else 0, f"Predicting: {checkpoint.rows:,} rows")
+    for detail in sorted(said):
+        print(f"Warning: {printing.plain(detail)}", file=sys.stderr)
+    if output:
+        print(f"Wrote {checkpoint.rows:,} rows to {output}.", file=sys.stderr)
+
+
+def _source(file: str, texts: list[str] | None, output: Path | None) -> BinaryIO:
+    if texts and file != "-":
+        raise InvalidInput("invalid_settings", "Give a file or --text, not both.")
+    if texts:
+        return io.BytesIO(json.dumps([{"text": text} for text in texts]).encode())
+    if file == "-" and sys.stdin.isatty():
+        raise InvalidInput("invalid_settings", "Give a file, or --text, or pipe texts in.")
+    try:
+        if file != "-" and output and output.exists() and output.samefile(file):
+            raise InvalidInput("invalid_settings", "--output is the input file, which would be lost.")
+        return sys.stdin.buffer if file == "-" else Path(file).open("rb")
+    except OSError as error:
+        detail = f"Cannot read {quoted(file, 200)}: {error.strerror}. To predict for a text, use --text."
+        raise InvalidInput("invalid_file", detail) from None

@@ -1,0 +1,123 @@
+"""Answers as tables for people, or as JSON. Users' text can neither style nor steer the terminal."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Parts = Iterable[str | Table]
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MAX_LABELS = 20
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(text))
+
+
+def show(answer: Any, as_json: bool, parts: Callable[[Any], Parts]) -> None:
+    if as_json:
+        print(json.dumps(answer, indent=2))
+        return
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 200  # a pipe should get each row on one line
+    for part in parts(answer):
+        console.print(Text(plain(part)) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    built = Table(*(Text(plain(name)) for name in header), box=box.SIMPLE_HEAD)  # type: ignore[arg-type]
+    for column in built.columns:
+        column.overflow = "fold"
+    for row in rows:
+        built.add_row(*(Text(plain(cell)) for cell in row))
+    return built
+
+
+def share(estimate: Any) -> str:
+    return "{value:.0%} ({low:.0%} to {high:.0%})".format(**estimate) if estimate else "-"
+
+
+def overview(items: Sequence[Any]) -> Parts:
+    rows = [
+        [
+            each["task_id"],
+            f"{each['version']}{' active' * each['active']}",
+            each["method"],
+            len(each["labels"]),
+            each["n_examples"],
+            share(each["report"] and each["report"]["accuracy"]),
+            each["created_at"][:10],
+        ]
+        for each in items
+    ]
+    header = "Task", "Version", "Method", "Labels", "Examples", "Accuracy", "Fitted"
+    return [table(header, rows) if rows else "There are no tasks. Make one with quadcal fit."]
+
+
+def calibrator(info: Any) -> Iterator[str | Table]:
+    """Also for an evaluation."""
+    model = f" on {info['model']['name']}" if info.get("model") else ""
+    state = "" if info.get("active", True) else " (not active)"
+    yield f"{info['task_id']}, version {info['version']}{state}: {info['method']}{model}"
+    if report := info["report"]:
+        raw = report["raw"] or {"accuracy": report["raw_accuracy"]}
+        measures = (("Accuracy", "accuracy"), ("Macro F1", "macro_f1"), ("Calibration error", "ece"))
+        rows = [[name, share(report[key]), share(raw.get(key))] for name, key in measures if report[key]]
+        yield table([f"On {report['n_rows']} unseen rows", "Calibrated (95% interval)", "Raw model"], rows)
+        yield from _classes(report["per_class"])
+        yield from (f"Advice: {advice}" for advice in report["advice"])
+        if suspects := report["suspect_rows"]:
+            yield "May be mislabelled: " + ", ".join(
+                f"{s['row']} ({s['label']}, or {s['predicted']}?)" for s in suspects[:5]
+            )
+    yield from _warnings(info)
+
+
+def dry_run(shown: Any) -> Iterator[str | Table]:
+    file, rendered = shown["file"], shown["rendered"]
+    how = ", ".join(
+        f"{key} {file[key]!r}"
+        for key in ("encoding", "separator", "sheet", "text_column", "label_column")
+        if file[key]
+    )
+    yield f"Read {file['n_rows']} rows of {file['format']}: {how}."
+    if examples := shown["examples"]:
+        yield table(
+            [key.lstrip("_") for key in examples[0]],
+            ([str(v)[:200] for v in row.values()] for row in examples),
+        )
+    tokens = rendered["label_tokens"] if rendered else {}
+    rows = [
+        [
+            label,
+            count,
+            " or ".join("|".join(tokens.get(word, [word])) for word in shown["label_words"][label]),
+        ]
+        for label, count in shown["label_counts"].items()
+    ]
+    yield table(["Label", "Examples", "Tokens scored"], rows)
+    if rendered:
+        yield f"The first example's prompt:\n\n{rendered['text']}\n"
+    yield from _warnings(shown)
+
+
+def _classes(classes: list[Any]) -> Iterator[str | Table]:
+    if len(classes) > _MAX_LABELS:
+        yield f"The {_MAX_LABELS} labels of {len(classes)} that are found least often:"
+        classes = sorted(classes, key=lambda each: (each["recall"] or {"value": 1})["value"])[:_MAX_LABELS]
+    if classes:
+        rows = (
+            [each["label"], each["rows"], share(each["precision"]), share(each["recall"])] for each in classes
+        )
+        yield table(["Label", "Rows", "Precision", "Recall"], rows)
+
+
+def _warnings(answer: Any) -> Iterator[str]:
+    return (f"Warning: {notice['detail']}" for notice in answer["warnings"])
