@@ -7,12 +7,16 @@ export const colour = (index) => PALETTE[index] ?? `hsl(${(index * 137.5) % 360}
 export const key = (name, background) => h("span.key", null, h("i", { style: { background } }), name);
 
 /** A share, with its interval if it has one. */
-export function bar(estimate, muted) {
+function bar(estimate, muted) {
   const width = (share) => `${100 * share}%`;
   const spread = estimate.low != null && h("b", { style: { left: width(estimate.low), width: width(estimate.high - estimate.low) } });
   return h(`div.track${muted ? ".muted" : ""}`, { title: spread && interval(estimate) },
     h("i", { style: { width: width(estimate.value) } }), spread);
 }
+
+/** A share as a number and a bar, for a table's cell. */
+export const meter = (estimate, muted) =>
+  estimate?.value == null ? "–" : h("div.meter", null, h("span", null, percent(estimate.value)), bar(estimate, muted));
 
 /** Each row is a name, an estimate, and whether it is muted. */
 export const bars = (rows) =>

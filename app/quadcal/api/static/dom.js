@@ -27,7 +27,13 @@ export function h(name, attributes, ...children) {
 export const s = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
+/** Rounding never makes it look certain, or impossible. */
+export function percent(share) {
+  if (share == null) return "–";
+  if (share > 0 && share < 0.005) return "<1%";
+  return share >= 0.995 && share < 1 - 1e-12 ? ">99%" : `${Math.round(100 * share)}%`;
+}
+
 export const interval = (estimate) => `${percent(estimate.low)} to ${percent(estimate.high)}`;
 export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const taskLink = (id, version) => `#/tasks/${encodeURIComponent(id)}${version ? `/${version}` : ""}`;

@@ -42,6 +42,7 @@ export class PromptEditor {
 
   show({ prompt, rendered, label_words: words }) {
     this.rendered.textContent = rendered?.text ?? "These rows hold scores, so they need no prompt.";
+    this.rendered.scrollTop = this.rendered.scrollHeight; // the example itself comes last
     if (!prompt) return;
     const now = { ...prompt, shots: prompt.demonstrations.length };
     for (const [key, control] of Object.entries(this.controls)) if (!this.edited.has(key)) control.value = now[key];

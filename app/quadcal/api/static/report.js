@@ -1,7 +1,7 @@
 // The report, in pictures.
 
 import { get, startJob, taskPath } from "./api.js";
-import { bar, bars, dot, key, line, plot } from "./charts.js";
+import { bars, dot, key, line, meter, plot } from "./charts.js";
 import { confusion } from "./confusion.js";
 import { acting, card, counted, field, h, interval, later, longText, percent, put, s, select, table } from "./dom.js";
 import { plane } from "./plane.js";
@@ -14,7 +14,7 @@ const automated = (report, error) => report.risk_coverage.find((point) => point.
 export function tiles({ report }) {
   const tile = (name, value, about) => h("div.card.tile", null, h("small", null, name), h("strong", null, percent(value)), h("small", null, about));
   return h("div.tiles", null,
-    tile("Accuracy", report.accuracy.value, `${interval(report.accuracy)}, on ${counted(report.n_rows, "unseen row")}`),
+    tile("Accuracy", report.accuracy.value, `${interval(report.accuracy)}, on ${counted(report.n_rows, "row")}`),
     tile("Raw model", report.raw_accuracy.value, "before calibration"),
     report.ece && tile("Calibration error", report.ece.value, `against ${percent(report.raw.ece.value)} raw`),
     report.ece && tile("Can be automated", automated(report, 0.1)?.coverage ?? 0, "with errors under 10%"));
@@ -80,10 +80,9 @@ function reliability({ reliability: bins, n_rows: rows }) {
 }
 
 function classes(report) {
-  const cell = (estimate) => (estimate ? [percent(estimate.value), bar(estimate)] : "–");
   const weakest = report.per_class.toSorted((a, b) => (a.recall?.value ?? 1) - (b.recall?.value ?? 1));
   return card("Each label", "The least often found first.",
-    table("Each label", ["Label", "Rows", "Recall", "Precision"], weakest.map((each) => [each.label, each.rows, cell(each.recall), cell(each.precision)])));
+    table("Each label", ["Label", "Rows", "Recall", "Precision"], weakest.map((each) => [each.label, each.rows, meter(each.recall), meter(each.precision)])));
 }
 
 function suspects({ task_id: id, version, report: { suspect_rows: rows } }) {

@@ -1,8 +1,8 @@
 // Comparing, promoting and rolling back versions.
 
 import { call, taskPath } from "./api.js";
-import { bar } from "./charts.js";
-import { acting, card, field, h, percent, put, select, table, taskLink } from "./dom.js";
+import { meter } from "./charts.js";
+import { acting, card, field, h, put, select, table, taskLink } from "./dom.js";
 
 /** A button that makes `info` the active version. */
 export function activating(info, all, place, reload) {
@@ -16,10 +16,9 @@ export function activating(info, all, place, reload) {
 
 export function versions(info, all, reload) {
   const [problem, compared] = [h("div.stack"), h("div.stack")];
-  const accuracy = ({ report }) => (report ? [percent(report.accuracy.value), bar(report.accuracy)] : "–");
   const rows = all.toReversed().map((each) => [
     h("a", { href: taskLink(each.task_id, each.version), "aria-current": each.version === info.version }, `Version ${each.version}`),
-    each.method, each.n_examples, accuracy(each), new Date(each.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+    each.method, each.n_examples, meter(each.report?.accuracy), new Date(each.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
     each.active ? h("span.badge.good", null, "active") : activating(each, all, problem, reload),
   ]);
   const others = all.filter((each) => each.version !== info.version);
@@ -33,16 +32,15 @@ export function versions(info, all, reload) {
 }
 
 function sideBySide(pair) {
-  const estimate = (found) => (found ? [percent(found.value), bar(found)] : "–");
   const row = (name, read) => [name, ...pair.map(read)];
   const recall = (each, label) => each.report?.per_class.find((own) => own.label === label)?.recall;
   const moved = (label) => Math.abs((recall(pair[0], label)?.value ?? 0) - (recall(pair[1], label)?.value ?? 0));
   return table("Comparison", ["Measure", ...pair.map((each) => `Version ${each.version}`)], [
     row("Method", (each) => each.method),
     row("Model", (each) => each.model?.name ?? "none"),
-    row("Accuracy", (each) => estimate(each.report?.accuracy)),
-    row("Macro F1", (each) => estimate(each.report?.macro_f1)),
-    row("Calibration error", (each) => estimate(each.report?.ece)),
-    ...pair[0].labels.toSorted((a, b) => moved(b) - moved(a)).slice(0, 4).map((label) => row(`Recall of ${label}`, (each) => estimate(recall(each, label)))),
+    row("Accuracy", (each) => meter(each.report?.accuracy)),
+    row("Macro F1", (each) => meter(each.report?.macro_f1)),
+    row("Calibration error", (each) => meter(each.report?.ece)),
+    ...pair[0].labels.toSorted((a, b) => moved(b) - moved(a)).slice(0, 4).map((label) => row(`Recall of ${label}`, (each) => meter(recall(each, label)))),
   ]);
 }

@@ -1,7 +1,7 @@
 // After launch: drift, and feedback.
 
 import { get, startJob, taskPath } from "./api.js";
-import { bar } from "./charts.js";
+import { meter } from "./charts.js";
 import { acting, card, counted, h, percent, put, table } from "./dom.js";
 
 const SHOWN = 6;
@@ -28,11 +28,11 @@ function signals({ n_predictions: count, label_shares: shares, confidence, atypi
   const verdict = ({ drifted }) => count >= ENOUGH && h(`span.badge.${drifted ? "warn" : "good"}`, null, drifted ? "drifted" : "steady");
   const row = (name, signal) => [name, percent(signal.live), percent(signal.expected), verdict(signal)];
   const moved = (label) => Math.abs(shares.live[label] - (shares.expected?.[label] ?? 0));
-  const cell = (value, muted) => value != null && [percent(value), bar({ value }, muted)];
+  const cell = (value, muted) => meter({ value }, muted);
   return [
     h("p", null, `${counted(count, "prediction")}.`, count < ENOUGH && ` It takes ${ENOUGH} to judge.`),
     table("Drift", ["Signal", "Live", "Expected", "Verdict"],
-      [row("Shift between labels", { ...shares, live: shares.distance }), row("Mean confidence", confidence), row("Unlike the examples", atypical)]),
+      [row("Shift between labels", { ...shares, live: shares.distance, expected: null }), row("Mean confidence", confidence), row("Unlike the examples", atypical)]),
     table("Label shares", ["Label", "Live share", "Expected"], Object.keys(shares.live).sort((a, b) => moved(b) - moved(a)).slice(0, SHOWN)
       .map((label) => [label, cell(shares.live[label]), cell(shares.expected?.[label], true)])),
   ];

@@ -1,0 +1,122 @@
+"""Whether suggested rows beat random ones, and how often drift is seen, on the paper's seven sets."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks import splits
+from quadcal.arrays import Floats, Ints
+from quadcal.bench.cache import CachedScorer
+from quadcal.bench.datasets import PAPER_SETS, Dataset, read_datasets
+from quadcal.bench.tables import table
+from quadcal.evaluation.asking import margins
+from quadcal.evaluation.crossval import Sample, held_out
+from quadcal.evaluation.drift import Counts, measure
+from quadcal.evaluation.metrics import calibration_error
+from quadcal.evaluation.novelty import Novelty
+from quadcal.evaluation.sampling import row_groups, stratified
+from quadcal.methods import Auto, QuadCal
+from quadcal.methods.base import Method
+from quadcal.service import pipeline
+from quadcal.service.kinds.classification.evidence import gather, targets
+
+SEEDS = 10
+TEST_ROWS, FIRST_ROWS, ROUNDS, ROWS_A_ROUND = 250, 40, 3, 20
+
+
+def scored(dataset: Dataset, scorer: CachedScorer) -> Sample:
+    request = dataset.request(
+        splits.four_shots(dataset), examples=splits.pool(dataset) + splits.unseen_rows(dataset)
+    )
+    order, _ = pipeline.plan(request, scorer)
+    blocks = gather(order.task, order.rows, order.model, Auto().wants()).blocks
+    return Sample(blocks, targets(order.task, order.rows), row_groups(order.rows))
+
+
+def predict(method: Method, sample: Sample, fitted_on: Ints, rows: Ints) -> Floats:
+    fitted = sample.take(fitted_on).fit(method)
+    return fitted.predict_proba(fitted.matrix(sample.take(rows).blocks))
+
+
+def labelling(method: Method, sample: Sample, order: Ints) -> Iterator[float]:
+    """Accuracy and calibration error with random rows, and then with suggested ones."""
+    test, pool = order[:TEST_ROWS], order[TEST_ROWS:]
+    for suggested in (False, True):
+        labelled = pool[stratified(sample.y[pool], FIRST_ROWS)]
+        for _ in range(ROUNDS):
+            rest = pool[~np.isin(pool, labelled)]
+            if suggested:
+                rest = rest[np.argsort(margins(predict(method, sample, labelled, rest)), kind="stable")]
+            labelled = np.concatenate([labelled, rest[:ROWS_A_ROUND]])
+        found = predict(method, sample, pool[np.isin(pool, labelled)], test)
+        right = found.argmax(axis=1) == sample.y[test]
+        yield from (right.mean(), calibration_error(found.max(axis=1), right, np.ones(len(right))))
+
+
+def alarms(sample: Sample, other: Sample, order: Ints) -> Iterator[bool]:
+    """Whether QuadCal on 100 rows sees drift in 200 more: as they are, skewed, and with some off topic."""
+    taken = order[stratified(sample.y[order], 100)]
+    own, rest = sample.take(taken), order[~np.isin(order, taken)]
+    fitted, known = own.fit(QuadCal()), held_out(QuadCal(), own, own.splits())
+    novelty = Novelty.fit("mean", own.blocks["mean"], own.groups)
+    assert novelty
+    # Half of the labels become a fifth as common.
+    kept = rest[(sample.y[rest] % 2 == 0) | (np.arange(len(rest)) % 5 == 0)]
+    for live in (sample.take(rest[:200]), sample.take(kept[:200]), other):
+        found = fitted.predict_proba(live.blocks["scores"])
+        values = (
+            np.ones(len(found)),
+            found.max(axis=1),
+            np.ones(len(found)),
+            novelty.atypical(live.blocks["mean"]),
+        )
+        counts = Counts(*(np.bincount(found.argmax(axis=1), each, sample.classes) for each in values))
+        yield measure(counts, known, list(map(str, range(sample.classes))), len(novelty.references)).drifted
+
+
+def main() -> None:
+    flags = splits.parser(__doc__).parse_args()
+    scorer, datasets = splits.cached_scorer(flags), read_datasets(flags.data, PAPER_SETS, None)
+    results, seen = defaultdict(list), []
+    for dataset in datasets:
+        sample = scored(dataset, scorer)
+        # The same prompt, on 40 texts of a set about something else.
+        source = next(own for own in datasets if own.name == ("sst2" if dataset.name == "trec" else "trec"))
+        order, _ = pipeline.plan(
+            dataset.request(splits.four_shots(dataset), examples=splits.pool(dataset)), scorer
+        )
+        rows = [
+            replace(row, fields=dict.fromkeys(row.fields, text["text"]))
+            for row, text in zip(order.rows[:40], source.test)
+        ]
+        strays = gather(order.task, rows, order.model, {"scores", "mean"}).blocks
+        for seed in range(SEEDS):
+            shuffled = np.random.default_rng(seed).permutation(len(sample.y))
+            for method in (QuadCal(), Auto()):
+                results[method.name].append(list(labelling(method, sample, shuffled)))
+            mixed = {
+                name: np.concatenate([sample.blocks[name][shuffled[-160:]], strays[name]])
+                for name in ("scores", "mean")
+            }
+            seen.append(list(alarms(sample, Sample(mixed, np.zeros(200, int), np.arange(200)), shuffled)))
+    lines = []
+    for name, runs in results.items():
+        values = 100 * np.array(runs)
+        gains = values[:, 2] - values[:, 0]
+        by_set = gains.reshape(len(datasets), SEEDS).mean(axis=1)
+        means = [f"{each:.1f}" for each in values.mean(axis=0)]
+        gain = f"{gains.mean():+.1f} ± {1.96 * gains.std(ddof=1) / np.sqrt(len(gains)):.1f}"
+        lines.append(
+            [name, means[0], means[2], gain, f"{np.sum(by_set > 0)} of {len(by_set)}", means[1], means[3]]
+        )
+    print(
+        table(["Method", "Random", "Suggested", "Gain", "Sets won", "ECE, random", "ECE, suggested"], lines)
+    )
+    found = [f"{count} of {len(seen)}" for count in np.sum(seen, axis=0)]
+    print(table(["Unchanged", "Half of the labels a fifth as common", "A fifth off topic"], [found]))
+
+
+if __name__ == "__main__":
+    main()

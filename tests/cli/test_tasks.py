@@ -1,0 +1,148 @@
+"""The commands that work on tasks, as real processes, against a server and against a store."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+from quadcal.datasets import SAMPLE
+from tests.servers import Holding, running_api, until
+from tests.tiny import TICKETS
+
+COMMAND = sys.executable, "-m", "quadcal"
+CSV = "".join(SAMPLE.read_text().splitlines(keepends=True)[:41])
+
+
+def quadcal(*arguments, given="", status=0):
+    result = subprocess.run(
+        [*COMMAND, *map(str, arguments)], input=given, capture_output=True, text=True, check=False
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr
+    return result.stderr if status else result.stdout
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+@pytest.fixture(scope="module")
+def server(api):
+    api.post("/calibrators", json={"task_id": "shell", "examples": TICKETS[:40]}).raise_for_status()
+    return "--url", api.base_url
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_the_life_of_a_task(local, server, model_folder, tmp_path):
+    place = ("--store", tmp_path / "store") if local else server
+    fitted = json.loads(
+        quadcal("fit", "-", "--task-id", "cli", "--model", model_folder, "--json", *place, given=CSV)
+    )
+    # The task's own model is used, with no need to name it again.
+    [row] = rows_of(quadcal("predict", "cli", *place, given="Where, is it?\n"))
+    assert (row["text"], row["prediction"] in fitted["labels"]) == ("Where, is it?", True)
+    assert "On 200 unseen rows" in quadcal("evaluate", "cli", SAMPLE, *place)
+    accuracy = f"{fitted['report']['accuracy']['value']:.0%}"
+    assert accuracy in next(line for line in quadcal("list", *place).splitlines() if " cli " in line)
+    assert json.loads(quadcal("show", "cli", "--json", *place)) == fitted
+    assert quadcal("delete", "cli", *place) == "Deleted cli.\n"
+    assert "There is no task 'cli'" in quadcal("show", "cli", *place, status=1)
+
+
+def test_a_dry_run_and_a_report_keep_the_terminal_safe(server):
+    content = CSV.replace(",billing", ",[bold]\x1b]0;x\x07")
+    for flags in (["--dry-run"], ["--config", '{"seed": 3}', "--task-id", "odd"]):
+        shown = quadcal("fit", "-", *flags, *server, given=content)
+        assert ("[bold]\\x1b]0;x\\x07" in shown, "\x1b" in shown) == (True, False)
+    assert "1 active" in quadcal("activate", "odd", 1, *server)
+
+
+def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(server, api, tmp_path):
+    texts = ["=1+1", " @cmd", "-5", 'two\nlines, "quoted"', "\tx", "é"]
+    with (source := tmp_path / "in.csv").open("w", newline="", encoding="cp1252") as file:
+        csv.writer(file, delimiter=";").writerows(
+            [["=id", "Message", "prediction"], *(["007", text, "+x"] for text in texts)]
+        )
+    quadcal(
+        "predict",
+        "shell",
+        source,
+        "-o",
+        tmp_path / "out.csv",
+        "--max-error",
+        0.3,
+        "--batch-rows",
+        2,
+        "--parallel",
+        2,
+        *server,
+    )
+    rows = rows_of((tmp_path / "out.csv").read_text(encoding="utf-8-sig"))
+    assert list(rows[0])[:7] == [
+        "'=id",
+        "Message",
+        "prediction",
+        "prediction_",
+        "confidence",
+        "abstain",
+        "atypical",
+    ]
+    assert [row["Message"] for row in rows] == ["'=1+1", "' @cmd", "-5", texts[3], "'\tx", "é"]
+    assert {(row["'=id"], row["prediction"]) for row in rows} == {("007", "'+x")}
+    expected = api.post("/predict", json={"task_id": "shell", "inputs": texts}).json()["predictions"]
+    assert [float(row["p_billing"]) for row in rows] == pytest.approx(
+        [each["probabilities"]["billing"] for each in expected], abs=1e-3
+    )
+
+
+def test_json_typed_texts_and_a_closed_pipe(server):
+    [line] = quadcal("predict", "shell", *server, given='{"text": "=hi", "meta": {"a": [1]}}').splitlines()
+    assert {key: value for key, value in json.loads(line).items() if key != "prediction"} == {
+        "text": "=hi",
+        "meta": {"a": [1]},
+    }
+    assert "confidence" in quadcal("predict", "shell", "--text", "one", "--text", "two", *server)
+    script = f'yes hello | "$@" predict shell --url {server[1]} | head -2'
+    piped = subprocess.run(
+        ["sh", "-c", script, "sh", *COMMAND], capture_output=True, text=True, timeout=120, check=True
+    )
+    assert (len(piped.stdout.splitlines()), piped.stderr) == (2, "")
+
+
+def test_a_killed_run_resumes_on_the_same_version(scorer, tmp_path):
+    model, source, output = Holding(scorer), tmp_path / "in.txt", tmp_path / "out.csv"
+    source.write_text("\n".join("hold" if number == 25 else f"text {number}" for number in range(40)))
+    with running_api(tmp_path / "store", model) as client:
+        client.post("/calibrators", json={"task_id": "t", "examples": TICKETS[:40]})
+        arguments = "predict", "t", source, "--batch-rows", 10, "--url", client.base_url
+        with subprocess.Popen([*COMMAND, *map(str, arguments), "-o", output]) as run:
+            until(lambda: model.callers)
+            run.kill()
+        model.release.set()
+        expected = quadcal(*arguments)
+        assert len(rows_of(output.read_text())) == 20
+        with output.open("a") as file:
+            file.write('"half a row')
+        client.post("/calibrators/t/refit", json={"method": "none"})
+        assert "--restart" in quadcal(*arguments, "-o", output, "--coverage", 0.9, status=1)
+        before = client.get("/calibrators/t/drift?version=1").json()["n_predictions"]
+        quadcal(*arguments, "-o", output)
+        assert client.get("/calibrators/t/drift?version=1").json()["n_predictions"] == before + 20
+    assert (output.read_text(), list(tmp_path.glob("out.csv.*"))) == (expected, [])
+
+
+def test_mistakes_are_one_line_each(server, tmp_path):
+    (file := tmp_path / "in.csv").write_text("a,b\nx,y\n")
+    for arguments, message in (
+        (["predict", "shell", "I was charged twice"], "use --text"),
+        (["predict", "shell", file], "--text-column"),
+        (["predict", "shell", file, "-o", file], "would be lost"),
+        (["predict", "shell", file, "--text-column", "a", "-o", tmp_path / "no/out.csv"], "No such file"),
+        (["fit", tmp_path / "none.csv"], "Cannot read"),
+        (["fit", file, "--config", "{"], "--config"),
+    ):
+        [line] = quadcal(*arguments, *server, status=1).splitlines()
+        assert message in line
+    assert file.read_text() == "a,b\nx,y\n"

@@ -1,0 +1,71 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
+
+from quadcal import Classifier, Client, errors
+from tests import data
+from tests.tiny import TICKETS
+
+TEXTS, LABELS = ([row[key] for row in TICKETS[:48]] for key in ("text", "label"))
+
+
+def test_it_works_in_cross_val_score(model_folder):
+    # The two classes differ in a way that even a random model shows.
+    texts = [f"{text[:30]}{' !!!' * 4 * (n % 2)}" for n, text in enumerate(TEXTS)]
+    classifier = Classifier(model_folder, "probe", report=False)
+    assert (
+        cross_val_score(
+            classifier, texts, np.arange(48) % 2, cv=3, scoring="roc_auc", error_score="raise"
+        ).min()
+        > 0.9
+    )
+
+
+def test_it_shares_a_store_with_a_server(api, store_folder, model_folder):
+    own = Classifier(model_folder).fit(TEXTS, LABELS)
+    assert own.save("from-python", store_folder) == 1
+    with Client(str(api.base_url)) as client:
+        theirs = client.fit(TICKETS[:48], task_id="from-server")
+        served = [
+            list(each["probabilities"].values())
+            for each in client.predict("from-python", TEXTS[:5])["predictions"]
+        ]
+    loaded = Classifier.load("from-server", store_folder)
+    assert (loaded.report_, list(loaded.classes_), loaded.model) == (
+        theirs["report"],
+        theirs["labels"],
+        model_folder,
+    )
+    for classifier in (own, loaded, pickle.loads(pickle.dumps(own))):
+        np.testing.assert_allclose(classifier.predict_proba(np.array(TEXTS[:5])), served, atol=1e-3)
+    assert loaded.save("from-python", store_folder) == 2
+    assert own.predict([]).shape == (0,)
+
+
+@pytest.mark.parametrize("classes", [[10, 9], [True, False], [0.5, 1.5], ["b", "a"]])
+def test_classes_keep_their_type_and_their_columns(classes):
+    rows = data.rows([20, 20], signal=9, names=[str(each).lower() for each in classes])
+    y = [classes[list(row["log_probs"]).index(row["label"])] for row in rows]
+    classifier = Classifier(report=False).fit(rows, y)
+    assert (classifier.classes_.tolist(), classifier.predict(rows).tolist()) == (sorted(classes), y)
+
+
+def test_mistakes_are_named(tmp_path):
+    with pytest.raises(NotFittedError):
+        Classifier().predict(["a"])
+    for call, message in (
+        (lambda: Classifier().fit(["a", "b"], ["x"]), "2 rows"),
+        (lambda: Classifier().fit("ab", "xy"), "in a list"),
+        (lambda: Classifier(prompt={"shot": 1}).fit(TEXTS, LABELS), "prompt.shot"),
+        (lambda: Classifier(settings={"gpu": 1}).fit(TEXTS, LABELS), "gpu"),
+        (
+            lambda: Classifier(report=False).fit(data.rows([2, 2]), list("abab")).save("../x", tmp_path),
+            "task_id",
+        ),
+        (lambda: Classifier.load("t", tmp_path / "none"), "no store"),
+    ):
+        with pytest.raises(errors.QuadCalError, match=message):
+            call()
