@@ -72,7 +72,9 @@ def alarms(sample: Sample, other: Sample, order: Ints) -> Iterator[bool]:
             np.ones(len(found)),
             novelty.atypical(live.blocks["mean"]),
         )
-        counts = Counts(*(np.bincount(found.argmax(axis=1), each, sample.classes) for each in values))
+        counts = Counts(
+            *(np.bincount(found.argmax(axis=1), each, sample.classes).astype(float) for each in values)
+        )
         yield measure(counts, known, list(map(str, range(sample.classes))), len(novelty.references)).drifted
 
 
@@ -88,7 +90,7 @@ def main() -> None:
             dataset.request(splits.four_shots(dataset), examples=splits.pool(dataset)), scorer
         )
         rows = [
-            replace(row, fields=dict.fromkeys(row.fields, text["text"]))
+            replace(row, fields=dict.fromkeys(row.fields, str(text["text"])))
             for row, text in zip(order.rows[:40], source.test)
         ]
         strays = gather(order.task, rows, order.model, {"scores", "mean"}).blocks

@@ -132,7 +132,9 @@ def test_every_openapi_example_works(api):
     tried = 0
     for path, operations in api.get("/openapi.json").json()["paths"].items():
         content = operations.get("post", {}).get("requestBody", {}).get("content", {})
-        for example in content["application/json"]["examples"].values() if content else []:
+        for example in (
+            content["application/json"]["examples"].values() if "application/json" in content else []
+        ):
             assert api.post(path.replace("{task_id}", "example"), json=example["value"]).is_success, example
             tried += 1
     assert tried >= 12

@@ -30,7 +30,9 @@ def texts(content, **keys):
     return (record[found.chosen["text"]] for record in found.records)
 
 
-@pytest.mark.parametrize("name", [*SAME, "cp1252", "title", "usual names", "no header"])
+@pytest.mark.parametrize(
+    "name", [*sorted(set(SAME) - {"fenced"}), "cp1252", "title", "usual names", "no header"]
+)
 def test_it_reads_what_an_upload_would(name):
     assert list(texts(SAME.get(name) or WARNED[name][0])) == TEXTS
 

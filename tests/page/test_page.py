@@ -20,7 +20,10 @@ from tests.tiny import TICKETS
 
 KEY = "s3cret"
 MARKUP = "<img src=x onerror=document.title='run'>"
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = [
+    "--no-first-run",
+    *(f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")),
+]
 
 expect.set_options(timeout=60_000)
 
@@ -45,7 +48,7 @@ def client(url):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET.split())
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture
@@ -184,7 +187,7 @@ def test_by_keyboard_alone(page, tmp_path):
 def test_77_labels_on_a_narrow_screen(page, client, url):
     names = [f"a_rather_long_label_number_{number}" for number in range(77)]
     rows = data.rows([6] * 77, signal=9, names=names)
-    rows[0]["label"] = rows[1]["label"]
+    rows[0]["log_probs"][rows[1]["label"]] += 20
     client.fit(rows, task_id="many", method="temperature")
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(url + "#/tasks/many")

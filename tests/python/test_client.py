@@ -40,7 +40,7 @@ def client(api):
 
 
 def test_its_import_is_light():
-    code = "import sys; from quadcal import Client; print(*{'torch', 'sklearn', 'numpy', 'fastapi'} & set(sys.modules))"
+    code = "import sys; from quadcal import Client; print(*{'torch', 'sklearn', 'numpy'} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         == "\n"

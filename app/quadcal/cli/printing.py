@@ -32,9 +32,9 @@ def show(answer: Any, as_json: bool, parts: Callable[[Any], Parts]) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    built = Table(*(Text(plain(name)) for name in header), box=box.SIMPLE_HEAD)  # type: ignore[arg-type]
-    for column in built.columns:
-        column.overflow = "fold"
+    built = Table(box=box.SIMPLE_HEAD)
+    for name in header:
+        built.add_column(Text(plain(name)), overflow="fold")
     for row in rows:
         built.add_row(*(Text(plain(cell)) for cell in row))
     return built

@@ -13,9 +13,9 @@ from quadcal.evaluation.novelty import FALSE_ALARMS
 from quadcal.evaluation.priors import effective_rows
 
 MIN_PREDICTIONS = 30
-# A change counts if it is this unlikely by chance, and also large enough to matter.
+# A change counts if it is this unlikely by chance, and also larger than those between two fits of one task.
 _CHANCE = 0.005
-_LEAST_DISTANCE, _LEAST_CONFIDENCE, _LEAST_ATYPICAL = 0.1, 0.05, 0.05
+_LEAST_DISTANCE, _LEAST_CONFIDENCE, _LEAST_ATYPICAL = 0.15, 0.08, 0.1
 
 
 class Counts(NamedTuple):

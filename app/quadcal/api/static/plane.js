@@ -32,7 +32,7 @@ function draw({ exact, bounds, points, ellipses, regions }, labels, chosen) {
   const shown = (label) => chosen === null || label === chosen;
   return plot("The examples, an ellipse for each label, and the regions where each is predicted", axis(0), axis(1), (x, y, box) =>
     // An inner svg clips what it holds.
-    s("svg", { ...box, viewBox: Object.values(box).join(" ") },
+    s("svg", { ...box, "aria-hidden": "true", viewBox: Object.values(box).join(" ") },
       ground(regions, box, shown),
       points.map(([across, up, label]) => s("circle", { cx: x(across), cy: y(up), r: 2.8,
         fill: shown(label) ? colour(label) : "var(--raw)", opacity: shown(label) ? 0.85 : 0.3 }, s("title", null, labels[label]))),
