@@ -1,28 +1,43 @@
 PYTHON ?= python3
+TOOLS ?= .tools
 BIN := .venv/bin
-INSTALLED := .venv/installed
+RUNTIME := .venv/runtime
+DEVELOPMENT := .venv/development
 
-.PHONY: demo serve test lint install
+.PHONY: demo serve test lint wheel install tools
 
-demo: $(INSTALLED)
+demo: $(RUNTIME)
 	$(BIN)/quadcal demo $(ARGS)
 
-serve: $(INSTALLED)
+serve: $(RUNTIME)
 	$(BIN)/quadcal serve $(ARGS)
 
-test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+# The tests start many processes, which would otherwise each take every core.
+test: $(DEVELOPMENT)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(DEVELOPMENT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-install: $(INSTALLED)
+wheel: $(DEVELOPMENT)
+	$(BIN)/python -m tests.installed
 
-$(INSTALLED): pyproject.toml constraints.txt
+install: $(DEVELOPMENT)
+
+# The servers that some tests run. Without them, and Chromium, those tests are skipped.
+tools:
+	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge \
+		docker-compose kustomize llama.cpp nginx openssl postgresql 'seaweedfs>=4.18'
+
+$(RUNTIME): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "QuadCal needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -c constraints.txt -e .
+	touch $@
+
+$(DEVELOPMENT): $(RUNTIME)
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@

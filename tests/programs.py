@@ -16,9 +16,13 @@ ROOT = Path(__file__).parents[1]
 
 def program(name):
     """Its path. Without it the test is skipped, except in CI."""
-    places = [str(ROOT / ".tools/bin"), os.environ.get("PATH", ""), "/usr/sbin"]
+    places = [
+        str(Path(os.environ.get("TEST_TOOLS", ROOT / ".tools"), "bin")),
+        os.environ.get("PATH", ""),
+        "/usr/sbin",
+    ]
     if (path := shutil.which(name, path=os.pathsep.join(places))) is None:
-        (pytest.fail if os.environ.get("QC_ALL_TESTS") else pytest.skip)(
+        (pytest.fail if os.environ.get("REQUIRE_TEST_TOOLS") else pytest.skip)(
             f"{name} is not installed: see make tools"
         )
     return path

@@ -1,19 +1,66 @@
+"""The manual's examples run, and it names all that there is."""
+
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+import pytest
+import typer
+
+from quadcal.cli.main import app
+from quadcal.limits import Limits
+from quadcal.settings import DEFAULT_MODEL
+from tests.manual import blocks
+from tests.programs import ROOT
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+@pytest.fixture
+def run(api, model_folder, tmp_path):
+    """Runs an example in a copy of the clone's layout, on the tests' server and model."""
+    (tmp_path / "app").symlink_to(ROOT / "app")
+    # Errors of HTTP must fail the example.
+    (tmp_path / ".curlrc").write_text("fail-with-body\nsilent\nnoproxy=*\n")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {
+        "PATH": path,
+        "CURL_HOME": str(tmp_path),
+        "HF_HUB_OFFLINE": "0",
+        "HF_TOKEN": "none",
+    }
+
+    def run(code, *command):
+        code = code.replace("localhost:8000", api.base_url.netloc.decode()).replace(
+            DEFAULT_MODEL, model_folder
+        )
+        result = subprocess.run(
+            [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+        return result.stdout
+
+    return run
 
 
-def test_the_python_example_runs():
-    [code] = blocks("methods.md", "python")
-    assert "assert" in code
-    exec(code, {})
+def test_the_shell_examples_run(run):
+    _, fitting, predicting = blocks("../README.md", "sh")
+    run(fitting, "sh", "-ec")
+    answer, shown = json.loads(run(predicting, "sh", "-ec")), json.loads(blocks("../README.md", "json")[0])
+    assert (answer.keys(), answer["predictions"][0].keys()) == (shown.keys(), shown["predictions"][0].keys())
+    for page in ("files.md", "after-launch.md", "clients.md"):
+        [code] = blocks(page, "sh")
+        run(code, "sh", "-ec")
+
+
+@pytest.mark.parametrize("page", ["methods.md", "clients.md"])
+def test_the_python_examples_run(run, page):
+    examples = blocks(page, "python")
+    assert all("assert" in code for code in examples)
+    run("\n".join(examples), sys.executable, "-c")
 
 
 def test_the_requests_in_the_api_page_work(api):
@@ -23,6 +70,16 @@ def test_the_requests_in_the_api_page_work(api):
         for path, body in zip(paths, blocks("api.md", "json"), strict=True)
     ]
     assert [response.status_code for response in responses] == [201, 201, 200]
+    api.delete("/calibrators/tickets")
+
+
+def test_every_route_flag_limit_and_metric_is_documented(api):
+    manual = "".join(page.read_text() for page in PAGES)
+    routes = list(api.get("/openapi.json").json()["paths"])
+    flags = [f"`{flag.opts[0]}`" for flag in typer.main.get_command(app).commands["serve"].params]
+    limits = [f"`--{name.replace('_', '-')}` | {value:,.0f} |" for name, value in vars(Limits()).items()]
+    metrics = [f"`{name}`" for name in re.findall(r"# TYPE quadcal_(\w+)", api.get("/metrics").text)]
+    assert [name for name in routes + flags + limits + metrics if name not in manual] == []
 
 
 def test_links_lead_somewhere():

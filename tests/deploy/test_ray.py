@@ -1,5 +1,6 @@
 """Real local Ray: the worker on Serve, and a stored calibrator in Ray Data."""
 
+import json
 import os
 import signal
 import sys
@@ -14,9 +15,11 @@ import httpx
 import numpy as np
 import pytest
 
+from quadcal import Classifier
 from quadcal.backends.remote import RemoteScorer
 from quadcal.cli.launch import free_port
 from quadcal.settings import WorkerSettings
+from tests.manual import blocks
 from tests.programs import ROOT, started
 from tests.servers import running_api, until
 from tests.tiny import TICKETS
@@ -97,3 +100,25 @@ def test_no_request_is_lost_when_a_replica_is_killed(ray_environment, model_fold
         np.testing.assert_allclose(
             [each.json()["predictions"][0]["confidence"] for each in answers], expected, atol=1e-3
         )
+
+
+def test_the_manuals_example_of_ray_data(ray_environment, model_folder, tmp_path):
+    texts = ["I was charged twice", "Where is my parcel?"]
+    classifier = Classifier(model_folder).fit(*zip(*(row.values() for row in TICKETS[:40])))
+    classifier.save("tickets", tmp_path)
+    [example] = blocks("scaling.md", "python")
+    start = "import json, ray; ray.init(num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)"
+    code = f"{start}\n{example.replace('s3://bucket/prefix', str(tmp_path))}".replace(
+        "routed.take_all()", "json.dumps(routed.take_all())"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        env=ray_environment,
+        capture_output=True,
+        text=True,
+        timeout=400,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    rows = json.loads(next(line for line in result.stdout.splitlines() if line.startswith("[{")))
+    assert {row["text"]: row["prediction"] for row in rows} == dict(zip(texts, classifier.predict(texts)))

@@ -34,7 +34,7 @@ BOUND_S = 1
 
 @pytest.fixture(scope="module")
 def postgres():
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
         # It will not run as root.
         folder, user, port = Path(name), {"user": "nobody"} if os.geteuid() == 0 else {}, free_port()
         folder.chmod(0o777)
@@ -50,7 +50,10 @@ def postgres():
             "UTF8",
             "--no-sync",
         ]
-        subprocess.run(setup, check=True, capture_output=True, cwd=folder, **user)
+        try:
+            subprocess.run(setup, check=True, capture_output=True, cwd=folder, **user)
+        except PermissionError:
+            pytest.skip("PostgreSQL is installed where only root can read it")
         command = [program("postgres"), "-D", folder / "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
         with started(command, port, folder / "log", cwd=folder, **user) as process:
             until(lambda: "ready to accept" in (folder / "log").read_text())

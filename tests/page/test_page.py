@@ -1,4 +1,4 @@
-"""The web page in real Chromium, with a key, behind the real gateway under a prefix."""
+"""The web page in real Chromium, with a key and, where nginx is installed, behind it under a prefix."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -14,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from quadcal.cli.launch import launch
 from quadcal.client import Client
 from tests import data
-from tests.deploy.test_compose import gateway, services
+from tests.deploy.stack import gateway, services
 from tests.programs import program
 from tests.tiny import TICKETS
 
@@ -30,13 +31,29 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def url(model_folder, encoder_folder, tmp_path_factory):
-    folder, stack = tmp_path_factory.mktemp("page"), services(QUADCAL_ROOT_PATH="/ml")
-    flags = "--model", model_folder, "--encoder", encoder_folder, "--store", str(folder / "store")
-    with (
-        launch("serve", *flags, "--root-path", "/ml", "--api-key", KEY) as api,
-        gateway(stack["gateway"], api.url, folder) as front,
-    ):
-        yield str(front.base_url.join("/ml/"))
+    folder = tmp_path_factory.mktemp("page")
+    flags = (
+        "--model",
+        model_folder,
+        "--encoder",
+        encoder_folder,
+        "--store",
+        str(folder / "store"),
+        "--api-key",
+        KEY,
+    )
+    program("chromium")
+    try:
+        program("nginx")
+        service = services(QUADCAL_ROOT_PATH="/ml")["gateway"]
+    except pytest.skip.Exception:
+        service = None
+    with launch("serve", *flags, "--root-path", "/ml" if service else "") as api, ExitStack() as stack:
+        yield (
+            str(stack.enter_context(gateway(service, api.url, folder)).base_url.join("/ml/"))
+            if service
+            else api.url + "/"
+        )
 
 
 @pytest.fixture(scope="module")
