@@ -9,6 +9,26 @@ x-service: &service
   stop_grace_period: 35s
   logging: { driver: json-file, options: { max-size: 20m, max-file: "5" } }
 
+# A key with no value is passed on only where it is set.
+x-shared: &shared
+  QUADCAL_MODEL:
+  QUADCAL_MAX_CONTEXT_TOKENS:
+  QUADCAL_WORKER_TOKEN:
+  QUADCAL_METRICS_KEY:
+  QUADCAL_LOG_FORMAT:
+  QUADCAL_MAX_BODY_MB:
+  QUADCAL_MAX_ROWS:
+  QUADCAL_MAX_INPUTS:
+  QUADCAL_MAX_LABELS:
+  QUADCAL_MAX_SCORES:
+  QUADCAL_MAX_TEXT_CHARS:
+  QUADCAL_MAX_JSON_DEPTH:
+  QUADCAL_MAX_QUEUE:
+  QUADCAL_MAX_INFLIGHT_MB:
+  QUADCAL_MAX_CONNECTIONS:
+  QUADCAL_MAX_LOADED_MB:
+  QUADCAL_CLIENT_TIMEOUT:
+
 services:
   gateway:
     <<: *service
@@ -36,12 +56,16 @@ services:
     environment:
       QUADCAL_WORKER_URL: ${QUADCAL_WORKER_URL:-http://worker:8001}
       QUADCAL_ALLOWED_HOSTS: ${QUADCAL_ALLOWED_HOSTS:-localhost}
+      <<: *shared
       QUADCAL_API_KEY:
       QUADCAL_PREDICT_KEY:
-      QUADCAL_METRICS_KEY:
-      QUADCAL_WORKER_TOKEN:
-      QUADCAL_MAX_BODY_MB:
       QUADCAL_ROOT_PATH:
+      QUADCAL_DATABASE_URL:
+      QUADCAL_KEEP_JOBS_DAYS:
+      QUADCAL_BACKEND:
+      QUADCAL_WORKER_TIMEOUT:
+      QUADCAL_WORKER_CONCURRENCY:
+      QUADCAL_WORKER_TOLERANCE:
     read_only: true
     tmpfs: [/tmp]
     volumes: ["models_store:/models_store"]
@@ -53,14 +77,15 @@ services:
     <<: *service
     build: { context: ., dockerfile: docker/worker.Dockerfile }
     environment:
-      QUADCAL_MODEL:
+      <<: *shared
       QUADCAL_REVISION:
+      QUADCAL_DEVICE:
       QUADCAL_DTYPE:
       QUADCAL_PROFILE:
       QUADCAL_ENCODER:
-      QUADCAL_WORKER_TOKEN:
-      QUADCAL_METRICS_KEY:
-      QUADCAL_MAX_BODY_MB:
+      QUADCAL_MAX_BATCH_TOKENS:
+      QUADCAL_PREFIX_CACHE_MB:
+      OMP_NUM_THREADS:
       HF_TOKEN:
     volumes: ["model_cache:/model_cache"]
     deploy:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from quadcal.arrays import Floats
@@ -42,31 +43,30 @@ class Classifier(ClassifierMixin, BaseEstimator):
     model: str = DEFAULT_MODEL
     method: str = "quadcal"
     options: Mapping[str, Any] | None = None
-    labels: Mapping[str, Any] | list[str] | None = None
+    labels: Mapping[Any, Any] | Iterable[Any] | None = None
     prompt: Mapping[str, Any] | None = None
     scoring: str = "sum"
-    priors: Mapping[str, float] | None = None
+    priors: Mapping[Any, float] | None = None
     seed: int = 0
     report: bool = True
     settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
-        rows, given = _rows(X), np.asarray(list(y))
-        if given.shape != (len(rows),):
+        rows, given = _rows(X), list(y)
+        if np.shape(given) != (len(rows),):
             raise InvalidInput(
-                "invalid_request", f"X has {len(rows)} rows, but y has the shape {given.shape}."
+                "invalid_request", f"X has {len(rows)} rows, but y has the shape {np.shape(given)}."
             )
-        # NaN is how a data frame says that a label is missing.
-        names = [None if label is None or label != label else str(spell(label)) for label in given.tolist()]
+        names = [None if _missing(label) else _name(label) for label in given]
         classes = {name: label for name, label in zip(names, given) if name is not None}
-        keys = {
-            name: getattr(self, name) for name in ("method", "options", "prompt", "scoring", "priors", "seed")
+        keys = {name: getattr(self, name) for name in ("method", "options", "prompt", "scoring", "seed")}
+        keys |= {
+            "labels": sorted(classes) if self.labels is None else _named(self.labels),
+            "priors": _named(self.priors),
         }
+        examples = [row | {"label": name} for row, name in zip(rows, names)]
         request = _checked(
-            FitRequest,
-            examples=[row | {"label": name} for row, name in zip(rows, names)],
-            labels=self.labels or sorted(classes),
-            **{name: value for name, value in keys.items() if value is not None},
+            FitRequest, examples=examples, **{key: own for key, own in keys.items() if own is not None}
         )
         return self._take(pipeline.fit(request, self._scorer(rows), self.report), classes)
 
@@ -82,6 +82,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Iterable[Any]) -> Any:
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
+        """Accuracy. Labels are compared as spelled, since those of a loaded calibrator are strings."""
+        return accuracy_score(_named(y), _named(self.predict(X)), sample_weight=sample_weight)
 
     def save(
         self, task_id: str, store: str | os.PathLike[str] = "models_store", activate: bool = True
@@ -150,7 +154,22 @@ def _rows(X: Any) -> list[dict[str, Any]]:
         )
     items = X.to_dict("records") if hasattr(X, "columns") else X.tolist() if hasattr(X, "tolist") else X
     rows = (dict(item) if isinstance(item, Mapping) else {"text": item} for item in items)
-    return repaired([{key: None if value != value else value for key, value in row.items()} for row in rows])
+    return repaired([{key: None if _missing(value) else value for key, value in row.items()} for row in rows])
+
+
+def _missing(value: Any) -> bool:
+    """As a data frame has it."""
+    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+
+
+def _name(label: Any) -> str:
+    return str(spell(label.item() if isinstance(label, np.generic) else label))
+
+
+def _named(labels: Any) -> Any:
+    if isinstance(labels, Mapping):
+        return {_name(label): value for label, value in labels.items()}
+    return None if labels is None else list(map(_name, labels))
 
 
 def _checked(kind: type[Request], **keys: Any) -> Request:

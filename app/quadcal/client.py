@@ -203,10 +203,17 @@ def _task(task_id: str, below: str = "") -> str:
 
 
 def _rows(rows: Iterable[Row] | Row) -> list[Any]:
-    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):  # a data frame would give its column names
-        records = rows.to_dict("records")
-        return [{key: None if value != value else value for key, value in row.items()} for row in records]
+    if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # it would give its column names
+        return json.loads(_frame(rows))
     return [rows] if isinstance(rows, str | Mapping) else list(rows)
+
+
+def _frame(frame: Any) -> str:
+    """A pandas data frame, which knows best how to write its dates and gaps."""
+    try:
+        return frame.to_json(orient="records", date_format="iso", double_precision=15, default_handler=str)
+    except ValueError as error:
+        raise InvalidInput("invalid_request", f"The data frame cannot be written as JSON: {error}") from None
 
 
 def _dumps(value: Any) -> str:
@@ -231,6 +238,8 @@ def _upload(examples: Examples, settings: dict[str, Any]) -> dict[str, Any]:
             raise InvalidInput(
                 "invalid_file", f"Cannot read {quoted(str(examples), 200)}: {error.strerror}."
             ) from None
+    elif hasattr(examples, "iloc") and hasattr(examples, "columns"):
+        content = _frame(examples).encode()
     elif hasattr(examples, "read"):
         content = examples.read()
     else:

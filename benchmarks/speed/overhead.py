@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,18 @@ def results() -> str:
             api.client.post("/calibrators", files={"file": SAMPLE.read_bytes()}, data=keys).raise_for_status()
             for name, url in (("one process", whole), ("API and worker", api.url)):
                 seconds = requests(url, method, ([f"Where is order {n}?"] for n in range(_REQUESTS)))
-                lines.append([f"{method}, {name}", *milliseconds(seconds[100:], ".1f")])
-    return table(["Added to one prediction", "p50 (ms)", "p99 (ms)"], lines)
+                rates = (_rate(url, method, rows) for rows in (1, 64))
+                lines.append([f"{method}, {name}", *milliseconds(seconds[100:], ".1f"), *rates])
+    return table(["With no model work", "p50 (ms)", "p99 (ms)", "Rows a second: 1 a request", "64"], lines)
+
+
+def _rate(url: str, task_id: str, rows: int) -> str:
+    """From four clients."""
+    batches = [[f"Where is order {n}?" for n in range(rows)]] * (_REQUESTS // (4 if rows == 1 else 40))
+    started = time.perf_counter()
+    with ThreadPoolExecutor(4) as pool:
+        count = sum(map(len, pool.map(lambda _: requests(url, task_id, iter(batches)), range(4))))
+    return f"{count * rows / (time.perf_counter() - started):,.0f}"
 
 
 @contextmanager

@@ -141,6 +141,16 @@ def test_uploads_in_flight_are_bounded_and_small_requests_pass(small):
     until(lambda: small.post("/predict", content=padded, headers=JSON).status_code == 200)
 
 
+def test_large_answers_count_as_held(tmp_path):
+    labels = [str(number) for number in range(100)]
+    with running_api(tmp_path, limits=Limits(max_inflight_mb=2)) as client:
+        client.post("/calibrators", json={"task_id": "t", "labels": labels, "method": "none"})
+        body = {"task_id": "t", "inputs": [{"log_probs": {"0": -1}}] * 200}
+        with connect(client, head(MB) + b" " * (MB - 9)):
+            until(lambda: client.post("/predict", json=body).status_code == 429)
+        until(lambda: client.post("/predict", json=body).status_code == 200)
+
+
 def test_huge_headers_are_refused(small):
     with connect(small, b"GET /healthz HTTP/1.1\r\nX: " + b"a" * 70_000) as connection:
         assert answer(connection).startswith(b"HTTP/1.1 431")

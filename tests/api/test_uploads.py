@@ -102,6 +102,15 @@ def test_every_kind_has_a_dry_run(api):
         assert (shown["rendered"] is None) == (shown["prompt"] is None)
 
 
+def test_a_rows_own_line_key_is_harmless(api):
+    assert (
+        api.post(
+            "/calibrators?dry_run=true", json={"examples": [row | {"_line": True} for row in ROWS]}
+        ).status_code
+        == 200
+    )
+
+
 def test_labels_a_slip_apart_are_pointed_out(api):
     rows = [*ROWS, {"text": "Refund me", "label": "billing."}]
     assert "similar_labels" in codes(api.post("/calibrators?dry_run=true", json={"examples": rows}).json())

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from quadcal.errors import Unavailable
 from quadcal.worker.app import create_worker
 from tests import data, tiny
 from tests.servers import ASYNC, Holding, ended, problem, running_api, serving, until
@@ -125,7 +126,13 @@ def test_a_damaged_version_can_be_rolled_back_from_but_not_to(client, tmp_path):
     assert "calibrator_damaged" in problem(client.put("/calibrators/t/active", json={"version": 2}), 409)
     client.put("/calibrators/t/active", json={"version": 1}).raise_for_status()
     assert answering(client) == 1
-    assert client.delete("/calibrators/t/versions/2").status_code == 204
+    client.post("/calibrators", json=FIT | {"activate": False})
+    (tmp_path / "t/3/manifest.json").write_text("{")
+    assert [client.delete(f"/calibrators/t/versions/{version}").status_code for version in (3, 2)] == [
+        204,
+        204,
+    ]
+    assert answering(client) == 1
 
 
 @pytest.fixture(scope="module")
@@ -180,6 +187,32 @@ def test_a_roll_out_has_no_outage(tmp_path, scorer, upgraded):
         (tmp_path / "t/4/examples.jsonl").unlink()
         result = quadcal(*command)
         assert (result.returncode, "t: FAILED" in result.stdout) == (1, True)
+
+
+def test_after_an_upgrade_the_retired_fit_is_never_picked(tmp_path, scorer, upgraded, monkeypatch):
+    def away():
+        asked.append(1)
+        raise Unavailable("worker_unreachable", "Away.")
+
+    asked = []
+    with running_api(tmp_path, scorer) as old, running_api(tmp_path, upgraded) as new:
+        for task_id in "tuv":
+            old.post("/calibrators", json=TEXT_FIT | {"task_id": task_id})
+            new.post(f"/calibrators/{task_id}/refit", json={"activate": False})
+        assert answering(new, [{"log_probs": {"billing": -1}}]) == 2
+        with monkeypatch.context() as patch:
+            patch.setattr(upgraded, "identity", away)
+            assert ([item["version"] for item in new.get("/calibrators").json()["items"]], asked) == (
+                [2] * 3,
+                [1],
+            )
+            assert "worker_unreachable" in problem(
+                new.post("/calibrators/t/refit", json={"method": "bc"}), 503
+            )
+        for _ in range(2):
+            new.post("/calibrators/t/refit", json={})
+        assert new.delete("/calibrators/t/versions?keep=1").json() == {"removed": [2, 3]}
+        assert new.delete("/calibrators/t/versions/1").status_code == 204
 
 
 def test_a_new_encoder_is_an_upgrade_too(tmp_path, scorer):

@@ -292,7 +292,7 @@ def test_openai_scores_are_those_of_the_chat_route(upstream):
 
 def test_openai_flags_all_that_is_not_a_whole_word():
     app, asked = FastAPI(), []
-    listed = {"Yes": -1.0, " Yes": -1.0, "Tech": -2.0, "Te": -2.5, "a": -3.0, "x": -4.0, "No": -9999}
+    listed = {"Yes": -1.0, " yes": -1.0, "Tech": -2.0, "Te": -2.5, "a": -3.0, "x": -4.0, "No": -9999}
 
     @app.post("/v1/chat/completions")
     def chat(body: dict):
@@ -313,5 +313,6 @@ def test_openai_flags_all_that_is_not_a_whole_word():
         assert "<b> <\u200b|im_end|>" in asked[-1]["messages"][0]["content"]
         assert ask(scorer, labels=labels, scoring="first_token").censored == [labels[2:]]
         assert code_of(scorer, labels=["refund request", "refund status"]) == (422, "indistinct_labels")
+        np.testing.assert_allclose(ask(scorer, labels=["Yes", "yes", "a thing"]).log_probs, [[-1, -1, -3]])
         listed.clear()
         assert code_of(scorer) == (502, "no_log_probs")

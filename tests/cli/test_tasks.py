@@ -128,6 +128,9 @@ def test_a_killed_run_resumes_on_the_same_version(scorer, tmp_path):
         client.post("/calibrators/t/refit", json={"method": "none"})
         assert "--restart" in quadcal(*arguments, "-o", output, "--coverage", 0.9, status=1)
         before = client.get("/calibrators/t/drift?version=1").json()["n_predictions"]
+        source.write_text(source.read_text().replace("text 3\n", "changed\n"))
+        assert "--restart" in quadcal(*arguments, "-o", output, status=1)
+        source.write_text(source.read_text().replace("changed\n", "text 3\n"))
         quadcal(*arguments, "-o", output)
         assert client.get("/calibrators/t/drift?version=1").json()["n_predictions"] == before + 20
     assert (output.read_text(), list(tmp_path.glob("out.csv.*"))) == (expected, [])
@@ -140,9 +143,17 @@ def test_mistakes_are_one_line_each(server, tmp_path):
         (["predict", "shell", file], "--text-column"),
         (["predict", "shell", file, "-o", file], "would be lost"),
         (["predict", "shell", file, "--text-column", "a", "-o", tmp_path / "no/out.csv"], "No such file"),
+        (["predict", "shell", "--text", "a", "--max-error", 5, "-o", file], "max_error"),
         (["fit", tmp_path / "none.csv"], "Cannot read"),
         (["fit", file, "--config", "{"], "--config"),
     ):
         [line] = quadcal(*arguments, *server, status=1).splitlines()
         assert message in line
+    with file.open("rb") as same:
+        assert (
+            b"would be lost"
+            in subprocess.run(
+                [*COMMAND, "predict", "shell", "-o", file], stdin=same, capture_output=True, check=False
+            ).stderr
+        )
     assert file.read_text() == "a,b\nx,y\n"

@@ -88,6 +88,7 @@ SAME = {
     "json of columns": json.dumps(COLUMNS),
     "pandas split": json.dumps({"columns": HEADER, "index": [0, 1, 2, 3], "data": PAIRS}),
     "pandas columns": json.dumps({name: dict(enumerate(own)) for name, own in COLUMNS.items()}),
+    "pandas columns, named rows": json.dumps({name: dict(zip("wxyz", own)) for name, own in COLUMNS.items()}),
     "pandas index": json.dumps(dict(enumerate(ROWS))),
     "xlsx": workbook(Empty=[], Rows=[[], *([None, *line] for line in [HEADER, *PAIRS])]),
 }
@@ -97,6 +98,15 @@ WARNED = {
     "title like a column": (table([["Review"], HEADER, *PAIRS], delimiter=";"), "lines_skipped"),
     "two exports joined": (table([HEADER, *PAIRS[:2], ["\ufefftext", "label"], *PAIRS[2:]]), "lines_skipped"),
     "total": (table([HEADER, *PAIRS, ["Total", "1,204"]]), "lines_skipped"),
+    "a preamble of usual names": (
+        table([["Team", "Support"], ["Date", "2025"], [], HEADER, *PAIRS]),
+        "lines_skipped",
+    ),
+    "a preamble, one usual name": (
+        table([["Exported:", "2025"], [], ["Texto", "Category"], *PAIRS]),
+        "lines_skipped",
+    ),
+    "a rule": (table([HEADER, ["---", ":---"], *PAIRS]), "lines_skipped"),
     "usual names": (table([["Sentence", "category"], *PAIRS]), "columns_guessed"),
     "the only prose": (table([["Beschreibung", "label"], *PAIRS]), "columns_guessed"),
     "no header": (table(PAIRS), "no_header"),
@@ -121,6 +131,8 @@ def test_a_guess_gives_the_same_rows_and_a_warning(name):
     ("encoding", "text"),
     [
         ("cp1252", "Größe ändern – déjà vu"),  # noqa: RUF001
+        ("cp1252", "Il a dit «\xa0été\xa0» à Noël"),
+        ("cp932", "返金してください"),
         ("cp1251", "Приложение закрывается после обновления, помогите пожалуйста"),
         ("cp932", "アプリが起動しません。請求書を送ってください。よろしくお願いします"),
     ],
@@ -194,6 +206,16 @@ def test_columns_that_a_template_uses_keep_their_names():
         [],
     )
     assert list(read("subject,body,label\nno parcel,where is it,a\n")[0][0]) == ["subject", "body", "label"]
+
+
+def test_codes_labels_and_repeats_are_not_taken_for_the_text():
+    lines = [
+        ["Ticket", "Merchant", "Tag", "Tag", "label_text", "label"],
+        *([f"T-{n}", "Acme", "x", "y", "a b", "a"] for n in range(3)),
+    ]
+    [row, *_], _ = read(table(lines), "Merchant")
+    assert (row["text"], row["Tag (2)"]) == ("Acme", "y")
+    assert "text" not in read(table(lines))[0][0]
 
 
 def test_rows_remember_their_lines():

@@ -51,7 +51,21 @@ def test_a_long_file_takes_no_more_memory_than_its_start(name, monkeypatch):
 def test_plain_lines_are_texts_unless_a_column_is_recognised():
     lines = ['Hello, "there', "", "message", "a;b"]
     assert list(texts("\n".join(lines), lines=True)) == lines
-    assert list(texts("id,message\n1,hi there\n", lines=True)) == ["hi there"]
+    for lines in (["Question"], ["Wrong category", "Hi"], ["Well, no", "Yes, please"]):
+        assert list(texts("\n".join(lines), lines=True)) == lines
+    for table_text in ("id,message\n1,hi there\n", "text\nhi there\n"):
+        assert list(texts(table_text, lines=True)) == ["hi there"]
+    assert stream.open_stream(io.BytesIO(b"n,Texto\n1,hola\n"), Wanted(), lines=True).columns == [
+        "n",
+        "Texto",
+    ]
+
+
+def test_rows_between_stray_quotes_are_pointed_out_however_far_down():
+    found = stream.open_stream(
+        io.BytesIO(b"id,text\n" + b"1,a b\n" * 60_000 + b'2,"Great\n3,middle\n4,it is 5"\n'), Wanted()
+    )
+    assert (len(list(found.records)), "line 60002" in found.notices[0].detail) == (60_001, True)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +75,7 @@ def test_plain_lines_are_texts_unless_a_column_is_recognised():
         (LONG["csv"] + b"caf\xe9,b\n", "--encoding"),
         (LONG["json"][:-1], "ends early"),
         (LONG["json"][:-1] + b",1]", "Item 20000"),
+        (LONG["json"] * 2, "More follows"),
         (LONG["gzip"][:-20], "decompressed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

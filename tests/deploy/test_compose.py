@@ -6,6 +6,7 @@ import pytest
 
 from quadcal.cli.launch import launch
 from quadcal.datasets import SAMPLE
+from quadcal.limits import Limits
 from quadcal.worker.app import create_worker
 from tests.deploy.stack import environment, gateway, services
 from tests.programs import ROOT
@@ -25,6 +26,7 @@ def test_only_the_gateway_is_published_and_one_file_switches_to_the_cpu():
         "deploy" in cpu["worker"],
     ) == ("nvidia", False)
     for name in ("api", "worker"):
+        assert {f"QUADCAL_{limit.upper()}" for limit in vars(Limits())} <= set(gpu[name]["environment"])
         recipe = (ROOT / gpu[name]["build"]["dockerfile"]).read_text()
         assert all(
             line in recipe

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -107,7 +108,7 @@ def test_the_manuals_example_of_ray_data(ray_environment, model_folder, tmp_path
     classifier = Classifier(model_folder).fit(*zip(*(row.values() for row in TICKETS[:40])))
     classifier.save("tickets", tmp_path)
     [example] = blocks("scaling.md", "python")
-    start = "import json, ray; ray.init(num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)"
+    start = "import json, ray; ray.init(num_cpus=2, include_dashboard=False, object_store_memory=10**8)"
     code = f"{start}\n{example.replace('s3://bucket/prefix', str(tmp_path))}".replace(
         "routed.take_all()", "json.dumps(routed.take_all())"
     )

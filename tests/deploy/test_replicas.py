@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
@@ -61,6 +61,13 @@ def postgres():
             process.send_signal(signal.SIGQUIT)
 
 
+def writable():
+    """A new bucket takes some seconds to get a volume."""
+    with suppress(Unavailable):
+        return open_store("s3://bucket/first").add("t", {"manifest.json": b"0"})
+    return False
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     """The server's process. The AWS_* variables point at it meanwhile."""
@@ -96,9 +103,8 @@ def s3(tmp_path_factory):
             patch.setenv(f"AWS_{name}", value)
         with started(command, port, folder / "log", cwd=folder) as process:
             filer = next(flag for flag in command if flag.startswith("-filer.port=")).partition("=")[2]
-            # This makes the bucket, and succeeds once there is a volume to write to.
-            first = f"http://127.0.0.1:{filer}/buckets/bucket/first"
-            until(lambda: httpx.put(first, content=b"x" * 2**16, timeout=60, trust_env=False).is_success)
+            httpx.post(f"http://127.0.0.1:{filer}/buckets/bucket/", trust_env=False).raise_for_status()
+            until(writable)
             yield process
 
 
@@ -145,10 +151,12 @@ def test_the_migrations_give_the_schema_when_replicas_start_together(postgres):
 
 
 def test_racing_writers_get_distinct_versions(s3):
-    store = open_store("s3://bucket/race")
+    store, other = (open_store("s3://bucket/race") for _ in range(2))
     with ThreadPoolExecutor(8) as pool:
         versions = list(
-            pool.map(lambda n: store.add("t", {"a": b"x", "manifest.json": b"%d" % n}), range(24))
+            pool.map(
+                lambda n: (store, other)[n % 2].add("t", {"a": b"x", "manifest.json": b"%d" % n}), range(24)
+            )
         )
     assert [store.read("t", version, "manifest.json") for version in versions] == [
         b"%d" % n for n in range(24)

@@ -53,6 +53,16 @@ def test_classes_keep_their_type_and_their_columns(classes):
     assert (classifier.classes_.tolist(), classifier.predict(rows).tolist()) == (sorted(classes), y)
 
 
+def test_labels_as_numpy_and_pandas_have_them(tmp_path):
+    rows = data.rows([10, 10], signal=9, names="01")
+    y = np.array([int(row["label"]) for row in rows])
+    for labels in (np.unique(y), {0: "no", 1: "yes"}):
+        Classifier(labels=labels, priors={0: 0.4}, report=False).fit(rows, y).save("t", tmp_path)
+    assert Classifier.load("t", tmp_path).score(rows, y) == 1
+    with pytest.raises(errors.InvalidInput, match=r"none on examples\[19\]"):
+        Classifier().fit(rows, [*map(str, y[:-1]), np.nan])
+
+
 def test_mistakes_are_named(tmp_path):
     with pytest.raises(NotFittedError):
         Classifier().predict(["a"])

@@ -4,6 +4,7 @@ import typing
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 from huggingface_hub import InferenceClient, constants
 
@@ -75,6 +76,14 @@ def test_every_call_and_the_types_of_its_answer(client):
     assert [each["active"] for each in client.versions("client")] == [True, False]
     client.delete("client")
     assert "client" not in [each["task_id"] for each in client.calibrators()]
+
+
+def test_a_data_frame(client):
+    frame = (
+        pd.DataFrame(TICKETS[:20]).set_axis(["Body", "Equipo"], axis=1).assign(at=pd.Timestamp("2025-01-01"))
+    )
+    assert client.fit(frame, task_id="frame", label_column="Equipo", method="bc")["n_examples"] == 20
+    assert len(client.predict("frame", frame.assign(text=None))["predictions"]) == 20
 
 
 def test_a_retried_fit_makes_one_version(api):

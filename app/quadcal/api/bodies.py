@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 
 from quadcal.api.uploads import MULTIPART, form_payload, part_names, read_form
@@ -15,6 +16,10 @@ from quadcal.service.bounds import check_payload
 from quadcal.task.values import parse_object
 
 _WORTH_A_THREAD = 16384  # bytes
+
+
+def as_json(body: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(body.model_dump_json(), status, headers, "application/json")
 
 
 class BodyRoute(APIRoute):

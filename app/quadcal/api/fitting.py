@@ -7,11 +7,9 @@ from typing import Annotated, Any
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Body, Header, Query, Request, Response
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel
 
 from quadcal.api import examples
-from quadcal.api.bodies import BodyRoute
+from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.parameters import TaskId
 from quadcal.api.uploads import part_names, read_form, read_upload, reading, upload
 from quadcal.errors import Unavailable
@@ -66,7 +64,7 @@ def fitting_routes(service: Service, jobs: Jobs) -> APIRouter:
             return await submit(body, body.task_id, idempotency_key, request)
         shown = await checks.run(dry_run, body, service.scorer, service.limits)
         shown.file, shown.warnings[:0] = reading(request)
-        return _json(shown, 200)
+        return as_json(shown, 200)
 
     @routes.post(
         "/calibrators/{task_id}/refit", status_code=201, response_model=CalibratorInfo, responses=_ACCEPTED
@@ -100,12 +98,12 @@ def fitting_routes(service: Service, jobs: Jobs) -> APIRouter:
         job = await _awaited(jobs, await checks.run(jobs.submit, order), wait_s)
         root = request.scope["root_path"]
         if wait_s == 0 or not job.ended:
-            return _json(
+            return as_json(
                 job, 202, {"Location": f"{root}/jobs/{job.id}", "Preference-Applied": "respond-async"}
             )
         info = job.outcome()
         own = "" if info.active else f"/versions/{info.version}"
-        return _json(info, 201, {"Location": f"{root}/calibrators/{info.task_id}{own}"})
+        return as_json(info, 201, {"Location": f"{root}/calibrators/{info.task_id}{own}"})
 
     return routes
 
@@ -135,7 +133,3 @@ async def _awaited(jobs: Jobs, job_id: str, wait_s: float | None) -> Job:
             raise Unavailable("shutting_down", detail)
         if over is None or over.done():
             await asyncio.sleep(_POLL_S)
-
-
-def _json(body: BaseModel, status: int, headers: dict[str, str] | None = None) -> Response:
-    return Response(body.model_dump_json(), status, headers, JSONResponse.media_type)

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 from quadcal.service.requests import Input, Request
 from quadcal.service.responses import Prediction
@@ -26,8 +27,8 @@ class LabelScore(BaseModel):
     score: float
 
 
-def ranked(prediction: Prediction, parameters: Parameters | None) -> list[LabelScore]:
-    """A generated answer has no probability, and stands alone."""
+def ranked(prediction: Prediction, parameters: Parameters | None) -> bytes:
+    """One input's list of `LabelScore`, as JSON. A generated answer has no probability, and stands alone."""
     scores = sorted((prediction.probabilities or {prediction.label: 1.0}).items(), key=lambda pair: -pair[1])
     count = parameters.top_k if parameters else None
-    return [LabelScore(label=label, score=score) for label, score in scores[:count]]
+    return to_json([{"label": label, "score": score} for label, score in scores[:count]])

@@ -1,11 +1,11 @@
-"""The routes that use the model while the caller waits."""
+"""The routes that use the model while the caller waits. Their answers may be large, so threads write them."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Request
+from fastapi import APIRouter, Body, Request, Response
 
 from quadcal.api import examples
-from quadcal.api.bodies import BodyRoute
+from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
 from quadcal.api.parameters import TaskId
 from quadcal.api.uploads import reading, upload
@@ -21,32 +21,37 @@ def predicting_routes(service: Service) -> APIRouter:
     predictions = Gate("predictions", service.limits.max_queue)
     evaluations = Gate("evaluations", service.limits.max_queue, threads=4, bulk=True)
 
-    @routes.post("/predict")
+    @routes.post("/predict", response_model=PredictResponse)
     async def predict(
         body: Annotated[PredictRequest, Body(openapi_examples=examples.PREDICT)], request: Request
-    ) -> PredictResponse:
+    ) -> Response:
         """Calibrated predictions, in the order of the inputs."""
-        return await predictions.run(service.predict, body, watch=request)
+        return await predictions.run(lambda: as_json(service.predict(body)), watch=request)
 
-    @routes.post("/models/{task_id}")
+    @routes.post("/models/{task_id}", response_model=list[list[LabelScore]])
     async def classify(
         task_id: TaskId,
         body: Annotated[ClassifyRequest, Body(openapi_examples=examples.CLASSIFY)],
         request: Request,
-    ) -> list[list[LabelScore]]:
+    ) -> Response:
         """Predictions in the shape of Hugging Face's text classification: for each input, likeliest first."""
-        asked = PredictRequest(
-            task_id=task_id, inputs=body.inputs if isinstance(body.inputs, list) else [body.inputs]
-        )
-        result = await predictions.run(service.predict, asked, watch=request)
-        return [ranked(each, body.parameters) for each in result.predictions]
 
-    @routes.post("/score")
+        def work() -> Response:
+            inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
+            result = service.predict(PredictRequest(task_id=task_id, inputs=inputs))
+            lists = b",".join(ranked(each, body.parameters) for each in result.predictions)
+            return Response(b"[%s]" % lists, media_type="application/json")
+
+        return await predictions.run(work, watch=request)
+
+    @routes.post("/score", response_model=ScoreResponse)
     async def score(
         body: Annotated[ScoreRequest, Body(openapi_examples=examples.SCORE)], request: Request
-    ) -> ScoreResponse:
+    ) -> Response:
         """The model's own log-probability of each label, with no calibrator."""
-        return await predictions.run(pipeline.score, body, service.scorer, service.limits, watch=request)
+        return await predictions.run(
+            lambda: as_json(pipeline.score(body, service.scorer, service.limits)), watch=request
+        )
 
     @routes.post("/calibrators/{task_id}/evaluate", openapi_extra=upload())
     async def evaluate(

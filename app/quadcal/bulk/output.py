@@ -6,22 +6,23 @@ import io
 import json
 import os
 import re
-import stat
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from quadcal.answers import Calibrator, Prediction
 from quadcal.datasets.columns import Record
-from quadcal.datasets.stream import HEAD, Stream
+from quadcal.datasets.stream import Stream
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.values import spell
 
 Write = Callable[[Sequence[Record], Sequence[Prediction]], None]
 
+_SAVED = "rows", "version", "bytes", "digest"
 # What a spreadsheet would take for a formula. A number with a sign is only a number.
 _FORMULA = re.compile(r"(?![-+]\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
 
@@ -45,12 +46,10 @@ class Layout:
         typed: bool,
     ) -> Self:
         suffix = path.suffix.lower() if path else ""
-        if suffix in (".xlsx", ".xls", ".gz", ".zip", ".parquet"):
-            raise InvalidInput("invalid_settings", f"--output must be CSV, TSV or JSON Lines, not {suffix}.")
+        if suffix in (".json", ".xlsx", ".xls", ".gz", ".zip", ".parquet"):
+            raise InvalidInput("invalid_settings", f"--output must be .csv, .tsv or .jsonl, not {suffix}.")
         lines = (
-            as_json
-            or suffix in (".jsonl", ".ndjson", ".json")
-            or (stream.kind == "json" and not suffix and not typed)
+            as_json or suffix in (".jsonl", ".ndjson") or (stream.kind == "json" and not suffix and not typed)
         )
         optional = {"max_error": "abstain", "coverage": "prediction_set"}
         added = ["label", "confidence", *(key for flag, key in optional.items() if flag in asked), "atypical"]
@@ -105,21 +104,32 @@ class Layout:
 class Checkpoint:
     """How far a run has come. It is kept beside the output until the run ends."""
 
-    def __init__(self, path: Path | None, source: BinaryIO, asked: object, restart: bool) -> None:
-        self.rows, self.version, self._bytes = 0, None, 0
-        self.size, self._run = _recognise(source, asked)
+    def __init__(self, path: Path | None, asked: object, restart: bool) -> None:
+        self.rows, self.version, self._bytes, self._expected = 0, None, 0, ""
+        # Of what was asked and the rows that are done, so that a later row can be mended and the run resumed.
+        self._digest = hashlib.sha256(repr(asked).encode())
         self._path = path
-        # Only a file can be read again, and only a file can be cut back.
-        resumable = path and self._run and (path.is_file() or not path.exists())
-        self._note = path.with_name(path.name + ".progress") if path and resumable else None
+        # Only a file can be cut back.
+        self._note = (
+            path.with_name(path.name + ".progress")
+            if path and (path.is_file() or not path.exists())
+            else None
+        )
         if path and self._note and self._note.exists() and not restart:
-            with suppress(ValueError, KeyError, TypeError, FileNotFoundError):
+            try:
                 saved = json.loads(self._note.read_bytes())
-                if saved["run"] == self._run and path.stat().st_size >= saved["bytes"]:
-                    self.rows, self.version, self._bytes = saved["rows"], saved["version"], saved["bytes"]
-                    return
-            detail = f"{self._note} is from a run on another input or task. Pass --restart to begin again."
-            raise InvalidInput("cannot_resume", detail)
+                self.rows, self.version, self._bytes, self._expected = (saved[key] for key in _SAVED)
+                whole = path.stat().st_size >= self._bytes
+            except (ValueError, KeyError, TypeError, FileNotFoundError):
+                whole = False
+            if not whole:
+                raise self._refusal()
+
+    def skip(self, records: Iterator[Record]) -> None:
+        """Pass over the rows that are done, if they are the same ones."""
+        self._count(islice(records, self.rows))
+        if self.rows and self._digest.hexdigest() != self._expected:
+            raise self._refusal()
 
     @contextmanager
     def writing(self, layout: Layout, version: int) -> Iterator[Write]:
@@ -130,7 +140,8 @@ class Checkpoint:
             if self._note:
                 # The note follows the rows, so whatever lies beyond it is cut off and made again.
                 os.fsync(file.fileno())
-                state = {"run": self._run, "version": version, "rows": self.rows, "bytes": file.tell()}
+                self._count(records)
+                state = dict(zip(_SAVED, (self.rows, version, file.tell(), self._digest.hexdigest())))
                 (draft := self._note.with_suffix(".draft")).write_text(json.dumps(state))
                 draft.replace(self._note)
 
@@ -149,17 +160,13 @@ class Checkpoint:
         if self._note:
             self._note.unlink(missing_ok=True)
 
+    def _count(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._digest.update(json.dumps(record).encode())
 
-def _recognise(source: BinaryIO, asked: object) -> tuple[int | None, str | None]:
-    """A file's size, and a digest that changes with it or with what is asked. Nothing for a pipe."""
-    with suppress(OSError):
-        if stat.S_ISREG((found := os.fstat(source.fileno())).st_mode):
-            place, start = source.tell(), source.read(HEAD)
-            source.seek(place)
-            return found.st_size, hashlib.sha256(
-                repr([found.st_size, found.st_mtime_ns, asked]).encode() + start
-            ).hexdigest()
-    return None, None
+    def _refusal(self) -> InvalidInput:
+        detail = f"{self._note} is from a run on other rows or settings. Pass --restart to begin again."
+        return InvalidInput("cannot_resume", detail)
 
 
 def _unused(name: str, taken: list[str]) -> str:

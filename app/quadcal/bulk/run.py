@@ -3,10 +3,9 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import Any
 
-from quadcal.answers import Predictions
+from quadcal.answers import Calibrator, Predictions
 from quadcal.client import Client
 from quadcal.datasets.columns import Record
 from quadcal.datasets.stream import Stream
@@ -15,13 +14,12 @@ from quadcal.task.values import spell
 
 # Far below any server's limit on a body, however long the texts are.
 _MAX_BATCH_CHARS = 2**20
-_PASSED_ON = ("log_probs", "choices", "domain_premise", "_line")
 
 
-def batches(stream: Stream, skipped: int, rows: int) -> Iterator[list[Record]]:
+def batches(stream: Stream, rows: int) -> Iterator[list[Record]]:
     batch: list[Record] = []
     chars = 0
-    for record in islice(stream.records, skipped, None):
+    for record in stream.records:
         batch.append(record)
         chars += sum(len(value) for value in record.values() if isinstance(value, str))
         if len(batch) == rows or chars > _MAX_BATCH_CHARS:
@@ -33,7 +31,7 @@ def batches(stream: Stream, skipped: int, rows: int) -> Iterator[list[Record]]:
 
 def predicted(
     client: Client,
-    task_id: str,
+    info: Calibrator,
     settings: Mapping[str, Any],
     stream: Stream,
     fields: Sequence[str],
@@ -46,7 +44,8 @@ def predicted(
         needed, found = (listed(map(quoted, names)) for names in (missing, stream.columns))
         detail = f"The task needs {needed}, but the columns are {found}."
         raise InvalidInput("missing_column", detail + " Name the text's with --text-column.")
-    columns = {field: stream.chosen.get(field, field) for field in fields} | {key: key for key in _PASSED_ON}
+    passed_on = "_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))
+    columns = {field: stream.chosen.get(field, field) for field in fields} | {key: key for key in passed_on}
 
     def ask(records: list[Record]) -> tuple[list[Record], Predictions]:
         inputs = [
@@ -57,7 +56,7 @@ def predicted(
             }
             for record in records
         ]
-        return records, client.predict(task_id, inputs, **settings)
+        return records, client.predict(info["task_id"], inputs, **settings)
 
     def answers() -> Iterator[tuple[list[Record], Predictions]]:
         waiting: deque[Future[tuple[list[Record], Predictions]]] = deque()

@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -57,9 +59,7 @@ def predict(
     with ExitStack() as stack:
         source = stack.enter_context(_source(file, text, output))
         asked = given(version=version, max_error=max_error, coverage=coverage)
-        checkpoint = Checkpoint(
-            output, source, [task_id, asked, json, reading.text_column, reading.sheet], restart
-        )
+        checkpoint = Checkpoint(output, [task_id, asked, json, reading.text_column], restart)
         version = checkpoint.version or version
         client = stack.enter_context(connect(remote, storage, model, worker, (task_id, version)))
         info = client.get(task_id, version)
@@ -69,35 +69,36 @@ def predict(
             source, Wanted(reading.text_column, None, fields), reading.sheet, reading.encoding, lines
         )
         layout = Layout.of(stream, info, asked, output, json, typed=bool(text))
-        settings = asked | {
-            "version": info["version"]
-        }  # one version throughout, whatever is promoted meanwhile
-        results = predicted(
-            client, task_id, settings, stream, fields, batches(stream, checkpoint.rows, batch_rows), parallel
-        )
-        said = {notice.detail for notice in stream.notices}
-        if text and output is None and not json:
-            pairs = [
-                (record, each)
-                for records, answer in results
-                for record, each in zip(records, answer["predictions"])
-            ]
-            printing.show(pairs, False, lambda _: [printing.table(*layout.summary(pairs))])
-            return
+        checkpoint.skip(stream.records)
         if checkpoint.rows:
             print(f"Resuming after {checkpoint.rows:,} rows.", file=sys.stderr)
-        with (
-            checkpoint.writing(layout, info["version"]) as write,
-            progress_bar("Predicting", checkpoint.size, output is None) as bar,
-        ):
-            for records, answer in results:
-                write(records, answer["predictions"])
-                said |= {notice["detail"] for notice in answer["warnings"] if len(said) < 10}
-                bar.reach(source.tell() if checkpoint.size else 0, f"Predicting: {checkpoint.rows:,} rows")
-    for detail in sorted(said):
+        # One version throughout, whatever is promoted meanwhile.
+        settings = asked | {"version": info["version"]}
+        results = predicted(client, info, settings, stream, fields, batches(stream, batch_rows), parallel)
+        size = _size(source)
+        with progress_bar("Predicting", size, beside_output=output is None) as bar:
+            # A request that is refused must not cost an earlier output.
+            first = list(islice(results, None if text else 1))
+            if not (as_table := text and output is None and not json):
+                with checkpoint.writing(layout, info["version"]) as write:
+                    for records, answer in chain(first, results):
+                        write(records, answer["predictions"])
+                        bar.reach(source.tell() if size else 0, f"Predicting: {checkpoint.rows:,} rows")
+        said = {notice["detail"] for _, answer in first for notice in answer["warnings"]}
+        if as_table:
+            pairs = [pair for records, answer in first for pair in zip(records, answer["predictions"])]
+            printing.show([printing.table(*layout.summary(pairs))], False, iter)
+    for detail in [*(notice.detail for notice in stream.notices), *sorted(said)]:
         print(f"Warning: {printing.plain(detail)}", file=sys.stderr)
-    if output:
-        print(f"Wrote {checkpoint.rows:,} rows to {output}.", file=sys.stderr)
+    if output or not first:
+        print(f"Wrote {checkpoint.rows:,} rows{f' to {output}' if output else ''}.", file=sys.stderr)
+
+
+def _size(source: BinaryIO) -> int | None:
+    """None for a pipe."""
+    with suppress(OSError):
+        return os.fstat(source.fileno()).st_size if source.seekable() else None
+    return None
 
 
 def _source(file: str, texts: list[str] | None, output: Path | None) -> BinaryIO:
@@ -108,9 +109,10 @@ def _source(file: str, texts: list[str] | None, output: Path | None) -> BinaryIO
     if file == "-" and sys.stdin.isatty():
         raise InvalidInput("invalid_settings", "Give a file, or --text, or pipe texts in.")
     try:
-        if file != "-" and output and output.exists() and output.samefile(file):
-            raise InvalidInput("invalid_settings", "--output is the input file, which would be lost.")
-        return sys.stdin.buffer if file == "-" else Path(file).open("rb")
+        source = sys.stdin.buffer if file == "-" else Path(file).open("rb")  # noqa: SIM115
     except OSError as error:
         detail = f"Cannot read {quoted(file, 200)}: {error.strerror}. To predict for a text, use --text."
         raise InvalidInput("invalid_file", detail) from None
+    if output and output.is_file() and os.path.samestat(os.fstat(source.fileno()), output.stat()):
+        raise InvalidInput("invalid_settings", "--output is the input file, which would be lost.")
+    return source

@@ -12,7 +12,7 @@ Record: TypeAlias = dict[str, Any]
 
 _TEXT_NAMES = re.compile(
     r"(?:\w+ )?text|texts|sentence|utterance|message|review|comment|tweet|content|document|input|body"
-    r"|description|question|query|ticket|post|sms"
+    r"|description|question|query|ticket|post|sms|feedback|complaint"
 )
 _LABEL_NAMES = re.compile(
     r"(?:\w+ )?(?:label|category)|labels|label (?:name|text)|class|classification|target|intent|sentiment"
@@ -31,10 +31,14 @@ class Wanted:
     label: str | None = None
     fields: Sequence[str] | None = None  # the template's, if there is one
 
+    def is_named(self, cell: str) -> bool:
+        names = (self.text or "text", self.label or "label", *(self.fields or []))
+        return _plain(cell) in map(_plain, names)
+
     def recognises(self, cell: str) -> bool:
-        named = {_plain(name) for name in (self.text, self.label, *(self.fields or [])) if name}
-        name = _plain(cell)
-        return name in named or any(names.fullmatch(name) for names in (_TEXT_NAMES, _LABEL_NAMES))
+        return self.is_named(cell) or any(
+            names.fullmatch(_plain(cell)) for names in (_TEXT_NAMES, _LABEL_NAMES)
+        )
 
 
 def nameless(place: int) -> str:
@@ -91,7 +95,7 @@ def choose(
     if not guessed:
         return chosen, []
     said = " and ".join(f"{quoted(column)} as the {field}" for field, column in reversed(guessed.items()))
-    detail = f"Read the column {said}. To choose, give text_column and label_column."
+    detail = f"Read the column {said}. To choose, give text_column{' and label_column' * labelled}."
     return chosen | guessed, [Notice("columns_guessed", detail)]
 
 
@@ -103,12 +107,20 @@ def _labels(records: Sequence[Record], columns: list[str]) -> list[str]:
 
 
 def _texts(records: Sequence[Record], columns: list[str], labelled: bool) -> list[str]:
+    columns = [own for own in columns if not (_LABEL_NAMES.fullmatch(_plain(own)) or _is_code(records, own))]
     usual = [column for column in columns if _TEXT_NAMES.fullmatch(_plain(column))]
     prose = [column for column in columns if _is_prose(records, column)]
     if usual := [column for column in usual if column in prose or not prose]:
         return usual + [column for column in columns if _COMPANIONS.fullmatch(_plain(column))]
     # With no column recognised, the header itself is in doubt.
     return (prose or columns) if labelled else []
+
+
+def _is_code(records: Sequence[Record], column: str) -> bool:
+    """Such as T-104, or a date."""
+    return all(
+        re.fullmatch(r"[^\s\d]{0,9}\d[!-~]*", str(record.get(column))[:99]) for record in records[:200]
+    )
 
 
 def _is_prose(records: Sequence[Record], column: str) -> bool:

@@ -27,7 +27,7 @@ _OTHER_FORMATS = {
     b"{\\rtf": "rich text",
 }
 # What other code pages turn into when read as Windows-1252: runs of accents, or signs inside a word.
-_IMPLAUSIBLE = re.compile(r"[À-ÿ]{4}|[a-z][ŽŠŒƒ†‡\u02c6\u02dc‰¤¦¨¬¯±³¶\xb8¹¼-¿Ÿ][a-z]|[a-z][ŽŒ]")
+_IMPLAUSIBLE = re.compile(r"[^\0-\x7f\xa0«»]{4}|[a-z][ŽŠŒƒ†‡\u02c6\u02dc‰¤¦¨¬¯±³¶\xb8¹¼-¿Ÿ][a-z]|[a-z][ŽŒ]")
 # Those that spreadsheets write. Among all that exist, a detector often picks an exotic one.
 _CODE_PAGES = [
     *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 950)),

@@ -54,7 +54,7 @@ def read_delimited(
         lines, dialect = literal or parse(strict=True, escapechar="\\")
     if literal and len(literal[0]) > len(lines):
         lines, dialect = literal
-    return lines, dialect, _swallowed(lines, separator)
+    return lines, dialect, swallowed(lines, separator)
 
 
 def lines_of(source: Iterable[str], **dialect: Any) -> Iterator[Line]:
@@ -97,18 +97,18 @@ def _fitness(head: list[Line], wanted: Wanted) -> tuple[int, int]:
     return names if names > 1 else 0, max(widths.values(), default=0)
 
 
-def _swallowed(lines: list[Line], separator: str) -> list[Notice]:
-    """Two stray quotes make one text of the rows between them. Those rows still begin or end with a label."""
-    ends = Counter(cell for line in lines for cell in (line.cells[0], line.cells[-1]) if cell.strip())
+def swallowed(lines: Iterable[Line], separator: str) -> list[Notice]:
+    """Two stray quotes make one text of the rows between them, whose separators then lack a space after."""
 
-    def is_row(text: str) -> bool:
-        cells = text.strip("\r").split(separator)
-        return len(cells) > 1 and max(ends[cells[0]], ends[cells[-1]]) > 1
+    def holds_rows(cell: str, width: int) -> bool:
+        inner = [text for text in cell.split("\n") if text.strip()]
+        rows = sum(text.count(separator) - text.count(separator + " ") >= width - 1 for text in inner)
+        return width > 1 and len(inner) > 1 and rows >= len(inner) / 2
 
     suspects = [
         f"line {line.number}"
         for line in lines
-        if any("\n" in cell and any(map(is_row, cell.split("\n"))) for cell in line.cells)
+        if any(holds_rows(cell, len(line.cells)) for cell in line.cells if "\n" in cell)
     ]
     detail = f"A quoted text seems to hold other rows, from {listed(suspects)}. Look for a stray quote there."
     return [Notice("rows_in_quotes", detail)] if suspects else []

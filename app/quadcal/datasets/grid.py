@@ -51,7 +51,7 @@ def find_header(lines: list[Line], wanted: Wanted) -> tuple[list[str], int, list
         detail = f"The file has no header, so line {first.number} is a row too, and the columns are called"
         notice = Notice("no_header", f"{detail} {nameless(0)}, {nameless(1)} and so on.")
         return [""] * width, first.number, [*notices, notice]
-    header = [cell.strip() for cell in first.cells]
+    header = _distinct([cell.strip() for cell in first.cells], wanted)
     # R writes no name over its row numbers.
     if body and all(len(line.filled) == len(header) + 1 for line in body) and is_index("", _column(body, 0)):
         header.insert(0, "")
@@ -62,18 +62,15 @@ def to_records(lines: list[Line], wanted: Wanted) -> tuple[list[Record], list[No
     if not lines:
         return [], []
     header, first, notices = find_header(lines, wanted)
-    same, body = _folded(Line(0, header)), [line for line in lines if line.number >= first]
+    body = [line for line in lines if line.number >= first]
+    same = _folded(lines[-len(body) - 1]) if any(header) else []
+    if body and all(re.fullmatch(r"\s*:?-{3,}:?\s*", cell) for cell in body[0].filled):
+        notices += _skipped([body.pop(0)], "that only draw a rule")
     notices += _skipped([line for line in body if _folded(line) == same], "that repeat the header")
     body = [line for line in body if _folded(line) != same]
     if len(body) > 2 and _is_total(body[-1]):
         notices += _skipped([body.pop()], "as a total")
     return _records(header, body), notices
-
-
-def check_header(header: list[str]) -> None:
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        detail = f"The header has the column {quoted(repeated[0])} more than once. Rename or remove one."
-        raise InvalidInput("invalid_file", detail)
 
 
 def check_width(line: Line, header: list[str]) -> None:
@@ -87,6 +84,20 @@ def check_width(line: Line, header: list[str]) -> None:
         )
 
 
+def _distinct(header: list[str], wanted: Wanted) -> list[str]:
+    """A name that comes again is numbered, unless it is one that must be read."""
+    counts: Counter[str] = Counter()
+    names = []
+    for name in header:
+        counts[name] += 1
+        if name and counts[name] > 1 and wanted.is_named(name):
+            raise InvalidInput(
+                "invalid_file", f"The header has the column {quoted(name)} more than once. Rename one."
+            )
+        names.append(f"{name} ({counts[name]})" if name and counts[name] > 1 else name)
+    return names
+
+
 def _skipped(lines: list[Line], why: str) -> list[Notice]:
     shown = listed((f"{line.number} ({quoted(' '.join(line.filled), 40)})" for line in lines), 4)
     return [Notice("lines_skipped", f"Skipped lines {why}: {shown}.")] if lines else []
@@ -95,13 +106,21 @@ def _skipped(lines: list[Line], why: str) -> list[Notice]:
 def _start(lines: list[Line], wanted: Wanted) -> int:
     """Where the table begins. A line that could be an example is never passed over without a sure header."""
     head = lines[:HEAD_ROWS]
-    sure = next((place for place, line in enumerate(head) if recognised(line, wanted) >= 2), None)
-    if recognised(head[0], wanted) and (sure is None or len(head[0].filled) >= len(head[sure].filled)):
-        wide = sum(len(line.filled) > 1 for line in head) > len(head) / 2
-        if len(head[0].filled) > 1 or not wide:
-            return 0
-    if sure is not None and not _is_data(head[sure], lines[sure + 1 :], wanted):
-        return sure
+    wide = sum(len(line.filled) > 1 for line in head) > len(head) / 2
+
+    def merit(line: Line) -> tuple[int, int]:
+        return (
+            (sum(map(wanted.is_named, line.cells[:500])), min(recognised(line, wanted), 2))
+            if len(line.filled) > wide
+            else (0, 0)
+        )
+
+    best = max(range(len(head)), key=lambda place: merit(head[place]))
+    after_gap = best == 0 or head[best].number > head[best - 1].number + 1
+    if merit(head[best])[1] >= (1 if after_gap else 2) and not _is_data(
+        head[best], lines[best + 1 :], wanted
+    ):
+        return best
     width = Counter(len(line.filled) for line in head).most_common(1)[0][0]
     return next(place for place, line in enumerate(head) if len(line.filled) >= min(width, 2))
 
@@ -117,7 +136,7 @@ def _is_data(first: Line, body: list[Line], wanted: Wanted) -> bool:
         for place, cell in enumerate(first.cells[:500])
     ]
     named = any(wanted.recognises(cell) and not repeats for cell, repeats in zip(first.cells, again))
-    return any(again) and not named and recognised(first, wanted) < 2
+    return any(again) and not named
 
 
 def _is_total(line: Line) -> bool:
@@ -126,7 +145,6 @@ def _is_total(line: Line) -> bool:
 
 
 def _records(header: list[str], body: list[Line]) -> list[Record]:
-    check_header(header)
     for line in body:
         check_width(line, header)
     used = {place for line in body for place, cell in enumerate(line.cells) if cell.strip()}

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, TextIO
 
 from quadcal.datasets.columns import Record, Wanted, choose, nameless
 from quadcal.datasets.decoding import GZIP, ZIP, choose_encoding, unpack
-from quadcal.datasets.delimited import lines_of, read_delimited
-from quadcal.datasets.grid import Line, check_header, check_width, find_header, recognised
+from quadcal.datasets.delimited import lines_of, read_delimited, swallowed
+from quadcal.datasets.grid import Line, check_width, find_header, recognised
 from quadcal.datasets.structured import as_record, is_json, is_json_lines, json_lines, read_json
 from quadcal.datasets.workbook import read_workbook
 from quadcal.errors import InvalidInput, Notice
@@ -23,6 +23,7 @@ from quadcal.task.values import parse_json
 
 HEAD = 2**18
 _SAMPLED_ROWS = 1000
+_MAX_NOTICES = 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Stream:
     columns: list[str]  # of the first rows
     chosen: dict[str, str]  # the column of each field
     records: Iterator[Record]
-    notices: list[Notice]
+    notices: list[Notice]  # more may come as it is read
 
 
 class _Rejoined(io.RawIOBase):
@@ -56,12 +57,13 @@ def open_stream(
         sample = list(islice(records, _SAMPLED_ROWS))
     columns = [key for key in dict.fromkeys(key for record in sample for key in record) if key != "_line"]
     chosen, guesses = choose(sample, columns, wanted, labelled=False) if sample else ({}, [])
+    notices += guesses
 
     def rest() -> Iterator[Record]:
         with _readable():
             yield from records
 
-    return Stream(kind, columns, chosen, chain(sample, rest()), notices + guesses)
+    return Stream(kind, columns, chosen, chain(sample, rest()), notices)
 
 
 def _open(
@@ -81,7 +83,7 @@ def _open(
     )
     text = io.TextIOWrapper(whole, encoding, newline="")
     start = text.read(HEAD)
-    if is_json(start) and len(start) == HEAD and start.lstrip().startswith("["):
+    if is_json(start) and len(start) == HEAD and re.match(r"\s*\[\s*[^\s\[]", start):
         return "json", _array(start, text), notices
     start += text.readline()
     source = chain(io.StringIO(start, newline=""), text)
@@ -96,17 +98,31 @@ def _open(
         if not lines or any(map(wanted.recognises, re.split(r"[,;|\t]", start.partition("\n")[0]))):
             raise
         sample = []
-    if (
-        lines
-        and not wanted.text
-        and not any(recognised(line, wanted) >= min(place + 1, 2) for place, line in enumerate(sample[:5]))
-    ):
+    if lines and not wanted.text and not _is_table(start, sample[:30], wanted):
         plain = (
             {"text": line.rstrip("\r\n"), "_line": number} for number, line in enumerate(source, start=1)
         )
         return "table", plain, notices
     kind = "table" if encoding == "utf-8" else "spreadsheet"
-    return kind, _table(sample, lines_of(source, **dialect), wanted, notices), notices
+
+    def checked() -> Iterator[Line]:
+        for line in lines_of(source, **dialect):
+            notices.extend(swallowed([line], dialect["delimiter"]) if len(notices) < _MAX_NOTICES else [])
+            yield line
+
+    return kind, _table(sample, checked(), wanted, notices), notices
+
+
+def _is_table(start: str, head: list[Line], wanted: Wanted) -> bool:
+    """As opposed to sentences, whose commas are followed by a space and vary in number."""
+    if len(head) < 2 or any(recognised(line, wanted) >= 2 for line in head[:5]):
+        return len(head) >= 2
+    first, *others = head
+    if len(first.cells) == 1:
+        return wanted.is_named(first.cells[0])
+    even = all(len(line.cells) == len(first.cells) for line in others)
+    tight = not re.match(r".*[,;|] ", start)
+    return bool(recognised(first, wanted)) + even + tight >= 2
 
 
 def _table(
@@ -117,7 +133,6 @@ def _table(
         return
     header, first, more = find_header(sample, wanted)
     notices += more
-    check_header(header)
     names = [name or nameless(place) for place, name in enumerate(header)]
     for line in lines:
         if line.number >= first and line.filled:
@@ -132,6 +147,8 @@ def _array(start: str, rest: TextIO) -> Iterator[Record]:
     while True:
         place = gap.match(text, place).end()  # type: ignore[union-attr]
         if text.startswith("]", place):
+            if (text[place + 1 :] + rest.read(HEAD)).strip():
+                raise InvalidInput("invalid_file", f"More follows the end of the array, after {index} items.")
             return
         try:
             end = decoder.raw_decode(text, place)[1]
@@ -151,7 +168,7 @@ def _readable() -> Iterator[None]:
         yield
     except UnicodeError as error:
         detail = (
-            f"The file is not valid {getattr(error, 'encoding', 'text')} throughout. Give its --encoding."
+            f"The file is not valid {getattr(error, 'encoding', 'text')} throughout. Try --encoding cp1252."
         )
         raise InvalidInput("invalid_file", detail) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

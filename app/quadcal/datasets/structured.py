@@ -25,7 +25,7 @@ def read_json(text: str, wanted: Wanted, limits: Limits) -> tuple[list[Record], 
         limits.check_values(text.count("\n") + text.count("\r"), "The file")
         # Not splitlines(), which also breaks at characters that JSON allows inside a string.
         return list(islice(json_lines(io.StringIO(text, newline="")), limits.max_rows + 1)), "jsonl", []
-    value = _unwrapped(parse_json(text, "The file"))
+    value = _unwrapped(parse_json(text, "The file"), wanted)
     if value and all(isinstance(item, list) for item in value):
         lines = (Line(number, list(map(_cell, cells))) for number, cells in enumerate(value, start=1))
         records, notices = to_records(collect(lines, limits), wanted)
@@ -53,7 +53,7 @@ def as_record(item: Any, index: int) -> Record:
     return {"text": item} if isinstance(item, str) else item
 
 
-def _unwrapped(value: Any) -> list[Any]:
+def _unwrapped(value: Any, wanted: Wanted) -> list[Any]:
     """The rows in a file's one value."""
     if isinstance(value, list):
         return value
@@ -71,7 +71,7 @@ def _unwrapped(value: Any) -> list[Any]:
     if parts and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return [dict(zip(value, cells)) for cells in zip(*parts)]
     if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-        if all(map(str.isdecimal, parts[0])):  # pandas: columns
+        if all(map(str.isdecimal, parts[0])) or any(map(wanted.recognises, value)):  # pandas: columns
             return [{name: part[key] for name, part in value.items()} for key in parts[0]]
         return parts  # pandas: index
     return [value]

@@ -45,6 +45,7 @@ class Traffic:
         self._service, self._database = service, database
         self._unsaved: dict[Key, Floats] = {}
         self._touched: set[str] = set()
+        self._swept = 0  # the hour in which old counts were last removed
         self._lock, self._saving = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="traffic", daemon=True)
@@ -108,6 +109,9 @@ class Traffic:
         if not counts:
             return
         with self._database.writing() as connection:
+            if self._swept != _hour():
+                connection.execute(delete(TRAFFIC).where(TRAFFIC.c.hour < _hour() - KEPT_HOURS))
+                self._swept = _hour()
             # In one order everywhere, so that replicas cannot deadlock.
             for key in sorted(counts):
                 sums = dict(zip(_SUMS, counts[key].tolist()))
@@ -116,9 +120,6 @@ class Traffic:
                     row.values({column: column + more for column, more in sums.items()})
                 ).rowcount:
                     connection.execute(insert(TRAFFIC).values(dict(zip(_KEY, key)) | sums))
-                    connection.execute(
-                        delete(TRAFFIC).where(_KEY[0] == key[0], TRAFFIC.c.hour < key[2] - KEPT_HOURS)
-                    )
 
     def _keep(self) -> None:
         while not self._stopped.wait(_EVERY_S):

@@ -124,7 +124,7 @@ class Jobs:
         service, request = self._service, order.request
         if isinstance(request, RefitRequest):
             history = service.catalog.history(order.task_id or "")
-            head = service.tasks.serving(history, request.version)
+            head = service.tasks.serving(history, request.version, sure=True)
             pipeline.refit_method(history.open(head.version).summary(), request)
             needs_model = bool(request.changes_nothing and head.model)
             kept = request.model_dump(exclude_unset=True) | {"version": head.version}

@@ -162,7 +162,7 @@ def _ending(version: int | None, outcome: object) -> dict[str, Any]:
         return values | {"status": "succeeded", "stage": "done", "version": version}
     if not isinstance(outcome, QuadCalError):
         return values | {"status": "cancelled"}
-    if outcome.status >= 429:
+    if outcome.status >= 429 or outcome.code == "model_mismatch":
         # The fault was not the request's, so a retry with the same key should try again.
         values["idempotency_key"] = None
     detail = outcome.detail.replace("\0", " ")  # PostgreSQL cannot hold one

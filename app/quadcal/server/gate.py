@@ -11,6 +11,7 @@ from fastapi import Request
 from quadcal import metrics
 from quadcal.errors import Busy
 from quadcal.scoring.caller import CALLER, Caller
+from quadcal.server.intake import HOLD
 
 Result = TypeVar("Result")
 
@@ -32,7 +33,7 @@ class Gate:
                 f"{self._inside} requests are under way, which is the limit (--max-queue). Try again soon."
             )
             raise Busy("queue_full", detail)
-        caller = Caller(self._bulk)
+        caller = Caller(self._bulk, hold=watch.scope[HOLD]) if watch is not None else Caller(self._bulk)
 
         def as_caller() -> Result:
             CALLER.set(caller)  # in this call's own copy of the context

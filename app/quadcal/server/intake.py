@@ -1,6 +1,7 @@
 """Reading a request's body within the limits on its size, its pace, and all bodies together."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 
 from anyio import CapacityLimiter
@@ -25,6 +26,8 @@ class Intake:
     def __init__(self, app: ASGIApp, limits: Limits) -> None:
         self._app, self._limits = app, limits
         self._held = 0
+        self._lock = threading.Lock()
+        metrics.INFLIGHT_BYTES.set_function(lambda: self._held)
         self._inflating = CapacityLimiter(2)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,13 +37,14 @@ class Intake:
 
         def hold(size: int) -> None:
             nonlocal held
-            if size > max(held, _SMALL_BYTES):
+            with self._lock:
+                if size <= max(held, _SMALL_BYTES):
+                    return
                 # Whatever the limit, one request on its own gets through.
                 if self._held > held and self._held - held + size > self._limits.max_inflight_mb * MB:
-                    detail = f"Other uploads fill all {self._limits.max_inflight_mb} MB (--max-inflight-mb)."
+                    detail = f"Large requests fill all {self._limits.max_inflight_mb} MB (--max-inflight-mb)."
                     raise Busy("too_many_uploads", detail + " Try again soon.")
                 self._held, held = self._held + size - held, size
-                metrics.INFLIGHT_BYTES.set(self._held)
 
         async def replay() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
@@ -50,9 +54,8 @@ class Intake:
             unread = [await self._read(Headers(scope=scope), receive, hold)]
             return await self._app(scope, replay, send)
         finally:
-            if held:
+            with self._lock:
                 self._held -= held
-                metrics.INFLIGHT_BYTES.set(self._held)
 
     async def _read(self, headers: Headers, receive: Receive, hold: Callable[[int], None]) -> bytes:
         limits, encoding = self._limits, headers.get("content-encoding", "identity").strip().lower()

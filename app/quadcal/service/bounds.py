@@ -3,11 +3,15 @@
 from typing import Any
 
 from quadcal.errors import InvalidInput
-from quadcal.limits import Limits
+from quadcal.limits import MB, Limits
+from quadcal.scoring.caller import CALLER
 from quadcal.task.task import Task
 
 # A rough cost in memory, for a value that is not text.
 _VALUE_BYTES = 8
+# And for one label of one prediction, until it has been sent.
+_SCORE_BYTES = 300
+_LARGE_ANSWER_BYTES = 4 * MB
 
 
 def check_payload(payload: dict[str, Any], limits: Limits) -> int:
@@ -20,6 +24,8 @@ def check_payload(payload: dict[str, Any], limits: Limits) -> int:
 
 def check_scores(task: Task, rows: int, limits: Limits) -> None:
     limits.check("max_scores", rows * len(task.labels), "Rows times labels come to {}")
+    if (size := rows * len(task.labels) * _SCORE_BYTES) > _LARGE_ANSWER_BYTES:
+        CALLER.get().hold(size)
 
 
 def check_task(task: Task, rows: int, limits: Limits) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from quadcal import metrics
 from quadcal.arrays import Floats
-from quadcal.errors import Conflict, InvalidInput, QuadCalError
+from quadcal.errors import Conflict, InvalidInput, QuadCalError, Unavailable
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scorer, Scores
 from quadcal.scoring.caller import CALLER
 from quadcal.task.prompt import Fields, Prompt
@@ -38,6 +38,7 @@ class Model:
         """`model` and `encoder` are those that a stored calibrator was fitted on."""
         self.encoder = encoder
         self._model = model
+        self._stored = model is not None
         self._scorer = scorer
         self._task = task
 
@@ -52,7 +53,7 @@ class Model:
         return self._model or patiently(self.scorer.identity)
 
     def answered_by(self, model: ModelIdentity) -> None:
-        self._model = _same(self._model, model, self._task.text_prompt.chat)
+        self._model = self._same(self._model, model, self._task.text_prompt.chat)
 
     def score(
         self,
@@ -108,9 +109,22 @@ class Model:
         vectors = []
         for _, chunk in chunks(distinct):
             embeddings = patiently(self.scorer.embed, EmbeddingQuery(inputs=list(chunk)))
-            self.encoder = _same(self.encoder, embeddings.model, chat=False)
+            self.encoder = self._same(self.encoder, embeddings.model, chat=False)
             vectors.append(embeddings.vectors)
         return np.concatenate(vectors)[places].reshape(len(inputs), -1)
+
+    def _same(self, expected: ModelIdentity | None, current: ModelIdentity, chat: bool) -> ModelIdentity:
+        if expected and not expected.scores_like(current, chat):
+            if not self._stored:
+                detail = f"The model changed from {expected} to {current} during this request. Send it again."
+                raise Unavailable("model_changed", detail)
+            detail = (
+                f"This calibrator was fitted on {expected}, but the server now runs {current}, whose scores "
+                "differ. Refit it from its stored examples: POST /calibrators/{task_id}/refit with {}, "
+                "or quadcal refit for every task."
+            )
+            raise Conflict("model_mismatch", detail)
+        return expected or current
 
 
 def patiently(call: Callable[..., T], *arguments: object) -> T:
@@ -141,14 +155,3 @@ def chunks(items: Sequence[T]) -> Iterator[tuple[slice, Sequence[T]]]:
 def _distinct(keys: Sequence[Key]) -> tuple[list[Key], list[int]]:
     places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
     return list(places), [places[key] for key in keys]
-
-
-def _same(expected: ModelIdentity | None, current: ModelIdentity, chat: bool) -> ModelIdentity:
-    if expected and not expected.scores_like(current, chat):
-        detail = (
-            f"This calibrator's scores came from {expected}, but the server now runs {current}, whose scores "
-            "differ. Refit it from its stored examples: POST /calibrators/{task_id}/refit with the body {}, "
-            "or quadcal refit for every task."
-        )
-        raise Conflict("model_mismatch", detail)
-    return expected or current

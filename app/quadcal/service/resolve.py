@@ -151,7 +151,10 @@ def _check_label_count(labels: Labels, request: FitRequest) -> None:
         found = f"only {quoted(next(iter(labels)))}"
     elif request.examples and request.labels is None:
         keys = listed(map(quoted, field_names(request.examples))) or "no fields"
-        found = f"none: the examples have {keys}, but no label. Name a file's column with label_column"
+        found = (
+            f"none: the examples have {keys}, but no label. Name a file's column with label_column, which "
+            "is column_2 or the like if its first line is no header"
+        )
     else:
         found = "none. Send labelled examples, or declare labels"
     raise InvalidInput("too_few_labels", f"A classifier needs two labels or more, but there is {found}.")

@@ -12,7 +12,7 @@ def prepare(service: Service, task_id: str) -> str:
     history = service.catalog.history(task_id)
     if not history.active:
         return "no version is active, so there is nothing to refit"
-    head = service.tasks.serving(history)
+    head = service.tasks.serving(history, sure=True)
     if is_current(service.catalog.calibrator(history, head), service.scorer):
         return f"version {head.version} already works on this model"
     old = service.tasks.describe(task_id, head.version)

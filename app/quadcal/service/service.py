@@ -53,7 +53,7 @@ class Service:
 
     def refit(self, task_id: str, request: RefitRequest, origin: Origin | None = None) -> CalibratorInfo:
         history = self.catalog.history(task_id)
-        head = self.tasks.serving(history, request.version)
+        head = self.tasks.serving(history, request.version, sure=True)
         stored = history.open(head.version)
         earlier = Fit(stored.calibrator(), stored.estimate_set(), stored.summary())
         merged = self._with_feedback(task_id, earlier) if request.feedback else None
@@ -133,7 +133,10 @@ class Service:
         self, history: History, version: int | None, work: Callable[[int, Calibrator], Result]
     ) -> Result:
         """Only a scorer's answers say which model it runs, so each fit is tried, the last good one first."""
-        heads = sorted(history.candidates(version), key=lambda head: head != history.last_used)
+        heads = history.candidates(version)
+        if len(heads) > 1:
+            first = history.last_used or self.tasks.serving(history)
+            heads = sorted(heads, key=lambda head: head != first)
         for head in heads:
             try:
                 result = work(head.version, self.catalog.calibrator(history, head))

@@ -1,11 +1,12 @@
 """Looking at, promoting, pruning and deleting what is stored."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
 from quadcal.calibrator import Calibrator, EstimateSet
-from quadcal.errors import Conflict, NotFound, Notice, QuadCalError
+from quadcal.errors import Busy, Conflict, NotFound, Notice, Unavailable, UpstreamFailed
 from quadcal.scoring.base import Scorer
 from quadcal.service.pipeline import only_for_classification
 from quadcal.service.responses import CalibratorInfo, CalibratorList
@@ -16,21 +17,23 @@ from quadcal.store.history import Head, History
 
 Key = TypeVar("Key", str, int)
 
+_AWAY_S = 5
+
 
 class Tasks:
     def __init__(self, store: Store, catalog: Catalog, scorer: Scorer | None) -> None:
         self._store = store
         self._catalog = catalog
         self._scorer = scorer
+        self._away_until = 0.0
 
-    def serving(self, history: History, version: int | None = None) -> Head:
-        """That version, or else the fit of the active one that was made on this server's model."""
+    def serving(self, history: History, version: int | None = None, sure: bool = False) -> Head:
+        """That version, or else the fit of the active one that was made on this server's model.
+
+        While the scorer is away that is a guess, or an error if the caller must be `sure`.
+        """
         heads = history.candidates(version)
-        for head in heads if len(heads) > 1 else []:
-            with suppress(QuadCalError):
-                if self._scorer and is_current(self._catalog.calibrator(history, head), self._scorer):
-                    return head
-        return heads[0]
+        return heads[0] if len(heads) == 1 else self._current(history, heads, sure) or heads[0]
 
     def describe(self, task_id: str, version: int | None = None) -> CalibratorInfo:
         history = self._catalog.history(task_id)
@@ -77,30 +80,30 @@ class Tasks:
     def activate(self, task_id: str, version: int) -> CalibratorInfo:
         self._catalog.history(task_id).choose(version)
         history = self._catalog.history(task_id)
-        info = _info(history, self.serving(history).version, self._active(history))
-        with suppress(QuadCalError):
-            calibrator = self._catalog.calibrator(history, history.head(info.version))
-            if self._scorer and not is_current(calibrator, self._scorer):
-                detail = "It was fitted on another model, so this server answers 409 until it is refitted."
-                info.warnings.append(Notice("model_mismatch", detail))
+        current = self._current(history, history.active, sure=False)
+        active = current.version if current else version
+        info = _info(history, active, active)
+        if current is None:
+            detail = "It was fitted on another model, so this server answers 409 until it is refitted."
+            info.warnings.append(Notice("model_mismatch", detail))
         return info
 
     def remove(self, task_id: str, version: int) -> None:
         history = self._catalog.history(task_id)
         history.require(version)
-        if history.is_active(version):
-            detail = f"Version {version} of {task_id!r} is the active one, or its fit on another model."
+        if version in self._in_use(history, version):
+            detail = f"Version {version} of {task_id!r} is the active one, or its fit on this server's model."
             raise Conflict("version_active", detail + " Activate another first, or delete the task.")
         self._store.remove(task_id, version)
 
     def prune(self, task_id: str, keep: int) -> list[int]:
-        """Remove all but the latest `keep` versions and the active one."""
+        """Remove all but the latest `keep` versions and the active one's fit on each model."""
         history = self._catalog.history(task_id)
         history.require()
         removed = []
         for version in history.versions[:-keep]:
             with suppress(NotFound):
-                if not self._catalog.history(task_id).is_active(version):
+                if version not in self._catalog.history(task_id).needed():
                     self._store.remove(task_id, version)
                     removed.append(version)
         return removed
@@ -111,6 +114,31 @@ class Tasks:
         self._store.delete(task_id)
         self._catalog.history(task_id)  # which drops it from memory
         before.require()
+
+    def _in_use(self, history: History, doomed: int) -> set[int]:
+        try:
+            history.head(doomed)
+        except Conflict:  # with its manifest damaged, it can only be in the way
+            return set()
+        return {history.active[0].version, self.serving(history).version} if history.active else set()
+
+    def _current(self, history: History, heads: list[Head], sure: bool) -> Head | None:
+        """The first that works on this server. None if none does."""
+        if (scorer := self._scorer) is None:
+            return heads[0]
+        # A list of many tasks must not wait for each of them in turn.
+        if sure or time.monotonic() > self._away_until:
+            try:
+                now = scorer.identity()
+                alike = (head for head in heads if not head.model or head.model.scores_like(now, chat=False))
+                return next(
+                    (h for h in alike if is_current(self._catalog.calibrator(history, h), scorer)), None
+                )
+            except (Unavailable, UpstreamFailed, Busy):
+                if sure:
+                    raise
+                self._away_until = time.monotonic() + _AWAY_S
+        return history.last_used or max(heads, key=lambda head: head.version)
 
     def _active(self, history: History) -> int | None:
         with suppress(Conflict):

@@ -77,7 +77,9 @@ class StoredVersion:
                 raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
             self.checksum: str = self._manifest["sha256"][_CALIBRATOR]
             self.lineage = Lineage.model_validate(self._manifest.get("lineage", {}))
-            self.model = ModelIdentity(**model) if (model := self._manifest["model"]) else None
+            self.models = [
+                own and ModelIdentity(**own) for own in map(self._manifest.get, ("model", "encoder"))
+            ]
 
     def summary(self) -> Summary:
         with self._intact(MANIFEST):
@@ -111,5 +113,6 @@ class StoredVersion:
         except Exception as error:  # a damaged file can fail in any way
             detail = f"Cannot read {name} of {self._title}: {error}."
             raise Conflict(
-                "calibrator_damaged", detail + " Restore it, or upload the examples again."
+                "calibrator_damaged",
+                detail + " Restore it, activate another version, or upload the examples again.",
             ) from error

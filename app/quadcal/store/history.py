@@ -18,6 +18,7 @@ class Head(NamedTuple):
     lineage: Lineage
     checksum: str
     model: ModelIdentity | None
+    encoder: ModelIdentity | None
 
     @property
     def original(self) -> int:
@@ -61,7 +62,7 @@ class History:
     def head(self, version: int) -> Head:
         if version not in self._heads:
             stored = self.open(version)
-            self._heads[version] = Head(version, stored.lineage, stored.checksum, stored.model)
+            self._heads[version] = Head(version, stored.lineage, stored.checksum, *stored.models)
         return self._heads[version]
 
     @cached_property
@@ -88,8 +89,11 @@ class History:
             raise Conflict("no_active_version", detail)
         return [self.head(version)] if version else self.active
 
-    def is_active(self, version: int) -> bool:
-        return any(head.version == version for head in self.active)
+    def needed(self) -> set[int]:
+        """Of the active version's fits, the first for each model and encoder."""
+        return set(
+            {repr((head.model, head.encoder)): head.version for head in reversed(self.active)}.values()
+        )
 
     def made_by(self, job: str, after: int) -> int | None:
         return next((head.version for head in self._readable(after + 1) if head.lineage.job == job), None)

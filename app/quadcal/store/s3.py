@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -10,7 +11,7 @@ import obstore.store
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from quadcal.errors import Unavailable
-from quadcal.store.base import FEEDBACK, MANIFEST, Listing, Store
+from quadcal.store.base import FEEDBACK, MANIFEST, VERSIONS, Listing, Store
 
 # S3 cannot rename, so a writer first takes a folder by creating this, and writes the manifest last.
 _CLAIM = "claim"
@@ -20,6 +21,7 @@ class S3Store(Store):
     refresh_s = 1.0
 
     def __init__(self, url: str) -> None:
+        self._turns = [threading.Lock() for _ in range(32)]
         endpoints = (os.environ.get(f"AWS_ENDPOINT{end}", "") for end in ("", "_URL", "_URL_S3"))
         with _remote("open the store"):
             self._bucket = obstore.store.S3Store.from_url(
@@ -33,6 +35,11 @@ class S3Store(Store):
             )
             # A wrong bucket or key should stop the server now.
             next(iter(self._bucket.list(chunk_size=1)), None)
+
+    def add(self, task_id: str, files: Mapping[str, bytes], series: str = VERSIONS) -> int:
+        # Some servers make the loser of a race wait for seconds, so a process does not race itself.
+        with self._turns[hash(task_id) % len(self._turns)]:
+            return super().add(task_id, files, series)
 
     def listing(self, task_id: str) -> Listing:
         stamps: dict[str, str | None] = {}

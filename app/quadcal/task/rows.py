@@ -98,7 +98,7 @@ def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
 def _read_row(row: RawRow, fields: Sequence[str], where: str) -> Row:
     if isinstance(row, str):
         row = {"text": row}
-    if isinstance(row.get("_line"), int):
+    if type(row.get("_line")) is int:
         where = f"line {row['_line']}"
 
     def text(key: str, value: Any) -> str | None:

@@ -15,6 +15,7 @@ configMapGenerator:
       - QUADCAL_STORE=s3://your-bucket/quadcal
       - QUADCAL_WORKER_URL=http://quadcal-worker:8001
       - AWS_REGION=us-east-1
+  # To change it, add a second worker Deployment and Service: a rolling update would mix two models.
   - name: quadcal-worker
     literals:
       - QUADCAL_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct

@@ -25,10 +25,14 @@ export class PromptEditor {
     ];
   }
 
-  reset() {
+  forget() {
     this.edited.clear();
     this.words.clear();
     put(this.labels);
+  }
+
+  reset() {
+    this.forget();
     this.onchange();
   }
 

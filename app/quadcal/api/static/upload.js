@@ -83,14 +83,22 @@ class Upload {
       return;
     }
     const column = (key, name, none) =>
-      field(name, select([["", none], ...file.columns.map((each) => [each])], file[key] ?? "", (event) => {
+      field(name, select([...(file[key] ? [] : [["", none]]), ...file.columns.map((each) => [each])], file[key] ?? "", (event) => {
         this.reading[key] = event.target.value;
         this.prompt.reset();
       }));
+    const headless = file.warnings.some(({ code }) => code === "no_header");
+    const noHeader = h("input", { type: "checkbox", checked: headless, onchange: () => {
+      const names = noHeader.checked ? ["column_1", "column_2"] : ["", ""];
+      [this.reading.text_column, this.reading.label_column] = names;
+      this.prompt.forget();
+      this.read();
+    } });
     const shown = file.columns.slice(0, 12);
     put(this.columns,
       table("The first rows", shown, file.rows.map((row) => shown.map((key) => row[key].length > 40 ? longText(row[key]) : row[key]))),
       h("div.row", null, column("text_column", "Text column", "Every column"), column("label_column", "Label column", "Choose…")),
+      (headless || !file.label_column) && file.columns.length > 1 && h("label.inline", null, noHeader, "The first line is an example, not a header"),
       file.warnings.some(({ code }) => ["encoding_guessed", "sheets_skipped"].includes(code)) && hints);
     this.steps.hidden = false;
     this.check();

@@ -131,17 +131,24 @@ def _label(
     own: Sequence[str], labels: Sequence[Sequence[str]], listed: list[tuple[str, float]]
 ) -> tuple[float, bool]:
     """A label's log-probability, and whether it is that of whole words, not only of how one begins."""
+    # Chat models capitalise freely, so case counts only where it tells two labels apart.
+    folded = [{word.strip().casefold() for word in words} for words in labels]
+    cased = sum(map(len, folded)) > len(set().union(*folded))
+
+    def plain(text: str) -> str:
+        return text.strip() if cased else text.strip().casefold()
+
     mine, others = (
-        [word.strip() for word in own],
-        [w.strip() for words in labels if words is not own for w in words],
+        list(map(plain, own)),
+        [plain(word) for words in labels if words is not own for word in words],
     )
     values = defaultdict(list)
     for token, value in listed:
-        values[token.strip()].append(value)
+        values[plain(token)].append(value)
     starts = [
         token
         for token in values
-        if token in mine
+        if token in (*mine, *map(_first_word, mine))
         or (len(token.encode()) >= _SHORTEST_START and not any(word.startswith(token) for word in others))
     ]
     used = {
@@ -151,13 +158,15 @@ def _label(
     return float(total), bool(used) and used <= set(mine)
 
 
+def _first_word(word: str) -> str:
+    return word.replace("_", " ").strip().partition(" ")[0]
+
+
 def _check_first_words(labels: Sequence[Sequence[str]]) -> None:
     owners: dict[str, tuple[int, str]] = {}
     for label, words in enumerate(labels):
         for word in words:
-            other_label, other = owners.setdefault(
-                word.replace("_", " ").strip().partition(" ")[0], (label, word)
-            )
+            other_label, other = owners.setdefault(_first_word(word), (label, word))
             if other_label != label:
                 detail = f"{quoted(other)} and {quoted(word)} begin alike, and only a first token is read."
                 raise InvalidInput("indistinct_labels", detail + " Give one of them another word in labels.")
