@@ -23,7 +23,7 @@ export const bars = (rows) =>
   h("div.bars", null, rows.map(([name, estimate, muted]) =>
     [h("span", null, name), bar(estimate, muted), h("span", null, percent(estimate.value))]));
 
-const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [480, 320, 62, 48, 18];
+const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [480, 320, 62, 48, 24];
 
 /** Each axis is {name, range, format}. `draw` gets functions from values to places, and returns the marks. */
 export function plot(description, across, up, draw) {

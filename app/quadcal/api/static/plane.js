@@ -9,7 +9,7 @@ const FEW = 10;
 const DEVIATIONS = 2;
 
 export function plane({ task_id: id, version, labels, method }) {
-  const whose = ["quadcal", "lda"].includes(method) ? "" : ` This is quadcal on the same examples; ${method} decides otherwise.`;
+  const whose = ["quadcal", "lda"].includes(method) ? "" : ` This is quadcal on the same examples, not ${method}.`;
   const picture = get(taskPath(id, `plane?version=${version}`)).then((found) => {
     const place = h("div");
     const show = (chosen) => put(place, draw(found, labels, chosen));
@@ -29,15 +29,16 @@ function draw({ exact, bounds, points, ellipses, regions }, labels, chosen) {
     name: exact ? `Score of ${labels[index].slice(0, 30)}` : ["Direction that parts the labels best", "Next best"][index],
     format: exact && ((value) => value.toFixed(1)),
   });
+  const hue = (label) => colour(chosen === null ? label : 1);
   const shown = (label) => chosen === null || label === chosen;
   return plot("The examples, an ellipse for each label, and the regions where each is predicted", axis(0), axis(1), (x, y, box) =>
     // An inner svg clips what it holds.
     s("svg", { ...box, "aria-hidden": "true", viewBox: Object.values(box).join(" ") },
-      ground(regions, box, shown),
+      ground(regions, box, (label) => (shown(label) ? hue(label) : "var(--raw)")),
       points.map(([across, up, label]) => s("circle", { cx: x(across), cy: y(up), r: 2.8,
-        fill: shown(label) ? colour(label) : "var(--raw)", opacity: shown(label) ? 0.85 : 0.3 }, s("title", null, labels[label]))),
+        fill: shown(label) ? hue(label) : "var(--raw)", opacity: shown(label) ? 0.85 : 0.3 }, s("title", null, labels[label]))),
       ellipses.map((each, label) => shown(label) &&
-        s("polygon", { points: outline(each).map(([across, up]) => [x(across), y(up)]).join(" "), fill: "none", stroke: colour(label), "stroke-width": 2 }))));
+        s("polygon", { points: outline(each).map(([across, up]) => [x(across), y(up)]).join(" "), fill: "none", stroke: hue(label), "stroke-width": 2 }))));
 }
 
 function outline({ mean, covariance: [[xx, xy], [, yy]] }) {
@@ -50,7 +51,7 @@ function outline({ mean, covariance: [[xx, xy], [, yy]] }) {
   });
 }
 
-function ground(regions, box, shown) {
+function ground(regions, box, hue) {
   const [width, height] = [box.width / regions.length, box.height / regions.length];
   const areas = new Map();
   let edges = "";
@@ -65,6 +66,6 @@ function ground(regions, box, shown) {
       start = across + 1;
     });
   });
-  const fill = ([label, d]) => s("path", { d, fill: shown(label) ? colour(label) : "var(--raw)", opacity: 0.12 });
+  const fill = ([label, d]) => s("path", { d, fill: hue(label), opacity: 0.12 });
   return [[...areas].map(fill), s("path", { class: "boundary", d: edges })];
 }

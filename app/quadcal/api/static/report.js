@@ -17,13 +17,13 @@ export function tiles({ report }) {
     tile("Accuracy", report.accuracy.value, `${interval(report.accuracy)}, on ${counted(report.n_rows, "row")}`),
     tile("Raw model", report.raw_accuracy.value, "before calibration"),
     report.ece && tile("Calibration error", report.ece.value, `against ${percent(report.raw.ece.value)} raw`),
-    report.ece && tile("Can be automated", automated(report, 0.1)?.coverage ?? 0, "with errors under 10%"));
+    report.ece && tile("Can be automated", automated(report, 0.1)?.coverage ?? 0, "of typical inputs, with errors under 10%"));
 }
 
 export function pictures(info) {
   const { report } = info;
   if (!report.raw) return null;
-  const parts = [againstRaw(report), report.methods.length > 0 && ranking(info), automation(report), reliability(report), confusion(info), plane(info)];
+  const parts = [againstRaw(report), plane(info), report.methods.length > 0 && ranking(info), confusion(info), automation(report), reliability(report)];
   return [h("div.pair", null, parts), h("div.pair", null, classes(report), suspects(info))];
 }
 
@@ -54,7 +54,7 @@ function automation(report) {
     const error = slider.value / 100;
     const found = automated(report, error);
     put(said, found
-      ? [`With errors under ${percent(error)}, `, h("strong", null, `${percent(found.coverage)} of inputs`), " can be automated."]
+      ? [`With errors under ${percent(error)}, `, h("strong", null, `${percent(found.coverage)} of typical inputs`), " can be automated."]
       : `These examples cannot show errors under ${percent(error)}. Allow more, or add examples.`);
     const axes = [{ ...SHARES, name: "Share automated, surest first" }, { range: [0, top], format: percent, name: "Errors among them" }];
     put(picture, plot("Error against the share automated", ...axes, (x, y) => [
