@@ -70,6 +70,11 @@ def test_a_key_that_could_never_work_is_refused_at_the_start(keys):
         Access.of(ServerSettings(), *keys)
 
 
+def test_a_metrics_key_alone_is_refused():
+    with pytest.raises(InvalidInput, match="alone"):
+        Access.of(ServerSettings(metrics_key="watch"), None)
+
+
 def test_another_sites_page_cannot_drive_a_keyless_server(tmp_path):
     with running_api(tmp_path) as client:
         form = {"files": {"file": b"text,label\na,x\nb,y\n"}}

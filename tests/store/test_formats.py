@@ -15,7 +15,10 @@ import pytest
 
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.registry import METHODS
+from quadcal.service.requests import FeedbackRequest
+from quadcal.service.review import Review
 from quadcal.service.service import Service
+from quadcal.store.feedback import read_feedback
 from quadcal.store.folder import FolderStore
 from quadcal.store.format import FORMAT_VERSION, StoredVersion
 from quadcal.store.history import History
@@ -41,6 +44,7 @@ def observe(root, task_id):
         "task": calibrator.task.model_dump(),
         "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
     }
+    seen["feedback"] = [[row.log_probs, row.label] for row in read_feedback(store, task_id)]
     seen["active"] = [head.version for head in History(store, task_id).active]
     if calibrator.task.kind == "generation":
         seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
@@ -94,6 +98,9 @@ def write_fixture(root, encoder):
     fit(service, **scores | {"task_id": "chosen"})
     service.tasks.activate("chosen", 1)
     refit(service, task_id="chosen", activate=False)
+    corrections = FeedbackRequest(examples=data.rows([2, 2], seed=1, names=["account", "billing"]))
+    Review(service).add_feedback("chosen", corrections)
+    refit(service, task_id="chosen", feedback=True, activate=False)
     expected = {task_id: observe(root, task_id) for task_id in FolderStore(root).task_ids()}
     (root / "EXPECTED.json").write_text(json.dumps(expected))
     shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", root)

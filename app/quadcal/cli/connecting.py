@@ -1,5 +1,6 @@
 """A client of a server, or of the same routes run in this process on a store."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -44,6 +45,7 @@ def connect(
     from quadcal.service.service import Service
     from quadcal.store.choice import open_store
 
+    logging.getLogger("quadcal").setLevel(logging.ERROR)  # the command reports a failure itself
     fitting = model is not None and task is None
     store = open_store(storage.store, create=fitting)
     if model and task and model.model == DEFAULT_MODEL:

@@ -48,6 +48,9 @@ class Access:
                     raise InvalidInput(
                         "invalid_settings", "One key is given for two roles. Give each its own."
                     )
+        if set(roles.values()) == {"metrics"}:
+            detail = "--metrics-key alone would lock every other route. Set the API key or worker token too."
+            raise InvalidInput("invalid_settings", detail)
         hosts = tuple(
             name.strip().lower() for name in (server.allowed_hosts or "").split(",") if name.strip()
         )

@@ -16,7 +16,7 @@ from quadcal.store import plain
 from quadcal.store.base import MANIFEST
 from quadcal.task.rows import Row
 
-# 2 added `lineage` to the manifest. Its defaults describe every version of format 1.
+# A manifest of format 1 has no `lineage` and no `comparison`. Their defaults describe it.
 FORMAT_VERSION = 2
 
 _CALIBRATOR = "calibrator.joblib"
