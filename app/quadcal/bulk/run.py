@@ -12,6 +12,8 @@ from quadcal.datasets.stream import Stream
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.values import spell
 
+Results = Iterator[tuple[list[Record], Predictions]]
+
 # Far below any server's limit on a body, however long the texts are.
 _MAX_BATCH_CHARS = 2**20
 
@@ -37,7 +39,7 @@ def predicted(
     fields: Sequence[str],
     source: Iterable[list[Record]],
     parallel: int,
-) -> Iterator[tuple[list[Record], Predictions]]:
+) -> Results:
     """Each batch with its answer, in order. A missing column is refused before any of them."""
     missing = [field for field in fields if field not in stream.chosen]
     if missing and stream.columns and "log_probs" not in stream.columns:
@@ -58,7 +60,7 @@ def predicted(
         ]
         return records, client.predict(info["task_id"], inputs, **settings)
 
-    def answers() -> Iterator[tuple[list[Record], Predictions]]:
+    def answers() -> Results:
         waiting: deque[Future[tuple[list[Record], Predictions]]] = deque()
         with ThreadPoolExecutor(parallel) as pool:
             for records in source:
@@ -67,4 +69,5 @@ def predicted(
                     yield waiting.popleft().result()
             yield from (each.result() for each in waiting)
 
+    # With no thread, an interrupt does not wait for the request under way.
     return answers() if parallel > 1 else map(ask, source)

@@ -7,7 +7,7 @@ import sys
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
@@ -15,6 +15,10 @@ from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import FileSettings, TaskId, Version, flag, given
 from quadcal.errors import InvalidInput, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
+
+if TYPE_CHECKING:
+    from quadcal.bulk.output import Checkpoint, Layout
+    from quadcal.bulk.run import Results
 
 
 def predict(
@@ -51,7 +55,6 @@ def predict(
     from quadcal.bulk.output import Checkpoint, Layout
     from quadcal.bulk.run import batches, predicted
     from quadcal.cli import printing
-    from quadcal.cli.progress import progress_bar
     from quadcal.datasets.columns import Wanted
     from quadcal.datasets.stream import open_stream
     from quadcal.task.prompt import Prompt
@@ -75,21 +78,41 @@ def predict(
         # One version throughout, whatever is promoted meanwhile.
         settings = asked | {"version": info["version"]}
         results = predicted(client, info, settings, stream, fields, batches(stream, batch_rows), parallel)
-        size = _size(source)
-        with progress_bar("Predicting", size, beside_output=output is None) as bar:
-            # A request that is refused must not cost an earlier output.
-            first = list(islice(results, None if text else 1))
-            if not (as_table := text and output is None and not json):
-                with checkpoint.writing(layout, info["version"]) as write:
-                    for records, answer in chain(first, results):
-                        write(records, answer["predictions"])
-                        bar.reach(source.tell() if size else 0, f"Predicting: {checkpoint.rows:,} rows")
-        said = {notice["detail"] for _, answer in first for notice in answer["warnings"]}
-        if as_table:
-            pairs = [pair for records, answer in first for pair in zip(records, answer["predictions"])]
+        said: dict[str, None] = {}
+        results = _noting(results, said)
+        if text and output is None and not json:
+            pairs = [pair for records, answer in results for pair in zip(records, answer["predictions"])]
             printing.show([printing.table(*layout.summary(pairs))], False, iter)
-    for detail in [*(notice.detail for notice in stream.notices), *sorted(said)]:
+        else:
+            _write(results, checkpoint, layout, info["version"], source, output)
+    for detail in [*(notice.detail for notice in stream.notices), *said]:
         print(f"Warning: {printing.plain(detail)}", file=sys.stderr)
+
+
+def _noting(results: "Results", said: dict[str, None]) -> "Results":
+    """Keeps the first few distinct warnings."""
+    for records, answer in results:
+        said.update({notice["detail"]: None for notice in answer["warnings"] if len(said) < 10})
+        yield records, answer
+
+
+def _write(
+    results: "Results",
+    checkpoint: "Checkpoint",
+    layout: "Layout",
+    version: int,
+    source: BinaryIO,
+    output: Path | None,
+) -> None:
+    from quadcal.cli.progress import progress_bar
+
+    with progress_bar("Predicting", size := _size(source), beside_output=output is None) as bar:
+        # A request that is refused must not cost an earlier output.
+        first = list(islice(results, 1))
+        with checkpoint.writing(layout, version) as write:
+            for records, answer in chain(first, results):
+                write(records, answer["predictions"])
+                bar.reach(source.tell() if size else 0, f"Predicting: {checkpoint.rows:,} rows")
     if output or not first:
         print(f"Wrote {checkpoint.rows:,} rows{f' to {output}' if output else ''}.", file=sys.stderr)
 

@@ -56,8 +56,26 @@ def choose(
     records: Sequence[Record], columns: list[str], wanted: Wanted, labelled: bool = True
 ) -> tuple[dict[str, str], list[Notice]]:
     """The column for each field that has one, and a warning for those that are guesses."""
-    chosen: dict[str, str] = {}
-    guessed: dict[str, str] = {}
+    chosen, guessed = _named(columns, wanted), {}
+    free = [column for column in columns if column not in chosen.values() and not is_reserved(column)]
+    if labelled and "label" not in chosen and len(found := _labels(records, free)) == 1:
+        guessed["label"] = found[0]
+        free.remove(found[0])
+    # With no column recognised, the header itself is in doubt, unless there is none.
+    trusted = "label" in chosen | guessed or (not labelled and nameless(0) in columns)
+    needs_text = "text" not in chosen and (wanted.fields is None or "text" in wanted.fields)
+    if needs_text and len(found := _texts(records, free, trusted)) == 1:
+        guessed["text"] = found[0]
+    if not guessed:
+        return chosen, []
+    said = " and ".join(f"{quoted(column)} as the {field}" for field, column in reversed(guessed.items()))
+    detail = f"Read the column {said}. To choose, give text_column{' and label_column' * labelled}."
+    return chosen | guessed, [Notice("columns_guessed", detail)]
+
+
+def _named(columns: list[str], wanted: Wanted) -> dict[str, str]:
+    """The columns that the caller named, and those that have a field's own name."""
+    chosen = {}
     for field, name in (("text", wanted.text), ("label", wanted.label)):
         if name and (column := _find(columns, name)) is not None:
             chosen[field] = column
@@ -67,36 +85,11 @@ def choose(
     if len(set(chosen.values())) < len(chosen):
         raise InvalidInput("invalid_request", "text_column and label_column must differ.")
     for field in ("text", "label", "id", *(wanted.fields or [])):
-        column = _find(columns, field)
-        if (
-            field not in chosen
-            and column is not None
-            and (column not in chosen.values() or column == field != "text")
-        ):
+        column = None if field in chosen else _find(columns, field)
+        # A column that became the text keeps its own name too, if the template uses that.
+        if column is not None and (column not in chosen.values() or field not in ("text", "label")):
             chosen[field] = column
-
-    def free() -> list[str]:
-        taken = {*chosen.values(), *guessed.values()}
-        return [column for column in columns if column not in taken and not is_reserved(column)]
-
-    if labelled and "label" not in chosen and len(found := _labels(records, free())) == 1:
-        guessed["label"] = found[0]
-    needs_text = "text" not in chosen and (wanted.fields is None or "text" in wanted.fields)
-    if (
-        needs_text
-        and len(
-            found := _texts(
-                records, free(), "label" in chosen | guessed or (not labelled and nameless(0) in columns)
-            )
-        )
-        == 1
-    ):
-        guessed["text"] = found[0]
-    if not guessed:
-        return chosen, []
-    said = " and ".join(f"{quoted(column)} as the {field}" for field, column in reversed(guessed.items()))
-    detail = f"Read the column {said}. To choose, give text_column{' and label_column' * labelled}."
-    return chosen | guessed, [Notice("columns_guessed", detail)]
+    return chosen
 
 
 def _labels(records: Sequence[Record], columns: list[str]) -> list[str]:
@@ -106,14 +99,13 @@ def _labels(records: Sequence[Record], columns: list[str]) -> list[str]:
     return [column for column in unnamed if 1 < _distinct(records, column) <= len(records) / 2]
 
 
-def _texts(records: Sequence[Record], columns: list[str], labelled: bool) -> list[str]:
+def _texts(records: Sequence[Record], columns: list[str], trusted: bool) -> list[str]:
     columns = [own for own in columns if not (_LABEL_NAMES.fullmatch(_plain(own)) or _is_code(records, own))]
     usual = [column for column in columns if _TEXT_NAMES.fullmatch(_plain(column))]
     prose = [column for column in columns if _is_prose(records, column)]
     if usual := [column for column in usual if column in prose or not prose]:
         return usual + [column for column in columns if _COMPANIONS.fullmatch(_plain(column))]
-    # With no column recognised, the header itself is in doubt.
-    return (prose or columns) if labelled else []
+    return (prose or columns) if trusted else []
 
 
 def _is_code(records: Sequence[Record], column: str) -> bool:

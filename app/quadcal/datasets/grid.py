@@ -109,17 +109,14 @@ def _start(lines: list[Line], wanted: Wanted) -> int:
     wide = sum(len(line.filled) > 1 for line in head) > len(head) / 2
 
     def merit(line: Line) -> tuple[int, int]:
-        return (
-            (sum(map(wanted.is_named, line.cells[:500])), min(recognised(line, wanted), 2))
-            if len(line.filled) > wide
-            else (0, 0)
-        )
+        if wide and len(line.filled) == 1:  # a title
+            return 0, 0
+        return sum(map(wanted.is_named, line.cells[:500])), min(recognised(line, wanted), 2)
 
     best = max(range(len(head)), key=lambda place: merit(head[place]))
     after_gap = best == 0 or head[best].number > head[best - 1].number + 1
-    if merit(head[best])[1] >= (1 if after_gap else 2) and not _is_data(
-        head[best], lines[best + 1 :], wanted
-    ):
+    sure = merit(head[best])[1] >= (1 if after_gap else 2)
+    if sure and not _is_data(head[best], lines[best + 1 :], wanted):
         return best
     width = Counter(len(line.filled) for line in head).most_common(1)[0][0]
     return next(place for place, line in enumerate(head) if len(line.filled) >= min(width, 2))
