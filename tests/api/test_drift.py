@@ -19,7 +19,7 @@ def moved(rows, by):
         (data.rows([150, 150], seed=1), []),
         (data.rows([20, 0], seed=1), []),  # too few to judge
         (data.rows([290, 10], seed=1), ["label_shares"]),
-        (data.rows([150, 150], seed=1, signal=0), ["confidence"]),
+        ([{"log_probs": {"a": -8 + n / 300, "b": -11 - n / 300}} for n in range(-150, 150)], ["confidence"]),
         (moved(data.rows([150, 150], seed=1), -6), ["atypical_rate"]),
     ],
 )

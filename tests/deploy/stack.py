@@ -41,7 +41,8 @@ def gateway(service, api_url, folder):
     paths = "".join(
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
-    main = f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {paths}\n{own} }}"
+    user = "user root;" if os.geteuid() == 0 else ""  # some builds look for a group that Debian lacks
+    main = f"{user} daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {paths}\n{own} }}"
     (folder / "nginx.conf").write_text(main)
     command = [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
     with (

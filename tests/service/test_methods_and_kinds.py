@@ -122,7 +122,7 @@ def test_a_refit_calls_the_model_only_for_what_is_not_stored(service, counting):
 def test_features_cost_no_extra_pass_and_the_encoder_is_left_alone(service, counting):
     fit(service, examples=TICKETS[:24], prompt=TEMPLATE, method="probe")
     predict(service, NEW)
-    assert counting.calls == ["score", "score"]
+    assert counting.calls == ["identity", "score", "score"]
 
 
 def test_an_encoder_only_calibrator_skips_the_language_model(service, counting):

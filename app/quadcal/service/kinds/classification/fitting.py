@@ -72,10 +72,11 @@ def fit(order: Order) -> Fitted:
 
 
 def _blocks(order: Order) -> tuple[Blocks, list[Notice]]:
-    lacks = order.model.identity().lacks if order.task.prompt else ()
-    if isinstance(order.method, Probe) and "hidden_states" in lacks:
+    if isinstance(order.method, Probe) and order.task.prompt:
         feature: Feature = "encoder" if order.method.features == "encoder" else "hidden_states"
-        raise InvalidInput("unsupported_by_backend", f"This server's backend cannot give {LACKS[feature]}.")
+        if feature in order.model.identity().lacks:
+            detail = f"This server's backend cannot give {LACKS[feature]}."
+            raise InvalidInput("unsupported_by_backend", detail)
     # States come free with the scores. With them the report can try auto, and a refit needs no model.
     free = STATES if order.report and not order.known else ()
     wanted = {SCORES, *free, *order.method.wants()}
