@@ -14,9 +14,10 @@ import httpx
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import NullPool, create_engine
 
 from quadcal.cli.launch import free_port, launch
-from quadcal.database.connection import Database, open_database
+from quadcal.database.connection import Database, open_database, upgrade
 from quadcal.database.schema import METADATA
 from quadcal.errors import InvalidInput, Unavailable
 from quadcal.settings import StoreSettings
@@ -141,6 +142,9 @@ def test_s3_with_the_default_database_is_refused():
 
 
 def test_the_migrations_give_the_schema_when_replicas_start_together(postgres):
+    with create_engine(postgres.replace("://", "+psycopg://"), poolclass=NullPool).begin() as connection:
+        upgrade(connection, "1")
+
     def differences(_):
         with closing(Database(postgres)) as database, database.reading() as connection:
             context = MigrationContext.configure(connection, opts={"version_table": "quadcal_schema"})

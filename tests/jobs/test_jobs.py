@@ -10,10 +10,10 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event
+from sqlalchemy import NullPool, create_engine, event
 from sqlalchemy.exc import OperationalError
 
-from quadcal.database.connection import Database
+from quadcal.database.connection import Database, upgrade
 from quadcal.database.schema import METADATA, REVISION
 from quadcal.errors import Unavailable
 from quadcal.jobs import queue
@@ -47,7 +47,11 @@ def sql(folder, statement):
         connection.execute(statement)
 
 
-def test_the_migrations_give_the_schema(tmp_path):
+@pytest.mark.parametrize("revision", range(int(REVISION) + 1))
+def test_a_database_of_any_age_gets_the_schema(tmp_path, revision):
+    if revision:
+        with create_engine(f"sqlite:///{tmp_path}/jobs.sqlite", poolclass=NullPool).begin() as connection:
+            upgrade(connection, str(revision))
     with closing(Database(tmp_path / "jobs.sqlite")) as database, database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "quadcal_schema"})
         assert (context.get_current_revision(), compare_metadata(context, METADATA)) == (REVISION, [])

@@ -5,16 +5,29 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    MetaData,
+    String,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, IntegrityError, SQLAlchemyError
 
-from quadcal.database.schema import REVISION
+from quadcal.database.schema import METADATA, REVISION
 from quadcal.errors import InvalidInput, Unavailable
 from quadcal.settings import StoreSettings
 from quadcal.store.base import JOBS
 
 _TIMEOUT_S = 30
 _POSTGRES_WAITS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
+_VERSION = Table("quadcal_schema", MetaData(), Column("version_num", String(32), primary_key=True))
 # Any number will do that other programs on the database are unlikely to lock.
 _MIGRATION_LOCK = 0x71756164
 
@@ -69,12 +82,14 @@ class Database:
         with self._transaction() as connection:
             if not self._file:
                 connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-            found = "0"
-            if inspect(connection).has_table("quadcal_schema"):
-                found = connection.scalar(text("SELECT version_num FROM quadcal_schema")) or found
+            if not inspect(connection).has_table(_VERSION.name):
+                # The same as the migrations give, with no need to hold Alembic in memory.
+                METADATA.create_all(connection)
+                _VERSION.create(connection)
+                connection.execute(_VERSION.insert().values(version_num=REVISION))
             # Migrations only add, so a replica may meet a newer schema during an upgrade, and carry on.
-            if int(found) < int(REVISION):
-                _upgrade(connection)
+            elif int(connection.execute(_VERSION.select()).scalar_one()) < int(REVISION):
+                upgrade(connection)
         self._migrated = True
 
 
@@ -85,13 +100,13 @@ def open_database(settings: StoreSettings) -> Database:
     return Database(settings.database_url or Path(settings.store, JOBS, "jobs.sqlite").expanduser())
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "quadcal.database:migrations")
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
 def _url(location: str | Path) -> URL:
