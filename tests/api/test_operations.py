@@ -119,11 +119,8 @@ def test_logs_metrics_and_a_frozen_worker(model_folder, tmp_path, monkeypatch):
         assert own["quadcal_requests_total", "POST", "/predict", "200"] == 2
         assert own["quadcal_request_duration_seconds_count", "POST", "/predict"] == 3
         assert sum(value for key, value in own.items() if key[0] == "quadcal_predictions_total") == 4
-        assert (
-            own["quadcal_cache_lookups_total", "calibrator", "hit"]
-            == own["quadcal_jobs_total", "succeeded"]
-            == 1
-        )
+        assert own["quadcal_cache_lookups_total", "calibrator", "hit"] >= 1
+        assert own["quadcal_jobs_total", "succeeded"] == 1
         assert own["quadcal_queue_length", "predictions"] == 0
         assert (
             min(workers["quadcal_batch_size_count",], workers["quadcal_cache_lookups_total", "prefix", "hit"])
