@@ -16,9 +16,9 @@ RARE_CLASS_FLOOR = 3
 def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
     """Shuffle the rows into an order that depends on the seed and their content, not their input order."""
 
-    def sort_key(row: Row) -> tuple[bytes, str, str]:
+    def sort_key(row: Row) -> tuple[bytes, str, tuple[str, ...], str]:
         digest = hashlib.sha256(f"{seed}:{row.content}".encode()).digest()
-        return digest, row.label or "", repr(row.fields)
+        return digest, row.label or "", row.labels or (), repr(row.fields)
 
     return sorted(rows, key=sort_key)
 

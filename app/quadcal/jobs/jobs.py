@@ -17,6 +17,7 @@ from quadcal.jobs.runner import Runner
 from quadcal.jobs.uploads import OPERATIONS, JobRequest, discard_upload, write_upload
 from quadcal.jobs.view import Job, JobList
 from quadcal.logs import REQUEST_ID
+from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, refit_method
 from quadcal.schemas.requests import DistillRequest, RefitRequest
@@ -25,7 +26,7 @@ from quadcal.service.fit import FitContext
 from quadcal.service.service import Service
 from quadcal.service.student import check_distillable
 from quadcal.task.columns import Columns
-from quadcal.task.rows import field_names, stripped
+from quadcal.task.rows import as_object, field_names, stripped
 
 
 @dataclass(frozen=True)
@@ -153,9 +154,10 @@ class Jobs:
             prompt = plan.task.prompt
             needs_model, fields = prompt is not None, prompt.template_fields if prompt else []
             stored = request.model_dump(exclude_unset=True, exclude={"examples"})
-            stored["examples"] = [stripped(row, fields) for row in request.examples]
+            examples = list(map(as_object, KINDS[request.kind].as_examples(request.examples, "examples")))
+            stored["examples"] = [stripped(row, fields) for row in examples]
             guessed = request.prompt.template is None and fields not in ([], ["text"])
-            if guessed and set(fields) != set(field_names(request.examples)):
+            if guessed and set(fields) != set(field_names(examples)):
                 # The stored rows lack their unused values, so the same fields could not be guessed again.
                 stored.setdefault("prompt", {})["slots"] = fields
             if demonstrations := request.prompt.demonstrations:

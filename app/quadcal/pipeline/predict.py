@@ -86,11 +86,13 @@ def client_for(calibrator: Calibrator, scorer: Scorer | None, widths: Mapping[st
 
 def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
     """Read rows for a fitted task. `name` is the request's key for them, which messages use."""
+    kind = KINDS[task.kind]
     if task.columns:
         inputs = [task.columns.apply(as_object(row)) for row in inputs]
+    inputs = kind.as_examples(inputs, name) if name == "examples" else kind.as_inputs(inputs)
     rows = read_rows(inputs, task.fields, name)
     for row in rows:
-        if row.log_probs is not None and "log_probs" not in KINDS[task.kind].supports:
+        if row.log_probs is not None and "log_probs" not in kind.supports:
             detail = f"{row.where} has log_probs, but a {task.kind} task takes text."
             raise InvalidInput("invalid_row", detail)
         if row.log_probs is None and task.prompt is None:

@@ -26,6 +26,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     """Return the task, the usable examples in an order fixed by the seed, and warnings."""
     spec, kind = request.prompt, KINDS[request.kind]
     _check_supported(request, kind)
+    request = request.model_copy(update={"examples": kind.as_examples(request.examples, "examples")})
     precomputed = _is_precomputed(request)
     bare = (
         None

@@ -138,6 +138,8 @@ def dump_task(task: Task) -> dict[str, Any]:
         "max_tokens": task.max_tokens,
         "exact_tokens": task.exact_tokens,
         **({"columns": columns} if columns else {}),
+        **({"out_of_scope": task.out_of_scope} if task.out_of_scope else {}),
+        **({"origins": task.origins} if task.origins else {}),
     }
 
 
@@ -160,6 +162,8 @@ def _load_task(data: Data) -> Task:
         data["max_tokens"],
         exact_tokens=data.get("exact_tokens", True),
         columns=columns and Columns(names=columns["names"], ignored=columns["ignored"]),
+        out_of_scope=tuple(data.get("out_of_scope", ())),
+        origins={name: tuple(own) for name, own in data.get("origins", {}).items()},
     )
 
 
@@ -215,6 +219,8 @@ def dump_rows(rows: Iterable[Row]) -> bytes:
             "where": row.where,
             "fields": row.fields,
             "label": row.label,
+            "labels": row.labels,
+            "origins": row.origins or None,
             "id": row.id,
             "group": row.group,
             "log_probs": row.log_probs,
@@ -237,6 +243,8 @@ def _load_row(data: Data) -> Row:
         where=data["where"],
         fields=data["fields"],
         label=data.get("label"),
+        labels=tuple(data["labels"]) if "labels" in data else None,
+        origins={name: tuple(own) for name, own in data.get("origins", {}).items()} or None,
         id=data.get("id"),
         group=data.get("group"),
         log_probs=data.get("log_probs"),

@@ -59,6 +59,13 @@ SkipUnlabelled = Annotated[
 ]
 
 
+OutOfScope = Annotated[
+    list[Label] | None,
+    OMITTED_IF_NONE,
+    Field(max_length=1000, description='The labels of examples that mean "none of these".'),
+]
+
+
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -110,12 +117,25 @@ class RefitRequest(MethodRequest):
     version: Version = None
     feedback: bool = Field(default=False, description="Add the task's feedback to the examples.")
     prompt: Annotated[PromptChange | None, OMITTED_IF_NONE] = None
+    relabel: Annotated[dict[str, Label | None] | None, OMITTED_IF_NONE] = Field(
+        default=None,
+        description="Maps old labels to new names. Labels with one name are merged, and null drops a label.",
+    )
+    examples: Annotated[list[Input] | None, OMITTED_IF_NONE] = Field(
+        default=None, description="More labelled rows, which may bring new labels."
+    )
+    skip_unlabelled: SkipUnlabelled = False
+    out_of_scope: OutOfScope = None
+    pool: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description="Let `novelty` learn from the task's pool what its traffic is like.",
+    )
 
     @property
     def changes_nothing(self) -> bool:
-        return self.method is None and not (
-            self.feedback or self.prompt or self.model_fields_set & {"options", "priors"}
-        )
+        changes = self.feedback, self.prompt, self.relabel, self.examples, self.out_of_scope, self.pool
+        return self.method is None and not (any(changes) or self.model_fields_set & {"options", "priors"})
 
 
 class DistillRequest(Request):
@@ -144,6 +164,15 @@ class EvaluateRequest(Request):
     skip_unlabelled: SkipUnlabelled = False
     version: Version = None
     priors: Priors = None
+    out_of_scope: OutOfScope = None
+    max_error: Rate | None = Field(default=None, description="Adds `abstention`: what `abstain` would do.")
+    baseline: int | None = Field(default=None, ge=1, description="Adds `comparison` with this version.")
+    by: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=200,
+        description="Adds `slices`, one for each value of this key.",
+    )
 
 
 class FeedbackRequest(Request):
@@ -187,6 +216,7 @@ class FitRequest(MethodRequest):
         default=None,
         description="Label names, or a map from name to words. By default, the examples' labels.",
     )
+    out_of_scope: OutOfScope = None
     prompt: PromptRequest = PromptRequest()
     scoring: Scoring = "sum"
     max_tokens: int | None = Field(default=None, ge=1, le=256, description="The token limit of an answer.")
@@ -202,7 +232,8 @@ class RunningMean(Request):
 
 
 # These keys of a prediction request rely on the examples' out-of-fold predictions.
-GUARANTEES = ("coverage", "max_error", "target_recall")
+GUARANTEES = ("coverage", "max_error", "target_recall", "target_precision")
+MAX_EXPLAINED = 20
 
 
 class PredictRequest(Request):
@@ -216,7 +247,21 @@ class PredictRequest(Request):
         default=None, description="Adds `abstain`; the other predictions are wrong at most this often."
     )
     target_recall: dict[str, Rate] | None = Field(
-        default=None, max_length=1, description="Adds `decision`, which finds this share of one label."
+        default=None, description="Adds `decision`, which finds this share of a label's inputs."
+    )
+    target_precision: dict[str, Rate] | None = Field(
+        default=None, description="Adds `decision`, which is right this often when it is that label."
+    )
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e12)]]] | None = Field(
+        default=None,
+        description="Adds `decision`, of least expected cost. It maps the true label, then the decided one, "
+        "to a cost. A mistake that is not listed costs 1.",
+    )
+    explain: int = Field(
+        default=0,
+        ge=0,
+        le=MAX_EXPLAINED,
+        description="Adds this many `similar_examples`. It needs an admin key.",
     )
     top_k: int | None = Field(
         default=None, ge=1, description="Keep only this many entries in `probabilities`, likeliest first."

@@ -176,18 +176,6 @@ class Suggestions(_Version):
     next: str | None = Field(default=None, description="After a `cursor`, the one for the pool's next rows.")
 
 
-class Example(BaseModel):
-    row: str = Field(description="The row's name in the report.")
-    id: str | int | float | bool | None
-    fields: dict[str, str]
-    label: str | None
-
-
-class ExampleList(BaseModel):
-    items: list[Example]
-    next: str | None
-
-
 class FilePreview(FileInfo):
     rows: list[dict[str, str]] = Field(description="The first few rows, under the file's own column names.")
     warnings: list[Notice]

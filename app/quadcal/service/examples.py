@@ -13,7 +13,7 @@ from quadcal.methods import QuadCal
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.quadcal import GaussianMethod
 from quadcal.pipeline.features import targets
-from quadcal.schemas.responses import Example, ExampleList
+from quadcal.schemas.examples import Example, ExampleList
 from quadcal.service import tasks
 from quadcal.service.service import Service
 

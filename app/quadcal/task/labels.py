@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -41,7 +41,7 @@ def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]])
 
 def found_labels(rows: Sequence[Row]) -> Labels:
     """Return the labels that the rows use, sorted, each under its commonest spelling."""
-    counts = Counter(row.label.strip() for row in rows if row.label is not None)
+    counts = Counter(name.strip() for row in rows for name in _names(row))
     names: dict[str, str] = {}
     for spelling in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         names.setdefault(fold(spelling), spelling)
@@ -61,21 +61,20 @@ def loose_spelling(name: str) -> str:
     return spelling
 
 
-def match_labels(rows: Sequence[Row], labels: Labels) -> tuple[list[Row], list[Notice]]:
-    """Respell each row's label as declared, ignoring case and spacing where only one label matches."""
+def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row], list[Notice]]:
+    """Respell each row's labels as declared, ignoring case and spacing where only one label matches."""
     by_fold = defaultdict(list)
     for name in labels:
         by_fold[fold(name)].append(name)
     respelled: dict[str, str] = {}
     unknown = defaultdict(list)
-    for row in rows:
-        if row.label is None or row.label in labels:
-            continue
-        names = [row.label.strip()] if row.label.strip() in labels else by_fold[fold(row.label)]
+    declared = set(labels)
+    for row, given in ((row, name) for row in rows for name in _names(row) if name not in declared):
+        names = [given.strip()] if given.strip() in declared else by_fold[fold(given)]
         if len(names) == 1:
-            respelled[row.label] = names[0]
+            respelled[given] = names[0]
         else:
-            unknown[row.label].append(row.where)
+            unknown[given].append(row.where)
     if unknown:
         unmatched = listed((f"{quoted(name)} ({listed(places, 3)})" for name, places in unknown.items()), 5)
         detail = f"Not among the labels: {unmatched}. The labels are {listed(map(quoted, labels))}."
@@ -84,4 +83,14 @@ def match_labels(rows: Sequence[Row], labels: Labels) -> tuple[list[Row], list[N
         return list(rows), []
     merged = listed(f"{quoted(spelling)} as {quoted(name)}" for spelling, name in respelled.items())
     notice = Notice("labels_merged", f"Read {merged}. To keep them apart, declare each in labels.")
-    return [replace(row, label=respelled.get(row.label or "", row.label)) for row in rows], [notice]
+    return [_respelled(row, respelled) for row in rows], [notice]
+
+
+def _names(row: Row) -> tuple[str, ...]:
+    return (row.labels or ()) if row.label is None else (row.label,)
+
+
+def _respelled(row: Row, spellings: Mapping[str, str]) -> Row:
+    if row.labels is None:
+        return replace(row, label=spellings.get(row.label or "", row.label))
+    return replace(row, labels=tuple(sorted({spellings.get(name, name) for name in row.labels})))

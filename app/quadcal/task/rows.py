@@ -33,9 +33,17 @@ class Row:
     choices: list[str] | None = None
     domain_premise: str | None = None
     sampling: Sampling = "random"
+    labels: tuple[str, ...] | None = None  # A multilabel task's rows have these in place of `label`.
+    # A feedback row keeps the `Task.origins` of its labels, as they were when it was sent.
+    origins: Mapping[str, tuple[str, ...]] | None = field(default=None, compare=False)
     batch: str | None = None  # This names the feedback request that brought the row.
     # This tells rows apart, which `where` may not, and copies keep it. Only a feedback row's is stored.
     key: str = field(default_factory=lambda: f"row {next(_ROW_NUMBERS)}", compare=False)
+
+    @property
+    def answer(self) -> str | tuple[str, ...] | None:
+        """Return the row's label or its labels. It is None only if nobody has labelled the row."""
+        return self.label if self.labels is None else self.labels
 
     @property
     def content(self) -> str:
@@ -69,8 +77,8 @@ def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
 
 def require_labels(rows: Sequence[Row], purpose: str, skip: bool = False) -> tuple[list[Row], list[Notice]]:
     """Refuse rows that have no label. With `skip`, leave them out with a warning, unless none is left."""
-    kept = [row for row in rows if row.label is not None]
-    if not (unlabelled := [row.where for row in rows if row.label is None]):
+    kept = [row for row in rows if row.answer is not None]
+    if not (unlabelled := [row.where for row in rows if row.answer is None]):
         return kept, []
     if not (skip and kept):
         detail = f"{purpose} needs labels, but there is none on {listed(unlabelled)}."
@@ -138,7 +146,7 @@ def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
     def stored_value(key: str, value: Any) -> Any:
         if key in ("id", "log_probs", "_line"):
             return value
-        if key == "label":
+        if key == "label":  # A tuple of several labels is kept as it is.
             return label_text(value)
         if key == "choices" and value is not None:
             return [scalar_to_text(choice) for choice in value]
@@ -175,11 +183,12 @@ def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:
     text("id", row.get("id"))
     if isinstance(label := label_text(row.get("label")), list):
         detail = f"{where}: label must be one text or number, not {quoted(row['label'])}."
-        raise InvalidInput("invalid_row", detail + " Keep one label for each row.")
+        raise InvalidInput("invalid_row", f'{detail} For several, fit a task with "kind": "multilabel".')
     return Row(
         where=where,
         fields={key: text(key, row[key]) or "" for key in fields},
-        label=text("label", label),
+        label=None if isinstance(label, tuple) else text("label", label),
+        labels=label if isinstance(label, tuple) else None,
         id=row.get("id"),
         group=text("group", row.get("group")) or None,
         log_probs=log_probs,

@@ -1,7 +1,8 @@
 """Defines `Task`, which holds all that is needed to turn a row into scores."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -21,7 +22,7 @@ DEFAULT_MAX_TOKENS = 16
 
 @dataclass(frozen=True)
 class Task:
-    labels: Labels  # It is empty unless the kind is classification.
+    labels: Labels  # It is empty if the kind has no fixed labels.
     prompt: Prompt | None  # It is None when the scores are precomputed.
     kind: Kind = "classification"
     scoring: Scoring = "sum"
@@ -29,10 +30,19 @@ class Task:
     # Versions stored before format 3 learned from keys of `log_probs` that matched exactly, and still do.
     exact_tokens: bool = False
     columns: Columns | None = None  # It is set if a file's columns were not named after their fields.
+    out_of_scope: tuple[str, ...] = ()  # An example with one of these labels belongs to none of `labels`.
+    # A label that a refit renamed or merged keeps the identities of those that it came from. Any other
+    # label's identity is its name.
+    origins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def fields(self) -> list[str]:
         return self.prompt.fields if self.prompt else []
+
+    @property
+    def example_labels(self) -> list[str]:
+        """Return every label that an example may have."""
+        return [*self.labels, *self.out_of_scope]
 
     @cached_property
     def label_bytes(self) -> list[int]:

@@ -11,8 +11,9 @@ from quadcal.api.parameters import Limit, TaskId
 from quadcal.api.uploads import file_info
 from quadcal.evaluation.plane import Plane
 from quadcal.monitoring.drift import KEPT_HOURS, USUAL_HOURS, DriftMonitor, TaskDrift
+from quadcal.schemas.examples import ExampleList
 from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
-from quadcal.schemas.responses import ExampleList, FeedbackReceipt, FeedbackStatus, Suggestions
+from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus, Suggestions
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import feedback
 from quadcal.service.examples import draw_plane, list_training_rows

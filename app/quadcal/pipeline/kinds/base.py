@@ -21,7 +21,7 @@ from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.requests import EvaluateRequest, FitRequest, PredictRequest
 from quadcal.schemas.responses import Predictions
 from quadcal.task.labels import Labels
-from quadcal.task.rows import Row
+from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
 
 
@@ -39,6 +39,7 @@ class FitPlan:
     notices: list[Notice] = field(default_factory=list)
     report: bool = True
     limits: Limits = NO_LIMITS
+    pool: Sequence[Row] = ()  # These unlabelled texts show what the task's traffic is like.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ class TaskKind(ABC):
             detail = f"The method {quoted(name)} {problem}. Use one of: {', '.join(usable)}."
             raise InvalidInput("invalid_method", detail)
         return make_method(name, options, seed)
+
+    def as_examples(self, rows: Sequence[RawRow], name: str) -> Sequence[RawRow]:
+        """Return labelled rows as `read_rows` takes them. Messages call the list `name`."""
+        return rows
+
+    def as_inputs(self, rows: Sequence[RawRow]) -> Sequence[RawRow]:
+        """Return rows whose labels do not matter as `read_rows` takes them."""
+        return rows
 
     def resolve_labels(self, request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
         """Return the task's labels, the rows with their labels spelled that way, and warnings."""
