@@ -11,15 +11,20 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import MB, Limits
 from quadcal.task.slots import MAX_SLOTS
 
-# This maps each part's name to its values. Only `text_column` may have several.
+# This maps each part's name to its values. Only those in `REPEATABLE` may have several.
 Parts: TypeAlias = dict[str, list[bytes]]
 
 MULTIPART = "multipart/form-data"
+# These parts may be repeated, to give up to this many names.
+REPEATABLE = {"text_column": MAX_SLOTS, "label_column": 1000, "out_of_scope": 1000}
 
 _FILE_OPTIONS = {
     "text_column": f"The text's column. To name up to {MAX_SLOTS}, repeat it or give a JSON list. "
     "Default: the task's own columns, or those that hold free text.",
-    "label_column": "The column that holds the label. Default: label, or another usual name.",
+    "label_column": "The column that holds the label. Default: label, or another usual name. "
+    "For a multilabel task, repeat it or give a JSON list to name a 0/1 column for each label.",
+    "label_separator": "For a multilabel task, what separates the labels in a cell: a string, or comma, "
+    "semicolon, pipe, newline, space, tab, any or none. Default: detected from the file.",
     "sheet": "The workbook's sheet to read. Default: the one that holds examples.",
     "encoding": "The file's encoding, such as cp1251. Default: detected from the file.",
     "config": "A JSON object with any other keys of the JSON request.",
@@ -52,7 +57,7 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> Parts
         request.headers,
         request.stream(),
         max_files=16,
-        max_fields=16 + MAX_SLOTS,
+        max_fields=16 + sum(REPEATABLE.values()),
         max_part_size=limits.max_body_mb * MB,
     )
     parser.spool_max_size = 0  # Never spool: the body is in memory, and texts must stay off the disk.
@@ -65,7 +70,7 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> Parts
     parts: Parts = {}
     try:
         for name, value in form.multi_items():
-            if name not in known or (name in parts and name != "text_column"):
+            if name not in known or (name in parts and name not in REPEATABLE):
                 detail = f"The form's part {quoted(name)} is unknown or repeated. It takes {listed(known)}."
                 raise InvalidInput("invalid_request", detail)
             if name == "file" and not isinstance(value, UploadFile) and "\n" not in value:

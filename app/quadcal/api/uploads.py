@@ -2,31 +2,37 @@
 
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
 from fastapi import Request
 from pydantic import TypeAdapter, ValidationError
 
-from quadcal.api.forms import Parts
+from quadcal.api.forms import REPEATABLE, Parts
 from quadcal.errors import InvalidInput, Notice, explain, listed, quoted
-from quadcal.files.columns import parse_text_columns
+from quadcal.files.columns import parse_names, parse_text_columns
 from quadcal.files.reader import open_table
-from quadcal.files.reading import FileInfo, ReadOptions, Record, is_placeholder
+from quadcal.files.reading import FileInfo, ReadOptions, Record, Tagging, is_placeholder
 from quadcal.files.table import Table
+from quadcal.files.tag_separators import parse_separator
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.kinds import KINDS
-from quadcal.schemas.requests import PromptRequest, Version
+from quadcal.schemas.requests import DeclaredLabels, PromptRequest, Version
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns
 from quadcal.task.free_text import MAX_COLUMNS
 from quadcal.task.rows import field_names, label_text
 from quadcal.task.slots import braced, is_identifier, slots
-from quadcal.task.task import Kind
+from quadcal.task.task import Kind, Task
 from quadcal.task.values import parse_object
 
+Value = TypeVar("Value")
+
 _VERSION: TypeAdapter[int | None] = TypeAdapter(Version)
+_KIND: TypeAdapter[Kind] = TypeAdapter(Kind)
+_LABELS: TypeAdapter[Iterable[str]] = TypeAdapter(DeclaredLabels)
 
 
 def file_info(request: Request) -> tuple[FileInfo | None, list[Notice]]:
@@ -43,7 +49,10 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
     """Return the JSON request that a form stands for, and keep what is known of its file with the request."""
     payload, table, rows = read_upload(request, parts)
     is_fit = "task_id" not in request.path_params
-    labelled = sum(label_text(row.get("label")) is not None for row in rows)
+    if table.has_tags:
+        labelled = sum(row.get("labels") is not None for row in rows)
+    else:
+        labelled = sum(label_text(row.get("label")) is not None for row in rows)
     has_text = table.fields or any("text" in row or "log_probs" in row for row in rows)
     if isinstance(prompt := payload.get("prompt", {}), dict) and is_fit:
         has_text = has_text or prompt.get("template") is not None
@@ -52,7 +61,7 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
             payload["prompt"] = prompt | {"slots": table.fields}
     # Without labels in the file, a classifier can still be fitted on declared ones.
     has_classes = payload.get("kind", "classification") == "classification" and payload.get("labels") is None
-    if not labelled and (has_classes or not is_fit):
+    if not labelled and (has_classes or table.has_tags or not is_fit):
         # Naming a column would not help a file that is over a limit, so that is reported first.
         request.app.state.service.limits.check_payload({"examples": rows})
         raise _no_labels(table, is_fit, asks_for_text=is_fit and not has_text)
@@ -90,25 +99,79 @@ def read_upload(
         if name not in ("file", "config")
     }
     text_columns = parse_text_columns(texts.pop("text_column", []))
-    given = {name: value for name, [value] in texts.items()}
-    label_column, sheet, encoding = (given.pop(name, None) for name in ("label_column", "sheet", "encoding"))
-    options = _for_task(ReadOptions(text_columns, label_column, sheet, encoding), request, payload)
+    label_columns, out_of_scope = texts.pop("label_column", []), texts.pop("out_of_scope", [])
+    given: dict[str, Any] = {name: value for name, [value] in texts.items()}
+    separator, sheet, encoding = (given.pop(name, None) for name in ("label_separator", "sheet", "encoding"))
+    if out_of_scope:
+        limit = REPEATABLE["out_of_scope"]
+        given["out_of_scope"] = parse_names(out_of_scope, "out_of_scope names {} labels", limit)
+    if "kind" in given:
+        _validated(_KIND, given["kind"], "kind")
+    payload |= given
+    task = _task(request, payload)
+    by = payload.get("by") if isinstance(payload.get("by"), str) else None
+    options = _with_fields(ReadOptions(text_columns, sheet=sheet, encoding=encoding, by=by), task, payload)
+    kind = KINDS.get(task.kind if task else str(payload.get("kind")))
+    if not (kind and "tags" in kind.supports):
+        options = replace(options, label_column=_only_label_column(label_columns, separator))
+    elif key == "examples":
+        options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
     if key == "inputs":
         # Only its name tells a table with an unknown header from a file with a text on each line.
         is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
         options = replace(options, labelled=False, plain_lines=options.fields == ["text"] and not is_table)
     table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
-    return payload | given, table, table.examples()
+    return payload | ({"by": table.by_key} if by else {}), table, table.examples()
 
 
-def _for_task(options: ReadOptions, request: Request, payload: dict[str, Any]) -> ReadOptions:
+def _validated(adapter: TypeAdapter[Value], value: Any, name: str) -> Value:
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        raise InvalidInput("invalid_request", explain(error.errors(), name) + ".") from None
+
+
+def _task(request: Request, payload: dict[str, Any]) -> Task | None:
+    """Return the task that the rows are for, or None if they are for a new one."""
+    if not (task_id := request.path_params.get("task_id")):
+        return None
+    version = _validated(_VERSION, payload.get("version"), "version")
+    return tasks.load(request.app.state.service, task_id, version)[2].task
+
+
+def _only_label_column(columns: list[str], separator: str | None) -> str | None:
+    if len(columns) > 1 or separator is not None:
+        cause = "label_column is repeated" if len(columns) > 1 else "label_separator is given"
+        detail = (
+            f"{cause}, but this kind of task has one label for each row. For several, use kind multilabel."
+        )
+        raise InvalidInput("invalid_request", detail)
+    return next(iter(columns), None)
+
+
+def _tagging(
+    columns: list[str], separator: str | None, request: Request, task: Task | None, payload: dict[str, Any]
+) -> Tagging:
+    """Return what the request and the task say about the labels of a multilabel file."""
+
+    def names(key: str) -> list[str]:
+        return list(_validated(_LABELS, payload.get(key) or [], key))
+
+    relabel = payload["relabel"] if isinstance(payload.get("relabel"), dict) else {}
+    renamed = [name for name in (*relabel, *relabel.values()) if isinstance(name, str)]
+    labels = [name for name in task.labels if name not in relabel] if task else names("labels")
+    return Tagging(
+        parse_names(columns, "label_column names {} columns", REPEATABLE["label_column"]),
+        None if separator is None else parse_separator(separator),
+        labels,
+        other_labels=[*names("out_of_scope"), *(task.out_of_scope if task else ()), *renamed],
+        is_closed=bool(labels) and not request.url.path.endswith("/refit"),
+    )
+
+
+def _with_fields(options: ReadOptions, task: Task | None, payload: dict[str, Any]) -> ReadOptions:
     """Add the fields that the rows are for. A prompt that is not valid is refused later."""
-    if task_id := request.path_params.get("task_id"):
-        try:
-            version = _VERSION.validate_python(payload.get("version"))
-        except ValidationError as error:
-            raise InvalidInput("invalid_request", explain(error.errors(), "version") + ".") from None
-        task = tasks.load(request.app.state.service, task_id, version)[2].task
+    if task:
         return replace(options, fields=task.fields, remembered=task.columns)
     try:
         prompt = PromptRequest.model_validate(payload.get("prompt", {}))
@@ -142,6 +205,13 @@ def _no_labels(table: Table, is_fit: bool, asks_for_text: bool) -> InvalidInput:
     detail = f"No row has a label in {quoted(empty)}." if empty else "No column is clearly the label."
     detail += f" The columns are {columns}. Name the label's column with label_column (--label-column)"
     detail += f", which could be {candidates}." if candidates else "."
+    if table.has_tags:
+        detail += " For a 0/1 column for each label, repeat label_column."
+    elif is_fit and not empty and len(flags := table.flag_candidates()) > 1:
+        detail += (
+            f" The columns {listed(map(quoted, flags))} hold yes and no. If each is a label, so that a row"
+        )
+        detail += " may have several, use kind multilabel (--kind multilabel)."
     detail += " Name the text's with text_column (--text-column)." * asks_for_text
     if not any(map(is_placeholder, table.info.columns)):
         detail += " If the first line is not a header, they are called column_1, column_2 and so on."

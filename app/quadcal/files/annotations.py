@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from quadcal.errors import InvalidInput, Notice, quoted
-from quadcal.files.reading import Reading, Record, place_of
+from quadcal.files.reading import Reading, ReadOptions, Record, place_of
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)\s*(?:,\s*)?")
 # Label Studio, Jira and HubSpot keep a row's own values under one of these keys.
@@ -15,7 +15,10 @@ _VERDICTS = "accept", "reject", "ignore"
 _ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
 
 
-def is_fasttext(head: str) -> bool:
+def is_fasttext(head: str, options: ReadOptions) -> bool:
+    # Where a row may have no label, the first line need not show one.
+    if options.tagging and re.search(r"[\r\n]__label__", head):
+        return True
     return bool(_FASTTEXT_LABEL.search(head.lstrip().partition("\n")[0]))
 
 
@@ -26,7 +29,8 @@ def read_fasttext(lines: Iterable[str], reading: Reading) -> Iterator[Record]:
         if line.strip():
             labels = _FASTTEXT_LABEL.findall(line)
             text = _FASTTEXT_LABEL.sub("", line).strip()
-            yield {"text": text, "label": labels[0] if len(labels) == 1 else labels, "_line": number}
+            is_single = len(labels) == 1 and not reading.options.tagging
+            yield {"text": text, "label": labels[0] if is_single else labels, "_line": number}
 
 
 def flattened(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
@@ -42,7 +46,7 @@ def flattened(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
             and isinstance(record.get("annotations", record.get("completions")), list)
         ):
             record = _from_label_studio(record, place_of(record, index), reading)
-        elif options.labelled and options.label_column != "answer" and _is_prodigy(record):
+        elif options.labelled and "answer" not in options.label_columns and _is_prodigy(record):
             record = _from_prodigy(record, place_of(record, index), reading)
         yield record
 
@@ -65,7 +69,10 @@ def _from_prodigy(record: Record, place: str, reading: Reading) -> Record:
     if not accepted:
         _warn_rejected(place, reading)
     label = (record.get("accept") or record.get("label")) if accepted else None
-    return {key: value for key, value in record.items() if key not in ("answer", "accept")} | {"label": label}
+    if accepted and label is None and reading.options.tagging:
+        label = []
+    kept = {key: value for key, value in record.items() if key not in ("answer", "accept")}
+    return _with_label(kept, label, reading)
 
 
 def _from_label_studio(record: Record, place: str, reading: Reading) -> Record:
@@ -73,11 +80,22 @@ def _from_label_studio(record: Record, place: str, reading: Reading) -> Record:
     kept = [own for own in annotations if not own.get("was_cancelled") and not own.get("skipped")]
     kept = [own for own in kept if own.get("last_action") != "rejected"]
     kept = [own for own in kept if own.get("ground_truth")] or kept
-    answers = [choices for own in kept if (choices := _choices(own, place))]
+    answers = [_choices(own, place) for own in kept]
+    # With several labels, an annotation that has no choice is an answer too, and their order means nothing.
+    answers = (
+        [sorted(own, key=str) for own in answers] if reading.options.tagging else list(filter(None, answers))
+    )
     agreed = bool(answers) and all(answer == answers[0] for answer in answers)
     if annotations and not agreed:
         _warn_rejected(place, reading)
-    return record | {"label": answers[0] if agreed else None}
+    return _with_label(record, answers[0] if agreed else None, reading)
+
+
+def _with_label(record: Record, label: Any, reading: Reading) -> Record:
+    """Add the annotators' answer, in place of any labels that the row had before they saw it."""
+    if reading.options.tagging:
+        return {key: value for key, value in record.items() if key != "label"} | {"labels": label}
+    return record | {"label": label}
 
 
 def _choices(annotation: Record, place: str) -> list[Any]:

@@ -15,37 +15,54 @@ from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS
 
 
 def parse_text_columns(values: Iterable[str]) -> list[str]:
-    """Return the names in the values of `text_column`, each of which is a name or a JSON list of names."""
+    return parse_names(values, "text_column names {} columns", MAX_SLOTS)
+
+
+def parse_names(values: Iterable[str], message: str, limit: int) -> list[str]:
+    """Return the names in an option's values, each of which is a name or a JSON list of names.
+
+    `message` has a slot for their number, and is used if they are too many.
+    """
     names: list[str] = []
     for value in values:
         items = None
         with suppress(ValueError):
             items = json.loads(value) if re.fullmatch(r'\s*\[\s*(?:"[^\0]{0,99999})?\]\s*', value) else None
         names += items if items is not None and all(isinstance(own, str) for own in items) else [value]
-    if len(names := list(dict.fromkeys(filter(None, names)))) > MAX_SLOTS:
-        raise InvalidInput("over_limit", f"text_column names {len(names)} columns; the limit is {MAX_SLOTS}.")
+    if len(names := list(dict.fromkeys(filter(None, names)))) > limit:
+        raise InvalidInput("over_limit", f"{message.format(len(names))}; the limit is {limit:,}.")
     return names
 
 
-def choose_columns(sample: Sequence[Record], columns: list[str], reading: Reading) -> dict[str, str]:
-    """Return the column of each field that has one, and warn about those that are guesses."""
-    options = reading.options
-    chosen, guessed = _named(columns, options), {}
+def guess_columns(
+    sample: Sequence[Record],
+    columns: list[str],
+    chosen: dict[str, str],
+    reading: Reading,
+    tag_column: str | None = None,
+) -> dict[str, str]:
+    """Return a column for each field that `chosen` lacks, with a warning. `tag_column` holds labels."""
+    options, guessed = reading.options, {}
     free = [own for own in columns[:MAX_COLUMNS] if own not in chosen.values() and not is_reserved(own)]
-    if options.labelled and "label" not in chosen and (label := _guess_label(sample, free)) is not None:
+    needs_label = options.labelled and not options.tagging and "label" not in chosen
+    if needs_label and (label := guess_label(sample, free)) is not None:
         guessed["label"] = label
         free.remove(label)
     needs_text = options.fields is None or "text" in options.fields
     if needs_text and "text" not in chosen and not options.text_columns and "log_probs" not in columns:
-        label = (chosen | guessed).get("label")
+        label = (chosen | guessed).get("label", tag_column)
+        by = options.by and find_column(columns, options.by)
+        free = [own for own in free if own != by]
         guessed = _guess_texts(sample, free, label, options) | guessed
     if guessed:
         texts = [quoted(column) for field, column in guessed.items() if field != "label"]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
         said += [f" {quoted(guessed['label'])} as the label"] if "label" in guessed else []
-        advice = "To choose, give text_column" + " and label_column" * options.labelled
+        advice = "To choose, give text_column" + " and label_column" * (
+            options.labelled and not options.tagging
+        )
         reading.warn(Notice("columns_guessed", f"Read the column{' and'.join(said)}. {advice}."))
-    return chosen | guessed
+    return guessed
 
 
 def label_candidates(sample: Sequence[Record], columns: Sequence[str]) -> list[str]:
@@ -73,18 +90,21 @@ def field_name(column: str, taken: Container[str] = ()) -> str:
     )
 
 
-def _named(columns: list[str], options: ReadOptions) -> dict[str, str]:
+def named_columns(columns: list[str], options: ReadOptions) -> dict[str, str]:
     """Return the columns that the caller named, those that the task remembers, and those named as fields."""
-    texts = list(dict.fromkeys(_require(columns, name, "text_column") for name in options.text_columns))
+    texts = list(dict.fromkeys(require_column(columns, name, "text_column") for name in options.text_columns))
     chosen = _text_fields(texts, columns, options)
     if options.label_column:
-        chosen["label"] = _require(columns, options.label_column, "label_column")
+        chosen["label"] = require_column(columns, options.label_column, "label_column")
         if chosen["label"] in texts:
             raise InvalidInput("invalid_request", "text_column and label_column must differ.")
     for field in ("text", "label", "id", *(options.fields or ()), *options.optional_fields):
-        if field in chosen or (field == "text" and texts):
+        if field in chosen or (field == "text" and texts) or (field == "label" and options.tagging):
             continue
-        own, remembered = _find(columns, field), _find(columns, options.remembered_names.get(field, field))
+        own, remembered = (
+            find_column(columns, field),
+            find_column(columns, options.remembered_names.get(field, field)),
+        )
         passed_over = bool(options.remembered and field in options.remembered.ignored)
         column = remembered if remembered is not None and (own is None or passed_over) else own
         # A column that became the text keeps its own name too, if the template uses that.
@@ -98,12 +118,14 @@ def _text_fields(texts: list[str], columns: list[str], options: ReadOptions) -> 
     fields = options.fields
     if fields is None or not texts or (len(texts) == 1 and "text" in fields):
         return _own_fields(texts)
-    fields = [*fields, *(name for name in options.optional_fields if _find(columns, name) is not None)]
+    fields = [*fields, *(name for name in options.optional_fields if find_column(columns, name) is not None)]
     names = {field: options.remembered_names.get(field, field) for field in fields}
-    chosen = {field: column for field, name in names.items() if (column := _find(texts, name)) is not None}
+    chosen = {
+        field: column for field, name in names.items() if (column := find_column(texts, name)) is not None
+    }
     left = [column for column in texts if column not in chosen.values()]
     unfilled = [field for field in fields if field not in chosen]
-    lacking = [field for field in unfilled if _find(columns, names[field]) is None]
+    lacking = [field for field in unfilled if find_column(columns, names[field]) is None]
     for candidates in (lacking, unfilled):
         if len(candidates) == len(left):
             return chosen | dict(zip(candidates, left))
@@ -120,7 +142,7 @@ def _own_fields(texts: Sequence[str]) -> dict[str, str]:
     return fields
 
 
-def _guess_label(sample: Sequence[Record], columns: list[str]) -> str | None:
+def guess_label(sample: Sequence[Record], columns: list[str]) -> str | None:
     # Jira writes a row's labels in several columns of the same name.
     names = [name for name in columns if names_label(name) and f"{name} (2)" not in columns]
     found = [_label_profile(sample, name) for name in names]
@@ -160,15 +182,15 @@ def _label_profile(sample: Sequence[Record], name: str) -> Profile:
     return Profile([{name: label_text(label_value(record.get(name)))} for record in sample], name)
 
 
-def _require(columns: list[str], name: str, option: str) -> str:
-    if (column := _find(columns, name)) is None:
+def require_column(columns: list[str], name: str, option: str) -> str:
+    if (column := find_column(columns, name)) is None:
         detail = f"{option} is {quoted(name)}, but the columns are {listed(map(quoted, columns), 30)}."
         several = option == "text_column" and "," in name
         raise InvalidInput("missing_column", detail + " To name several, repeat text_column." * several)
     return column
 
 
-def _find(columns: list[str], name: str) -> str | None:
+def find_column(columns: list[str], name: str) -> str | None:
     if name in columns:
         return name
     wanted, visible = plain(name), [column for column in columns if not column.startswith("_")]

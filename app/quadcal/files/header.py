@@ -92,7 +92,7 @@ def _start(lines: list[Line], options: ReadOptions) -> int:
 
 def _is_data(first: Line, body: list[Line], options: ReadOptions) -> bool:
     """Return whether the first line is a row, so that the table has no header."""
-    given = [*options.text_columns, *filter(None, [options.label_column])]
+    given = [*options.text_columns, *options.label_columns]
     if given and all(map(is_placeholder, given)):
         return not set(given) & set(first.cells) and not _has_unnamed(first, given, options)
     same = folded(first.cells)

@@ -49,7 +49,7 @@ def _text_records(pieces: Iterator[str], reading: Reading) -> Iterator[Record]:
     if is_json(head):
         return read_json(head, pieces, reading)
     lines, options = split_lines(pieces), reading.options
-    if is_fasttext(head):
+    if is_fasttext(head, options):
         return read_fasttext(lines, reading)
     if options.plain_lines and not options.text_columns and not is_table(head, options):
         reading.info.format = "text"

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from quadcal.errors import InvalidInput, Notice
 from quadcal.limits import Limits
-from quadcal.task.column_names import names_label, names_text, plain
+from quadcal.task.column_names import names_label, names_label_list, names_text, plain
 from quadcal.task.columns import Columns
 
 # A record is one row under the file's own column names. `_line` holds its line number, if it has one.
@@ -33,7 +33,26 @@ class FileInfo(BaseModel):
     columns: list[str] = []
     text_column: str | None = Field(default=None, description="The column that is read as `text`, if any.")
     text_columns: list[str] = Field(default=[], description="Every column that the model sees.")
-    label_column: str | None = None
+    label_column: str | None = Field(default=None, description="The column whose cells name labels, if any.")
+    label_columns: list[str] = Field(
+        default=[], description="Every column that labels are read from, such as a 0/1 column for each."
+    )
+    label_separator: str | None = Field(default=None, description="What separates the labels in a cell.")
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """Holds what is known about the labels of a file whose rows may each have several."""
+
+    columns: Sequence[str] = ()  # The caller named these.
+    separators: Sequence[str] | None = None  # Without them, the reader chooses.
+    labels: Sequence[str] = ()  # These were declared, or are the task's.
+    other_labels: Sequence[str] = ()  # Rows may have these too, such as those that are out of scope.
+    is_closed: bool = False  # The file cannot bring new labels.
+
+    @property
+    def known(self) -> list[str]:
+        return [*self.labels, *self.other_labels]
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,13 @@ class ReadOptions:
     remembered: Columns | None = None
     labelled: bool = True  # The rows are examples, and not inputs to predict for.
     plain_lines: bool = False  # A file in which no column is recognised holds a text on each line.
+    tagging: Tagging | None = None  # A row may have several labels. It takes the place of `label_column`.
+    by: str | None = None  # An evaluation is sliced by this column.
+
+    @property
+    def label_columns(self) -> Sequence[str]:
+        """Return the columns that the caller named for the labels."""
+        return self.tagging.columns if self.tagging else list(filter(None, [self.label_column]))
 
     @property
     def remembered_names(self) -> Mapping[str, str]:
@@ -56,12 +82,14 @@ class ReadOptions:
 
     @cached_property
     def required(self) -> set[str]:
-        """Return the plain names of the columns that hold the text and the label, if the file has them."""
-        return set(map(plain, (*(self.text_columns or ["text"]), self.label_column or "label")))
+        """Return the plain names of the columns that hold the text and the label, which may not repeat."""
+        label = [self.label_column or "label"] if self.labelled and not self.tagging else []
+        return set(map(plain, (*(self.text_columns or ["text"]), *label)))
 
     @cached_property
     def _expected(self) -> set[str]:
-        return self.required | set(map(plain, (*(self.fields or ()), *self.remembered_names.values())))
+        names = *(self.label_columns or ["label"]), *(self.fields or ()), *self.remembered_names.values()
+        return self.required | set(map(plain, names))
 
     def expects(self, cell: str) -> bool:
         """Return whether the caller or the task names this column."""
@@ -69,7 +97,8 @@ class ReadOptions:
 
     def recognises(self, cell: str) -> bool:
         """Return whether a cell is an expected name, or a usual one for a text or a label."""
-        return self.expects(cell) or names_text(cell) or names_label(cell)
+        names_labels = names_label_list if self.tagging else names_label
+        return self.expects(cell) or names_text(cell) or names_labels(cell)
 
 
 @dataclass

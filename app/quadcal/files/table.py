@@ -1,13 +1,16 @@
 """Defines `Table`, a file's stream of records together with the columns that were chosen."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 
 from quadcal.errors import InvalidInput, Notice
 from quadcal.files.annotations import label_value
-from quadcal.files.columns import choose_columns, label_candidates
+from quadcal.files.columns import field_name, guess_columns, label_candidates, named_columns, require_column
+from quadcal.files.flags import flag_columns, tallies
 from quadcal.files.grid import take_sample
 from quadcal.files.reading import Reading, Record, check_width, is_placeholder
+from quadcal.files.tag_columns import TagColumns, choose_tag_columns
 from quadcal.task.column_names import names_index
 from quadcal.task.columns import Columns
 
@@ -17,32 +20,41 @@ class Table:
 
     def __init__(self, records: Iterator[Record], reading: Reading) -> None:
         self._reading, self.info = reading, reading.info
+        self.has_tags = reading.options.tagging is not None  # The examples then have `labels`, a list.
         records = self._counted(records)
         self.sample = take_sample(records, lambda record: len(repr(record)))
-        self.records = chain(self.sample, records)
-        self.columns = reading.header or _keys(self.sample)  # JSON rows further down may have other keys.
+        # A rare label may first occur in the last row, so a multilabel file is judged whole.
+        self._judged = [*self.sample, *records] if reading.options.tagging else self.sample
+        self.records = chain(self._judged, records)
+        self.columns = reading.header or _keys(self._judged)  # JSON rows further down may have other keys.
         check_width(len(self.columns))
-        self._padding = self._find_padding() if reading.header else set()
+        by = reading.options.by
+        self._by = require_column(self.columns, by, "by") if by and self.sample else None
+        self._padding = self._find_padding() - {self._by} if reading.header else set()
         self.info.columns = [name for name in self.columns if name not in self._padding]
         # This maps each field, and `label`, to its column.
-        self.chosen = choose_columns(self.sample, self.info.columns, reading) if self.sample else {}
+        self.chosen, self._tags = self._choose_columns() if self.sample else ({}, TagColumns())
         self.fields = [field for field in self.chosen if field not in ("label", "id")]
         self.info.text_column, self.info.label_column = self.chosen.get("text"), self.chosen.get("label")
         self.info.text_columns = list(dict.fromkeys(self.chosen[field] for field in self.fields))
+        labels = [self.chosen["label"]] if "label" in self.chosen else []
+        self.info.label_columns = self._tags.columns or labels
+
+    @property
+    def by_key(self) -> str | None:
+        """Return the key under which the examples hold the column that an evaluation is sliced by."""
+        if self._by is None or self._by not in self._renamed:
+            return self._by
+        return next(iter(self._renamed[self._by]), None) or field_name(f"column {self._by}", self.chosen)
 
     def notices(self) -> list[Notice]:
         return self._reading.notices()
 
     def examples(self) -> list[Record]:
         """Read all the records, and return them with the chosen columns under their fields' names."""
-        # A remembered column that was not chosen this time would be mistaken for its field later.
-        replaced = {
-            own for field, own in self._reading.options.remembered_names.items() if field in self.chosen
-        }
-        hidden = self._padding | replaced | set(self.chosen)
-        keys: dict[str, list[str]] = {column: [] for column in hidden}
-        for field, column in self.chosen.items():
-            keys.setdefault(column, []).append(field)
+        keys = self._renamed
+        if self._by is not None and self.by_key is not None and keys.get(self._by) == []:
+            keys = keys | {self._by: [self.by_key]}
         rows, seen = [], dict.fromkeys(self.columns)
         for record in self.records:
             seen |= dict.fromkeys(record)
@@ -51,21 +63,55 @@ class Table:
         if not rows:
             detail = "The file has no rows. It needs a header line, and then a row for each example."
             raise InvalidInput("invalid_file", detail)
+        if (tagging := self._reading.options.tagging) and self._tags.columns:
+            for row, labels in zip(rows, self._tags.read(self._judged, tagging, self._reading)):
+                row["labels"] = labels
         self.info.columns = [name for name in seen if name != "_line" and name not in self._padding]
         return rows
 
     def layout(self) -> Columns | None:
         """Return what a version must remember to read this layout again, or None if it needs nothing."""
         names = {field: column for field, column in self.chosen.items() if field != "id"}
-        if all(field == column for field, column in names.items()):
+        own_names = {*zip(names, names), *[("label", "labels")] * bool(self._tags.tags)}
+        if own_names.issuperset(names.items()) and not self._tags.passed_over:
             return None
         others = {name.casefold() for name in self.columns if name not in names.values()}
-        return Columns(names=names, ignored=[field for field in names if field.casefold() in others])
+        ignored = [field for field in names if field.casefold() in others]
+        return Columns(names=names, ignored=list(dict.fromkeys([*ignored, *self._tags.passed_over])))
 
     def label_candidates(self) -> list[str]:
         return label_candidates(
             self.sample, [own for own in self.info.columns if own not in self.chosen.values()]
         )
+
+    def flag_candidates(self) -> list[str]:
+        """Return the columns that could each say whether a row has one label."""
+        counts = tallies(self.sample)
+        return [own for own in flag_columns(self.info.columns, counts, len(self.sample)) if counts[own].yes]
+
+    def _choose_columns(self) -> tuple[dict[str, str], TagColumns]:
+        reading, columns = self._reading, self.info.columns
+        chosen, tags = named_columns(columns, reading.options), TagColumns()
+        if tagging := reading.options.tagging:
+            tags = choose_tag_columns(self._judged, columns, list(chosen.values()), tagging, reading)
+            chosen |= {"label": tags.tags[0]} if tags.tags else {}
+            unread = {*tags.columns, *tags.passed_over}
+            columns = [name for name in columns if name not in unread]
+        tag_column = next(iter(tags.columns), None)
+        return chosen | guess_columns(self.sample, columns, chosen, reading, tag_column), tags
+
+    @cached_property
+    def _renamed(self) -> dict[str, list[str]]:
+        """Return the keys that examples have for each column that does not keep its name."""
+        options = self._reading.options
+        fields = {*self.chosen, *(("label", "labels") if options.tagging else ())}
+        # A remembered column that was not chosen this time would be mistaken for its field later.
+        replaced = {own for field, own in options.remembered_names.items() if field in fields}
+        hidden = self._padding | replaced | fields | set(self._tags.columns)
+        keys: dict[str, list[str]] = {column: [] for column in hidden}
+        for field, column in self.chosen.items():
+            keys.setdefault(column, []).extend([] if options.tagging and field == "label" else [field])
+        return keys
 
     def _counted(self, records: Iterable[Record]) -> Iterator[Record]:
         for count, record in enumerate(records, start=1):
@@ -77,7 +123,7 @@ class Table:
         """Return the unnamed columns that are empty, and a first column that only numbers the rows."""
         expects = self._reading.options.expects
         unnamed = (name for name in self.columns if is_placeholder(name) and not expects(name))
-        padding = {name for name in unnamed if not any(record[name].strip() for record in self.sample)}
+        padding = {name for name in unnamed if not any(record[name].strip() for record in self._judged)}
         first = self.columns[0]
         numbers = {number for record in self.sample if (number := record[first].strip()).isdecimal()}
         is_index = (is_placeholder(first) or names_index(first)) and len(numbers) == len(self.sample)

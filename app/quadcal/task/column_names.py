@@ -24,6 +24,11 @@ _LABEL = re.compile(
     r"|kategorie|catégorie|categoría|categoria|categorie|kategori|kategoria|категория|カテゴリー?|分類|分类"
     r"|类别|카테고리|etiqueta|étiquette|etichetta|метка|ラベル|标签"
 )
+_LABEL_LIST = re.compile(
+    r"(?:\w+ )?(?:labels|tags|categories|topics|intents)|(?:label|tag) (?:names|list)|cats|classes|targets"
+    r"|themes|emotions|genres|aspects|teams|departments|kategorien|schlagwörter|catégories|étiquettes"
+    r"|categorías|categorias|etiquetas|etichette|метки|теги|タグ|태그"
+)
 _WORKFLOW = re.compile(r"\b(?:status|state|stage|priority|severity|channel|source|via|sla)\b")
 _ID_OR_DATE = "ids?|key|uuid|number|date|time|timestamp|created|updated|modified|resolved|closed|at"
 _METADATA = re.compile(
@@ -61,6 +66,22 @@ def names_label(name: str) -> bool:
 def names_tags(name: str) -> bool:
     """Return whether a name is that of a tracker's optional tags, which may or may not be the classes."""
     return plain(name) in ("labels", "tag")
+
+
+def names_label_list(name: str) -> bool:
+    """Return whether a name is usual for a column of several labels, or for one of a numbered series."""
+    stem = without_number(name)
+    return names_label(stem) or bool(_LABEL_LIST.fullmatch(stem))
+
+
+def names_own_labels(name: str) -> bool:
+    """Return whether a name says that the column holds labels, and could not be that of a label."""
+    return plain(name) in ("labels", "label", "tags", "tag", "cats")
+
+
+def without_number(name: str) -> str:
+    """Return a plain name without the number that ends `Tag 2` or `Labels (2)`. pandas writes `Labels.1`."""
+    return re.sub(r"[ .]?(?:\d{1,4}|\(\d{1,5}\))$", "", plain(name))
 
 
 def names_workflow(name: str) -> bool:

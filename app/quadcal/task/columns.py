@@ -15,7 +15,9 @@ class Columns(BaseModel):
 
     names: dict[str, str] = Field(description="The column of each field, and of `label`.")
     ignored: list[str] = Field(
-        default=[], description="Columns that were not read, although they have the name of a field."
+        default=[],
+        description="Columns that were not read, although they have the name of a field "
+        "or could have held a multilabel task's labels.",
     )
 
     def source(self, field: str, keys: Container[str]) -> str:

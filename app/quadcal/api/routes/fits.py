@@ -50,7 +50,12 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         status_code=201,
         response_model=CalibratorInfo,
         responses={200: {"model": DryRun, "description": "The answer to `dry_run`."}, **_ACCEPTED},
-        openapi_extra=upload_form(task_id="It is generated if left out.", method="See GET /methods."),
+        openapi_extra=upload_form(
+            task_id="It is generated if left out.",
+            kind="The kind of task, such as multilabel. Default: classification.",
+            method="See GET /methods.",
+            out_of_scope='A label that means "none of these". Repeat it to name several.',
+        ),
     )
     async def fit(
         body: Annotated[FitRequest, Body(openapi_examples=examples.FIT)],
@@ -94,10 +99,10 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         """Add a version with a student: a small, fast model that learns from the task's pool."""
         return await submit(body, task_id, idempotency_key, request)
 
-    @routes.post("/files", openapi_extra=upload_form())
+    @routes.post("/files", openapi_extra=upload_form(kind="The kind of task. Default: classification."))
     async def preview(request: Request) -> FilePreview:
         """Show how a file would be read: its columns and first rows. Nothing is stored."""
-        parts = await read_form(request, part_names(upload_form()), service.limits)
+        parts = await read_form(request, part_names(upload_form(kind="")), service.limits)
         _, table, _ = await request.app.state.parsing.run(read_upload, request, parts)
         rows = [
             {name: str(scalar_to_text(record.get(name)) or "")[:500] for name in table.info.columns[:100]}

@@ -65,7 +65,14 @@ def prediction_routes(service: Service) -> APIRouter:
             lambda: as_json(score_labels(body, service.scorer, service.limits)), watch=request
         )
 
-    @routes.post("/calibrators/{task_id}/evaluate", openapi_extra=upload_form())
+    @routes.post(
+        "/calibrators/{task_id}/evaluate",
+        openapi_extra=upload_form(
+            by="A column. Adds `slices`, one for each of its values.",
+            baseline="A version. Adds `comparison` with it.",
+            out_of_scope='A label that means "none of these". Repeat it to name several.',
+        ),
+    )
     async def evaluate(
         task_id: TaskId,
         body: Annotated[EvaluateRequest, Body(openapi_examples=examples.EVALUATE)],
