@@ -77,7 +77,11 @@ PREDICT = {
     ),
     "generation": _example("Open answers", task_id="example-generation", inputs=["France"]),
 }
-REFIT = {"auto": _example("The most accurate method", method="auto"), "same": _example("On a new model")}
+REFIT = {
+    "auto": _example("The most accurate method", method="auto"),
+    "same": _example("On a new model"),
+    "relabel": _example("Rename a label", relabel={"tech": "technical"}, activate=False),
+}
 DISTILL = {"close": _example("Close to the full calibrator", max_disagreement=0.03)}
 ACTIVATE = {"first": _example("Roll back", version=1)}
 _FRESH = [

@@ -20,13 +20,15 @@ from quadcal.logs import REQUEST_ID
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, refit_method
+from quadcal.pipeline.revision import changes_labels
 from quadcal.schemas.requests import DistillRequest, RefitRequest
 from quadcal.service import tasks
-from quadcal.service.fit import FitContext
+from quadcal.service.fit import FitContext, check_revision
 from quadcal.service.service import Service
 from quadcal.service.student import check_distillable
 from quadcal.task.columns import Columns
-from quadcal.task.rows import as_object, field_names, stripped
+from quadcal.task.rows import RawRow, as_object, field_names, is_reserved, stripped
+from quadcal.task.task import Task
 
 
 @dataclass(frozen=True)
@@ -143,9 +145,12 @@ class Jobs:
         if isinstance(request, RefitRequest):
             history = service.registry.history(submission.task_id or "")
             old = service.registry.serving_version(history, request.version, strict=True)
-            refit_method(history.open(old.version).summary(), request)
+            refit_method((version_files := history.open(old.version)).summary(), request)
             needs_model = bool(request.changes_nothing and old.model)
-            stored = request.model_dump(exclude_unset=True) | {"version": old.version}
+            stored = request.model_dump(exclude_unset=True, exclude={"examples"}) | {"version": old.version}
+            if changes_labels(request) or request.pool:
+                task = check_revision(service, history.task_id, version_files, request)
+                stored["examples"] = _stripped_examples(task, request.examples or [])
         elif isinstance(request, DistillRequest):
             version = check_distillable(service, submission.task_id or "", request)
             needs_model, stored = True, request.model_dump() | {"version": version}
@@ -184,6 +189,16 @@ class Jobs:
                 "unknown_job", f"There is no job {quoted(job_id)}. GET /jobs lists those that are kept."
             )
         return job
+
+
+def _stripped_examples(task: Task, examples: Sequence[RawRow]) -> list[dict[str, Any]]:
+    """Return a refit's examples under the task's own field names, with nothing that it does not read."""
+    rows = [task.columns.apply(as_object(row)) for row in examples] if task.columns else examples
+    read = {"text", *task.fields}
+    return [
+        {key: value for key, value in stripped(row, task.fields).items() if key in read or is_reserved(key)}
+        for row in map(as_object, KINDS[task.kind].as_examples(rows, "examples"))
+    ]
 
 
 def _digests(submission: Submission) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Compares a version that was refitted with feedback against the version that it started from."""
+"""Compares a version that was refitted with more labelled rows against the version that it started from."""
 
 import numpy as np
 
@@ -7,48 +7,55 @@ from quadcal.calibrator import Calibrator, Fit
 from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.evaluation.version_comparison import ComparedRows, Comparison, Results, compare
 from quadcal.pipeline.features import targets
-from quadcal.pipeline.feedback import MergedFeedback
+from quadcal.pipeline.reuse import shown_prompt
+from quadcal.pipeline.revision import Revision
 
 
-def compare_with_earlier(
-    old_version: int, earlier: Fit, new: Fit, merged: MergedFeedback
-) -> Comparison | None:
-    """Compare two versions. Return None if the old one cannot read the new scores, as on another model."""
-    old, now, rows, blocks = (
-        earlier.calibrator,
-        new.calibrator,
-        new.training_set.rows,
-        new.training_set.blocks,
-    )
-    same_helpers = old.encoder_in_use in (None, now.encoder) and old.entailment_model_in_use in (
-        None,
-        now.entailment_model,
-    )
-    same_scores = old.model == now.model and not merged.corrected_demonstrations
-    readable = same_helpers and same_scores and set(old.method.reads()) <= set(blocks)
-    if not readable or now.answers is None or new.summary.report is None:
+def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Revision) -> Comparison | None:
+    """Compare two versions.
+
+    Return None if the old one cannot read the new scores: on another model or prompt, or with labels that
+    are not merely renamed.
+    """
+    old, now = earlier.calibrator, new.calibrator
+    rows, blocks = new.training_set.rows, new.training_set.blocks
+    y = targets(now.task, rows)
+    if not (labelled := y >= 0).any() or now.answers is None or new.summary.report is None:
         return None
-    old_answers = old.probabilities({name: blocks[name] for name in old.method.reads()}, old.priors).argmax(
-        axis=1
-    )
+    if not (_same_features(old, now, revision) and set(old.method.reads()) <= set(blocks)):
+        return None
+    read = {name: blocks[name] for name in old.method.reads()}
+    old_answers = old.probabilities(read, old.priors).argmax(axis=1)
     was_fitted = np.zeros(len(rows), dtype=bool)
     if (out_of_fold := _answers(old)) is not None:
-        positions = {row.key: position for position, row in enumerate(rows)}
-        fitted_on = [positions[row.key] for row in earlier.training_set.rows if row.label is not None]
-        old_answers[fitted_on], was_fitted[fitted_on] = out_of_fold, old.method.learns_from_rows
+        answered = (row.key for row in earlier.training_set.rows if row.label in old.task.labels)
+        answers = dict(zip(answered, out_of_fold))
+        fitted_on = [position for position, row in enumerate(rows) if row.key in answers]
+        old_answers[fitted_on] = [answers[rows[position].key] for position in fitted_on]
+        was_fitted[fitted_on] = old.method.learns_from_rows
     elif old.method.needs == "labels":  # It was fitted without a report, so it has no fair answers.
         return None
 
-    y = targets(now.task, rows)
-    labelled = y >= 0
     random = ~selected_rows(rows)
-    changed = np.array([row.key in merged.changed for row in rows])
+    changed = np.array([row.key in revision.changed for row in rows])
     return compare(
         old_version,
         Results((old_answers == y)[labelled], was_fitted[labelled]),
         Results(now.answers == y[labelled], np.full(len(now.answers), now.method.learns_from_rows)),
         ComparedRows(y[labelled], row_groups(rows)[labelled], random[labelled], changed[labelled]),
         now.priors,
+    )
+
+
+def _same_features(old: Calibrator, now: Calibrator, revision: Revision) -> bool:
+    """Return whether each column of the new version's features means what it did to the old one."""
+    same_labels = [revision.change.names[name] for name in old.task.labels] == list(now.task.labels)
+    return (
+        same_labels
+        and old.model == now.model
+        and shown_prompt(old.task) == shown_prompt(now.task)
+        and old.encoder_in_use in (None, now.encoder)
+        and old.entailment_model_in_use in (None, now.entailment_model)
     )
 
 

@@ -1,28 +1,25 @@
-"""Merges corrected labels into a version's examples and demonstrations."""
+"""Merges corrected labels and further examples into a version's examples and demonstrations."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from quadcal.calibrator import TrainingSet
 from quadcal.errors import InvalidInput, Notice
-from quadcal.evaluation.sampling import shuffled
-from quadcal.methods.blocks import Blocks
-from quadcal.pipeline.features import compute_features
-from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.predict import read_inputs
+from quadcal.pipeline.relabel import relabelled_row
+from quadcal.task.origins import DROPPED, LabelFinder, labels_by_key
+from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.prompt import Prompt
-from quadcal.task.rows import Row
+from quadcal.task.rows import RawRow, Row, as_object, ignored_text_notices, require_labels
 from quadcal.task.task import Task
 
 
-class MergedFeedback(NamedTuple):
-    """Holds a version's prompt and examples with the feedback applied."""
+class Merged(NamedTuple):
+    """Holds a version's prompt and examples with later rows applied."""
 
     prompt: Prompt | None
-    rows: list[Row]  # The earlier rows keep their positions, and the new ones follow.
+    rows: list[Row]
     changed: set[str]  # This holds the key of each row that is new, has another label, or is now random.
     corrected_demonstrations: int
     notices: list[Notice]
@@ -32,61 +29,99 @@ class MergedFeedback(NamedTuple):
         return len(self.changed) + self.corrected_demonstrations
 
 
-def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) -> MergedFeedback:
+def read_labelled(
+    task: Task, examples: Sequence[RawRow], purpose: str, skip_unlabelled: bool
+) -> tuple[list[Row], list[Notice]]:
+    """Read rows that a fitted task is to learn from, and refuse any that it could not."""
+    rows, notices = require_labels(read_inputs(task, examples, "examples"), purpose, skip_unlabelled)
+    if task.prompt and (scored := [row.where for row in rows if row.log_probs is not None]):
+        detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
+        raise InvalidInput("text_required", detail)
+    if rows and task.prompt is None:
+        precomputed_scores(rows, labels_by_key(task))  # A bad score is refused now, and not in a later job.
+    return rows, notices + ignored_text_notices(list(map(as_object, examples)), task.fields)
+
+
+def label_names(row: Row) -> tuple[str, ...]:
+    return (row.labels or ()) if row.label is None else (row.label,)
+
+
+def follow_labels(row: Row, finder: LabelFinder) -> Row | None:
+    """Return a row of feedback under a version's labels, or None if one of them has no counterpart there.
+
+    If the version dropped the row's only label, the result has the label `DROPPED`.
+    """
+    names = {name: finder.find(name, row.origins) for name in label_names(row)}
+    if None in names.values():
+        return None
+    row = replace(row, origins=None) if row.origins else row
+    return relabelled_row(row, names) or replace(row, label=DROPPED)
+
+
+def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) -> Merged:
     """Apply the latest feedback on each input. Feedback that the version already has changes nothing."""
-    usable = [
+    # The task's ID may once have named a task of another kind.
+    takes_several = next((row.labels is not None for row in earlier if row.answer is not None), None)
+    readable = [
         replace(row, fields={name: row.fields[name] for name in task.fields})
         for row in feedback
-        if row.label in task.labels
-        and (row.log_probs is None) == bool(task.prompt)
+        if (row.log_probs is None) == bool(task.prompt)
         and set(task.fields) <= set(row.fields)
+        and takes_several in (None, row.labels is not None)
     ]
+    finder, keys = LabelFinder(task), _input_keys(readable, per_request=True)
     latest: dict[Hashable, Row] = {}
-    keys = _input_keys(usable, per_request=True)
-    for row in usable:
-        key = keys[row.key]
-        latest[key] = _updated(latest[key], row) if key in latest else row
-    keys = _input_keys(earlier, per_request=False) | keys
+    skipped = len(feedback) - len(readable)
+    for sent in readable:
+        key = keys[sent.key]
+        if row := follow_labels(sent, finder):
+            latest[key] = _updated(latest[key], row) if key in latest else row
+        else:
+            skipped += 1
+            latest.pop(key, None)  # What this row corrected is still wrong.
+    detail = f"{skipped} rows of feedback do not fit this version's labels or fields. They were left out."
+    merged = _merge(task, earlier, list(latest.values()), keys)
+    return merged._replace(notices=[Notice("feedback_skipped", detail)] if skipped else [])
+
+
+def merge_examples(task: Task, earlier: Sequence[Row], examples: Sequence[Row]) -> Merged:
+    """Add the examples, duplicates included, as a fit would. One that repeats a stored input corrects it."""
+    return _merge(task, earlier, examples, _input_keys(examples, per_request=True))
+
+
+def _merge(task: Task, earlier: Sequence[Row], later: Sequence[Row], keys: Mapping[str, Hashable]) -> Merged:
+    """Give each input its last label among the `later` rows, and add those that the version lacks."""
+    latest = {keys[row.key]: row for row in later}
+    keys = _input_keys(earlier, per_request=False) | dict(keys)
     earlier_keys = [keys[row.key] for row in earlier]
     rows = [_updated(row, latest[key]) if key in latest else row for row, key in zip(earlier, earlier_keys)]
     changed = {new.key for new, old in zip(rows, earlier) if new != old}
 
+    # A demonstration that turns out to be out of scope becomes an example.
     shown = task.demonstrations
-    known = {*earlier_keys, *(row.content for row in shown)}
-    added = [row for key, row in latest.items() if key not in known]
     labels = [latest.get(row.content, row).label for row in shown]
-    prompt, corrected = task.prompt, sum(label != row.label for label, row in zip(labels, shown))
-    if prompt and corrected:
-        relabelled = [{**fields, "label": label} for fields, label in zip(prompt.demonstrations, labels)]
-        prompt = prompt.model_copy(update={"demonstrations": relabelled})
+    known = {*earlier_keys, *(row.content for row, label in zip(shown, labels) if label in task.labels)}
+    added = [row for row in later if keys[row.key] not in known]
+    prompt = task.prompt
+    if prompt and labels != [row.label for row in shown]:
+        kept = [
+            {**fields, "label": label}
+            for fields, label in zip(prompt.demonstrations, labels)
+            if label in task.labels
+        ]
+        prompt = prompt.model_copy(update={"demonstrations": kept})
+    corrected = sum(label != row.label and label in task.labels for label, row in zip(labels, shown))
 
-    skipped = len(feedback) - len(usable)
-    detail = f"{skipped} rows of feedback do not fit this version's labels or fields. They were left out."
-    notices = [Notice("feedback_skipped", detail)] if skipped else []
-    return MergedFeedback(prompt, rows + added, changed | {row.key for row in added}, corrected, notices)
-
-
-def extend_training_set(
-    task: Task, merged: MergedFeedback, known: Blocks, model: ModelClient, seed: int
-) -> TrainingSet:
-    """Return the merged rows, shuffled, with their features. Only rows that are not `known` are scored."""
-    if not merged.pending:
-        skipped = "".join(f" {notice.detail}" for notice in merged.notices)
-        detail = f"This version already has all of the task's feedback that it can use.{skipped}"
-        raise InvalidInput("no_feedback", detail + " Send some, or leave feedback out.")
-    if known and (new := merged.rows[len(next(iter(known.values()))) :]):
-        extra = compute_features(task, new, model, set(known)).blocks
-        known = {name: np.concatenate([block, extra[name]]) for name, block in known.items() if name in extra}
-    positions = {row.key: position for position, row in enumerate(merged.rows)}
-    rows = shuffled(merged.rows, seed)
-    order = [positions[row.key] for row in rows]
-    return TrainingSet(rows, {name: block[order] for name, block in known.items()})
+    rows = [row for row in rows + added if row.label != DROPPED]
+    changed = (changed | {row.key for row in added}) & {row.key for row in rows}
+    return Merged(prompt, rows, changed, corrected, [])
 
 
 def _updated(row: Row, later: Row) -> Row:
     """Return the row with a later label. An input that was ever drawn at random and labelled stays random."""
-    stays_random = row.sampling == "random" and row.label is not None
-    return replace(row, label=later.label, sampling="random" if stays_random else later.sampling)
+    stays_random = row.sampling == "random" and row.answer is not None
+    sampling = "random" if stays_random else later.sampling
+    return replace(row, label=later.label, labels=later.labels, sampling=sampling)
 
 
 def _input_keys(rows: Sequence[Row], per_request: bool) -> dict[str, Hashable]:

@@ -1,20 +1,21 @@
 """Turns a request into a `FitPlan`. Every check that needs no model is made here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
+from quadcal.calibrator import Fit, Summary
 from quadcal.errors import InvalidInput
 from quadcal.failures import PromptTooLong
 from quadcal.limits import NO_LIMITS, Limits
 from quadcal.methods.base import Method
-from quadcal.pipeline.compatibility import reusable_features
-from quadcal.pipeline.feedback import MergedFeedback, extend_training_set
+from quadcal.methods.blocks import FROM_LANGUAGE_MODEL
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.resolve import resolve_fit
+from quadcal.pipeline.reuse import carried_features
+from quadcal.pipeline.revision import Revision, changes_labels
 from quadcal.pipeline.selection import distorted_shares, sample
 from quadcal.schemas.requests import FitRequest, RefitRequest
 from quadcal.scoring.base import Scorer
@@ -43,43 +44,33 @@ def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIM
 
 def plan_refit(
     earlier: Fit,
+    revision: Revision,
     request: RefitRequest,
     scorer: Scorer | None,
-    feedback: MergedFeedback | None,
     limits: Limits,
+    pool: Sequence[Row] = (),
 ) -> FitPlan:
-    """Plan a fit on the same prompt and examples. It reuses the stored features that are still valid."""
-    old, summary, stored = earlier.calibrator, earlier.summary, earlier.training_set
-    method = refit_method(summary, request)
-    priors = request.priors if "priors" in request.model_fields_set else summary.priors
-    old, blocks = replace(old, task=replace(old.task, exact_tokens=False)), stored.blocks
-    if feedback and feedback.corrected_demonstrations:
-        # The prompt has changed, so every row is scored again.
-        old, blocks = replace(old, task=replace(old.task, prompt=feedback.prompt)), {}
-    if request.prompt:
-        old, texts_change = _with_trim(old, request.prompt.trim, stored.rows)
-        blocks = {} if texts_change else blocks
-    rows = feedback.rows if feedback else stored.rows
-    known, model = reusable_features(old, blocks, rows, scorer, strict=request.changes_nothing)
+    """Plan a fit of the revised task and examples. It reuses the stored features that are still valid."""
+    plan = check_refit(earlier.summary, revision, request, limits)
+    known, model = carried_features(earlier, revision, request, scorer)
     # Stored scores do not say which texts were cut, so that warning is carried over.
-    notices = [notice for notice in summary.warnings if notice.code == "truncated" and known]
-    training = TrainingSet(stored.rows, known)
-    if feedback:
-        training = extend_training_set(old.task, feedback, known, model, summary.seed)
-        notices += feedback.notices
-    return _checked(
-        FitPlan(
-            old.task,
-            method,
-            training.rows,
-            model,
-            priors,
-            training.blocks,
-            summary.seed,
-            notices,
-            limits=limits,
-        )
-    )
+    reuses_scores = not FROM_LANGUAGE_MODEL.isdisjoint(known)
+    cut = [notice for notice in earlier.summary.warnings if notice.code == "truncated" and reuses_scores]
+    return _checked(replace(plan, model=model, known=known, notices=cut + revision.notices, pool=pool))
+
+
+def check_refit(summary: Summary, revision: Revision, request: RefitRequest, limits: Limits) -> FitPlan:
+    """Refuse a refit that cannot succeed, and return its plan as far as that needs no model."""
+    task, rows = revision.task, revision.rows
+    if request.feedback or request.examples:
+        added = "feedback" if request.feedback else "new examples"
+        limits.check("max_rows", len(rows), f"With its {added} the task has {{}} examples")
+        limits.check_scores(len(rows), len(task.labels))
+    if changes_labels(request):
+        check_task_size(task, len(rows), limits)
+        limits.check("max_text_chars", sum(map(len, task.example_labels)), "The labels have {} characters")
+    method, model = refit_method(summary, request), ModelClient(None, task)
+    return _checked(FitPlan(task, method, rows, model, revision.priors, seed=summary.seed, limits=limits))
 
 
 def refit_method(summary: Summary, request: RefitRequest) -> Method:
@@ -103,26 +94,14 @@ def retry_without_demonstrations(
 
 
 def check_task_size(task: Task, rows: int, limits: Limits) -> None:
-    if len(task.labels) > limits.max_labels:
-        detail = f"There are {len(task.labels)} labels; the limit is {limits.max_labels} (--max-labels)."
+    if (count := len(task.example_labels)) > limits.max_labels:
+        detail = f"There are {count} labels; the limit is {limits.max_labels} (--max-labels)."
         raise InvalidInput("invalid_labels", detail + " Is the label column the right one?")
     limits.check_scores(rows, len(task.labels))
     characters = sum(len(word) for words in task.labels.values() for word in words)
     limits.check("max_text_chars", characters, "The labels have {} characters")
     if task.prompt:
         limits.check("max_text_chars", task.prompt.showing(task.labels).size, "The prompt has {} characters")
-
-
-def _with_trim(old: Calibrator, trim: bool, rows: list[Row]) -> tuple[Calibrator, bool]:
-    """Return the calibrator with `trim` set in its prompt, and whether the model then reads other texts."""
-    KINDS[old.task.kind].require("trim")
-    if (before := old.task.prompt) is None:
-        detail = "This task was fitted on log_probs, so it has no text to trim. Leave prompt out."
-        raise InvalidInput("invalid_prompt", detail)
-    after = before.model_copy(update={"trim": trim})
-    texts = [*before.demonstrations, *(row.fields for row in rows)]
-    changed = any(before.normalised(fields) != after.normalised(fields) for fields in texts)
-    return replace(old, task=replace(old.task, prompt=after)), changed
 
 
 def _checked(plan: FitPlan) -> FitPlan:

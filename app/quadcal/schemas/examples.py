@@ -1,6 +1,13 @@
 """Defines the responses that list a task's labelled rows."""
 
+from datetime import datetime
+from typing import Annotated, Any
+
 from pydantic import BaseModel, Field
+
+from quadcal.task.rows import Sampling
+
+_OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
 
 
 class Example(BaseModel):
@@ -8,8 +15,38 @@ class Example(BaseModel):
     id: str | int | float | bool | None
     fields: dict[str, str]
     label: str | None
+    labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
+        default=None, description="A multilabel task's rows have these in place of `label`."
+    )
 
 
 class ExampleList(BaseModel):
     items: list[Example]
+    next: str | None
+
+
+class FlatExampleList(BaseModel):
+    items: list[dict[str, Any]] = Field(description="The rows, as a fit takes them in `examples`.")
+    next: str | None
+
+
+class FeedbackRow(BaseModel):
+    row: str = Field(description="Names the row in the URL that removes it. It never changes.")
+    id: str | int | float | bool | None = Field(description="The `id` that the row was sent with.")
+    fields: dict[str, str]
+    log_probs: Annotated[dict[str, Any] | None, _OMITTED_IF_NONE] = None
+    label: str | None = Field(description="The label that the row was sent with.")
+    labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
+        default=None, description="A multilabel task's rows have these in place of `label`."
+    )
+    current_label: str | None = Field(description="That label in the active version, or null if it has none.")
+    current_labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
+        default=None, description="Those labels in the active version, unless it cannot use the row."
+    )
+    sampling: Sampling
+    received_at: datetime
+
+
+class FeedbackRowList(BaseModel):
+    items: list[FeedbackRow]
     next: str | None

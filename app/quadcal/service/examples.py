@@ -1,6 +1,6 @@
 """Shows the examples that a version was fitted on, as a list or as a picture."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from quadcal.methods import QuadCal
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.quadcal import GaussianMethod
 from quadcal.pipeline.features import targets
-from quadcal.schemas.examples import Example, ExampleList
+from quadcal.schemas.examples import Example, ExampleList, FlatExampleList
 from quadcal.service import tasks
+from quadcal.service.paging import first_page
 from quadcal.service.service import Service
+from quadcal.task.rows import Row
 
 # Drawing costs the cube of the number of labels, and no picture could tell more of them apart.
 _MAX_DRAWN_LABELS = 100
@@ -27,8 +29,40 @@ def list_training_rows(
     history = service.registry.history(task_id)
     rows = history.open(service.registry.serving_version(history, version).version).training_set().rows
     rows = [row for row in rows if not names or row.where in names][cursor:]
-    items = [Example(row=r.where, id=r.id, fields=r.fields, label=r.label) for r in rows[:limit]]
+    items = [
+        Example(row=r.where, id=r.id, fields=r.fields, label=r.label, labels=_label_list(r))
+        for r in rows[:limit]
+    ]
     return ExampleList(items=items, next=str(cursor + limit) if rows[limit:] else None)
+
+
+def list_flat_rows(
+    service: Service, task_id: str, version: int | None, names: list[str], cursor: int, limit: int | None
+) -> FlatExampleList:
+    """List the demonstrations and then the examples, in the shape that a fit takes."""
+    history, version, calibrator = tasks.load(service, task_id, version)
+    prompt, rows = calibrator.task.prompt, history.open(version).training_set().rows
+    flat: list[dict[str, Any]] = [*prompt.demonstrations] if prompt and not names else []
+    flat += (_flat(row) for row in rows if not names or row.where in names)
+    items, has_more = first_page(flat[cursor:], limit, service.limits)
+    return FlatExampleList(items=items, next=str(cursor + len(items)) if has_more else None)
+
+
+def _flat(row: Row) -> dict[str, Any]:
+    values = {
+        "label": row.label,
+        "labels": _label_list(row),
+        "id": row.id,
+        "group": row.group,
+        "log_probs": row.log_probs,
+        "choices": row.choices,
+        "domain_premise": row.domain_premise,
+    }
+    return row.fields | {key: value for key, value in values.items() if value is not None}
+
+
+def _label_list(row: Row) -> list[str] | None:
+    return None if row.labels is None else list(row.labels)
 
 
 def draw_plane(service: Service, task_id: str, version: int | None) -> Plane:

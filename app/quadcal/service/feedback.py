@@ -1,30 +1,36 @@
-"""Collects corrected labels for a task."""
+"""Collects, lists and removes a task's corrected labels."""
 
-from quadcal.errors import InvalidInput, NotFound
-from quadcal.pipeline.feedback import merge_feedback
-from quadcal.pipeline.predict import read_inputs
-from quadcal.registry.feedback import read_feedback, write_feedback
+from dataclasses import replace
+
+from quadcal.errors import NotFound, quoted
+from quadcal.pipeline.feedback import follow_labels, label_names, merge_feedback, read_labelled
+from quadcal.registry.feedback import (
+    feedback_after,
+    handle,
+    read_feedback,
+    received_at,
+    remove_feedback,
+    write_feedback,
+)
+from quadcal.schemas.examples import FeedbackRow, FeedbackRowList
 from quadcal.schemas.requests import FeedbackRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus
 from quadcal.service import tasks
+from quadcal.service.paging import first_page
 from quadcal.service.service import Service
 from quadcal.task.labels import match_labels
-from quadcal.task.precomputed import precomputed_scores
-from quadcal.task.rows import ignored_text_notices, require_labels
+from quadcal.task.origins import LabelFinder, origins_to_keep
+from quadcal.task.rows import Row
 
 
 def add_feedback(service: Service, task_id: str, request: FeedbackRequest) -> FeedbackReceipt:
     task = tasks.load(service, task_id, None, needs="feedback")[2].task
     service.limits.check_scores(len(request.examples), len(task.labels))
-    rows = read_inputs(task, request.examples, "examples")
-    rows, left_out = require_labels(rows, "Feedback", request.skip_unlabelled)
-    if task.prompt and (scored := [row.where for row in rows if row.log_probs is not None]):
-        detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
-        raise InvalidInput("text_required", detail)
-    if task.prompt is None:
-        precomputed_scores(rows, task.labels)  # a bad score is refused now, not at the refit
-    rows, notices = match_labels(rows, task.labels)
-    notices += left_out + ignored_text_notices(request.examples, task.fields)
+    rows, read_notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
+    rows, notices = match_labels(rows, task.example_labels)
+    notices += read_notices
+    origins = {names: origins_to_keep(task, names) for names in set(map(label_names, rows))}
+    rows = [replace(row, origins=origins[label_names(row)]) for row in rows]
     write_feedback(service.store, task_id, rows, request.sampling)
     try:
         service.registry.history(task_id).require()
@@ -43,6 +49,36 @@ def feedback_status(service: Service, task_id: str) -> FeedbackStatus:
     return FeedbackStatus(task_id=task_id, version=version, received=len(feedback), pending=pending)
 
 
+def list_feedback(service: Service, task_id: str, cursor: str | None, limit: int) -> FeedbackRowList:
+    finder = LabelFinder(tasks.load(service, task_id, None)[2].task)
+    rows = (_shown(row, finder) for row in feedback_after(service.store, task_id, cursor))
+    items, has_more = first_page(rows, limit, service.limits)
+    return FeedbackRowList(items=items, next=items[-1].row if has_more else None)
+
+
+def remove_feedback_row(service: Service, task_id: str, row: str) -> None:
+    service.registry.history(task_id).require()
+    if not remove_feedback(service.store, task_id, row):
+        detail = f"There is no row {quoted(row)}. GET /calibrators/{task_id}/feedback/rows lists them."
+        raise NotFound("unknown_row", detail)
+
+
 def clear_feedback(service: Service, task_id: str) -> None:
     service.registry.history(task_id).require()
     service.store.clear_feedback(task_id)
+
+
+def _shown(row: Row, finder: LabelFinder) -> FeedbackRow:
+    current = follow_labels(row, finder)
+    return FeedbackRow(
+        row=handle(row),
+        id=row.id,
+        fields=row.fields,
+        log_probs=None if row.log_probs is None else dict(row.log_probs),
+        label=row.label,
+        labels=None if row.labels is None else list(row.labels),
+        current_label=(current.label or None) if current else None,
+        current_labels=None if current is None or current.labels is None else list(current.labels),
+        sampling=row.sampling,
+        received_at=received_at(row),
+    )

@@ -1,21 +1,29 @@
 """Makes a new version's files. The caller publishes them with `Store.add`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from quadcal.calibrator import Fit
-from quadcal.errors import Notice
+from quadcal.errors import Conflict, InvalidInput, NotFound, Notice
 from quadcal.pipeline.comparison import compare_with_earlier
-from quadcal.pipeline.feedback import MergedFeedback, merge_feedback
 from quadcal.pipeline.fit import run_fit
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
-from quadcal.pipeline.plan import plan_fit, plan_refit, retry_without_demonstrations
+from quadcal.pipeline.plan import check_refit, plan_fit, plan_refit, retry_without_demonstrations
+from quadcal.pipeline.revision import Revision, revise
 from quadcal.registry.feedback import read_feedback
-from quadcal.registry.format import Lineage, to_files
+from quadcal.registry.format import Lineage, StoredVersion, to_files
 from quadcal.schemas.requests import FitRequest, RefitRequest
+from quadcal.service.pool import require_text
 from quadcal.service.service import Service
+from quadcal.service.unlabelled import usable_texts
 from quadcal.task.columns import Columns
+from quadcal.task.origins import Origins, inherited_origins
+from quadcal.task.rows import Row
+from quadcal.task.task import Task
+
+MAX_POOL_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,8 @@ def fit(
     """Fit a task on the request's examples. Pass the request's `plan` if it has been made already."""
 
     def run(plan: FitPlan) -> Fit:
-        return run_fit(replace(plan, task=replace(plan.task, columns=context.columns)))
+        origins = _inherited(service, request.task_id, plan.task)
+        return run_fit(replace(plan, task=replace(plan.task, columns=context.columns, origins=origins)))
 
     result = retry_without_demonstrations(
         run, plan or plan_fit(request, service.scorer, service.limits), request
@@ -46,18 +55,23 @@ def refit(service: Service, task_id: str, request: RefitRequest, context: FitCon
     """Fit a task again on a version's stored examples."""
     history = service.registry.history(task_id)
     old = service.registry.serving_version(history, request.version, strict=True)
-    stored = history.open(old.version)
-    earlier = Fit(stored.calibrator(with_student=False), stored.training_set(), stored.summary())
-    feedback = _with_feedback(service, task_id, earlier) if request.feedback else None
-    result = run_fit(plan_refit(earlier, request, service.scorer, feedback, service.limits))
-    if feedback:
-        result.summary.comparison = compare_with_earlier(old.version, earlier, result, feedback)
+    earlier, revision, pool = _revised(service, task_id, history.open(old.version), request)
+    result = run_fit(plan_refit(earlier, revision, request, service.scorer, service.limits, pool))
+    if revision.changed:
+        result.summary.comparison = compare_with_earlier(old.version, earlier, result, revision)
     if earlier.summary.student:
         detail = f"Version {old.version} has a student, which a refit does not keep. Distil this version too."
         result.summary.warnings.append(Notice("student_dropped", detail))
     # A task that was deleted meanwhile must not come back.
     service.registry.history(task_id).require(old.version)
     return version_files(result, context, request.activate, old.original if request.changes_nothing else None)
+
+
+def check_revision(service: Service, task_id: str, stored: StoredVersion, request: RefitRequest) -> Task:
+    """Refuse a refit that no model could make succeed, and return the task that it starts from."""
+    earlier, revision, _ = _revised(service, task_id, stored, request)
+    check_refit(earlier.summary, revision, request, service.limits)
+    return earlier.calibrator.task
 
 
 def version_files(
@@ -67,10 +81,31 @@ def version_files(
     return to_files(result, Lineage(context.activation_count if activate else None, same_as, context.job))
 
 
-def _with_feedback(service: Service, task_id: str, earlier: Fit) -> MergedFeedback:
+def _revised(
+    service: Service, task_id: str, stored: StoredVersion, request: RefitRequest
+) -> tuple[Fit, Revision, list[Row]]:
+    """Return the stored fit, what the request makes of it, and the pool's texts if it asks for them."""
+    earlier = Fit(stored.calibrator(with_student=False), stored.training_set(), stored.summary())
     task = earlier.calibrator.task
-    KINDS[task.kind].require("feedback")
-    merged = merge_feedback(task, earlier.training_set.rows, read_feedback(service.store, task_id))
-    service.limits.check("max_rows", len(merged.rows), "With its feedback the task has {} examples")
-    service.limits.check_scores(len(merged.rows), len(task.labels))
-    return merged
+    if request.feedback:
+        KINDS[task.kind].require("feedback")
+    revision = revise(earlier, request, read_feedback(service.store, task_id) if request.feedback else [])
+    if not request.pool:
+        return earlier, revision, []
+    KINDS[task.kind].require("pool")
+    require_text(task)
+    if not (pool := usable_texts(service.store, task_id, revision.task, revision.rows, earlier.summary.seed)):
+        detail = f"The pool has no texts besides the examples. POST some to /calibrators/{task_id}/pool."
+        raise InvalidInput("empty_pool", detail)
+    return earlier, revision, pool[:MAX_POOL_ROWS]
+
+
+def _inherited(service: Service, task_id: str | None, task: Task) -> Origins:
+    """Return the origins that a fresh fit takes from the active version, if there is a readable one."""
+    if task_id and task.labels:
+        with suppress(NotFound, Conflict):
+            history = service.registry.history(task_id)
+            if history.active:
+                active = history.open(history.active[0].version).calibrator(with_student=False)
+                return inherited_origins(active.task, task)
+    return {}

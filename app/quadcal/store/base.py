@@ -11,7 +11,7 @@ _jobs/<task_id>~<job>   the upload of a job that has not ended
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from quadcal.task.task import TASK_ID_PATTERN
@@ -132,6 +132,19 @@ class Store(ABC):
     def read_feedback(self, task_id: str, name: str) -> bytes | None:
         return self._get(f"{task_id}/{FEEDBACK}/{name}")
 
+    def shorten_feedback(self, task_id: str, name: str, shorten: Callable[[bytes], bytes]) -> bool:
+        """Replace a file of feedback with what `shorten` leaves of it, and return whether that is less.
+
+        What another process removes at the same time stays removed, even if it is the whole file.
+        """
+        path = f"{task_id}/{FEEDBACK}/{name}"
+        while (content := self._get(path)) is not None and (shorter := shorten(content)) != content:
+            if not shorter:
+                self._erase(path)
+            if not shorter or self._swap(path, content, shorter):
+                return True
+        return False
+
     def feedback_names(self, task_id: str) -> list[str]:
         return sorted(self._names(f"{task_id}/{FEEDBACK}"))
 
@@ -169,6 +182,10 @@ class Store(ABC):
     @abstractmethod
     def _put_new(self, path: str, content: bytes) -> bool:
         """Write the only file of a folder, wholly or not at all. Return False if it already exists."""
+
+    @abstractmethod
+    def _swap(self, path: str, expected: bytes, content: bytes) -> bool:
+        """Replace a file, wholly or not at all. Return False unless it still held what was `expected`."""
 
     @abstractmethod
     def _get(self, path: str) -> bytes | None: ...

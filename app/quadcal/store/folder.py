@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import sys
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -12,7 +14,11 @@ from pathlib import Path
 from quadcal.errors import Unavailable
 from quadcal.store.base import MANIFEST, Listing, Store
 
+if sys.platform != "win32":
+    import fcntl
+
 _STAGING = ".staging-"
+_LOCK = ".lock"
 _ABANDONED_AFTER_S = 3600
 _PUT_ATTEMPTS = 5
 _NOT_EMPTY = errno.ENOTEMPTY, errno.EEXIST
@@ -21,6 +27,7 @@ _NOT_EMPTY = errno.ENOTEMPTY, errno.EEXIST
 class FolderStore(Store):
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._swapping = threading.Lock()
         with _disk_errors(f"open the store {str(root)!r}"):
             root.mkdir(parents=True, exist_ok=True)
             for staging in root.glob(_STAGING + "*"):
@@ -41,7 +48,7 @@ class FolderStore(Store):
 
     def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
         target = self.root / path
-        staging = self.root / f"{_STAGING}{path.partition('/')[0]}~{uuid.uuid4().hex}"
+        staging = self._staging(path)
         try:
             with _disk_errors("write to the store"):
                 staging.mkdir()
@@ -83,6 +90,35 @@ class FolderStore(Store):
     def _put_new(self, path: str, content: bytes) -> bool:
         folder, _, name = path.rpartition("/")
         return self._create(folder, {name: content})
+
+    def _swap(self, path: str, expected: bytes, content: bytes) -> bool:
+        target, staging = self.root / path, self._staging(path)
+        try:
+            with _disk_errors("write to the store"), self._locked(), suppress(FileNotFoundError):
+                # The open folder stays the one that was read, even if it is erased and made again meanwhile.
+                with _opened(target.parent) as folder:
+                    if target.read_bytes() != expected:
+                        return False
+                    staging.mkdir()
+                    _write(staging / target.name, content)
+                    name = target if folder is None else target.name
+                    os.replace(staging / target.name, name, dst_dir_fd=folder)
+                _sync(target.parent)
+                return True
+            return False
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keep out other threads and, except on Windows, other processes."""
+        with self._swapping, (self.root / _LOCK).open("ab") as file:
+            if sys.platform != "win32":
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _staging(self, path: str) -> Path:
+        return self.root / f"{_STAGING}{path.partition('/')[0]}~{uuid.uuid4().hex}"
 
     def _make_folders(self, path: str) -> list[Path]:
         """Make the folders above a path, and return them from the nearest up to the root."""
@@ -145,10 +181,17 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _sync(folder: Path) -> None:
-    if os.name == "nt":  # Windows cannot open a folder.
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
+    with _opened(folder) as descriptor:
+        if descriptor is not None:
+            os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int | None]:
+    """Yield a folder's descriptor, or None on Windows, which cannot open a folder."""
+    descriptor = None if os.name == "nt" else os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
-        os.close(descriptor)
+        if descriptor is not None:
+            os.close(descriptor)

@@ -73,6 +73,24 @@ class S3Store(Store):
                 return False
         return True
 
+    def _swap(self, path: str, expected: bytes, content: bytes) -> bool:
+        with _s3_errors("write to the store"), suppress(FileNotFoundError, PreconditionError):
+            found = self._bucket.get(path)
+            e_tag = found.meta["e_tag"]
+            if bytes(found.bytes()) == expected:
+                self._require_if_match(path)
+                self._bucket.put(path, content, mode={"e_tag": e_tag})
+                return True
+        return False
+
+    def _require_if_match(self, beside: str) -> None:
+        """Refuse a server that would replace a file which has changed or gone since it was read."""
+        with suppress(FileNotFoundError, PreconditionError):
+            self._bucket.put(probe := beside + ".probe", b"", mode={"e_tag": '"0"'})
+            self._bucket.delete(probe)
+            detail = "This S3 server ignores If-Match, so a removed row could come back. Upgrade it."
+            raise Unavailable("store_failed", detail)
+
     def _put(self, path: str, content: bytes) -> None:
         with _s3_errors("write to the store"):
             self._bucket.put(path, content)

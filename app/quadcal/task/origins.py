@@ -41,9 +41,11 @@ class LabelFinder:
         holders = {self._holders.get(identity) for identity in _identities(origins or {}, label)}
         if holders != {None}:
             return holders.pop() if len(holders) == 1 else None
-        # The name decides only if neither version knows the other's label as a different one.
+        # The name decides only if this label has always had it, and the other version knows no such label.
+        if label not in self._identities or not all(_began_as(label, own) for own in self._identities[label]):
+            return None
         known = {identity for own in (origins or {}).values() for identity in own}
-        return label if label in self._identities and known.isdisjoint(self._identities[label]) else None
+        return label if known.isdisjoint(self._identities[label]) else None
 
 
 def origins_to_keep(task: Task, labels: Collection[str]) -> Origins | None:
@@ -99,6 +101,10 @@ def labels_by_key(task: Task) -> Labels:
 
 def _identities(origins: Origins, label: str) -> tuple[str, ...]:
     return origins.get(label, (label,))
+
+
+def _began_as(label: str, identity: str) -> bool:
+    return label in (identity, identity.rpartition(" #")[0])
 
 
 def _with_new_labels(held: Origins, added: Collection[str]) -> Origins:

@@ -2,21 +2,22 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Request
+from fastapi import APIRouter, Body, Path, Query, Request, Response
 
 from quadcal.api import examples
-from quadcal.api.bodies import BodyRoute
+from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import upload_form
 from quadcal.api.parameters import Limit, TaskId
 from quadcal.api.uploads import file_info
 from quadcal.evaluation.plane import Plane
 from quadcal.monitoring.drift import KEPT_HOURS, USUAL_HOURS, DriftMonitor, TaskDrift
-from quadcal.schemas.examples import ExampleList
+from quadcal.registry.feedback import HANDLE_PATTERN
+from quadcal.schemas.examples import ExampleList, FeedbackRowList, FlatExampleList
 from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus, Suggestions
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import feedback
-from quadcal.service.examples import draw_plane, list_training_rows
+from quadcal.service.examples import draw_plane, list_flat_rows, list_training_rows
 from quadcal.service.service import Service
 from quadcal.service.suggest import suggest_inputs
 
@@ -52,6 +53,22 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         """Discard the task's feedback. Versions that were fitted with it keep their copies."""
         feedback.clear_feedback(service, task_id)
 
+    @routes.get("/feedback/rows")
+    async def list_feedback(
+        task_id: TaskId,
+        cursor: Annotated[str | None, Query(pattern=HANDLE_PATTERN, description="The last `next`.")] = None,
+        limit: Limit = 100,
+    ) -> FeedbackRowList:
+        """List the rows of feedback, oldest first."""
+        return await executor.run(feedback.list_feedback, service, task_id, cursor, limit)
+
+    @routes.delete("/feedback/rows/{row}", status_code=204)
+    def remove_feedback_row(
+        task_id: TaskId, row: Annotated[str, Path(pattern=HANDLE_PATTERN, description="The row's `row`.")]
+    ) -> None:
+        """Erase one row of feedback. Versions that were fitted with it keep their copies."""
+        feedback.remove_feedback_row(service, task_id, row)
+
     @routes.post("/suggest")
     async def suggest(
         task_id: TaskId,
@@ -70,16 +87,24 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         """Compare recent predictions with the estimate set. Only counts are kept, never texts."""
         return monitor.drift(task_id, version, hours)
 
-    @routes.get("/examples")
+    @routes.get("/examples", response_model=ExampleList | FlatExampleList)
     async def list_examples(
         task_id: TaskId,
+        request: Request,
         version: Version = None,
         row: Annotated[list[str] | None, Query(description="The rows to list, by report name.")] = None,
         cursor: Annotated[int, Query(ge=0)] = 0,
         limit: Limit = 100,
-    ) -> ExampleList:
-        """List the rows of the estimate set."""
-        return await executor.run(list_training_rows, service, task_id, version, row or [], cursor, limit)
+        flat: Annotated[
+            bool, Query(description="List the demonstrations too, and in the shape that a fit takes.")
+        ] = False,
+    ) -> Response:
+        """List the rows of the estimate set. With `flat` and no `limit`, one page has all that fit in it."""
+        chosen = service, task_id, version, row or [], cursor
+        if flat:
+            most = limit if "limit" in request.query_params else None
+            return await executor.run(lambda: as_json(list_flat_rows(*chosen, most)))
+        return as_json(await executor.run(list_training_rows, *chosen, limit))
 
     @routes.get("/plane")
     async def plane(task_id: TaskId, request: Request, version: Version = None) -> Plane:

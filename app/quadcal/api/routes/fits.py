@@ -74,7 +74,11 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         return as_json(result, 200)
 
     @routes.post(
-        "/calibrators/{task_id}/refit", status_code=201, response_model=CalibratorInfo, responses=_ACCEPTED
+        "/calibrators/{task_id}/refit",
+        status_code=201,
+        response_model=CalibratorInfo,
+        responses=_ACCEPTED,
+        openapi_extra=upload_form(method="The default is the version's own."),
     )
     async def refit(
         task_id: TaskId,
@@ -83,7 +87,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         prefer: Prefer = None,
         idempotency_key: IdempotencyKey = None,
     ) -> Response:
-        """Add a version from the stored examples: with another method or priors, or on a new model."""
+        """Add a version from the stored examples: with other labels, more rows, another method or model."""
         return await submit(body, task_id, idempotency_key, request)
 
     @routes.post(

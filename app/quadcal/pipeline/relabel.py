@@ -1,0 +1,144 @@
+"""Renames, merges, drops and adds the labels of a task, with no call to the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.task.defaults import default_instruction
+from quadcal.task.labels import Labels
+from quadcal.task.origins import labels_by_key, relabelled_origins
+from quadcal.task.prompt import Prompt
+from quadcal.task.rows import Row, fold
+from quadcal.task.task import Task
+
+
+@dataclass(frozen=True)
+class LabelChange:
+    """Says what becomes of each label of a task, and which labels are new."""
+
+    names: dict[str, str | None]  # This has the new name of every old label, or None if it is dropped.
+    out_of_scope: tuple[str, ...]  # These are all that are out of scope afterwards.
+    added: tuple[str, ...] = ()
+
+    @property
+    def example_labels(self) -> list[str]:
+        """Return every label that an example may have afterwards."""
+        return [*dict.fromkeys(name for name in self.names.values() if name), *self.added]
+
+    def adding(self, names: Collection[str]) -> "LabelChange":
+        """Return the change with those names added that are no other spelling of a label."""
+        known = set(map(fold, self.example_labels))
+        return replace(self, added=(*self.added, *(name for name in names if fold(name) not in known)))
+
+
+def read_change(task: Task, relabel: Mapping[str, str | None], out_of_scope: Sequence[str]) -> LabelChange:
+    """Check a refit's keys. The whole of `relabel` applies at once, and `out_of_scope` has the new names."""
+    names = _new_names(task, relabel)
+    sources = defaultdict(list)
+    for old, new in names.items():
+        if new:
+            sources[new].append(old)
+    # A label that keeps its name decides the scope of all that join it.
+    outside = [
+        name
+        for name, own in sources.items()
+        if set(task.out_of_scope).issuperset([name] if name in own else own)
+    ]
+    spellings, added = {fold(name): name for name in sources}, []
+    for given in map(str.strip, out_of_scope):
+        if not given:
+            raise InvalidInput("invalid_labels", "out_of_scope has a label with an empty name.")
+        if given in names and fold(given) not in spellings:
+            detail = f"out_of_scope names {quoted(given)}, which relabel removes. It takes the new names."
+            raise InvalidInput("invalid_labels", detail)
+        if fold(given) not in spellings:
+            added.append(given)
+        outside.append(given if given in sources else spellings.setdefault(fold(given), given))
+    return LabelChange(names, tuple(dict.fromkeys(outside)), tuple(added))
+
+
+def changed_task(task: Task, change: LabelChange) -> Task:
+    labels = _words(task, change)
+    return replace(
+        task,
+        labels=labels,
+        prompt=task.prompt and _prompt(task.prompt, task.labels, labels, change),
+        out_of_scope=change.out_of_scope,
+        origins=relabelled_origins(task, change.names, change.added),
+    )
+
+
+def relabelled_row(row: Row, names: Mapping[str, str | None]) -> Row | None:
+    """Return the row under the new names, or None if it is dropped. A multilabel row only loses tags."""
+    if row.labels is not None:
+        return replace(row, labels=tuple(sorted({new for old in row.labels if (new := names[old])})))
+    if row.label is None or (new := names.get(row.label, row.label)) == row.label:
+        return row
+    return replace(row, label=new) if new else None
+
+
+def changed_priors(
+    priors: Mapping[str, float], change: LabelChange, labels: Collection[str], rows: Sequence[Row]
+) -> dict[str, float]:
+    """Return the shares of the new labels. One that had no share gets its share of the rows."""
+    carried: dict[str, float] = defaultdict(float)
+    for old, share in priors.items():
+        if (new := change.names[old]) and new in labels:
+            carried[new] += share
+    counts = Counter(row.label for row in rows if row.label in labels)
+    counted = {name: max(counts[name], 1) for name in labels}
+    added = {name: count / sum(counted.values()) for name, count in counted.items() if name not in carried}
+    rest = 1 - sum(added.values())
+    return {name: share * rest / sum(carried.values()) for name, share in carried.items()} | added
+
+
+def _new_names(task: Task, relabel: Mapping[str, str | None]) -> dict[str, str | None]:
+    names: dict[str, str | None] = {name: name for name in task.example_labels}
+    if unknown := [name for name in relabel if name not in names]:
+        detail = f"relabel names {listed(map(quoted, unknown))}, but the labels are"
+        raise InvalidInput("unknown_label", f"{detail} {listed(map(quoted, names))}.")
+    if blank := [old for old, new in relabel.items() if new is not None and not new.strip()]:
+        detail = f"relabel gives {listed(map(quoted, blank))} an empty name. To drop a label, map it to null."
+        raise InvalidInput("invalid_labels", detail)
+    names |= {old: new if new is None or new in names else new.strip() for old, new in relabel.items()}
+    spellings: dict[str, str] = {}
+    for name in filter(None, names.values()):
+        other = spellings.setdefault(fold(name), name)
+        if other != name and not (name in names and other in names):
+            detail = f"The labels {quoted(other)} and {quoted(name)} would differ only in case or spacing."
+            raise InvalidInput("invalid_labels", detail + " To merge them, spell both alike.")
+    return names
+
+
+def _words(task: Task, change: LabelChange) -> Labels:
+    """Return the labels that are in scope. Each keeps its words, so that the model reads the same."""
+    labels: Labels = {}
+    for (old, words), key in zip(task.labels.items(), labels_by_key(task)):
+        if (new := change.names[old]) is None or new in change.out_of_scope:
+            continue
+        if task.prompt is None and new != old and not any(key in own for own in task.labels.values()):
+            words = [*words, key]  # The stored log_probs may have the old name as their key.
+        # The prompt shows a label's first word, so a label that others join keeps its own first.
+        labels[new] = [*words, *labels.get(new, [])] if new == old else [*labels.get(new, []), *words]
+    # A new label's word is its name. A label that thereby loses its only word takes its own name in turn.
+    claims = [name for name in change.added if name not in change.out_of_scope]
+    holders = {word: name for name, words in labels.items() for word in words}
+    while claims:
+        name = claims.pop(0)
+        if (holder := holders.pop(name, None)) is not None:
+            labels[holder] = [word for word in labels[holder] if word != name]
+            claims += [] if labels[holder] else [holder]
+        labels[name] = [name]
+    return labels
+
+
+def _prompt(prompt: Prompt, old: Labels, labels: Labels, change: LabelChange) -> Prompt:
+    demonstrations = [
+        {**row, "label": new}
+        for row in prompt.demonstrations
+        if (new := change.names[row["label"]]) in labels
+    ]
+    is_default = prompt.instruction and prompt.instruction == default_instruction(old)
+    instruction = default_instruction(labels) if is_default else prompt.instruction
+    return prompt.model_copy(update={"demonstrations": demonstrations, "instruction": instruction})

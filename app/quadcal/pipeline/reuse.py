@@ -1,0 +1,182 @@
+"""Carries a version's stored features over to a refit, so that only what has changed is computed again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from quadcal.arrays import Floats
+from quadcal.calibrator import Calibrator, Fit
+from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, NAMES, SCORES, Blocks, feature_widths
+from quadcal.pipeline.compatibility import reusable_features
+from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.predict import client_for
+from quadcal.pipeline.revision import Revision
+from quadcal.schemas.requests import RefitRequest
+from quadcal.scoring.base import Scorer
+from quadcal.task.labels import Labels
+from quadcal.task.prompt import Prompt
+from quadcal.task.rows import Row, fold
+from quadcal.task.task import Task
+
+# Scores that were put together from columns must be this close to the model's, on this many rows.
+_TOLERANCE, _CHECKED_ROWS = 0.02, 4
+
+
+def carried_features(
+    earlier: Fit, revision: Revision, request: RefitRequest, scorer: Scorer | None
+) -> tuple[Blocks, ModelClient]:
+    """Return those blocks of the revised rows that stored ones help to give, and a client for the rest."""
+    old, task, stored = earlier.calibrator, revision.task, earlier.training_set
+    positions = {row.key: position for position, row in enumerate(stored.rows)}
+    kept = [row for row in revision.rows if row.key in positions]
+    new = [row for row in revision.rows if row.key not in positions]
+    blocks = _taken(
+        _still_valid(old.task, task, stored.rows, stored.blocks), [positions[r.key] for r in kept]
+    )
+
+    only_relabels = request.relabel or request.out_of_scope
+    asks_more = request.method or request.options or request.examples or request.feedback or request.pool
+    if only_relabels and not asks_more and SCORES in blocks and _needs_no_model(old, task):
+        model = client_for(replace(old, task=task), scorer, feature_widths(blocks))
+    else:
+        strict = request.changes_nothing
+        blocks, model = reusable_features(replace(old, task=task), blocks, revision.rows, scorer, strict)
+
+    if list(task.labels.items()) != list(old.task.labels.items()):
+        blocks = _with_scores(blocks, old, kept, model)
+        blocks = _with_names(blocks, old, revision.change.names, kept, model)
+        model.widths = feature_widths(blocks)
+    if blocks and new:
+        extra = compute_features(task, new, model, set(blocks)).blocks
+        blocks = {name: np.concatenate([own, extra[name]]) for name, own in blocks.items() if name in extra}
+    positions = {row.key: position for position, row in enumerate(kept + new)}
+    return _taken(blocks, [positions[row.key] for row in revision.rows]), model
+
+
+def shown_prompt(task: Task) -> Prompt | None:
+    """Return the prompt as the model reads it, apart from how it trims the input."""
+    return task.prompt and task.prompt.showing(task.labels).model_copy(update={"trim": False})
+
+
+def _still_valid(old: Task, task: Task, rows: Sequence[Row], blocks: Blocks) -> Blocks:
+    """Leave out the blocks whose model would now read something else."""
+    if old.prompt is None or task.prompt is None:
+        # Which label a key of log_probs counts for depends on all of them, and reading them again is cheap.
+        return blocks if list(task.labels.items()) == list(old.labels.items()) else {}
+    before, after = old.prompt, task.prompt
+    if before.trim != after.trim and any(
+        before.normalised(r.fields) != after.normalised(r.fields) for r in rows
+    ):
+        return {}
+    return blocks if shown_prompt(old) == shown_prompt(task) else _without_language_model(blocks)
+
+
+def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: ModelClient) -> Blocks:
+    """Give the scores the new labels' columns. Under any scoring, a label's is the sum over its words."""
+    if SCORES not in blocks:
+        return blocks
+    task, stored = model.task, blocks[SCORES]
+    sources = _source_columns(old.task.labels, task.labels)
+    missing = {words[0]: words for words, own in zip(task.labels.values(), sources) if not own}
+    if _ranks_tokens(old) and list(old.task.labels.values()) != list(task.labels.values()):
+        return _without_language_model(blocks)
+    inputs = [row.fields for row in rows]
+    scores = np.zeros((len(rows), len(sources)))
+    for column, own in enumerate(sources):
+        if own:
+            scores[:, column] = np.logaddexp.reduce(stored[:, own], axis=1)
+
+    def score(some: Sequence[Mapping[str, str]]) -> Floats:
+        partial = replace(model, task=replace(task, labels=missing))
+        return partial.score(some, task.text_prompt.showing(task.labels)).log_probs
+
+    # One label's word can change how the others are tokenised, and only the model can tell.
+    added = [not own for own in sources]
+    if inputs and (missing or _drop_may_change_tokens(old.task, task)):
+        sample = inputs[:_CHECKED_ROWS]
+        whole = model.score(sample).log_probs
+        if missing:
+            scores[: len(sample), added] = score(sample)
+        if not np.allclose(scores[: len(sample)], whole, rtol=0, atol=_TOLERANCE):
+            return _without_language_model(blocks)
+    if missing and inputs[_CHECKED_ROWS:]:
+        scores[_CHECKED_ROWS:, added] = score(inputs[_CHECKED_ROWS:])
+    return blocks | {SCORES: scores}
+
+
+def _with_names(
+    blocks: Blocks, old: Calibrator, names: Mapping[str, str | None], rows: Sequence[Row], model: ModelClient
+) -> Blocks:
+    """Give the client the vectors of the new labels' names, and compute the block that compares with them.
+
+    A label keeps its vector through a rename. One that merges others under a new name takes their mean.
+    """
+    blocks, task = {name: block for name, block in blocks.items() if name != NAMES}, model.task
+    if ENCODER not in blocks or old.name_vectors is None:
+        model.name_vectors = None  # The fit embeds the names itself.
+        return blocks
+    stored = dict(zip(old.task.labels, old.name_vectors))
+    vectors = {}
+    for name in task.labels:
+        sources = (
+            [name] if name in stored and names[name] == name else [s for s in stored if names[s] == name]
+        )
+        if sources:
+            mean = np.mean([stored[source] for source in sources], axis=0)
+            vectors[name] = mean if len(sources) == 1 else mean / np.linalg.norm(mean)
+    if added := {name: words for name, words in task.labels.items() if name not in vectors}:
+        partial = replace(model, task=replace(task, labels=added), name_vectors=None)
+        vectors |= zip(added, partial.embed_names())
+    model.name_vectors, model.widths = np.array([vectors[name] for name in task.labels]), {}
+    return compute_features(task, rows, model, {NAMES}, blocks).blocks
+
+
+def _needs_no_model(old: Calibrator, task: Task) -> bool:
+    """Return whether the stored columns are sure to give the scores of the task's labels."""
+    if list(old.task.labels.values()) == list(task.labels.values()):
+        return True
+    derived = all(_source_columns(old.task.labels, task.labels))
+    return derived and not _ranks_tokens(old) and not _drop_may_change_tokens(old.task, task)
+
+
+def _source_columns(old: Labels, new: Labels) -> list[list[int]]:
+    """Return the old columns that together have each new label's words, or none if no columns do."""
+    columns = {word: column for column, words in enumerate(old.values()) for word in words}
+    sizes = [len(words) for words in old.values()]
+    sources = []
+    for words in new.values():
+        own = sorted({columns[word] for word in words}) if set(words) <= columns.keys() else []
+        sources.append(own if sum(sizes[column] for column in own) == len(words) else [])
+    return sources
+
+
+def _ranks_tokens(old: Calibrator) -> bool:
+    """Return whether scores come from a list of likely tokens, in which the labels compete for them."""
+    return bool(old.model and "whole_labels" in old.model.lacks)
+
+
+def _drop_may_change_tokens(old: Task, task: Task) -> bool:
+    """Return whether the remaining words may be tokenised otherwise without the dropped ones.
+
+    All words get a terminator while one of them begins another. And a word that follows the template
+    with no white space may join its last token.
+    """
+    before, after = ({word for words in each.labels.values() for word in words} for each in (old, task))
+    if before <= after or task.scoring == "channel":
+        return False
+    prompt = task.text_prompt
+    is_joined = not (prompt.chat or prompt.template.partition("{label}")[0][-1:].isspace())
+    return is_joined or any(b.startswith(a) for a, b in pairwise(sorted(map(fold, before))))
+
+
+def _without_language_model(blocks: Blocks) -> Blocks:
+    return {name: block for name, block in blocks.items() if name not in FROM_LANGUAGE_MODEL}
+
+
+def _taken(blocks: Blocks, positions: list[int]) -> Blocks:
+    """Return those rows of each block. Blocks can be large, so they are not copied without need."""
+    in_place = positions == list(range(len(next(iter(blocks.values()), ()))))
+    return blocks if in_place else {name: block[positions] for name, block in blocks.items()}
