@@ -1,6 +1,5 @@
 """Distils a version into a student, and exports that student."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +24,9 @@ from quadcal.service import tasks
 from quadcal.service.fit import FitContext, version_files
 from quadcal.service.pool import require_text
 from quadcal.service.service import Service
+from quadcal.service.unlabelled import usable_texts
 from quadcal.student.export import export_zip
-from quadcal.task.rows import Row, repeating
+from quadcal.task.rows import Row
 
 
 def check_distillable(service: Service, task_id: str, request: DistillRequest) -> int:
@@ -45,7 +45,7 @@ def distill(service: Service, task_id: str, request: DistillRequest, context: Fi
     version = service.registry.serving_version(history, request.version, strict=True).version
     teacher, active = _teacher(history, version), _active_original(history)
     calibrator = teacher.fit.calibrator
-    rows = _usable_texts(service, task_id, teacher.fit, request.seed)
+    rows = usable_texts(service.store, task_id, calibrator.task, teacher.fit.training_set.rows, request.seed)
     check_pool_size(len(rows), request)
     rows = rows[: request.limit]
     model = client_for(calibrator, service.scorer, calibrator.widths)
@@ -84,18 +84,6 @@ def _teacher(history: History, version: int) -> Teacher:
     if calibrator.student and summary.student:
         return Teacher(fit, summary.student.teacher_version, calibrator.student.teacher_checksum)
     return Teacher(fit, version, stored.checksum)
-
-
-def _usable_texts(service: Service, task_id: str, fit: Fit, seed: int) -> list[Row]:
-    """Return the pool's texts that the teacher has no label for, in a random order that additions keep."""
-    task, distinct = fit.calibrator.task, {}
-    for row in pool.read_pool(service.store, task_id):
-        if row.fields.keys() >= set(task.fields):
-            row = replace(row, fields={name: row.fields[name] for name in task.fields})
-            distinct[hashlib.sha256(f"{seed} {pool.row_digest(row)}".encode()).digest()] = row
-    rows = [distinct[key] for key in sorted(distinct)]
-    labelled = task.demonstrations + [row for row in fit.training_set.rows if row.label is not None]
-    return [row for row, seen in zip(rows, repeating(rows, labelled)) if not seen]
 
 
 def _label(service: Service, task_id: str, teacher: Teacher, rows: list[Row], model: ModelClient) -> Floats:

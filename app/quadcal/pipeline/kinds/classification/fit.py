@@ -102,7 +102,7 @@ def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:
             detail = f"This server's backend cannot give {FEATURE_DESCRIPTIONS[feature]}."
             raise InvalidInput("unsupported_by_backend", detail)
     # Hidden states come free with the scores. With them the report can try auto, and a refit needs no model.
-    free = STATES if plan.report and not plan.known else ()
+    free = STATES if plan.report and SCORES not in plan.known else ()
     wanted = {SCORES, *free, *method.wants()}
     if task.prompt and ENCODER in method.requires() and ENCODER not in plan.known:
         model.choose_encoder([row.fields for row in plan.rows])
