@@ -4,20 +4,23 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import countOf
+from typing import Any, Literal, TypeAlias
 
 from quadcal.errors import InvalidInput, Notice, quoted
-from quadcal.files.reading import Reading, Record, is_placeholder, place_of
+from quadcal.files.reading import Reading, Record, Tagging, is_placeholder, place_of
 from quadcal.task.column_names import names_index, names_own_labels, plain
-from quadcal.task.rows import is_reserved
 from quadcal.task.values import scalar_to_text
 
 # A spreadsheet writes its booleans in the language of its menus.
 _YES = "1 true t yes y x ✓ ✔ ☑ checked wahr vrai verdadero vero verdadeiro waar ja oui sí sim"
 _NO = "0 false f no n ☐ unchecked falsch faux falso onwaar nein nee non não"
-_FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
-_BLANK = None, "", "-"
-_DECIMAL = re.compile(r"([01])[.,]0*")
+_Answer: TypeAlias = Literal["yes", "no", "blank", "other"]
+_SPELLINGS: dict[_Answer, list[str]] = {"yes": _YES.split(), "no": _NO.split(), "blank": ["", "-"]}
+_ANSWERS = {spelling: answer for answer, spellings in _SPELLINGS.items() for spelling in spellings}
+# From this many rows on, a column that says yes in all of them is taken for something other than a label.
+_MIN_CONSTANT_ROWS = 10
+_DECIMAL = re.compile(r"([01])(?:[.,]0*)?(?:e[+-]?0+)?")
 
 
 @dataclass
@@ -28,32 +31,34 @@ class Tally:
     no: int = 0
     other: int = 0
 
+    @property
+    def is_mostly_flags(self) -> bool:
+        return self.yes + self.no >= max(self.other, 1)
+
     def holds_flags(self, n_rows: int) -> bool:
-        """Return whether the column is one of yes and no. A few other cells are mistakes to be reported."""
-        return self.yes + self.no >= max(self.other, 1) and self.other <= max(n_rows / 4, 1)
+        """Return whether the column could be a label's. A few other cells are mistakes to be reported."""
+        is_constant = self.yes == n_rows >= _MIN_CONSTANT_ROWS
+        return self.is_mostly_flags and self.other <= max(n_rows / 4, 1) and not is_constant
 
 
-def flag_value(cell: Any, column: str | None = None) -> bool | None:
-    """Return whether a cell says yes, or None if it says neither yes nor no. A blank one says no."""
-    if (text := _spelling(cell)) in _BLANK:
-        return False
+def _answer(cell: Any, column: str) -> _Answer:
+    text = cell if isinstance(cell, str) else scalar_to_text(cell)
     if not isinstance(text, str):
-        return None
-    if (flag := _FLAGS.get(text)) is not None:
-        return flag
+        return "blank" if text is None else "other"
+    if answer := _ANSWERS.get(text) or _ANSWERS.get(text := text[:400].strip().casefold()):
+        return answer
     if number := _DECIMAL.fullmatch(text):
-        return number[1] == "1"
+        return _ANSWERS[number[1]]
     # A survey tool writes a ticked option's own name under it.
-    return True if column is not None and text == _spelling(column) else None
+    return "yes" if text == column.casefold() else "other"
 
 
 def tallies(records: Sequence[Record]) -> Mapping[str, Tally]:
-    counts: defaultdict[str, Counter[bool | None]] = defaultdict(Counter)
-    for record in records:
-        for column, cell in record.items():
-            if _spelling(cell) not in _BLANK:
-                counts[column][flag_value(cell, column)] += 1
-    return defaultdict(Tally, {name: Tally(own[True], own[False], own[None]) for name, own in counts.items()})
+    counts = Counter((column, _answer(cell, column)) for record in records for column, cell in record.items())
+    found = {
+        name: Tally(counts[name, "yes"], counts[name, "no"], counts[name, "other"]) for name, _ in counts
+    }
+    return defaultdict(Tally, found)
 
 
 def flag_columns(columns: Sequence[str], counts: Mapping[str, Tally], n_rows: int) -> list[str]:
@@ -63,36 +68,32 @@ def flag_columns(columns: Sequence[str], counts: Mapping[str, Tally], n_rows: in
         for name in columns
         if counts[name].holds_flags(n_rows)
         and not (names_own_labels(name) or names_index(name) or is_placeholder(name) or plain(name) == "id")
-        and not (name.startswith("_") or (is_reserved(name) and counts[name].yes == n_rows))
+        and not name.startswith("_")
     ]
 
 
 def read_flags(
-    records: Sequence[Record], labels: Mapping[str, str], reading: Reading
+    records: Sequence[Record], labels: Mapping[str, str], tagging: Tagging, reading: Reading
 ) -> list[list[str] | None]:
     """Return each record's labels, or None if nobody has labelled it. `labels` maps columns to names."""
     rows: list[list[str]] = []
     widths = []
     for index, record in enumerate(records):
-        cells = [own for own in record.items() if own[0] in labels and _spelling(own[1]) not in _BLANK]
-        rows.append([])
-        widths.append(len(cells))
-        for column, cell in cells:
-            if (flag := flag_value(cell, column)) is None:
-                detail = f"{place_of(record, index)}: the column {quoted(column)} holds {quoted(cell)}, which"
-                detail += " is neither yes nor no. Write 1 or 0. If the column is not a label, name those"
-                raise InvalidInput("invalid_row", detail + " that are with label_column (--label-column).")
-            rows[-1] += [labels[column]] * flag
-    if reading.options.tagging and not reading.options.tagging.is_closed:
-        used = {name for row in rows for name in row}.union(reading.options.tagging.known)
+        answers = {column: _answer(cell, column) for column, cell in record.items() if column in labels}
+        if (column := next((own for own, answer in answers.items() if answer == "other"), None)) is not None:
+            detail = (
+                f"{place_of(record, index)}: the column {quoted(column)} holds {quoted(record[column])},"
+                " which is neither yes nor no. Write 1 or 0. If the column is not a label, name those that"
+                " are with label_column (--label-column)."
+            )
+            raise InvalidInput("invalid_row", detail)
+        rows.append([labels[own] for own, answer in answers.items() if answer == "yes"])
+        widths.append(len(answers) - countOf(answers.values(), "blank"))
+    if not tagging.is_closed:
+        used = {name for row in rows for name in row}.union(tagging.known)
         detail = "No row has a yes in these columns, so they do not become labels: {}."
         for column in (column for column, name in labels.items() if name not in used):
             reading.warn(Notice("label_columns_skipped", detail), quoted(column))
     # Where every other row spells out each no, a row of blanks is one that nobody has reached yet.
     spells_no = sum(map(len, rows)) < sum(widths) and len(set(widths) - {0}) == 1
     return [None if spells_no and not width else row for row, width in zip(rows, widths)]
-
-
-def _spelling(cell: Any) -> Any:
-    text = cell if isinstance(cell, str) else scalar_to_text(cell)
-    return text[:400].strip().casefold() if isinstance(text, str) else text

@@ -24,7 +24,10 @@ class Line(NamedTuple):
 
     def count_names(self, options: ReadOptions) -> int:
         """Return how many cells are expected or usual names of columns."""
-        return sum(map(options.recognises, self.cells[:HEAD_CELLS]))
+        cells = self.cells[:HEAD_CELLS]
+        # A header has `y` once at most. In a row of Y and N, it means yes.
+        others = [cell for cell in cells if cell.strip() not in ("y", "Y")]
+        return sum(map(options.recognises, others if len(cells) - len(others) > 1 else cells))
 
 
 def non_blank(lines: Iterable[Line], limits: Limits) -> Iterator[Line]:

@@ -30,7 +30,7 @@ class TagColumns:
     def read(self, records: Sequence[Record], tagging: Tagging, reading: Reading) -> list[list[str] | None]:
         """Return each record's labels, or None for one that nobody has labelled."""
         if self.flags:
-            return read_flags(records, self.flags, reading)
+            return read_flags(records, self.flags, tagging, reading)
         return read_tags(records, self.tags, tagging, reading)
 
 
@@ -39,7 +39,11 @@ def choose_tag_columns(
 ) -> TagColumns:
     """Return where the labels are. The `taken` columns are read as fields."""
     chooser = _Chooser(records, [name for name in columns if name not in taken], tagging, reading)
-    named = list(dict.fromkeys(require_column(columns, name, "label_column") for name in tagging.columns))
+    alike = _by_plain_name(columns)
+    found = (
+        require_column(alike.get(plain(name), columns), name, "label_column") for name in tagging.columns
+    )
+    named = list(dict.fromkeys(found))
     if not set(named).isdisjoint(taken):
         raise InvalidInput("invalid_request", "text_column and label_column must differ.")
     tags, flags = chooser.named(named) if named else chooser.guessed()
@@ -82,16 +86,16 @@ class _Chooser:
             return self._with_repeats(column, numbered=True), []
         if not self._tagging.is_closed and others:
             self._warn_guessed(flags)
-        elif flags and (left := [name for name in others if self._counts[name].yes]):
-            detail = f"The columns {listed(map(quoted, left))} are not among the labels, and were not read."
+        unread = _without(self._columns, [*flags, *self._ignored, self._by, "id"])
+        left = [name for name in unread if self._counts[name].yes and self._counts[name].is_mostly_flags]
+        if flags and left:
+            detail = f"The columns {listed(map(quoted, left))} hold yes and no, but were not read as labels."
             self._reading.warn(Notice("label_columns_skipped", detail))
         return [], flags
 
     def _known_columns(self) -> dict[str, str]:
         """Return the columns that are named after a known label, each with that label."""
-        alike = defaultdict(list)
-        for name in dict.fromkeys(self._tagging.known):
-            alike[plain(name)].append(name)
+        alike = _by_plain_name(self._tagging.known)
         found = {}
         for column in self._columns:
             names, count = alike.get(plain(column), []), self._counts[column]
@@ -165,6 +169,13 @@ class _Chooser:
             f"Read the column{'s' * (len(columns) > 1)} {listed(map(quoted, columns), 30)} as the labels."
         )
         self._reading.warn(Notice("columns_guessed", detail + " To choose, give label_column."))
+
+
+def _by_plain_name(names: Sequence[str]) -> dict[str, list[str]]:
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[plain(name)].append(name)
+    return alike
 
 
 def _without(names: Sequence[str], others: Sequence[str | None]) -> list[str]:

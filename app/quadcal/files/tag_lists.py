@@ -7,7 +7,6 @@ from typing import Any
 
 from quadcal.errors import InvalidInput, quoted
 from quadcal.files.annotations import label_value
-from quadcal.files.flags import flag_value
 from quadcal.task.values import parse_json, repaired, scalar_to_text
 
 MAX_CELL_CHARS = 2**16
@@ -65,7 +64,7 @@ def _parsed(text: str, place: str) -> Any:
 def _marked(scores: dict[Any, Any], place: str) -> list[str]:
     """Return the labels that are true in a map from each label to 0 or 1, such as spaCy's `cats`."""
     for name, score in scores.items():
-        if flag_value(score) is None:
+        if score not in (0, 1):
             detail = f"{place}: the label {quoted(name)} has {quoted(score)}, which is neither 0 nor 1."
             raise InvalidInput("invalid_row", detail)
     return [str(name) for name, score in scores.items() if score == 1]
