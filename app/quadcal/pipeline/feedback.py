@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from quadcal.errors import InvalidInput, Notice
+from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.predict import read_inputs
 from quadcal.pipeline.relabel import relabelled_row
 from quadcal.task.origins import DROPPED, LabelFinder, labels_by_key
@@ -60,14 +61,13 @@ def follow_labels(row: Row, finder: LabelFinder) -> Row | None:
 
 def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) -> Merged:
     """Apply the latest feedback on each input. Feedback that the version already has changes nothing."""
-    # The task's ID may once have named a task of another kind.
-    takes_several = next((row.labels is not None for row in earlier if row.answer is not None), None)
+    takes_tags = "tags" in KINDS[task.kind].supports  # The task's ID may once have named another kind.
     readable = [
         replace(row, fields={name: row.fields[name] for name in task.fields})
         for row in feedback
         if (row.log_probs is None) == bool(task.prompt)
         and set(task.fields) <= set(row.fields)
-        and takes_several in (None, row.labels is not None)
+        and (row.labels is not None) == takes_tags
     ]
     finder, keys = LabelFinder(task), _input_keys(readable, per_request=True)
     latest: dict[Hashable, Row] = {}
