@@ -263,7 +263,7 @@ def test_labels_go_out_of_scope_and_return(service):
     assert (later.comparison.feedback.n_rows, later.comparison.earlier.n_rows) == (1, 16)
     task, training = stored(service)
     assert (task.out_of_scope, sum(row.label == "other" for row in training.rows)) == (("other",), 9)
-    assert refit(service, relabel={"other": "b"}, activate=False).report.n_rows == 26
+    assert refit(service, relabel={"other": "b"}, activate=False).report.n_rows == 24
     assert refit(service, relabel={"other": None}).n_examples == 17
 
 

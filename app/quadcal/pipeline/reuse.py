@@ -39,7 +39,7 @@ def carried_features(
 
     only_relabels = request.relabel or request.out_of_scope
     asks_more = request.method or request.options or request.examples or request.feedback or request.pool
-    if only_relabels and not asks_more and SCORES in blocks and _needs_no_model(old, task):
+    if only_relabels and not asks_more and _needs_no_model(old, task, blocks):
         model = client_for(replace(old, task=task), scorer, feature_widths(blocks))
     else:
         strict = request.changes_nothing
@@ -134,8 +134,10 @@ def _with_names(
     return compute_features(task, rows, model, {NAMES}, blocks).blocks
 
 
-def _needs_no_model(old: Calibrator, task: Task) -> bool:
-    """Return whether the stored columns are sure to give the scores of the task's labels."""
+def _needs_no_model(old: Calibrator, task: Task, blocks: Blocks) -> bool:
+    """Return whether the blocks that are still valid are sure to give all that the language model would."""
+    if SCORES not in blocks:
+        return not FROM_LANGUAGE_MODEL.isdisjoint(blocks)
     if list(old.task.labels.values()) == list(task.labels.values()):
         return True
     derived = all(_source_columns(old.task.labels, task.labels))
