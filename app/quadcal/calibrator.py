@@ -1,5 +1,6 @@
 """Defines a calibrator, and the other results of a fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -35,7 +36,7 @@ class Calibrator:
     method: Method
     model: ModelIdentity | None  # It is None when the scores were precomputed.
     encoder: ModelIdentity | None = None
-    # The rest is for classification.
+    # The rest is for tasks with fixed labels.
     shares: Floats = field(default_factory=lambda: np.empty(0))  # The method assumes these class shares.
     priors: Floats | None = None  # These are the class shares of live traffic, if the fit gave them.
     held_out: HeldOut | None = None  # This has the labelled rows that were drawn at random.
@@ -51,7 +52,7 @@ class Calibrator:
     @property
     def encoder_in_use(self) -> ModelIdentity | None:
         """Return the sentence encoder if predictions run it. `encoder` is set even if only the fit did."""
-        return None if FROM_ENCODER.isdisjoint(self.method.reads()) else self.encoder
+        return None if FROM_ENCODER.isdisjoint(self.blocks_read) else self.encoder
 
     @property
     def entailment_model_in_use(self) -> ModelIdentity | None:
@@ -60,8 +61,18 @@ class Calibrator:
     @property
     def models_in_use(self) -> list[ModelIdentity]:
         """Return the models whose outputs the probabilities depend on."""
-        model = None if FROM_LANGUAGE_MODEL.isdisjoint(self.method.reads()) else self.model
+        model = None if FROM_LANGUAGE_MODEL.isdisjoint(self.blocks_read) else self.model
         return [each for each in (model, self.encoder_in_use, self.entailment_model_in_use) if each]
+
+    @property
+    def blocks_read(self) -> set[str]:
+        """Return the blocks of features that a prediction needs."""
+        return {*self.method.reads(), *([self.novelty.block] if self.novelty else [])}
+
+    @property
+    def thresholds(self) -> Floats | None:
+        """Return the probability at which each label is given, if the labels are independent."""
+        return getattr(self.method, "thresholds_", None)
 
     @cached_property
     def widths(self) -> dict[str, int]:
@@ -79,6 +90,30 @@ class Calibrator:
         held_out = self.held_out and self.held_out.with_priors(self.shares, priors)
         return self.student.held_out(held_out, priors, defer) if held_out and self.student else held_out
 
+    def expected_traffic(
+        self, priors: Floats | None, defer: bool = True
+    ) -> tuple[HeldOut, Floats | None] | None:
+        """Return `expected` followed by the random rows that are out of scope, whose `y` is -1.
+
+        If there are any, it comes with each row's chance of being in scope.
+        """
+        if (inside := self.expected(priors, defer)) is None:
+            return None
+        own = self.novelty and self.novelty.scope
+        judging = self.student.novelty and self.student.novelty.scope if self.student else own
+        if not (own and judging):
+            return inside, None
+        outside = shifted(own.probabilities, self.shares, priors)
+        if self.student:
+            outside = self.student.combined(judging.probabilities, outside, priors, defer)
+        traffic = HeldOut(
+            np.concatenate([inside.probabilities, outside]),
+            np.append(inside.y, np.full(len(outside), -1)),
+            np.append(inside.groups, own.groups),
+            np.append(inside.weights, np.ones(len(outside))),
+        )
+        return traffic, judging.chance_inside(judging.scores)
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -86,6 +121,16 @@ class TrainingSet:
 
     rows: list[Row]
     blocks: Blocks
+
+    def without(self, labels: Collection[str]) -> "TrainingSet":
+        """Return the rows that have none of these labels, with their features."""
+        if len(kept := [index for index, row in enumerate(self.rows) if row.label not in labels]) == len(
+            self.rows
+        ):
+            return self
+        return TrainingSet(
+            [self.rows[i] for i in kept], {name: block[kept] for name, block in self.blocks.items()}
+        )
 
 
 class Summary(BaseModel):
@@ -97,6 +142,9 @@ class Summary(BaseModel):
     chosen: dict[str, Any] = Field(description="The settings that the method chose.")
     labels: list[str]
     label_words: Labels
+    out_of_scope: list[str] = Field(
+        default=[], exclude_if=lambda value: not value, description='The labels that mean "none of these".'
+    )
     priors: dict[str, float] | None
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
     model: ModelIdentity | None

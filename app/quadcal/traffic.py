@@ -13,7 +13,7 @@ from quadcal.arrays import Floats
 if TYPE_CHECKING:
     from quadcal.schemas.responses import Prediction
 
-# A task's ID, a version, an hour since the epoch, and the index of a label.
+# A task's ID, a version, an hour since the epoch, and the index of a total in `drift.Counts`.
 Key: TypeAlias = tuple[str, int, int, int]
 
 # Past this many series, further tasks and labels are counted under empty names.
@@ -49,13 +49,17 @@ class TrafficCounts:
         with _lock:
             for each in predictions:
                 # With no fixed labels, an answer is a user's text, which must not name a series.
-                series = task_id, each.label[:100] if labels else ""
-                if len(_prediction_series) < _MAX_SERIES:
-                    _prediction_series.add(series)
-                _PREDICTIONS.labels(*(series if series in _prediction_series else ("", ""))).inc()
+                for label in each.labels or [each.label if labels and each.labels is None else ""]:
+                    series = task_id, label[:100]
+                    if len(_prediction_series) < _MAX_SERIES:
+                        _prediction_series.add(series)
+                    _PREDICTIONS.labels(*(series if series in _prediction_series else ("", ""))).inc()
                 if labels:
                     sums = [1, each.confidence, each.atypical is not None, bool(each.atypical)]
-                    self._add((task_id, version, hour, columns[each.label]), np.array(sums, float))
+                    column = columns[each.label] if each.labels is None else len(labels)
+                    self._add((task_id, version, hour, column), np.array(sums, float))
+                    for label in each.labels or ():
+                        self._add((task_id, version, hour, columns[label]), np.array([1.0, 0, 0, 0]))
                     self._active_tasks.add(task_id)
 
     def unsaved(self) -> dict[Key, Floats]:

@@ -11,7 +11,7 @@ from quadcal.schemas.responses import Prediction
 
 class Parameters(Request):
     top_k: int | None = Field(default=None, ge=1, description="The most labels to return. Default: all.")
-    function_to_apply: Literal["softmax"] | None = Field(
+    function_to_apply: Literal["softmax", "sigmoid"] | None = Field(
         default=None, description="Scores are probabilities."
     )
 

@@ -19,7 +19,8 @@ from quadcal.scoring.training import MAX_LABELS, MAX_ROWS, MAX_STUDENT_BYTES, Tr
 from quadcal.scoring.wire import ErrorCode
 from quadcal.student.tokens import MAX_FIELD_CHARS
 
-# Only this many of a row's probabilities are sent. The other labels share what is left equally.
+# Only this many of a row's probabilities are sent. The other labels share what is left equally or,
+# if they are independent, have their mean over the rows that left them out.
 _SENT_LABELS = 32
 _MAX_BODY_BYTES = DEFAULT_LIMITS.max_body_mb * MB
 _MAX_LINE_BYTES = 2**16
@@ -34,10 +35,15 @@ class TrainingRequest(BaseModel):
     weights: list[float] = Field(max_length=MAX_ROWS)
     multilingual: bool
     seed: int
+    independent_rest: list[float] | None = Field(default=None, max_length=MAX_LABELS)
 
     @classmethod
     def of(cls, query: TrainingQuery, max_chars: int) -> Self:
-        likeliest = (np.argsort(row)[-_SENT_LABELS:] for row in query.targets)
+        likeliest, rest = [np.argsort(row)[-_SENT_LABELS:].copy() for row in query.targets], None
+        if query.independent:
+            unsent = np.ones(query.targets.shape, bool)
+            np.put_along_axis(unsent, np.array(likeliest), False, axis=1)
+            rest = (query.targets.sum(axis=0, where=unsent) / np.maximum(unsent.sum(axis=0), 1)).tolist()
         return cls(
             texts=[[text[:max_chars] for text in row] for row in query.texts],
             n_labels=query.targets.shape[1],
@@ -47,17 +53,22 @@ class TrainingRequest(BaseModel):
             weights=query.weights.tolist(),
             multilingual=query.multilingual,
             seed=query.seed,
+            independent_rest=rest,
         )
 
     def query(self) -> TrainingQuery:
         if any(label >= self.n_labels for given in self.targets for label in given):
             raise InvalidInput("invalid_request", "targets has a label that is not below n_labels.")
+        if (rest := self.independent_rest) is not None and len(rest) != self.n_labels:
+            raise InvalidInput("invalid_request", "independent_rest must have a value for each label.")
         CALLER.get().reserve_memory(8 * len(self.targets) * self.n_labels)
         targets = np.empty((len(self.targets), self.n_labels))
         for row, given in zip(targets, self.targets):
-            row[:] = max(1 - sum(given.values()), 0) / max(self.n_labels - len(given), 1)
+            row[:] = rest or max(1 - sum(given.values()), 0) / max(self.n_labels - len(given), 1)
             row[list(given)] = list(given.values())
-        return TrainingQuery(self.texts, targets, np.array(self.weights), self.multilingual, self.seed)
+        return TrainingQuery(
+            self.texts, targets, np.array(self.weights), self.multilingual, self.seed, bool(rest)
+        )
 
 
 def request_body(query: TrainingQuery) -> str:

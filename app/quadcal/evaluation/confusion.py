@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from quadcal.arrays import Bools, Floats, Ints
+from quadcal.evaluation.curves import PrecisionRecall
 from quadcal.evaluation.estimate import Estimate, Total
 from quadcal.evaluation.heldout import HeldOut
 
@@ -22,6 +23,13 @@ class ClassMeasures(BaseModel):
     rows: int
     precision: Estimate | None = Field(description="Null if the label was never predicted.")
     recall: Estimate | None
+    f1: Estimate | None = Field(default=None, description="Null if the label has no rows.")
+    threshold: float | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="A multilabel task gives the label where its probability reaches this.",
+    )
+    curve: list[PrecisionRecall] = Field(default=[], description="Precision and recall, by rising threshold.")
 
 
 class _Counts(NamedTuple):
@@ -62,32 +70,24 @@ class Confusion:
     def per_class(self, labels: Sequence[str]) -> list[ClassMeasures]:
         precisions, recalls = self._shares(miss_weight=0, alarm_weight=1), self._shares(1, 0)
         counts, predicted = np.bincount(self._result.y, minlength=self._labels), self._predicted()
+        f1s = self.f1()
         return [
             ClassMeasures(
                 label=label,
                 rows=counts[k],
                 precision=Estimate.spanning(*precisions[:, k]) if predicted[k] else None,
                 recall=Estimate.spanning(*recalls[:, k]) if counts[k] else None,
+                f1=Estimate.spanning(*f1s[:, k]) if counts[k] else None,
             )
             for k, label in enumerate(labels)
         ]
 
+    def f1(self) -> Floats:
+        """Return three rows: each label's F1, and the two ends of its interval."""
+        return self._shares(miss_weight=0.5, alarm_weight=0.5)
+
     def macro_f1(self) -> Estimate:
-        """Return the mean F1 of the labels that occur or are predicted. Its interval is for all labels."""
-        values, lows, highs = self._shares(miss_weight=0.5, alarm_weight=0.5)
-        seen = values[self._present]
-        # Each mistake counts against two labels, which at most doubles the variance of the sum.
-        below, above = (
-            min(np.sqrt(2) * np.linalg.norm(gaps), gaps.sum())
-            for gaps in (np.abs(ends[self._present] - seen) for ends in (lows, highs))
-        )
-        # A label with no rows could have any F1.
-        unknown = self._labels - len(seen)
-        return Estimate.spanning(
-            values[self._present | self._predicted()].mean(),
-            max(seen.sum() - below, 0) / self._labels,
-            min((seen.sum() + above + unknown) / self._labels, 1),
-        )
+        return mean_f1(self.f1(), self._present, self._predicted())
 
     def _predicted(self) -> Bools:
         counts = self._seen[0]
@@ -140,3 +140,21 @@ class Confusion:
                 np.max([1 - lowest(*best.split(*weights)[::-1]) for _, _, best in self._cases], axis=0),
             ]
         )
+
+
+def mean_f1(f1s: Floats, present: Bools, predicted: Bools) -> Estimate:
+    """Return the mean F1 of the labels that occur or are predicted. Its interval is for all labels."""
+    values, lows, highs = f1s
+    seen = values[present]
+    # A mistake often counts against two labels, which doubles the variance of the sum.
+    below, above = (
+        min(np.sqrt(2) * np.linalg.norm(gaps), gaps.sum())
+        for gaps in (np.abs(ends[present] - seen) for ends in (lows, highs))
+    )
+    # A label with no rows could have any F1.
+    unknown = len(values) - len(seen)
+    return Estimate.spanning(
+        values[present | predicted].mean(),
+        max(seen.sum() - below, 0) / len(values),
+        min((seen.sum() + above + unknown) / len(values), 1),
+    )

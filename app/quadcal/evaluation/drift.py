@@ -19,7 +19,10 @@ _MIN_DISTANCE, _MIN_CONFIDENCE, _MIN_ATYPICAL = 0.15, 0.08, 0.1
 
 
 class Counts(NamedTuple):
-    """Holds totals for each label, summed over the predictions of that label."""
+    """Holds totals for each label, summed over the predictions of that label, and then one more.
+
+    A multilabel task has all of its predictions in that last total, and only their number for each label.
+    """
 
     predictions: Floats
     confidence: Floats
@@ -36,7 +39,11 @@ class Signal(BaseModel):
 class LabelShares(BaseModel):
     live: dict[str, float] | None = None
     expected: dict[str, float] | None = None
-    distance: float | None = Field(default=None, description="The share of traffic that has changed label.")
+    distance: float | None = Field(
+        default=None,
+        description="The share of traffic that has changed label. For a multilabel task, the largest change "
+        "in one label's share.",
+    )
     drifted: bool = False
 
 
@@ -53,14 +60,61 @@ def measure(counts: Counts, baseline: HeldOut | None, labels: Sequence[str], ref
 
     `references` is the number of examples that set the `atypical` threshold.
     """
-    total, judged = counts.predictions.sum(), counts.judged.sum()
-    shares, confidence = LabelShares(), Signal()
+    total, found = counts.predictions.sum(), counts.predictions[:-1]
+    expected = None
+    if baseline is not None:
+        answers = baseline.probabilities.argmax(axis=1)
+        expected = np.bincount(answers, baseline.weights, len(labels)) / baseline.weights.sum()
+    shares = _label_shares(found, total, expected, labels)
+    if total and baseline is not None and expected is not None:
+        live, (rows, size) = found / total, _sizes(total, baseline)
+        pooled = (total * live + rows * expected) / (total + rows)
+        seen = pooled > 0
+        statistic = size * np.sum((live - expected)[seen] ** 2 / np.maximum(pooled[seen], 1 / rows))
+        shares.distance = float(np.abs(live - expected).sum() / 2)
+        p_value = chdtrc(max(seen.sum() - 1, 1), statistic)
+        shares.drifted = _is_drift(total, p_value, shares.distance >= _MIN_DISTANCE)
+    return _with_other_signals(shares, counts, total, baseline, references)
+
+
+def measure_tags(
+    counts: Counts, baseline: HeldOut | None, thresholds: Floats, labels: Sequence[str], references: int
+) -> Drift:
+    """Test a multilabel task's traffic for drift, label by label."""
+    total, found = counts.predictions[-1], counts.predictions[:-1]
+    expected = None if baseline is None else (baseline.probabilities >= thresholds).mean(axis=0)
+    shares = _label_shares(found, total, expected, labels)
+    if total and baseline is not None and expected is not None:
+        live, (rows, size) = found / total, _sizes(total, baseline)
+        pooled, changes = (total * live + rows * expected) / (total + rows), np.abs(live - expected)
+        spreads = np.sqrt(np.maximum(pooled * (1 - pooled), 1 / rows) / size)
+        shares.distance = float(changes.max())
+        shares.drifted = any(
+            _is_drift(total, 2 * len(labels) * ndtr(-change / spread), change >= _MIN_DISTANCE)
+            for change, spread in zip(changes, spreads)
+        )
+    return _with_other_signals(shares, counts, total, baseline, references)
+
+
+def _label_shares(found: Floats, total: float, expected: Floats | None, labels: Sequence[str]) -> LabelShares:
+    return LabelShares(
+        live=dict(zip(labels, (found / total).tolist())) if total else None,
+        expected=None if expected is None else dict(zip(labels, expected.tolist())),
+    )
+
+
+def _sizes(total: float, baseline: HeldOut) -> tuple[float, float]:
+    """Return the baseline's effective size, and that of its difference from the traffic: both are samples."""
+    rows = effective_rows(baseline.weights, baseline.groups)
+    return rows, 1 / (1 / total + 1 / rows)
+
+
+def _with_other_signals(
+    shares: LabelShares, counts: Counts, total: float, baseline: HeldOut | None, references: int
+) -> Drift:
+    confidence = Signal(live=counts.confidence.sum() / total if total else None)
     atypical = Signal(expected=FALSE_ALARMS if references else None)
-    if total:
-        live = counts.predictions / total
-        shares.live = dict(zip(labels, live.tolist()))
-        confidence.live = float(counts.confidence.sum() / total)
-    if judged:
+    if judged := counts.judged.sum():
         atypical.live = rate = float(counts.atypical.sum() / judged)
         # The threshold is a quantile of few examples, so the rate that it gives is itself uncertain.
         size = 1 / (1 / judged + 1 / max(references, 1))
@@ -68,24 +122,12 @@ def measure(counts: Counts, baseline: HeldOut | None, labels: Sequence[str], ref
         atypical.drifted = _is_drift(judged, p_value, rate - FALSE_ALARMS >= _MIN_ATYPICAL)
     if baseline is not None:
         weights = baseline.weights / baseline.weights.sum()
-        expected = np.bincount(baseline.probabilities.argmax(axis=1), weights, len(labels))
-        mean = float(weights @ baseline.confidence)
-        shares.expected, confidence.expected = dict(zip(labels, expected.tolist())), mean
+        confidence.expected = mean = float(weights @ baseline.confidence)
         if confidence.live is not None:
-            # Both sides are samples.
-            rows = effective_rows(baseline.weights, baseline.groups)
-            size, pooled = 1 / (1 / total + 1 / rows), (total * live + rows * expected) / (total + rows)
-            seen = pooled > 0
-            statistic = size * np.sum((live - expected)[seen] ** 2 / np.maximum(pooled[seen], 1 / rows))
-            shares.distance = float(np.abs(live - expected).sum() / 2)
-            shares.drifted = _is_drift(
-                total, chdtrc(max(seen.sum() - 1, 1), statistic), shares.distance >= _MIN_DISTANCE
-            )
             change = abs(confidence.live - mean)
-            spread = np.sqrt(weights @ (baseline.confidence - mean) ** 2 / size)
-            confidence.drifted = _is_drift(
-                total, 2 * ndtr(-change / max(spread, 1e-9)), change >= _MIN_CONFIDENCE
-            )
+            spread = np.sqrt(weights @ (baseline.confidence - mean) ** 2 / _sizes(total, baseline)[1])
+            p_value = 2 * ndtr(-change / max(spread, 1e-9))
+            confidence.drifted = _is_drift(total, p_value, change >= _MIN_CONFIDENCE)
     return Drift(
         n_predictions=round(total),
         drifted=shares.drifted or confidence.drifted or atypical.drifted,

@@ -25,6 +25,7 @@ class HeldOut:
     """Holds predicted probabilities with each row's true label, group and weight."""
 
     probabilities: Floats  # (rows, labels)
+    # For a multilabel task it is (rows, labels) of 0 and 1, and only `of_label` gives a meaning to the rest.
     y: Ints
     groups: Ints
     weights: Floats
@@ -49,6 +50,12 @@ class HeldOut:
         """Return the predictions adjusted from the assumed class shares `fitted` to `priors`."""
         probabilities = shifted(self.probabilities, fitted, priors)
         return replace(self, probabilities=probabilities, weights=row_weights(self.y, priors))
+
+    def of_label(self, column: int) -> Self:
+        """Return the predictions as those of two classes, of which the second is that label."""
+        own = self.probabilities[:, column]
+        truth = self.y[:, column] if self.y.ndim == 2 else self.y == column
+        return replace(self, probabilities=np.column_stack([1 - own, own]), y=truth.astype(int))
 
     @property
     def design(self) -> Design:
@@ -87,9 +94,14 @@ class HeldOut:
         index = np.searchsorted(np.cumsum(weights) / weights.sum(), level - 1e-9)
         return float(self.truth[rows[index]]) if index < len(rows) else None
 
-    def error_bounds(self, rule: ErrorRule = "sequential") -> list[tuple[float, float]]:
-        """Return rising confidence thresholds, each with the lowest `max_error` that it supports."""
-        confidence, wrong = self.confidence, ~self.right
+    def error_bounds(
+        self, rule: ErrorRule = "sequential", in_scope: Floats | float = 1.0
+    ) -> list[tuple[float, float]]:
+        """Return rising confidence thresholds, each with the lowest `max_error` that it supports.
+
+        Each confidence is first multiplied by `in_scope`, the chance that the row has any of the labels.
+        """
+        confidence, wrong = self.confidence * in_scope, ~self.right
         thresholds = np.unique(np.quantile(confidence, np.arange(_THRESHOLDS) / _THRESHOLDS, method="lower"))
         rows, errors, expected = np.empty((3, len(thresholds)))
         for index, threshold in enumerate(thresholds):
@@ -100,11 +112,11 @@ class HeldOut:
         if rule == "pointwise":
             bounds = _clopper_pearson(errors, rows, ERROR_CONFIDENCE)
         else:
-            bounds = _sequential_bounds(errors[::-1], expected[::-1], rows[::-1])[::-1]
+            bounds = sequential_bounds(errors[::-1], expected[::-1], rows[::-1])[::-1]
         return list(zip(thresholds.tolist(), bounds.tolist()))
 
 
-def _sequential_bounds(errors: Floats, expected: Floats, rows: Floats) -> Floats:
+def sequential_bounds(errors: Floats, expected: Floats, rows: Floats) -> Floats:
     """Return bounds that hold together, for thresholds from the highest down.
 
     This is fixed-sequence testing with a fallback (Wiens 2003): each threshold has a share of the risk, and

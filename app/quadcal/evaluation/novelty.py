@@ -1,10 +1,12 @@
-"""Detects inputs that are unlike the estimate set."""
+"""Judges how unlike the examples an input is. `novelty_fit.py` fits the score."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import expit, softmax
 
 from quadcal.arrays import Bools, Floats, Ints
 
@@ -12,6 +14,98 @@ from quadcal.arrays import Bools, Floats, Ints
 FALSE_ALARMS = 0.03
 _MAX_REFERENCES = 500
 _NEIGHBOURS = 3
+# A reference's say in the vote falls by a factor of e as its cosine falls by this much.
+_VOTE_WIDTH = 0.07
+_SAME_TEXT = 0.999
+_ROWS_AT_A_TIME = 1000
+
+# The novelty score is a weighted sum of these signals, each scaled to unit spread among the examples.
+SIGNALS = {
+    "doubt in the prediction": 1.0,
+    "distance from the nearest examples": 1.0,
+    "distance from the nearest label's mean": 0.7,
+    "lead of the nearest marked examples": 1.0,
+    "vote of the marked examples": 1.2,
+    "lead of the pool's nearest texts": 1.2,
+    "novelty of the pool's texts around it": 0.8,
+}
+
+
+class Judgement(NamedTuple):
+    atypical: bool
+    novelty: float
+    in_scope: float  # This is the chance that the input has one of the labels, or 1 if that is unknown.
+
+
+@dataclass(frozen=True)
+class Space:
+    """Maps features to unit vectors, damping the directions in which examples of one label differ."""
+
+    centre: Floats
+    scale: Floats
+    directions: Floats  # (columns, directions)
+    damping: Floats
+
+    def apply(self, X: Floats) -> Floats:
+        return self.damped(unit_rows((X - self.centre) * self.scale))
+
+    def damped(self, vectors: Floats) -> Floats:
+        return unit_rows(vectors - (vectors @ self.directions * self.damping) @ self.directions.T)
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """Holds what an input is compared with, all as vectors of the `space`."""
+
+    space: Space
+    means: Floats  # There is one for each label.
+    examples: Floats
+    marked: Floats  # These examples are out of scope.
+    pool: Floats
+    pool_novelty: Floats  # This says how far each text of the pool is from the examples.
+
+    def signals(self, X: Floats, confidence: Floats) -> Floats:
+        """Return a column for each of `SIGNALS`, which is higher for a more novel row."""
+        starts = range(0, len(X), _ROWS_AT_A_TIME)
+        parts = [self._distances(self.space.apply(X[start : start + _ROWS_AT_A_TIME])) for start in starts]
+        return np.column_stack([np.log(np.maximum(1 - confidence, 1e-6)), np.concatenate(parts)])
+
+    def _distances(self, vectors: Floats) -> Floats:
+        cosines, found = vectors @ self.examples.T, np.zeros((len(SIGNALS) - 1, len(vectors)))
+        found[:2] = _distance(cosines, _NEIGHBOURS), _distance(vectors @ self.means.T, 1)
+        if len(self.marked):
+            marked = vectors @ self.marked.T
+            found[2:4] = (
+                found[0] - _distance(marked, _NEIGHBOURS),
+                np.log(_votes(marked, cosines).sum(axis=1)),
+            )
+        if len(self.pool):
+            pool = vectors @ self.pool.T
+            pool[pool > _SAME_TEXT] = -1  # Being in the pool must not make a text more novel.
+            found[4:] = found[0] - _distance(pool, _NEIGHBOURS), _votes(pool, cosines) @ self.pool_novelty
+        return found.T
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Holds what abstention needs to allow for inputs that are out of scope. All of it is out of fold."""
+
+    slope: float  # These two turn a score into the log-odds of being out of scope.
+    offset: float
+    scores: Floats  # These are for the calibrator's held-out rows, and then for the marked ones.
+    probabilities: Floats  # The rest is for the marked rows that were drawn at random.
+    groups: Ints
+
+    def chance_inside(self, scores: Floats) -> Floats:
+        return expit(-self.slope * scores - self.offset)
+
+
+@dataclass(frozen=True)
+class NoveltyScore:
+    landscape: Landscape
+    weights: Floats  # The score is the sum of the signals with these weights.
+    usual: Floats  # These are the sorted out-of-fold scores of examples that are in scope.
+    scope: Scope | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +116,7 @@ class Novelty:
     references: Floats
     threshold: float
     rows: int  # This many random rows set the threshold.
+    score: NoveltyScore | None = None  # Versions before format 5 have none, and are judged by the distance.
 
     @classmethod
     def fit(cls, block: str, X: Floats, groups: Ints, random: Bools) -> Self | None:
@@ -43,5 +138,53 @@ class Novelty:
         rank = min(int(np.ceil((len(drawn) + 1) * (1 - FALSE_ALARMS))), len(drawn))
         return cls(block, references, float(distances[rank - 1]), len(drawn))
 
+    @property
+    def scope(self) -> Scope | None:
+        return self.score.scope if self.score else None
+
     def atypical(self, X: Floats) -> Bools:
-        return np.sort(cdist(X, self.references), axis=1)[:, :_NEIGHBOURS].mean(axis=1) > self.threshold
+        return self._distances(X) > self.threshold
+
+    def judge(self, X: Floats, probabilities: Floats) -> list[Judgement]:
+        """Judge rows by their features, and by their probabilities before any priors."""
+        distances = self._distances(X)
+        inside: Floats = np.ones(len(X))
+        if score := self.score:
+            scores = score.landscape.signals(X, probabilities.max(axis=1)) @ score.weights
+            inside = score.scope.chance_inside(scores) if score.scope else inside
+            novelty = rank_among(scores, score.usual)
+        else:
+            novelty = rank_among(distances, self._usual_distances)
+        return list(map(Judgement, (distances > self.threshold).tolist(), novelty.tolist(), inside.tolist()))
+
+    def _distances(self, X: Floats, skipped: int = 0) -> Floats:
+        return np.sort(cdist(X, self.references), axis=1)[:, skipped : skipped + _NEIGHBOURS].mean(axis=1)
+
+    @cached_property
+    def _usual_distances(self) -> Floats:
+        return np.sort(self._distances(self.references[: self.rows], skipped=1))
+
+
+def rank_among(scores: Floats, usual: Floats) -> Floats:
+    """Return the share of the sorted `usual` scores below each score. It keeps rising beyond both ends."""
+    share = 1 / (len(usual) + 1)
+    inside = np.interp(scores, usual, share * np.arange(1, len(usual) + 1))
+    above, below = (
+        np.maximum(gap, 0) / (usual.std() or 1) for gap in (scores - usual[-1], usual[0] - scores)
+    )
+    return inside + share * (above / (1 + above) - below / (1 + below))
+
+
+def unit_rows(X: Floats) -> Floats:
+    X = X.astype(np.float32)
+    return X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-12)
+
+
+def _distance(cosines: Floats, count: int) -> Floats:
+    """Return the mean distance to the nearest unit vectors."""
+    nearest = np.partition(cosines, -(count := min(count, cosines.shape[1])), axis=1)[:, -count:]
+    return np.sqrt(np.maximum(2 - 2 * nearest, 0)).mean(axis=1)
+
+
+def _votes(cosines: Floats, rivals: Floats) -> Floats:
+    return softmax(np.hstack([cosines, rivals]) / _VOTE_WIDTH, axis=1)[:, : cosines.shape[1]]

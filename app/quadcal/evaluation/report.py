@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel, Field
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Bools, Floats
 from quadcal.evaluation import metrics
 from quadcal.evaluation.confusion import ClassMeasures, Confusion
+from quadcal.evaluation.curves import precision_recall
 from quadcal.evaluation.estimate import Estimate
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.measures import Measures, measure, measure_majority
+from quadcal.evaluation.out_of_scope import Detection
 from quadcal.task.rows import Row
 
 _MAX_SUSPECTS = 20
@@ -62,7 +64,14 @@ class _Size(BaseModel):
 class Report(Measures, _Size):
     """Describes how well a calibrator does. Choice and generation tasks get only the two accuracies."""
 
-    raw_accuracy: Estimate = Field(description="The model's accuracy before calibration.")
+    micro_f1: Estimate | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="For a multilabel task, whose accuracy is the share of rows with every label right.",
+    )
+    raw_accuracy: Estimate | None = Field(
+        description="The model's accuracy before calibration. Null only for a multilabel task."
+    )
     advice: list[str] = []
     better_method: str | None = Field(
         default=None, description="A method that would do clearly better. The first advice is then about it."
@@ -76,6 +85,11 @@ class Report(Measures, _Size):
     reliability: list[ReliabilityBin] = []
     risk_coverage: list[RiskPoint] = []
     suspect_rows: list[Suspect] = Field(default=[], description="Probably mislabelled, likeliest first.")
+    out_of_scope: Detection | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="Present if some rows were out of scope. The other figures leave those rows out.",
+    )
 
 
 def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
@@ -95,6 +109,9 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
         )
     if result.design.clearly_positive(model.right - result.right.astype(float)):
         advice.append("The raw model is more accurate than this calibrator. See methods for a better one.")
+    per_class = Confusion(result).per_class(labels)
+    for column, measures in enumerate(per_class):
+        measures.curve = precision_recall(result.of_label(column), len(labels))
     return Report(
         n_rows=len(result.y),
         **dict(calibrated),
@@ -102,12 +119,12 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
         advice=advice,
         raw=uncalibrated,
         majority=majority,
-        per_class=Confusion(result).per_class(labels),
+        per_class=per_class,
         confusion=metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
         .astype(int)
         .tolist(),
-        reliability=_reliability(result),
-        risk_coverage=_risk_coverage(result),
+        reliability=reliability(result.confidence, result.right, result.weights),
+        risk_coverage=risk_coverage(result),
     )
 
 
@@ -119,20 +136,21 @@ def _tells_labels_apart(result: HeldOut, shares: Floats) -> bool:
     return Estimate.of_share(predicted == result.y, design).low > 1 / len(present)
 
 
-def _reliability(result: HeldOut) -> list[ReliabilityBin]:
-    bins = metrics.confidence_bins(result.confidence)
+def reliability(confidence: Floats, right: Bools, weights: Floats) -> list[ReliabilityBin]:
+    bins = metrics.confidence_bins(confidence)
     return [
         ReliabilityBin(
             rows=rows.sum(),
-            confidence=np.average(result.confidence, weights=result.weights * rows),
-            accuracy=np.average(result.right, weights=result.weights * rows),
+            confidence=np.average(confidence, weights=weights * rows),
+            accuracy=np.average(right, weights=weights * rows),
         )
         for rows in bins == np.unique(bins)[:, None]
     ]
 
 
-def _risk_coverage(result: HeldOut) -> list[RiskPoint]:
-    confidence, wrong = result.confidence, ~result.right
+def risk_coverage(result: HeldOut, in_scope: Floats | float | None = None) -> list[RiskPoint]:
+    in_scope = 1.0 if in_scope is None else in_scope
+    confidence, wrong = result.confidence * in_scope, ~result.right
     return [
         RiskPoint(
             threshold=threshold,
@@ -140,7 +158,7 @@ def _risk_coverage(result: HeldOut) -> list[RiskPoint]:
             error=np.average(wrong, weights=result.weights * (confidence >= threshold)),
             error_bound=bound,
         )
-        for threshold, bound in result.error_bounds()
+        for threshold, bound in result.error_bounds(in_scope=in_scope)
     ]
 
 

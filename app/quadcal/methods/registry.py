@@ -15,11 +15,11 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def make_method(name: str, options: Mapping[str, Any], seed: int) -> Method:
-    """Return the unfitted method with that name, after validating its options."""
-    model = METHODS[name].options_model()
+def make_method(method_class: type[Method], options: Mapping[str, Any], seed: int) -> Method:
+    """Return an unfitted method, after validating its options."""
+    model, name = method_class.options_model(), method_class.name
     try:
-        method = METHODS[name](**dict(model.model_validate(options)))
+        method = method_class(**dict(model.model_validate(options)))
     except ValidationError as error:
         valid = ", ".join(model.model_fields) or "none"
         detail = f"{explain(error.errors(), 'options')}. The options of {name} are: {valid}."

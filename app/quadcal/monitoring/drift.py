@@ -12,7 +12,8 @@ from quadcal.arrays import Floats
 from quadcal.database.connection import Database
 from quadcal.database.schema import TRAFFIC
 from quadcal.errors import Notice, QuadCalError, Unavailable
-from quadcal.evaluation.drift import Counts, Drift, measure
+from quadcal.evaluation.drift import Counts, Drift
+from quadcal.pipeline.kinds import KINDS
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.traffic import Key, current_hour, set_drift_gauges
@@ -55,7 +56,7 @@ class DriftMonitor:
     def drift(self, task_id: str, version: int | None, hours: int) -> TaskDrift:
         """Measure drift over all replicas, in the current hour and the `hours` before it."""
         _, version, calibrator = tasks.load(self._service, task_id, version, needs="drift")
-        sums, warnings = np.zeros((len(calibrator.task.labels), len(_SUMS))), []
+        sums, warnings = np.zeros((len(calibrator.task.labels) + 1, len(_SUMS))), []
         earliest = current_hour() - hours
         window = TRAFFIC.c.task_id == task_id, TRAFFIC.c.version == version, TRAFFIC.c.hour >= earliest
         query = select(TRAFFIC.c.label, *map(func.sum, _SUMS)).where(*window).group_by(TRAFFIC.c.label)
@@ -73,7 +74,7 @@ class DriftMonitor:
                     sums[label] += counts
         held_out, novelty = calibrator.expected(calibrator.priors), (calibrator.student or calibrator).novelty
         references = novelty.rows if novelty else 0
-        drift = measure(Counts(*sums.T), held_out, list(calibrator.task.labels), references)
+        drift = KINDS[calibrator.task.kind].measure_drift(Counts(*sums.T), held_out, calibrator, references)
         return TaskDrift(task_id=task_id, version=version, hours=hours, warnings=warnings, **dict(drift))
 
     def _save(self) -> None:

@@ -6,25 +6,19 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.caller import CALLER, Progress, run_as
-from quadcal.errors import InvalidInput, Notice
-from quadcal.evaluation.estimate import Estimate
-from quadcal.evaluation.measures import measure
-from quadcal.evaluation.novelty import Novelty
-from quadcal.evaluation.report import Report, build_report
-from quadcal.evaluation.sampling import row_groups, selected_rows
-from quadcal.methods.blocks import SCORES
-from quadcal.pipeline.features import compute_features, targets
-from quadcal.pipeline.kinds.classification.deferring import student_texts
+from quadcal.errors import InvalidInput, Notice, UpstreamFailed
+from quadcal.pipeline.deferring import student_texts
+from quadcal.pipeline.features import compute_features, target_matrix
 from quadcal.pipeline.model import ModelClient, call_with_retries
+from quadcal.pipeline.student_measures import measure_student, student_novelty
 from quadcal.schemas.requests import DistillRequest
 from quadcal.scoring.base import Scorer
-from quadcal.scoring.training import MAX_ROWS, TrainingQuery
+from quadcal.scoring.training import MAX_ROWS, TrainedStudent, TrainingQuery
+from quadcal.student.calibration import best_scale, best_scale_and_offsets
 from quadcal.student.deferral import Trial, rows_needed
 from quadcal.student.graph import with_calibration
 from quadcal.student.network import Network
@@ -40,7 +34,6 @@ _LABEL_WEIGHT = 2.0
 # The teacher's answers are handed over for storing after this many texts.
 CHUNK_ROWS = 512
 _MUCH_DEFERRED = 0.5
-_MAX_REFERENCE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -68,8 +61,12 @@ def check_pool_size(size: int, request: DistillRequest) -> None:
 def check_trainable(calibrator: Calibrator, rows: Sequence[Row], scorer: Scorer) -> None:
     """Train a student on one blank row, so that a worker that cannot train fails before hours of scoring."""
     texts, labels = [[""] * len(calibrator.task.fields)], len(calibrator.task.labels)
-    query = TrainingQuery(texts, np.eye(1, labels), np.ones(1), is_multilingual([row.fields for row in rows]))
-    run_as(replace(CALLER.get(), progress=Progress()), lambda: call_with_retries(scorer.train, query))
+    multilingual, independent = (
+        is_multilingual([row.fields for row in rows]),
+        calibrator.thresholds is not None,
+    )
+    query = TrainingQuery(texts, np.eye(1, labels), np.ones(1), multilingual, independent=independent)
+    run_as(replace(CALLER.get(), progress=Progress()), lambda: _train(scorer, query))
 
 
 def teacher_answers(
@@ -95,29 +92,43 @@ def train_student(
     labelled = [
         row
         for row in task.demonstrations + fit.training_set.rows
-        if row.label in task.labels and row.log_probs is None
+        if (row.label in task.labels or row.labels is not None) and row.log_probs is None
     ]
     labelled = labelled[: MAX_ROWS - len(rows[held:])]
     query = TrainingQuery(
         student_texts(task, [*rows[held:], *labelled]),
-        np.concatenate([answers[held:], np.eye(len(task.labels))[targets(task, labelled)]]),
+        np.concatenate([answers[held:], target_matrix(task, labelled)]),
         np.repeat([1.0, _LABEL_WEIGHT], [len(rows) - held, len(labelled)]),
         is_multilingual([row.fields for row in rows]),
         request.seed,
+        independent=calibrator.thresholds is not None,
     )
-    trained = call_with_retries(scorer.train, query)
+    trained = _train(scorer, query)
     CALLER.get().progress.stage = "fitting"
 
     texts = student_texts(task, rows[:held])
-    # A temperature changes neither the student's labels nor the order of its certainties, so these texts
-    # can still choose the threshold.
-    scale = _best_scale(Network(trained.onnx, trained.tokenizer).run(texts).log_probs, answers[:held])
-    files = StudentFiles(with_calibration(trained.onnx, scale, np.zeros(len(task.labels))), trained.tokenizer)
+    uncalibrated = Network(trained.onnx, trained.tokenizer)
+    if query.independent:
+        # Offsets change the answers, so they are not fitted on the texts that choose the threshold.
+        seen = slice(min(len(rows) - held, _MAX_HELD_OUT))
+        calibration = best_scale_and_offsets(
+            uncalibrated.run(query.texts[seen]).log_probs, query.targets[seen]
+        )
+    else:
+        # A temperature changes neither the student's labels nor the order of its certainties, so these texts
+        # can still choose the threshold.
+        calibration = (
+            best_scale(uncalibrated.run(texts).log_probs, answers[:held]),
+            np.zeros(len(task.labels)),
+        )
+    del uncalibrated
+    files = StudentFiles(with_calibration(trained.onnx, *calibration), trained.tokenizer)
     network, started = Network(*files), time.perf_counter()
     own = np.exp(network.run(texts).log_probs)
     rows_per_second = held / (time.perf_counter() - started)
 
-    trial = Trial(own, answers[:held], calibrator.shares if calibrator.priors is None else calibrator.priors)
+    shares = calibrator.shares if calibrator.priors is None else calibrator.priors
+    trial = Trial(own, answers[:held], shares, calibrator.thresholds)
     out_of_fold = calibrator.expected(calibrator.priors)
     student = Student(
         network,
@@ -125,11 +136,10 @@ def train_student(
         request.max_disagreement,
         teacher.checksum,
         stand_ins(out_of_fold.probabilities, trial, request.seed) if out_of_fold else None,
-        _fit_novelty(network, fit),
     )
-    distilled = replace(calibrator, student=student)
-    report, accuracy_alone = _measure(distilled, fit)
-    deferred, same = student.decide(own, None)[1], own.argmax(axis=1) == trial.teacher.argmax(axis=1)
+    distilled = replace(calibrator, student=replace(student, novelty=student_novelty(student, fit, rows)))
+    report, alone = measure_student(distilled, fit)
+    deferred, same = student.decide(own, None)[1], ~trial.differ(own, trial.teacher)
     info = StudentInfo(
         encoder=trained.model,
         teacher_version=teacher.version,
@@ -139,7 +149,8 @@ def train_student(
         agreement=np.mean(same | deferred),
         deferred_share=deferred.mean(),
         agreement_alone=same.mean(),
-        accuracy_alone=accuracy_alone,
+        accuracy_alone=alone.accuracy if alone else None,
+        micro_f1_alone=alone.micro_f1 if alone else None,
         rows_per_second=round(rows_per_second, 1),
     )
     changes = {"created_at": datetime.now(UTC), "report": report, "comparison": None, "student": info}
@@ -147,45 +158,13 @@ def train_student(
     return Fit(distilled, fit.training_set, summary, files)
 
 
-def _best_scale(log_probs: Floats, wanted: Floats) -> float:
-    """Return the factor for the student's logits that brings its probabilities closest to the teacher's."""
-
-    def loss(scale: float) -> float:
-        return -np.vdot(wanted, log_softmax(scale * log_probs, axis=1))
-
-    return float(minimize_scalar(loss, bounds=(0.25, 4), method="bounded").x)
-
-
-def _fit_novelty(network: Network, fit: Fit) -> Novelty | None:
-    rows = [row for row in fit.training_set.rows if row.log_probs is None][:_MAX_REFERENCE_ROWS]
-    if not rows:
-        return None
-    features = network.run(student_texts(fit.calibrator.task, rows)).features
-    return Novelty.fit("student", features, row_groups(rows), ~selected_rows(rows))
-
-
-def _measure(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Estimate | None]:
-    """Return the report of the combined answers, and the accuracy of the student alone."""
-    teacher, training, old = fit.calibrator, fit.training_set, fit.summary.report
-    combined, alone = (distilled.expected(teacher.priors, defer) for defer in (True, False))
-    if not (old and training.blocks and teacher.held_out and combined and alone):
-        return None, None
-    measured = targets(teacher.task, training.rows) >= 0
-    if np.count_nonzero(measured) > len(combined.y):  # Before format 3, selected rows were measured too.
-        measured &= ~selected_rows(training.rows)
-    blocks = {name: block[measured] for name, block in training.blocks.items()}
-    if (instability := teacher.instability) is None:
-        # Older versions did not store it. It is at most how far the final fit differs from the folds.
-        fitted = teacher.probabilities(blocks, None).argmax(axis=1)
-        instability = float(np.mean(fitted != teacher.held_out.probabilities.argmax(axis=1)))
-    combined, alone = (
-        replace(each, cross_validated=teacher.method.learns_from_rows, instability=instability)
-        for each in (combined, alone)
-    )
-    report = build_report(combined, softmax(blocks[SCORES], axis=1), list(teacher.task.labels))
-    # These parts are about the examples and the method, which are the teacher's.
-    kept = "advice", "better_method", "methods", "learning_curve", "suspect_rows"
-    return report.model_copy(update={key: getattr(old, key) for key in kept}), measure(alone).accuracy
+def _train(scorer: Scorer, query: TrainingQuery) -> TrainedStudent:
+    trained = call_with_retries(scorer.train, query)
+    if query.independent and not Network(trained.onnx, trained.tokenizer).independent:
+        raise UpstreamFailed(
+            "worker_failed", "The worker is too old to train a multilabel student. Upgrade it."
+        )
+    return trained
 
 
 def _notices(earlier: list[Notice], info: StudentInfo) -> list[Notice]:

@@ -34,13 +34,16 @@ def chat_template_notices(plan: FitPlan) -> list[Notice]:
 def _describe(plan: FitPlan) -> DryRun:
     first = sorted(plan.rows, key=lambda row: int(re.sub(r"\D", "", row.where)))[:_PREVIEW_ROWS]
     rendered, notices = _render(plan, first[0] if first else None)
-    counts = Counter(row.label for row in plan.rows)
+    counts = Counter(name for row in plan.rows for name in row.labels or [row.label])
     return DryRun(
         kind=plan.task.kind,
         method=plan.method.name,
         n_examples=len(plan.rows),
-        examples=[{"_row": row.where, **row.fields, "label": row.label} for row in first],
-        label_counts={label: counts[label] for label in plan.task.labels},
+        examples=[
+            {"_row": row.where, **row.fields, "label" if row.labels is None else "labels": row.answer}
+            for row in first
+        ],
+        label_counts={label: counts[label] for label in plan.task.example_labels},
         label_words=plan.task.labels,
         prompt=plan.task.prompt,
         rendered=rendered,

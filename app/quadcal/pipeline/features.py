@@ -1,4 +1,4 @@
-"""Computes the features of a classification task's rows: label scores, hidden states and embeddings."""
+"""Computes the features of a task's rows: label scores, hidden states and embeddings."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -37,6 +37,12 @@ class Features:
         """Return a mask of the rows for which no label had a score at all."""
         flat = np.ptp(self.blocks[SCORES], axis=1) == 0 if SCORES in self.blocks else False
         return np.logical_and(self.censored.all(axis=1), flat)
+
+    def take(self, rows: Ints) -> "Features":
+        blocks = {name: block[rows] for name, block in self.blocks.items()}
+        return Features(
+            blocks, self.has_text[rows], self.truncated[rows], self.censored[rows], self.unmatched[rows]
+        )
 
     def unmatched_notices(self) -> list[Notice]:
         """Warn if the model mostly preferred a token that is no label."""
@@ -126,6 +132,17 @@ def check_text(method: Method, rows: Sequence[Row]) -> None:
     if scored and set(method.reads()) != {SCORES}:
         detail = f"This calibrator reads features of the text, so {scored[0]} cannot be log_probs."
         raise InvalidInput("text_required", detail)
+
+
+def target_matrix(task: Task, rows: Sequence[Row]) -> Floats:
+    """Return a matrix that has 1 in the column of each of a row's labels, and 0 elsewhere."""
+    columns, matrix = (
+        {name: column for column, name in enumerate(task.labels)},
+        np.zeros((len(rows), len(task.labels))),
+    )
+    for found, row in zip(matrix, rows):
+        found[[columns[name] for name in row.labels or [row.label] if name in columns]] = 1
+    return matrix
 
 
 def targets(task: Task, rows: Sequence[Row]) -> Ints:

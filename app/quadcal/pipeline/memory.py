@@ -19,6 +19,7 @@ _FIXED_BYTES = 24 * MB
 _ROW_BYTES, _LOG_PROB_BYTES, _CHARACTER_BYTES = 1500, 120, 8
 # A hidden state or an embedding is kept in 2 bytes, and copied for each fold and for the stored file.
 _FEATURE_BYTES = 10
+_PREDICTION_BYTES = 3000
 
 
 def estimate_fit_bytes(method: Method, rows: Sequence[Row], labels: int, widths: Mapping[str, int]) -> int:
@@ -69,7 +70,9 @@ def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows:
     """
     labels, widths = len(calibrator.task.labels), feature_widths(training.blocks)
     needed = estimate_fit_bytes(calibrator.method, training.rows, labels, widths)
-    needed += rows * (_ROW_BYTES + 2 * _FEATURE_BYTES * sum(widths.values()) + 128 * labels)
+    needed += rows * (
+        _ROW_BYTES + _PREDICTION_BYTES + 2 * _FEATURE_BYTES * sum(widths.values()) + 128 * labels
+    )
     if needed > limits.max_fit_mb * MB:
         detail = f"Evaluating {rows:,} rows needs about {needed // MB:,} MB; the limit is"
         raise InvalidInput(

@@ -31,7 +31,8 @@ def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIM
     task, examples, notices = resolve_fit(request)
     rows = sample(task, examples, request.estimate_size)
     check_task_size(task, len(rows), limits)
-    priors = request.priors or (distorted_shares(examples, rows) if method.learns_shares else None)
+    inside = ([row for row in each if row.label not in task.out_of_scope] for each in (examples, rows))
+    priors = request.priors or (distorted_shares(*inside) if method.learns_shares else None)
     if not (scorer or request.examples or method.needs_reference_scores) and "log_probs" in kind.supports:
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = replace(task, prompt=None)

@@ -1,14 +1,12 @@
-"""Applies a calibrator to new rows, to predict their labels or to measure it."""
+"""Applies a calibrator to new rows, to predict their labels."""
 
 from collections.abc import Mapping, Sequence
 
-from quadcal.calibrator import Calibrator, TrainingSet
-from quadcal.errors import InvalidInput, Notice, listed
-from quadcal.evaluation.report import Report
-from quadcal.methods.blocks import feature_widths
+from quadcal.calibrator import Calibrator
+from quadcal.errors import InvalidInput, Notice
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import GUARANTEES, EvaluateRequest, PredictRequest
+from quadcal.schemas.requests import PredictRequest
 from quadcal.schemas.responses import Predictions
 from quadcal.scoring.base import Scorer
 from quadcal.task.rows import (
@@ -17,13 +15,11 @@ from quadcal.task.rows import (
     as_object,
     ignored_text_notices,
     read_rows,
-    repeating,
-    require_labels,
 )
 from quadcal.task.task import Task
 
 # These are the longest JSON of a number with its punctuation, and of a prediction's own keys.
-NUMBER_BYTES, _ROW_BYTES = 25, 275
+NUMBER_BYTES, _ROW_BYTES = 25, 310
 
 
 def predict_rows(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | None) -> Predictions:
@@ -47,27 +43,9 @@ def answer_bytes(task: Task, request: PredictRequest) -> int:
     names, shown = task.label_bytes, task.label_bytes[: request.top_k]
     # Each probability appears once calibrated and once raw, and label, raw.label and decision are names.
     row = _ROW_BYTES + 2 * (sum(shown) + NUMBER_BYTES * len(shown)) + 3 * max(names, default=0)
-    return len(request.inputs) * (row + (sum(names) + len(names) if request.coverage else 0))
-
-
-def evaluate_rows(
-    calibrator: Calibrator, training: TrainingSet, request: EvaluateRequest, scorer: Scorer | None
-) -> tuple[Report, list[Notice]]:
-    task, kind = calibrator.task, KINDS[calibrator.task.kind]
-    if request.priors:
-        kind.require("priors")
-    rows, notices = require_labels(
-        read_inputs(task, request.examples, "examples"), "Evaluating", request.skip_unlabelled
-    )
-    seen = repeating(rows, task.demonstrations + training.rows)
-    notices += ignored_text_notices(request.examples, task.fields)
-    if repeats := [row.where for row, is_old in zip(rows, seen) if is_old]:
-        detail = f"{len(repeats)} rows were fitted on, which makes the report look better: {listed(repeats)}."
-        notices.append(Notice("seen_examples", detail))
-    widths = calibrator.widths | feature_widths(training.blocks)
-    model = client_for(calibrator, scorer, widths)
-    report, kind_notices = kind.evaluate(calibrator, rows, training, request, model)
-    return report, notices + kind_notices
+    # A prediction set is a list of names, as are a multilabel task's labels and its decision.
+    lists = 2 if "tags" in KINDS[task.kind].supports else bool(request.coverage)
+    return len(request.inputs) * (row + lists * (sum(names) + len(names)))
 
 
 def client_for(calibrator: Calibrator, scorer: Scorer | None, widths: Mapping[str, int]) -> ModelClient:
@@ -102,8 +80,8 @@ def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
 
 
 def _check_options(calibrator: Calibrator, request: PredictRequest) -> None:
-    guarantees = [key for key in GUARANTEES if getattr(request, key)]
-    for key in guarantees + (["priors"] if request.priors else []):
+    guarantees = request.guarantees
+    for key in guarantees + [key for key in ("priors", "costs", "explain") if getattr(request, key)]:
         KINDS[calibrator.task.kind].require(key)
     if request.batch_mean != "frozen" and "batch_mean" not in calibrator.method.supports:
         problem = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."

@@ -15,7 +15,7 @@ from quadcal.task.defaults import (
     default_instruction,
     default_template,
 )
-from quadcal.task.labels import Labels, declared_labels, match_labels
+from quadcal.task.labels import Labels, declared_labels, match_labels, out_of_scope_names
 from quadcal.task.prompt import Prompt, Scoring, check_template
 from quadcal.task.rows import Row, field_names, ignored_text_notices, is_reserved, read_rows, require_labels
 from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS, braced, can_be_slot, is_identifier, slots
@@ -36,6 +36,8 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     template_fields = bare.template_fields if bare else []
     fields = bare.fields if bare else []
     rows = read_rows(request.examples, template_fields if spec.shots else fields, "examples")
+    if spec.shots or spec.demonstrations:
+        kind.require("demonstrations", "one answer for each input")
     demonstrations = _demonstrations(spec, template_fields)
     notices = _key_notices(request, template_fields)
     if request.skip_unlabelled:
@@ -46,11 +48,16 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     rows, demonstrations = matched[: len(rows)], matched[len(rows) :]
     notices += merges
 
+    outside = out_of_scope_names(request.out_of_scope)
+    if marked := [row.where for row in demonstrations if row.label in outside]:
+        raise InvalidInput("invalid_prompt", f"{marked[0]} is out of scope, so it can only be an example.")
+
     rows = shuffled(rows, request.seed)
+    inside = [row for row in rows if row.label not in outside]
     if spec.uses_default_demonstrations and not precomputed:
-        drawn = default_demonstrations(rows, labels)
+        drawn = default_demonstrations(inside, labels)
     else:
-        drawn = draw_shots(without(rows, demonstrations), spec.shots or 0, keep_each_label=bool(labels))
+        drawn = draw_shots(without(inside, demonstrations), spec.shots or 0, keep_each_label=bool(labels))
     demonstrations += drawn
     # The model has been told a demonstration's answer, so it says nothing about new texts.
     kept = without(
@@ -64,10 +71,17 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
         kept = [replace(row, group=None) for row in kept]
 
     trim = "trim" in kind.supports and spec.trim is not False
-    prompt = _prompt(spec, bare, labels, demonstrations, trim) if bare else None
+    # A multilabel task's prompt lists no labels, so that its features stay valid when they change.
+    listed_labels = {} if "tags" in kind.supports else labels
+    prompt = _prompt(spec, bare, listed_labels, demonstrations, trim) if bare else None
     max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
     task = Task(
-        kind=request.kind, labels=labels, prompt=prompt, scoring=request.scoring, max_tokens=max_tokens
+        kind=request.kind,
+        labels=labels,
+        prompt=prompt,
+        scoring=request.scoring,
+        max_tokens=max_tokens,
+        out_of_scope=outside,
     )
     return task, kept, notices
 
@@ -101,6 +115,8 @@ def _check_supported(request: FitRequest, kind: TaskKind) -> None:
         kind.require("scoring", "labels or choices to score")
     if request.max_tokens is not None:
         kind.require("max_tokens", "generated answers")
+    if request.out_of_scope:
+        kind.require("out_of_scope")
     if request.prompt.trim:
         kind.require("trim")
 

@@ -57,9 +57,9 @@ def group_problem(rows: Sequence[Row]) -> str | None:
         return None
     groups_of = defaultdict(set)
     for row in rows:
-        groups_of[row.label].add(row.group)
+        groups_of[row.answer].add(row.group)
     if (count := len({row.group for row in rows})) < 3:
         return f"it has only {count} distinct values"
-    if count < len(rows) and sum(len(groups_of[row.label]) == 1 for row in rows) > len(rows) / 2:
+    if count < len(rows) and sum(len(groups_of[row.answer]) == 1 for row in rows) > len(rows) / 2:
         return "most labels lie within one group each"
     return None

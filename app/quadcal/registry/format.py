@@ -17,8 +17,8 @@ from quadcal.store.base import MANIFEST
 from quadcal.student.network import Network
 from quadcal.student.student import StudentFiles
 
-# Formats 2 to 4 only added keys. The defaults that their readers use describe the earlier formats.
-FORMAT_VERSION = 4
+# Formats 2 to 5 only added keys. The defaults that their readers use describe the earlier formats.
+FORMAT_VERSION = 5
 
 _CALIBRATOR = "calibrator.joblib"
 # These two can be erased without harming prediction.

@@ -15,7 +15,8 @@ from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Novelty
 from quadcal.methods.base import Method
-from quadcal.methods.registry import METHODS
+from quadcal.pipeline.kinds import KINDS
+from quadcal.registry.novelty_serializers import dump_score, load_score
 from quadcal.scoring.base import ModelIdentity
 from quadcal.student.deferral import Trial
 from quadcal.student.network import Network
@@ -64,6 +65,7 @@ def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
             "student_probabilities": student.trial.student,
             "teacher_probabilities": student.trial.teacher,
             "shares": student.trial.shares,
+            "thresholds": student.trial.thresholds,
             "max_disagreement": student.max_disagreement,
             "teacher_checksum": student.teacher_checksum,
             "stand_ins": student.stand_ins,
@@ -75,9 +77,10 @@ def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
 def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     """Read a calibrator. It has its student only if the student's `network` is given."""
     held, novelty, correction = data.get("held_out"), data.get("novelty"), data.get("correction")
+    task = _load_task(data["task"])
     return Calibrator(
-        task=_load_task(data["task"]),
-        method=METHODS[data["method"]["name"]].from_state(data["method"]),
+        task=task,
+        method=KINDS[task.kind].method_class(data["method"]["name"]).from_state(data["method"]),
         model=load_identity(data.get("model")),
         encoder=load_identity(data.get("encoder")),
         shares=data["shares"],
@@ -97,7 +100,12 @@ def load_calibrator(data: Data, network: Network | None) -> Calibrator:
 def _load_student(data: Data, network: Network) -> Student:
     return Student(
         network,
-        Trial(data["student_probabilities"], data["teacher_probabilities"], data["shares"]),
+        Trial(
+            data["student_probabilities"],
+            data["teacher_probabilities"],
+            data["shares"],
+            data.get("thresholds"),
+        ),
         data["max_disagreement"],
         data["teacher_checksum"],
         data["stand_ins"],
@@ -111,12 +119,14 @@ def _dump_novelty(novelty: Novelty) -> dict[str, Any]:
         "references": novelty.references,
         "threshold": novelty.threshold,
         "rows": novelty.rows,
+        "score": novelty.score and dump_score(novelty.score),
     }
 
 
 def _load_novelty(data: Data) -> Novelty:
     references = data["references"]
-    return Novelty(data["block"], references, data["threshold"], data.get("rows", len(references)))
+    score = load_score(data["score"]) if data.get("score") else None
+    return Novelty(data["block"], references, data["threshold"], data.get("rows", len(references)), score)
 
 
 def dump_task(task: Task) -> dict[str, Any]:

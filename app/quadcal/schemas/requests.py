@@ -174,6 +174,12 @@ class EvaluateRequest(Request):
         description="Adds `slices`, one for each value of this key.",
     )
 
+    def for_predictions(self) -> "PredictRequest":
+        """Return the request whose predictions are measured."""
+        return PredictRequest(
+            task_id="evaluation", inputs=[], priors=self.priors, max_error=self.max_error, top_k=1
+        )
+
 
 class FeedbackRequest(Request):
     examples: list[Input] = Field(min_length=1, description="Inputs, each with its correct label.")
@@ -231,8 +237,6 @@ class RunningMean(Request):
     count: int = Field(ge=1, lt=2**53)
 
 
-# These keys of a prediction request rely on the examples' out-of-fold predictions.
-GUARANTEES = ("coverage", "max_error", "target_recall", "target_precision")
 MAX_EXPLAINED = 20
 
 
@@ -272,6 +276,12 @@ class PredictRequest(Request):
         default="frozen", description="For bc and bcl: where the subtracted mean comes from."
     )
     running_mean: RunningMean | None = Field(default=None, description="The value from the last response.")
+
+    @property
+    def guarantees(self) -> list[str]:
+        """Return the keys that it has which rely on the examples' out-of-fold predictions."""
+        keys = "coverage", "max_error", "target_recall", "target_precision"
+        return [key for key in keys if getattr(self, key)]
 
 
 class ScoreRequest(Request):

@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Summary
 from quadcal.errors import Notice
+from quadcal.evaluation.out_of_scope import Abstention
+from quadcal.evaluation.release_check import BaselineComparison, Slice
 from quadcal.evaluation.report import Report
 from quadcal.files.reading import FileInfo
 from quadcal.methods.base import Method, Needs
@@ -89,14 +91,38 @@ class Answer(BaseModel):
         return cls(label=labels[int(probabilities.argmax())], probabilities=by_label, **fields)
 
 
+class SimilarExample(BaseModel):
+    """Shows a labelled example. Its fields, such as `text`, are further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    label: Optional[str] = None
+    labels: Optional[list[str]] = None
+    similarity: float = Field(description="A cosine, which is 1 for the same text.")
+    id: Optional[str | int | float | bool] = None
+
+
 class Prediction(Answer):
+    labels: Optional[list[str]] = Field(
+        default=None,
+        description="A multilabel task's answer. Its `label` is only the likeliest one, given or not.",
+    )
     confidence: float | None = Field(default=None, description="The probability of `label`.")
     raw: Answer | None = Field(default=None, description="The model before calibration.")
     id: Optional[str | int | float | bool] = None
     index: Optional[int] = Field(default=None, description="The position of `label` in `choices`.")
     prediction_set: Optional[list[str]] = Field(default=None, description="For `coverage`, likeliest first.")
     abstain: Optional[bool] = Field(default=None, description="True if `max_error` calls for a person.")
-    decision: Optional[str] = Field(default=None, description="The label chosen to meet `target_recall`.")
+    decision: Optional[str | list[str]] = Field(
+        default=None,
+        description="For `target_recall`, `target_precision` or `costs`. A multilabel task gives a list.",
+    )
+    similar_examples: Optional[list[SimilarExample]] = Field(default=None, description="For `explain`.")
+    novelty: float | None = Field(
+        default=None,
+        description="From 0 to 1: about the share of in-scope inputs that are more like the examples than "
+        "this one is. Null if that is unknown.",
+    )
     atypical: bool | None = Field(
         default=None, description="Whether the input is unlike the estimate set. Null if that is unknown."
     )
@@ -125,10 +151,19 @@ class PredictResponse(Predictions, _Source):
     pass
 
 
-class Evaluation(_Source):
+class Findings(BaseModel):
     labels: list[str]
     warnings: list[Notice]
     report: Report
+    abstention: Optional[Abstention] = Field(default=None, description="For `max_error`.")
+    comparison: Optional[BaselineComparison] = Field(default=None, description="For `baseline`.")
+    slices: Optional[dict[str, Slice]] = Field(
+        default=None, description="For `by`, the commonest value first."
+    )
+
+
+class Evaluation(Findings, _Source):
+    pass
 
 
 class FeedbackReceipt(BaseModel):
@@ -167,7 +202,9 @@ class PoolPage(BaseModel):
 class Suggestion(BaseModel):
     index: int = Field(description="The input's position in `inputs`, or in the pool.")
     input: dict[str, str]
-    margin: float = Field(description="How far the likeliest label leads the next.")
+    margin: float = Field(
+        description="How far the likeliest label leads the next, or the nearest label is from its threshold."
+    )
     prediction: Prediction
 
 

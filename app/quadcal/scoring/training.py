@@ -24,6 +24,7 @@ class TrainingQuery:
     weights: Floats  # (rows,); only their ratios matter
     multilingual: bool = False
     seed: int = 0
+    independent: bool = False  # If true, each label has a probability of its own, and they need not sum to 1.
 
     def __post_init__(self) -> None:
         rows, targets, weights = len(self.texts), self.targets, self.weights
@@ -34,8 +35,8 @@ class TrainingQuery:
         matching = targets.ndim == 2 and len(targets) == rows and weights.shape == (rows,)
         _require(matching, "targets and a weight for each row")
         _require(2 <= targets.shape[1] <= MAX_LABELS, f"2 to {MAX_LABELS:,} labels")
-        sound = (targets >= 0).all() and np.allclose(targets.sum(axis=1), 1, atol=0.01)
-        _require(sound, "targets that are probabilities")
+        sound = (targets <= 1).all() if self.independent else np.allclose(targets.sum(axis=1), 1, atol=0.01)
+        _require(sound and (targets >= 0).all(), "targets that are probabilities")
         sound = np.isfinite(weights).all() and (weights >= 0).all() and weights.any()
         _require(sound, "weights that are finite, not negative and not all 0")
         _require(self.seed >= 0, "a seed that is not negative")

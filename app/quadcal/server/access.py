@@ -18,6 +18,7 @@ from quadcal.settings import ServerSettings
 
 Role = Literal["admin", "predict", "metrics"]
 
+_ROLE = "quadcal.role"
 _PUBLIC = re.compile(r"/(healthz|readyz|docs|redoc|openapi\.json|static/[\w.-]+)?")
 # Every other route is for the admin alone.
 _ROUTES: dict[Role, re.Pattern[str]] = {
@@ -65,17 +66,17 @@ class Access:
         address = _ip_address(server.host)
         return cls(roles, hosts, exposed=not (address.is_loopback if address else server.host == "localhost"))
 
-    def check(self, method: str, path: str, headers: Headers) -> None:
-        """Raise `Unauthorized` or `Forbidden` unless the request is allowed."""
+    def check(self, method: str, path: str, headers: Headers) -> Role | None:
+        """Return the caller's role, or None for a public route. Raise if the request is not allowed."""
         if method in ("GET", "HEAD") and _PUBLIC.fullmatch(path):
-            return
+            return None
         if self.roles:
-            self._check_key(path, headers.get("authorization", ""))
-        else:
-            self._check_host(headers)
-            self._check_site(method, headers)
+            return self._check_key(path, headers.get("authorization", ""))
+        self._check_host(headers)
+        self._check_site(method, headers)
+        return "admin"
 
-    def _check_key(self, path: str, authorization: str) -> None:
+    def _check_key(self, path: str, authorization: str) -> Role:
         scheme, _, key = authorization.partition(" ")
         offered = _digest(key.strip())
         # All digests have the same length and all are compared, so the timing reveals nothing.
@@ -85,6 +86,7 @@ class Access:
             raise Unauthorized("unauthorized", f"{problem}. Send the header Authorization: Bearer KEY.")
         if found[0] != "admin" and not _ROUTES[found[0]].fullmatch(path):
             raise Forbidden("forbidden", f"This is a {found[0]} key, and the route needs an admin key.")
+        return found[0]
 
     def _check_host(self, headers: Headers) -> None:
         """Refuse unknown host names, to prevent DNS rebinding.
@@ -125,8 +127,14 @@ class AccessMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             path = scope["path"].removeprefix(scope.get("root_path", ""))
-            self._access.check(scope["method"], path, Headers(scope=scope))
+            scope[_ROLE] = self._access.check(scope["method"], path, Headers(scope=scope))
         await self._app(scope, receive, send)
+
+
+def require_admin(scope: Scope, what: str) -> None:
+    """Refuse a part of a request that is not for every caller of its route."""
+    if (role := scope.get(_ROLE)) != "admin":
+        raise Forbidden("forbidden", f"This is a {role} key, and {what} needs an admin key.")
 
 
 def _digest(key: str) -> bytes:

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 from quadcal.calibrator import Calibrator
 from quadcal.failures import ModelMismatch, NoEncoder
+from quadcal.pipeline.evaluate import Version, evaluate_rows
+from quadcal.pipeline.explain import as_similar, example_bytes, similar_examples
 from quadcal.pipeline.memory import check_evaluation_memory
-from quadcal.pipeline.predict import answer_bytes, evaluate_rows, predict_rows
+from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
 from quadcal.registry.history import History, VersionInfo
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest
 from quadcal.schemas.responses import Evaluation, Predictions, PredictResponse
@@ -37,22 +39,20 @@ def predict(service: Service, request: PredictRequest, count: bool = True) -> Pr
 
 def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evaluation:
     history = service.registry.history(task_id)
-    info = service.registry.serving_version(history, request.version)
-    calibrator = service.registry.calibrator(history, info)
-    service.limits.check_scores(len(request.examples), len(calibrator.task.labels))
-    # If the examples were erased, the report only lacks its comparisons with other methods.
-    training = history.training_set_if_kept(info.version)
-    check_evaluation_memory(calibrator, training, len(request.examples), service.limits)
+
+    def load(number: int | None) -> Version:
+        info = service.registry.serving_version(history, number)
+        calibrator = service.registry.calibrator(history, info)
+        service.limits.check_scores(len(request.examples), len(calibrator.task.labels))
+        # If the examples were erased, the report only lacks its comparisons with other methods.
+        return Version(info.version, calibrator, history.training_set_if_kept(info.version))
+
+    version, baseline = load(request.version), load(request.baseline) if request.baseline else None
+    check_evaluation_memory(version.calibrator, version.training, len(request.examples), service.limits)
     with _advising_refit(task_id):
-        report, warnings = evaluate_rows(calibrator, training, request, service.scorer)
-    return Evaluation(
-        task_id=task_id,
-        version=info.version,
-        method=calibrator.method.name,
-        labels=list(calibrator.task.labels),
-        warnings=warnings,
-        report=report,
-    )
+        findings = evaluate_rows(version, baseline, request, service.scorer)
+    method = version.calibrator.method.name
+    return Evaluation(task_id=task_id, version=version.number, method=method, **dict(findings))
 
 
 def _predict_with(
@@ -62,8 +62,19 @@ def _predict_with(
     rows, labels = len(request.inputs), len(calibrator.task.labels)
     service.limits.check_scores(rows, labels)
     advice = "Send fewer inputs, or ask for only the likeliest labels with top_k."
-    service.limits.check_answer(answer_bytes(calibrator.task, request), rows * labels, advice)
-    return calibrator, predict_rows(calibrator, request, service.scorer)
+    service.limits.check_answer(size := answer_bytes(calibrator.task, request), rows * labels, advice)
+    result = predict_rows(calibrator, request, service.scorer)
+    if request.explain and rows:
+        training, inputs = (
+            history.open(info.version).training_set(),
+            read_inputs(calibrator.task, request.inputs, "inputs"),
+        )
+        found = similar_examples(calibrator, training, inputs, request.explain, service.scorer)
+        size += sum(example_bytes(row) for nearest in found for row, _ in nearest)
+        service.limits.check_answer(size, 0, "Send fewer inputs, or lower explain.")
+        for prediction, nearest in zip(result.predictions, found):
+            prediction.similar_examples = [as_similar(*pair) for pair in nearest]
+    return calibrator, result
 
 
 @contextmanager

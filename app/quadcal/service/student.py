@@ -69,7 +69,9 @@ def export(service: Service, task_id: str, version: int | None) -> tuple[int, by
         )
         raise Conflict("no_student", detail)
     task = calibrator.task
-    return version, export_zip(*files, list(task.labels), task.fields, task.text_prompt.trim)
+    return version, export_zip(
+        *files, list(task.labels), task.fields, task.text_prompt.trim, calibrator.thresholds
+    )
 
 
 def _active_original(history: History) -> int | None:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from quadcal.errors import InvalidInput, listed, quoted
-from quadcal.evaluation.margins import margins
 from quadcal.limits import MB
+from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.predict import read_inputs
 from quadcal.registry.feedback import read_feedback
 from quadcal.registry.pool import read_some
@@ -35,7 +35,7 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
     else:
         raise InvalidInput("invalid_request", "cursor and limit apply to the pool, so leave inputs out.")
     labelled = read_feedback(service.store, task_id) + calibrator.task.demonstrations
-    labelled += [row for row in history.training_set_if_kept(version).rows if row.label]
+    labelled += [row for row in history.training_set_if_kept(version).rows if row.answer is not None]
     first_index: dict[object, int] = {}
     for (index, row), is_labelled in zip(rows.items(), repeating(list(rows.values()), labelled)):
         if not is_labelled and (row.log_probs or row.content.strip()):
@@ -50,8 +50,8 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
 
     # With many labels, only the suggested inputs get all of their probabilities, which saves memory.
     many = len(calibrator.task.labels) > FEW_LABELS
-    predictions = predictions_for(indices, top_k=2 if many else None)
-    leads = margins(np.reshape([sorted((p.probabilities or {}).values())[-2:] for p in predictions], (-1, 2)))
+    predictions = predictions_for(indices, top_k=FEW_LABELS if many else None)
+    leads = KINDS[calibrator.task.kind].margins(calibrator, predictions)
     best = np.argsort(leads, kind="stable")[: request.count].tolist()
     shown = predictions_for([indices[i] for i in best]) if many else [predictions[i] for i in best]
     items = [

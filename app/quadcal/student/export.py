@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any
 
+from quadcal.arrays import Floats
 from quadcal.student.tokens import MAX_FIELD_CHARS
 
 # This matches what str.strip removes, which is a little more than Unicode's white space.
@@ -13,7 +14,12 @@ _SPACE = r"[\s\x{1c}-\x{1f}]"
 
 
 def export_zip(
-    onnx: bytes, tokenizer: bytes, labels: Sequence[str], fields: Sequence[str], trim: bool
+    onnx: bytes,
+    tokenizer: bytes,
+    labels: Sequence[str],
+    fields: Sequence[str],
+    trim: bool,
+    thresholds: Floats | None = None,
 ) -> bytes:
     """Return the zip. `labels` and `fields` are in the order of training, and `trim` is the prompt's."""
     files: dict[str, bytes | str] = {
@@ -23,6 +29,8 @@ def export_zip(
     }
     if len(fields) > 1:
         files["fields.json"] = json.dumps(list(fields))
+    if thresholds is not None:
+        files["thresholds.json"] = json.dumps(thresholds.tolist())
     buffer = io.BytesIO()
     # Weights hardly compress, and trying would take seconds.
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -8,7 +8,8 @@ from quadcal.arrays import Floats
 
 INPUTS = ("input_ids", "attention_mask")
 OUTPUT = "probabilities"
-# These name values inside the graph. The output is the softmax of LOGITS, which includes SCALE and OFFSETS.
+# These name values inside the graph. LOGITS includes SCALE and OFFSETS. The output is its softmax or,
+# for independent labels, its sigmoid.
 LOGITS, SCALE, OFFSETS = "logits", "scale", "offsets"
 # This holds an early layer's state for each token that is not padding, row after row.
 STATES = "states"
@@ -17,7 +18,7 @@ STATES = "states"
 _OPERATORS = {
     *("Abs", "Add", "Cast", "CumSum", "Div", "Gather", "Gelu", "Gemm", "LayerNormalization", "MatMul"),
     *("MatMulInteger", "Mod", "Mul", "NonZero", "QuantizeLinear", "ReduceMax", "Reshape", "Shape", "Slice"),
-    *("Softmax", "Sub", "Transpose", "Unsqueeze"),
+    *("Sigmoid", "Softmax", "Sub", "Transpose", "Unsqueeze"),
 }
 
 
@@ -47,7 +48,7 @@ def read_graph(onnx: bytes) -> Any:
 
 
 def with_calibration(onnx: bytes, scale: float, offsets: Floats) -> bytes:
-    """Return a model that gives softmax(scale * logits + offsets), where `logits` are those of `onnx`."""
+    """Return a model whose logits are `scale` times those of `onnx`, plus `offsets`."""
     from onnx import numpy_helper
 
     model = read_graph(onnx)

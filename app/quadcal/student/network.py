@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import cpu_count
-from scipy.special import log_softmax
+from scipy.special import log_expit, log_softmax
 
 from quadcal.arrays import Bools, Floats
 from quadcal.caller import CALLER
@@ -37,6 +37,7 @@ class Network:
     def __init__(self, onnx: bytes, tokenizer: bytes) -> None:
         """Load a student, or raise `ValueError` if the files do not hold one."""
         model = read_graph(onnx)
+        self.independent = any(node.op_type == "Sigmoid" for node in model.graph.node)
         try:
             self._session = _open_session(model)
             self._tokenizer = RowTokenizer(tokenizer)
@@ -83,7 +84,8 @@ class Network:
         ends = np.cumsum([len(row) for row in ids])
         sums = np.stack([row.sum(axis=0) for row in np.split(states, ends[:-1])])
         norms = np.linalg.norm(sums, axis=1, keepdims=True).clip(min=1e-12)
-        return log_softmax(logits.astype(np.float64), axis=1), sums / norms
+        logits = logits.astype(np.float64)
+        return log_expit(logits) if self.independent else log_softmax(logits, axis=1), sums / norms
 
 
 def _open_session(model: Any) -> Any:

@@ -6,9 +6,10 @@ row out of fold. This credits the student with no knowledge of the label beyond 
 """
 
 import numpy as np
+from scipy.special import expit
 
 from quadcal.arrays import Floats
-from quadcal.student.deferral import Trial, certainty
+from quadcal.student.deferral import Trial, certainty, log_odds
 
 # A row draws its match from this many neighbours, so that similar rows do not all share one text.
 _NEIGHBOURS = 5
@@ -17,6 +18,8 @@ _NEIGHBOURS = 5
 def stand_ins(out_of_fold: Floats, trial: Trial, seed: int) -> Floats:
     """Return probabilities of the student for rows to which the teacher gave `out_of_fold`."""
     random, result = np.random.default_rng(seed), np.empty_like(out_of_fold)
+    if trial.thresholds is not None:
+        return _label_by_label(out_of_fold, trial, random)
     labels, certainties = trial.teacher.argmax(axis=1), certainty(trial.teacher)
     for row, teacher, own_certainty in zip(result, out_of_fold, certainty(out_of_fold)):
         same_label = np.flatnonzero(labels == teacher.argmax())
@@ -30,3 +33,14 @@ def stand_ins(out_of_fold: Floats, trial: Trial, seed: int) -> Floats:
             match, np.argsort(-trial.teacher[match], kind="stable")
         ]
     return result
+
+
+def _label_by_label(out_of_fold: Floats, trial: Trial, random: np.random.Generator) -> Floats:
+    """Move each independent label's log-odds as far as the student's are from the teacher's on its match."""
+    ours, teacher, result = log_odds(out_of_fold), log_odds(trial.teacher), np.empty_like(out_of_fold)
+    gaps = log_odds(trial.student) - teacher
+    for column, order in enumerate(np.argsort(teacher, axis=0).T):
+        places = np.searchsorted(teacher[order, column], ours[:, column])
+        places += random.integers(_NEIGHBOURS, size=len(places)) - _NEIGHBOURS // 2
+        result[:, column] = ours[:, column] + gaps[order[places.clip(0, len(order) - 1)], column]
+    return expit(result)

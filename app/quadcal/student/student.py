@@ -13,7 +13,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.priors import shifted
 from quadcal.scoring.base import ModelIdentity
-from quadcal.student.deferral import Trial, certainty
+from quadcal.student.deferral import Trial
 from quadcal.student.network import Network
 
 
@@ -36,15 +36,23 @@ class Student:
     def decide(self, probabilities: Floats, priors: Floats | None) -> tuple[Floats, Bools]:
         """Return the student's probabilities under `priors`, and a mask of the rows that it would defer."""
         if priors is None or np.array_equal(priors, self.trial.shares):
-            return probabilities, certainty(probabilities) <= self._usual_threshold
+            return probabilities, self.trial.certainty(probabilities) <= self._usual_threshold
         probabilities = shifted(probabilities, self.trial.shares, priors)
-        return probabilities, certainty(probabilities) <= self.trial.threshold(self.max_disagreement, priors)
+        return probabilities, self.trial.certainty(probabilities) <= self.trial.threshold(
+            self.max_disagreement, priors
+        )
 
     def held_out(self, teacher: HeldOut, priors: Floats | None, defer: bool) -> HeldOut:
         """Return the version's held-out predictions, given the teacher's under the same priors."""
         assert self.stand_ins is not None
-        own, unsure = self.decide(self.stand_ins, priors)
-        return replace(teacher, probabilities=np.where((unsure & defer)[:, None], teacher.probabilities, own))
+        return replace(
+            teacher, probabilities=self.combined(self.stand_ins, teacher.probabilities, priors, defer)
+        )
+
+    def combined(self, own: Floats, teacher: Floats, priors: Floats | None, defer: bool) -> Floats:
+        """Return the probabilities that are served, given the student's, and the teacher's under `priors`."""
+        own, unsure = self.decide(own, priors)
+        return np.where((unsure & defer)[:, None], teacher, own)
 
     @cached_property
     def _usual_threshold(self) -> float:
@@ -65,4 +73,9 @@ class StudentInfo(BaseModel):
     deferred_share: float = Field(description="How often the student leaves an input to the full calibrator.")
     agreement_alone: float = Field(description="The agreement if nothing is deferred.")
     accuracy_alone: Estimate | None = Field(description="The report's accuracy if nothing is deferred.")
+    micro_f1_alone: Estimate | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="The same for a multilabel task's F1.",
+    )
     rows_per_second: float = Field(description="The speed of the student alone, on the server that made it.")

@@ -48,6 +48,11 @@ def found_labels(rows: Sequence[Row]) -> Labels:
     return declared_labels(sorted(names.values()))
 
 
+def out_of_scope_names(given: Sequence[str] | None) -> tuple[str, ...]:
+    """Check the labels that a request says mean "none of these", and return one spelling of each."""
+    return tuple(declared_labels(list({fold(name): name.strip() for name in given or ()}.values())))
+
+
 def loose_spelling(name: str) -> str:
     """Return a form that is equal for labels that look alike, such as `1` and `1.0`."""
     visible = (
@@ -69,12 +74,12 @@ def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row
     respelled: dict[str, str] = {}
     unknown = defaultdict(list)
     declared = set(labels)
-    for row, given in ((row, name) for row in rows for name in _names(row) if name not in declared):
+    for where, given in ((row.where, name) for row in rows for name in _names(row) if name not in declared):
         names = [given.strip()] if given.strip() in declared else by_fold[fold(given)]
         if len(names) == 1:
             respelled[given] = names[0]
         else:
-            unknown[given].append(row.where)
+            unknown[given].append(where)
     if unknown:
         unmatched = listed((f"{quoted(name)} ({listed(places, 3)})" for name, places in unknown.items()), 5)
         detail = f"Not among the labels: {unmatched}. The labels are {listed(map(quoted, labels))}."

@@ -15,7 +15,7 @@ from quadcal.task.rows import Row, read_rows
 TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 
 # This is the registry of kinds. Each name is a module in `pipeline/kinds`.
-Kind: TypeAlias = Literal["classification", "choice", "generation"]
+Kind: TypeAlias = Literal["classification", "multilabel", "choice", "generation"]
 
 DEFAULT_MAX_TOKENS = 16
 

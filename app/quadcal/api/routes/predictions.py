@@ -13,6 +13,7 @@ from quadcal.api.uploads import file_info
 from quadcal.pipeline.score import score_labels
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest, ScoreRequest
 from quadcal.schemas.responses import Evaluation, PredictResponse, ScoreResponse, TaskInterface
+from quadcal.server.access import require_admin
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import predict as use_cases
 from quadcal.service import tasks
@@ -29,6 +30,8 @@ def prediction_routes(service: Service) -> APIRouter:
         body: Annotated[PredictRequest, Body(openapi_examples=examples.PREDICT)], request: Request
     ) -> Response:
         """Return calibrated predictions, in the order of the inputs."""
+        if body.explain:
+            require_admin(request.scope, "explain, which shows other people's texts,")
         return await predictions.run(lambda: as_json(use_cases.predict(service, body)), watch=request)
 
     @routes.get("/models/{task_id}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from quadcal.arrays import Floats
 from quadcal.errors import InvalidInput, listed
 from quadcal.student.tokens import MAX_ROW_TOKENS, PADDING_STEP
 
@@ -30,8 +31,10 @@ class Layer(NamedTuple):
 class Student(nn.Module):
     """Takes ownership of an encoder. It has no dropout, so its training draws no random numbers."""
 
-    def __init__(self, name: str, encoder: Any, labels: int) -> None:
+    def __init__(self, name: str, encoder: Any, labels: int, base_rates: Floats | None = None) -> None:
+        """With `base_rates`, the labels are independent, and start at those probabilities."""
         super().__init__()
+        self.independent = base_rates is not None
         config = encoder.config
         _check_architecture(name, config)
         del encoder.encoder.layer[math.ceil(_KEPT_LAYERS * config.num_hidden_layers) :]
@@ -41,6 +44,8 @@ class Student(nn.Module):
         self.head = nn.utils.skip_init(nn.Linear, config.hidden_size, labels)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        if base_rates is not None:
+            self.head.bias.data.copy_(torch.from_numpy(base_rates).logit(eps=1e-4))
         self.first_position = 0 if config.model_type == "bert" else encoder.embeddings.padding_idx + 1
         positions = min(MAX_ROW_TOKENS, config.max_position_embeddings - self.first_position)
         self.max_tokens = positions - positions % PADDING_STEP

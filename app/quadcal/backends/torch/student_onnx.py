@@ -56,7 +56,7 @@ class _Writer:
         logits = self._op("Gemm", x, student.head.weight, student.head.bias, transB=1)
         scaled = self._op("Mul", logits, self._constant(np.ones((), np.float32), SCALE))
         self._op("Add", scaled, self._constant(np.zeros(labels, np.float32), OFFSETS))
-        self._op("Softmax", self._named(LOGITS))
+        self._op("Sigmoid" if student.independent else "Softmax", self._named(LOGITS))
         inputs = [helper.make_tensor_value_info(n, TensorProto.INT64, ["rows", "tokens"]) for n in INPUTS]
         output = helper.make_tensor_value_info(self._named(OUTPUT), TensorProto.FLOAT, ["rows", labels])
         graph = helper.make_graph(self._nodes, "student", inputs, [output], self._weights)

@@ -123,8 +123,15 @@ class _Lesson:
     def _add_gradients(self, indices: Ints) -> None:
         inputs = padded([self._rows[index] for index in indices])
         logits = self._student(**{name: torch.from_numpy(x).to(self._device) for name, x in inputs.items()})
-        weighted = (self._query.targets[indices] * self._weights[indices, None]).astype(np.float32)
-        (-logits.log_softmax(dim=1) * torch.from_numpy(weighted).to(self._device)).sum().backward()
+        targets, weights = (
+            torch.from_numpy(own.astype(np.float32)).to(self._device)
+            for own in (self._query.targets[indices], self._weights[indices, None])
+        )
+        if self._query.independent:
+            losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        else:
+            losses = -logits.log_softmax(dim=1) * targets
+        (losses * weights).sum().backward()
         self.rows_done += len(indices)
 
     def _update(self, elapsed: float) -> None:
@@ -163,7 +170,9 @@ def _load_student(name: str, query: TrainingQuery) -> tuple[Student, bytes, Mode
         encoder, original, revision = load(AutoModel, name, None, torch.float32)
     except InvalidInput as error:
         raise EncoderNotLoaded(error.detail) from error
-    student = Student(name, encoder, query.targets.shape[1])
+    student = Student(
+        name, encoder, query.targets.shape[1], query.targets.mean(axis=0) if query.independent else None
+    )
     if not original.is_fast or not (markers := len(original.encode(""))):
         raise unsuitable_encoder(name, "it has no tokenizer.json that starts a text with a special token")
     fields = len(query.texts[0])

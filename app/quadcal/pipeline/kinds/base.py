@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from quadcal.arrays import Bools
+from quadcal.arrays import Bools, Floats
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.evaluation import drift
 from quadcal.evaluation.estimate import Design, Estimate
+from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.margins import margins
+from quadcal.evaluation.novelty import Judgement
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import row_groups
 from quadcal.limits import NO_LIMITS, Limits
@@ -19,7 +23,7 @@ from quadcal.methods.blocks import Blocks
 from quadcal.methods.registry import METHODS, make_method
 from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.requests import EvaluateRequest, FitRequest, PredictRequest
-from quadcal.schemas.responses import Predictions
+from quadcal.schemas.responses import Prediction, Predictions
 from quadcal.task.labels import Labels
 from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
@@ -52,6 +56,28 @@ class KindResult:
     blocks: Blocks = field(default_factory=dict)
 
 
+class Answers(NamedTuple):
+    """Holds the predictions of a task with fixed labels, and the arrays that decisions are made from."""
+
+    result: Predictions
+    probabilities: Floats
+    in_scope: Floats
+
+    def add_novelty(self, judged: Sequence[Judgement], known: Sequence[bool] | Bools) -> None:
+        """Record the judgements of the rows whose features are `known`."""
+        for index in np.flatnonzero(known).tolist():
+            prediction = self.result.predictions[index]
+            prediction.atypical, prediction.novelty, self.in_scope[index] = judged[index]
+
+
+class Measured(NamedTuple):
+    """Holds what `TaskKind.evaluate` returns."""
+
+    report: Report
+    notices: list[Notice]
+    predictions: list[Prediction]  # There is one for each row, with only its likeliest probability.
+
+
 class TaskKind(ABC):
     """Implements all that differs between kinds of task. The defaults suit a kind with no fixed labels."""
 
@@ -62,14 +88,19 @@ class TaskKind(ABC):
     # This word comes before the label in the default template.
     answer_heading: ClassVar[str] = "Answer"
 
-    def require(self, feature: str, needs: str = "fixed labels") -> None:
+    def require(self, feature: str, needs: str | None = None) -> None:
         """Refuse a request key or an operation that this kind does not support, saying what it `needs`."""
         if feature not in self.supports:
+            needs = needs or ("one label for each input" if "labels" in self.supports else "fixed labels")
             detail = f"{feature} needs {needs}, which a {self.name} task lacks."
             raise InvalidInput("invalid_request", detail + " Leave it out, or fit another kind of task.")
 
     def accepts(self, method: type[Method]) -> bool:
         return self.name in method.kinds
+
+    def method_class(self, name: str) -> type[Method]:
+        """Return the class that implements a method for this kind."""
+        return METHODS[name]
 
     def make_method(self, name: str | None, options: Mapping[str, Any], seed: int) -> Method:
         """Return the unfitted method with that name, or the default method if `name` is None."""
@@ -78,7 +109,7 @@ class TaskKind(ABC):
             problem = f"makes no sense for a {self.name} task" if name in METHODS else "does not exist"
             detail = f"The method {quoted(name)} {problem}. Use one of: {', '.join(usable)}."
             raise InvalidInput("invalid_method", detail)
-        return make_method(name, options, seed)
+        return make_method(self.method_class(name), options, seed)
 
     def as_examples(self, rows: Sequence[RawRow], name: str) -> Sequence[RawRow]:
         """Return labelled rows as `read_rows` takes them. Messages call the list `name`."""
@@ -115,20 +146,30 @@ class TaskKind(ABC):
         training: TrainingSet,
         request: EvaluateRequest,
         model: ModelClient,
-    ) -> tuple[Report, list[Notice]]:
+    ) -> Measured:
         """Measure the calibrator on labelled rows that it was not fitted on."""
         self.check(FitPlan(calibrator.task, calibrator.method, rows, model))
         return self._exact_match(calibrator, rows, model)
 
+    def margins(self, calibrator: Calibrator, predictions: Sequence[Prediction]) -> list[float]:
+        """Return how far each prediction is from another answer. The nearest are most worth labelling."""
+        top_two = [sorted((each.probabilities or {}).values())[-2:] for each in predictions]
+        return margins(np.reshape(top_two, (-1, 2))).tolist()
+
+    def measure_drift(
+        self, counts: drift.Counts, baseline: HeldOut | None, calibrator: Calibrator, references: int
+    ) -> drift.Drift:
+        """Compare the counts of live predictions with the `baseline` that the fit expects."""
+        return drift.measure(counts, baseline, list(calibrator.task.labels), references)
+
     def _with_report(self, calibrator: Calibrator, plan: FitPlan) -> KindResult:
         """Measure a calibrator that learned nothing from the examples, so that all of them are held out."""
         if plan.report and (labelled := [row for row in plan.rows if row.label is not None]):
-            return KindResult(calibrator, *self._exact_match(calibrator, labelled, plan.model))
+            report, notices, _ = self._exact_match(calibrator, labelled, plan.model)
+            return KindResult(calibrator, report, notices)
         return KindResult(calibrator)
 
-    def _exact_match(
-        self, calibrator: Calibrator, rows: list[Row], model: ModelClient
-    ) -> tuple[Report, list[Notice]]:
+    def _exact_match(self, calibrator: Calibrator, rows: list[Row], model: ModelClient) -> Measured:
         request = PredictRequest(task_id="report", inputs=[], raw=True)
         predictions = self.predict(calibrator, rows, request, model).predictions
         right = np.array([is_right(row, p.label) for row, p in zip(rows, predictions)])
@@ -139,7 +180,8 @@ class TaskKind(ABC):
             accuracy=Estimate.of_share(right, design),
             raw_accuracy=Estimate.of_share(raw_right, design),
         )
-        return report, truncation_notices(rows, np.array([p.truncated for p in predictions]))
+        notices = truncation_notices(rows, np.array([p.truncated for p in predictions]))
+        return Measured(report, notices, predictions)
 
 
 def truncation_notices(rows: Sequence[Row], truncated: Bools) -> list[Notice]:

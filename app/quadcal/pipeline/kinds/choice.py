@@ -22,7 +22,7 @@ from quadcal.task.task import Task
 class Choice(TaskKind):
     name = "choice"
     default_method = "none"
-    supports = frozenset({"scoring", "probabilities"})
+    supports = frozenset({"demonstrations", "scoring", "probabilities"})
 
     def make_method(self, name: str | None, options: Mapping[str, Any], seed: int) -> Method:
         # The premise describes the task, so it may stay in the request while methods are compared.

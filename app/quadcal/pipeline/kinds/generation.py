@@ -22,7 +22,7 @@ from quadcal.task.task import Task
 class Generation(TaskKind):
     name = "generation"
     default_method = "cc"
-    supports = frozenset({"max_tokens"})
+    supports = frozenset({"demonstrations", "max_tokens"})
 
     def fit(self, plan: FitPlan) -> KindResult:
         task, method, model = plan.task, plan.method, plan.model

@@ -9,8 +9,17 @@ class Classification(TaskKind):
     default_method = "quadcal"
     answer_heading = "Category"
     supports = frozenset(
-        {"labels", "log_probs", "scoring", "probabilities", "priors", "trim"}
-        | {"coverage", "max_error", "target_recall"}
+        {
+            "labels",
+            "log_probs",
+            "scoring",
+            "probabilities",
+            "priors",
+            "trim",
+            "demonstrations",
+            "out_of_scope",
+        }
+        | {"coverage", "max_error", "target_recall", "target_precision", "costs", "explain"}
         | {"feedback", "suggest", "pool", "distill", "drift", "plane", "Classifier"}
     )
 

@@ -1,40 +1,48 @@
 """Checks a classification task's examples and their scores, and writes the warnings about them."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.priors import read_priors
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, feature_widths
+from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.features import Features
 from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.schemas.requests import FitRequest
-from quadcal.task.labels import Labels, declared_labels, found_labels, loose_spelling, match_labels
-from quadcal.task.rows import Row, field_names, missing_label_advice
+from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels, out_of_scope_names
+from quadcal.task.rows import Row, field_names, fold, missing_label_advice
 from quadcal.task.task import Task
 
-_FEW_EXAMPLES = 10
-_MIN_RANDOM_ROWS = 10
 _LOW_LABEL_MASS = 0.01
 
 
 def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
     labels = found_labels(rows) if request.labels is None else declared_labels(request.labels)
+    outside = out_of_scope_names(request.out_of_scope)
+    marks = set(map(fold, outside))
+    labels = {name: words for name, words in labels.items() if fold(name) not in marks}
     _check_label_count(labels, request)
-    return labels, *match_labels(rows, labels)
+    return labels, *match_labels(rows, [*labels, *outside])
 
 
 def check_plan(plan: FitPlan) -> list[Notice]:
-    _check_examples(plan.task, plan.method, plan.rows)
+    _check_examples(
+        plan.task, plan.method, [row for row in plan.rows if row.label not in plan.task.out_of_scope]
+    )
     check_fit_memory(plan.method, plan.rows, len(plan.task.labels), feature_widths(plan.known), plan.limits)
     if plan.priors:
         read_priors(plan.priors, list(plan.task.labels), np.ones(len(plan.task.labels)))
-    return _example_notices(plan.task, plan.method, plan.rows)
+    notices = example_notices(plan.task, plan.rows, plan.method.needs == "labels")
+    if unused := set(plan.task.out_of_scope) - {row.label for row in plan.rows}:
+        detail = f"No example has the out-of-scope label {listed(map(quoted, sorted(unused)))}."
+        notices.append(
+            Notice("no_out_of_scope_rows", detail + " Check its spelling, or send some as feedback.")
+        )
+    return notices
 
 
 def _check_label_count(labels: Labels, request: FitRequest) -> None:
@@ -71,58 +79,6 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
     if unused := [name for name in task.labels if name not in used]:
         detail = f"No example, demonstrations aside, has the label {listed(map(quoted, unused))}."
         raise InvalidInput("label_without_examples", detail + " Add some, or remove the label.")
-
-
-def _example_notices(task: Task, method: Method, rows: Sequence[Row]) -> list[Notice]:
-    notices = []
-    by_input = defaultdict(list)
-    for row in rows:
-        by_input[row.key if row.duplicate_key is None else row.duplicate_key].append(row)
-    counts = Counter(label for same in by_input.values() for label in {row.label for row in same})
-    rare = [f"{quoted(name)} ({counts[name]})" for name in task.labels if counts[name] < _FEW_EXAMPLES]
-    if rare and method.needs == "labels":
-        detail = f"These labels have fewer than {_FEW_EXAMPLES} distinct examples: {listed(rare)}."
-        notices.append(Notice("few_examples", detail + " Expect them to be learned poorly."))
-    spellings = defaultdict(list)
-    for name in task.labels:
-        spellings[loose_spelling(name)].append(name)
-    if similar := [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]:
-        notices.append(
-            Notice("similar_labels", f"These are separate labels: {listed(similar)}. Fix any typo.")
-        )
-    if repeats := len(rows) - len(by_input):
-        detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
-        notices.append(Notice("duplicate_examples", detail))
-    if clashes := [same for same in by_input.values() if len({row.label for row in same} - {None}) > 1]:
-        places = listed((" = ".join(row.where for row in same[:3]) for same in clashes), 5)
-        notices.append(Notice("conflicting_labels", f"The same input has different labels: {places}."))
-    if empty := [row.where for row in rows if row.fields and not "".join(row.fields.values()).strip()]:
-        notices.append(Notice("empty_examples", f"These examples have no text: {listed(empty)}."))
-    return notices
-
-
-def too_few_random_rows(sample: Sample) -> bool:
-    """Return whether the fit rests on selected rows, with too few random ones to report on it."""
-    return not sample.random.all() and len(np.unique(sample.groups[sample.measured])) < _MIN_RANDOM_ROWS
-
-
-def sampling_notices(sample: Sample, labels: Sequence[str]) -> list[Notice]:
-    """Warn if the random rows cannot measure what was learned from the selected ones."""
-    unmeasured = np.setdiff1d(sample.y[~sample.random], sample.y[sample.measured])
-    if too_few_random_rows(sample):
-        detail = (
-            f"Only {np.count_nonzero(sample.measured)} labelled rows were drawn at random, and a report "
-            f"needs {_MIN_RANDOM_ROWS} distinct ones. Selected rows are fitted on, but cannot measure a fit."
-        )
-    elif len(unmeasured):
-        detail = (
-            f"No random row has the label {listed(quoted(labels[k]) for k in unmeasured)}, so the report "
-            "and the guarantees say nothing about such inputs."
-        )
-    else:
-        return []
-    advice = ' Label a random sample of traffic, and send it as feedback with "sampling": "random".'
-    return [Notice("few_random_rows", detail + advice)]
 
 
 def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[Notice]:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -9,7 +10,6 @@ from scipy.special import softmax
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import run_interruptibly
-from quadcal.errors import Notice
 from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import row_weights
@@ -19,12 +19,12 @@ from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.failures import ModelMismatch
 from quadcal.methods.blocks import FROM_ENCODER, SCORES, STATES
 from quadcal.pipeline.features import Features, check_text, compute_features, targets, with_helper_blocks
+from quadcal.pipeline.kinds.base import Measured
 from quadcal.pipeline.kinds.classification.checks import score_notices
-from quadcal.pipeline.kinds.classification.deferring import StudentAnswers, ask_student
-from quadcal.pipeline.kinds.classification.predict import live_priors
+from quadcal.pipeline.kinds.classification.decisions import check_decisions
+from quadcal.pipeline.kinds.classification.predict import answer, live_priors
 from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.requests import EvaluateRequest
-from quadcal.task.labels import match_labels
 from quadcal.task.rows import Row
 
 
@@ -34,39 +34,46 @@ def evaluate(
     training: TrainingSet,
     request: EvaluateRequest,
     model: ModelClient,
-) -> tuple[Report, list[Notice]]:
+) -> Measured:
     """Build the report. Other methods and the learning curve are fitted on `training`, if it has rows."""
-    task, method = calibrator.task, calibrator.method
-    rows, notices = match_labels(rows, task.labels)
+    task, method, asking = calibrator.task, calibrator.method, request.for_predictions()
     priors = live_priors(calibrator, request.priors)
+    check_decisions(calibrator, asking)
     check_text(method, rows)
-    features = compute_features(task, rows, model, {SCORES, *STATES, *method.reads()})
-    notices += score_notices(task, rows, features)
+    features = compute_features(task, rows, model, {SCORES, *STATES, *calibrator.blocks_read})
+    notices = score_notices(task, rows, features)
     with suppress(ModelMismatch):  # With another encoder, auto is ranked without one.
         wanted = FROM_ENCODER.intersection(training.blocks) if features.has_text.all() else ()
         blocks, _ = with_helper_blocks(task, rows, model, features.blocks, wanted)
         features = replace(features, blocks=blocks)
-    own = ask_student(calibrator.student, task, rows, priors, defer=True) if calibrator.student else None
-    return run_interruptibly(lambda: _measure(calibrator, rows, features, own, training, priors)), notices
+    answers = answer(calibrator, rows, asking, model, features)
+    notices += [each for each in answers.result.warnings if each.code == "max_error_unsupported"]
+    probabilities = answers.probabilities
+    if len(inside := np.flatnonzero(targets(task, rows) >= 0)) < len(rows):
+        rows, features, probabilities = (
+            [rows[i] for i in inside],
+            features.take(inside),
+            probabilities[inside],
+        )
+    work = partial(
+        _measure, calibrator, rows, features, probabilities, training.without(task.out_of_scope), priors
+    )
+    return Measured(run_interruptibly(work), notices, answers.result.predictions)
 
 
 def _measure(
     calibrator: Calibrator,
     rows: list[Row],
     features: Features,
-    own: StudentAnswers | None,
+    probabilities: Floats,
     training: TrainingSet,
     priors: Floats | None,
 ) -> Report:
     """Do the arithmetic. It may be interrupted at any point, so it must not call the model."""
     task, method, y = calibrator.task, calibrator.method, targets(calibrator.task, rows)
-    result = full = HeldOut(
-        calibrator.probabilities(features.blocks, priors), y, row_groups(rows), row_weights(y, priors)
-    )
-    if own:
-        result = replace(
-            full, probabilities=np.where(own.deferred[:, None], full.probabilities, own.probabilities)
-        )
+    result = full = HeldOut(probabilities, y, row_groups(rows), row_weights(y, priors))
+    if calibrator.student:
+        full = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))
     report = build_report(result, softmax(features.blocks[SCORES], axis=1), list(task.labels))
     report.suspect_rows = find_suspects(result, list(task.labels), rows)
     if training.blocks and all(row.label is not None for row in training.rows):

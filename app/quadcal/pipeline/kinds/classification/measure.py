@@ -10,10 +10,12 @@ from scipy.special import softmax
 from quadcal.calibrator import Calibrator
 from quadcal.evaluation.crossval import CrossValidation, Sample, Split
 from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.report import Report, build_report, find_suspects
+from quadcal.evaluation.novelty import rank_among
+from quadcal.evaluation.out_of_scope import measure_detection
+from quadcal.evaluation.report import Report, build_report, find_suspects, risk_coverage
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES
-from quadcal.pipeline.kinds.classification.checks import too_few_random_rows
+from quadcal.pipeline.example_notices import too_few_random_rows
 from quadcal.task.rows import Row
 
 
@@ -54,3 +56,16 @@ def measure_fit(
     report = build_report(result, softmax(sample.blocks[SCORES][measured], axis=1), labels)
     report.suspect_rows = suspects
     return Measurement(calibrator, report, result)
+
+
+def add_out_of_scope(report: Report, calibrator: Calibrator) -> None:
+    """Add to a fit's report how well it finds the random examples that are out of scope, if it has any."""
+    novelty, expected = (
+        (calibrator.student or calibrator).novelty,
+        calibrator.expected_traffic(calibrator.priors),
+    )
+    if novelty and novelty.score and novelty.scope and expected and expected[1] is not None:
+        traffic, in_scope = expected
+        scores = rank_among(novelty.scope.scores, novelty.score.usual)
+        report.out_of_scope = measure_detection(scores, traffic.y < 0, traffic.groups)
+        report.risk_coverage = risk_coverage(traffic, in_scope)

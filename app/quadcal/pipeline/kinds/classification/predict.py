@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 from scipy.special import softmax
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Floats, Ints
 from quadcal.calibrator import Calibrator
 from quadcal.caller import run_interruptibly
 from quadcal.errors import InvalidInput, Notice, listed
@@ -15,11 +15,12 @@ from quadcal.evaluation.priors import read_priors, shifted
 from quadcal.methods import BatchCalibration
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import FROM_HELPERS, SCORES
+from quadcal.pipeline.deferring import predict_with_student
 from quadcal.pipeline.features import QUICK_SCORES, Features, check_text, compute_features
-from quadcal.pipeline.kinds.classification.decisions import add_decisions
-from quadcal.pipeline.kinds.classification.deferring import predict_with_student
+from quadcal.pipeline.kinds.base import Answers
+from quadcal.pipeline.kinds.classification.decisions import add_decisions, check_decisions
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import GUARANTEES, PredictRequest, RunningMean
+from quadcal.schemas.requests import PredictRequest, RunningMean
 from quadcal.schemas.responses import Answer, Prediction, Predictions
 from quadcal.task.labels import FEW_LABELS
 from quadcal.task.rows import Row
@@ -28,46 +29,47 @@ from quadcal.task.rows import Row
 def predict(
     calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: ModelClient
 ) -> Predictions:
-    priors = live_priors(calibrator, request.priors)
-    guarantees = [key for key in GUARANTEES if getattr(request, key)]
-    if guarantees and calibrator.held_out is None:
-        detail = f"{guarantees[0]} rests on labelled examples drawn at random, and this calibrator has none."
-        advice = ' Fit it again with labels, or send feedback with "sampling": "random" and refit.'
-        raise InvalidInput("missing_label", detail + advice)
-    ask_model = partial(_ask_model, calibrator, request, model, priors)
-    if calibrator.student:
-        result, probabilities = predict_with_student(
-            calibrator.student, calibrator.task, rows, request, priors, ask_model
-        )
-    else:
-        result, probabilities = ask_model(rows)
-    if guarantees and (held_out := calibrator.expected(priors, request.defer)):
-        labels = list(calibrator.task.labels)
-        decide = partial(
-            add_decisions, request, held_out, calibrator.error_rule, labels, probabilities, result
-        )
-        run_interruptibly(decide) if probabilities.size > QUICK_SCORES else decide()
-    return result
+    return answer(calibrator, rows, request, model).result
 
 
-def _ask_model(
+def answer(
     calibrator: Calibrator,
+    rows: list[Row],
     request: PredictRequest,
     model: ModelClient,
-    priors: Floats | None,
-    rows: list[Row],
-) -> tuple[Predictions, Floats]:
-    """Return the full calibrator's predictions, and their probabilities as a matrix."""
-    labels, method, novelty = calibrator.task.labels, calibrator.method, calibrator.novelty
-    wanted = {*method.reads(), *([novelty.block] if novelty else [])}
+    known: Features | None = None,
+) -> Answers:
+    """Predict for the rows. The model is not called if their features are `known`."""
+    priors = live_priors(calibrator, request.priors)
+    if decides := bool(request.guarantees) or request.costs is not None:
+        check_decisions(calibrator, request)
+
+    def ask_model(indices: Ints) -> Answers:
+        asked = [rows[index] for index in indices]
+        features = known.take(indices) if known else _features(calibrator, asked, request, model)
+        work = partial(_predict_from_features, calibrator, asked, request, features, priors)
+        return run_interruptibly(work) if features.censored.size > QUICK_SCORES else work()
+
+    if calibrator.student:
+        answers = predict_with_student(calibrator.student, calibrator.task, rows, request, priors, ask_model)
+    else:
+        answers = ask_model(np.arange(len(rows)))
+    if decides:
+        decide = partial(add_decisions, calibrator, request, priors, answers)
+        run_interruptibly(decide) if answers.probabilities.size > QUICK_SCORES else decide()
+    return answers
+
+
+def _features(
+    calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: ModelClient
+) -> Features:
+    wanted = calibrator.blocks_read
     fast = calibrator.model is not None and calibrator.model.profile == "fast"
     # If the method does not read the label scores, they are computed only where that costs next to nothing.
-    if request.raw or not (wanted <= FROM_HELPERS or fast or len(labels) > FEW_LABELS):
+    if request.raw or not (wanted <= FROM_HELPERS or fast or len(calibrator.task.labels) > FEW_LABELS):
         wanted.add(SCORES)
-    check_text(method, rows)
-    features = compute_features(calibrator.task, rows, model, wanted)
-    work = partial(_predict_from_features, calibrator, rows, request, features, priors)
-    return run_interruptibly(work) if features.censored.size > QUICK_SCORES else work()
+    check_text(calibrator.method, rows)
+    return compute_features(calibrator.task, rows, model, wanted)
 
 
 def _predict_from_features(
@@ -76,7 +78,7 @@ def _predict_from_features(
     request: PredictRequest,
     features: Features,
     priors: Floats | None,
-) -> tuple[Predictions, Floats]:
+) -> Answers:
     """Do the arithmetic. It may be interrupted at any point, so it must not call the model."""
     labels, method, novelty = list(calibrator.task.labels), calibrator.method, calibrator.novelty
     blocks = features.blocks
@@ -86,11 +88,9 @@ def _predict_from_features(
     probabilities = method.predict_proba(method.matrix(blocks))
     if calibrator.correction:
         probabilities = calibrator.correction.apply(probabilities)
-    if priors is not None:
-        probabilities = shifted(probabilities, calibrator.shares, priors)
-    for row, truncated, censored in zip(
-        probabilities, features.truncated, np.sum(features.censored, axis=1) > 0
-    ):
+    live = probabilities if priors is None else shifted(probabilities, calibrator.shares, priors)
+    answers = Answers(result, live, np.ones(len(rows)))
+    for row, truncated, censored in zip(live, features.truncated, np.sum(features.censored, axis=1) > 0):
         result.predictions.append(
             Prediction.of(labels, row, request.top_k, truncated=truncated, censored=censored)
         )
@@ -98,15 +98,15 @@ def _predict_from_features(
         for prediction, raw in zip(result.predictions, softmax(blocks[SCORES], axis=1)):
             prediction.raw = Answer.of(labels, raw, request.top_k)
     if novelty and novelty.block in blocks:
-        flags = novelty.atypical(blocks[novelty.block]).tolist()
-        for prediction, atypical, has_text in zip(result.predictions, flags, features.has_text):
-            prediction.atypical = atypical if has_text or novelty.block == SCORES else None
+        judged = novelty.judge(blocks[novelty.block], probabilities)
+        answers.add_novelty(judged, features.has_text | (novelty.block == SCORES))
     if len(unscored := np.flatnonzero(features.unscored)):
         detail = f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."
         result.warnings.append(Notice("censored", detail + " Do not rely on those predictions."))
         for index in unscored:
-            result.predictions[index].atypical = True
-    return result, probabilities
+            result.predictions[index].atypical, result.predictions[index].novelty = True, 1.0
+        answers.in_scope[unscored] = 0
+    return answers
 
 
 def live_priors(calibrator: Calibrator, given: Mapping[str, float] | None) -> Floats | None:

@@ -1,0 +1,95 @@
+"""Implements `auto` for multilabel tasks."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+from scipy.special import expit, log_expit
+
+from quadcal.arrays import Bools, Floats, Ints
+from quadcal.methods.blend import BlendMethod
+from quadcal.methods.blocks import ENCODER, NAMES, SCORES, STATES, Blocks
+from quadcal.methods.ridge import Ridge, fit_kernel_ridge, fit_ridge
+from quadcal.methods.tag_stacking import Stack, best_thresholds, fit_stack
+
+# The stack has two parameters for each label, so more rows than this add little.
+_MAX_STACKED_ROWS = 3000
+# With fewer random rows than this, the selected ones calibrate the probabilities too.
+_MIN_RANDOM_ROWS = 20
+# These blocks have a column for each label, which is evidence for that label even if it has no examples.
+_BY_LABEL = (SCORES, NAMES)
+
+
+@dataclass(repr=False, eq=False)
+class TagBlend(BlendMethod):
+    """Blends ridge regressions on hidden states and on the sentence encoder, for labels that may co-occur.
+
+    `X` is the `blocks` side by side, and `y` has a column of booleans for each label. All labels share each
+    regression's decomposition, so the cost hardly grows with their number.
+    """
+
+    name = "auto"
+    chooses = ("blend",)
+    stored = ("blend_", "ridges_", "centres_", "weights_", "offsets_", "thresholds_")
+
+    encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
+    blocks: Mapping[str, int] | None = None
+
+    def wants(self) -> Collection[str]:
+        return (*STATES, SCORES, *[ENCODER, NAMES] * self.encoder)
+
+    def requires(self) -> Collection[str]:
+        return ()
+
+    def reads(self) -> Collection[str]:
+        return list(dict.fromkeys(member.partition(" ")[0] for member in self.blend_))
+
+    def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
+        return super().working_bytes(rows, labels, widths) + 8 * 8 * rows * labels
+
+    def fit_tags(self, blocks: Blocks, truth: Bools, groups: Ints, random: Bools) -> Self:
+        """Learn from all rows. Only the `random` ones say how common each label is, if there are enough."""
+        self.blocks = {name: blocks[name].shape[1] for name in self.wants() if name in blocks}
+        self.classes_, self.n_features_in_ = np.arange(truth.shape[1]), sum(self.blocks.values())
+        ridges, outputs = {}, {}
+        for name in self.blocks:
+            if name != NAMES:
+                fit = fit_kernel_ridge if name == ENCODER else fit_ridge
+                ridges[name], outputs[name] = fit(blocks[name], truth.astype(float), groups)
+            if name in _BY_LABEL:
+                outputs[f"{name} by label"] = _against_other_labels(blocks[name])
+        centres = {member: output.mean(axis=0) for member, output in outputs.items()}
+        rows = np.flatnonzero(random | (np.count_nonzero(random) < _MIN_RANDOM_ROWS))[:_MAX_STACKED_ROWS]
+        members = np.array([outputs[member][rows] - centres[member] for member in outputs])
+        # A regression's output for a rare label varies little, and is stretched to weigh like the others.
+        shares = (truth.sum(axis=0) + 0.5) / (len(truth) + 1)
+        learned = np.array([member in ridges for member in outputs])
+        spreads = np.where(learned[:, None], np.sqrt(shares * (1 - shares)), 1)
+        spreads *= np.maximum((members / spreads[:, None]).std(axis=(1, 2)), 1e-3)[:, None]
+        scaled = fit_stack(members / spreads[:, None], truth[rows], learned.astype(float))
+        stack = Stack(scaled.weights / spreads, scaled.offsets)
+        self.thresholds_ = best_thresholds(expit(stack.logits(members)), truth[rows])
+
+        sizes = scaled.weights.mean(axis=1) + 1e-12
+        kept = {member: index for index, member in enumerate(outputs) if sizes[index] > 1e-6 * sizes.max()}
+        self.blend_ = {member: float(sizes[index] / sizes.sum()) for member, index in kept.items()}
+        self.ridges_ = {member: ridges[member].state() for member in kept if member in ridges}
+        self.centres_ = {member: centres[member] for member in kept}
+        self.weights_, self.offsets_ = stack.weights[list(kept.values())], stack.offsets
+        return self
+
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        blocks, members = self._split(self._validated(X)), []
+        for member, centre in self.centres_.items():
+            if member in self.ridges_:
+                members.append(Ridge.from_state(self.ridges_[member]).predict(blocks[member]) - centre)
+            else:
+                members.append(_against_other_labels(blocks[member.partition(" ")[0]]) - centre)
+        return log_expit(Stack(self.weights_, self.offsets_).logits(np.array(members)))
+
+
+def _against_other_labels(block: Floats) -> Floats:
+    return block - block.mean(axis=1, keepdims=True, dtype=float)

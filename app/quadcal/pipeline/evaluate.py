@@ -1,0 +1,199 @@
+"""Measures a calibrator on new labelled rows: as a whole, against a baseline, and in slices."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from quadcal.calibrator import Calibrator, TrainingSet
+from quadcal.errors import InvalidInput, Notice, listed, quoted
+from quadcal.evaluation.estimate import Design
+from quadcal.evaluation.out_of_scope import measure_abstention, measure_detection
+from quadcal.evaluation.priors import row_weights
+from quadcal.evaluation.release_check import Marks, compare_with_baseline, measure_slices
+from quadcal.evaluation.sampling import row_groups
+from quadcal.methods.blocks import feature_widths
+from quadcal.pipeline.features import targets
+from quadcal.pipeline.kinds import KINDS
+from quadcal.pipeline.kinds.base import is_right
+from quadcal.pipeline.kinds.classification.predict import live_priors
+from quadcal.pipeline.predict import client_for, read_inputs
+from quadcal.schemas.requests import EvaluateRequest, PredictRequest
+from quadcal.schemas.responses import Findings, Prediction
+from quadcal.scoring.base import Scorer
+from quadcal.task.labels import match_labels, out_of_scope_names
+from quadcal.task.origins import map_label
+from quadcal.task.rows import Row, fold, ignored_text_notices, repeating, require_labels
+from quadcal.task.task import Task
+from quadcal.task.values import scalar_to_text
+
+MAX_SLICES = 200
+
+
+class Version(NamedTuple):
+    number: int
+    calibrator: Calibrator
+    training: TrainingSet  # It is empty if the examples were erased.
+
+
+def evaluate_rows(
+    version: Version, baseline: Version | None, request: EvaluateRequest, scorer: Scorer | None
+) -> Findings:
+    calibrator, task = version.calibrator, version.calibrator.task
+    for key in ("priors", "out_of_scope", "max_error"):
+        if getattr(request, key):
+            KINDS[task.kind].require(key)
+    positions, rows, notices = _read_rows(task, request)
+    marks = _out_of_scope(task, request)
+    if task.labels:
+        rows, merged = match_labels(rows, [*task.labels, *marks])
+        notices += merged
+    outside = np.array([row.label in marks for row in rows])
+    if not len(inside := np.flatnonzero(~outside)):
+        raise InvalidInput(
+            "missing_label", "Every row is out of scope. Add some that have the task's labels."
+        )
+    if request.out_of_scope and not outside.any():
+        notices.append(Notice("no_out_of_scope_rows", f"No row has the label {listed(map(quoted, marks))}."))
+    measured, kept = [rows[i] for i in inside], [positions[i] for i in inside]
+    # Every check comes before the first text is scored.
+    values = _slice_values(request, kept, [task, *([baseline.calibrator.task] if baseline else [])])
+    baseline_rows = _baseline_rows(baseline, task, request, kept) if baseline else []
+    notices += _seen_notices(rows, version, "") + (
+        _seen_notices(baseline_rows, baseline, "baseline") if baseline else []
+    )
+
+    model = client_for(calibrator, scorer, calibrator.widths | feature_widths(version.training.blocks))
+    report, more, predictions = KINDS[task.kind].evaluate(calibrator, rows, version.training, request, model)
+    findings = Findings(labels=list(task.labels), warnings=notices + more, report=report)
+    groups, weights = row_groups(rows), np.ones(len(rows))
+    weights[inside] = row_weights(targets(task, measured), live_priors(calibrator, request.priors))
+    design, new = (
+        Design(groups[inside], weights[inside]),
+        _mark([predictions[i] for i in inside], measured, task, task),
+    )
+    if outside.any():
+        novelty = np.array([each.novelty for each in predictions], float)
+        report.out_of_scope = measure_detection(
+            novelty, outside, groups, np.array([bool(each.atypical) for each in predictions])
+        )
+    if request.max_error:
+        abstains, right = np.array([each.abstain for each in predictions]), np.zeros(len(rows), bool)
+        right[inside] = new.right
+        findings.abstention = measure_abstention(
+            request.max_error, abstains, right, outside, Design(groups, weights)
+        )
+    old = None
+    if baseline:
+        answers = _predict_baseline(baseline.calibrator, baseline_rows, task, request, scorer)
+        old = _mark(answers, measured, baseline.calibrator.task, task)
+        findings.comparison = compare_with_baseline(baseline.number, old, new, measured, design)
+    if values is not None:
+        findings.slices = measure_slices(values, old, new, design)
+    return findings
+
+
+def _read_rows(task: Task, request: EvaluateRequest) -> tuple[list[int], list[Row], list[Notice]]:
+    """Return the positions of the request's labelled rows, those rows, and warnings."""
+    given = read_inputs(task, request.examples, "examples")
+    rows, notices = require_labels(given, "Evaluating", request.skip_unlabelled)
+    positions = [index for index, row in enumerate(given) if row.answer is not None]
+    return positions, rows, notices + ignored_text_notices(request.examples, task.fields)
+
+
+def _out_of_scope(task: Task, request: EvaluateRequest) -> tuple[str, ...]:
+    marks = out_of_scope_names([*(request.out_of_scope or ()), *task.out_of_scope])
+    if taken := [
+        name for name in marks if fold(name) in set(map(fold, task.labels)) and name not in task.out_of_scope
+    ]:
+        detail = f"out_of_scope names {listed(map(quoted, taken))}, which this version has as a label."
+        raise InvalidInput("invalid_labels", detail + " Leave it out, or refit the task with out_of_scope.")
+    return marks
+
+
+def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Notice]:
+    seen = repeating(rows, version.calibrator.task.demonstrations + version.training.rows)
+    if not (repeats := [row.where for row, is_old in zip(rows, seen) if is_old]):
+        return []
+    effect = f"by the {role}, which makes it look better" if role else "which makes the report look better"
+    return [
+        Notice(
+            "seen_examples",
+            f"{len(repeats)} rows were fitted on{' ' if role else ', '}{effect}: {listed(repeats)}.",
+        )
+    ]
+
+
+def _slice_values(
+    request: EvaluateRequest, positions: Sequence[int], tasks: Sequence[Task]
+) -> list[str] | None:
+    if (key := request.by) is None:
+        return None
+    for task in tasks:
+        columns = task.columns.names if task.columns else {}
+        if any(key in (field, columns.get(field)) for field in task.fields):
+            detail = (
+                f"by names {quoted(key)}, which the model reads. Name a column that only describes a row."
+            )
+            raise InvalidInput("invalid_request", detail)
+    if not any(key in request.examples[index] for index in positions):
+        keys = listed(quoted(own) for own in request.examples[positions[0]] if own != "_line")
+        raise InvalidInput("missing_column", f"by is {quoted(key)}, but no row has it. The first has {keys}.")
+    values = [scalar_to_text(request.examples[index].get(key)) for index in positions]
+    if not all(value is None or isinstance(value, str) for value in values):
+        raise InvalidInput("invalid_row", f"The values of {quoted(key)} must be text or numbers.")
+    texts = [(value or "").strip() for value in values]
+    if (count := len(set(texts))) > MAX_SLICES:
+        detail = f"{quoted(key)} has {count:,} different values; the limit for by is {MAX_SLICES}."
+        raise InvalidInput("over_limit", detail + " Name a column with few values, such as a channel.")
+    return texts
+
+
+def _baseline_rows(
+    baseline: Version, task: Task, request: EvaluateRequest, positions: Sequence[int]
+) -> list[Row]:
+    if (kind := baseline.calibrator.task.kind) != task.kind:
+        detail = (
+            f"The baseline is a {kind} task and this version a {task.kind} one, so they cannot be compared."
+        )
+        raise InvalidInput("invalid_request", detail)
+    rows = read_inputs(baseline.calibrator.task, request.examples, "examples")
+    return [rows[index] for index in positions]
+
+
+def _predict_baseline(
+    baseline: Calibrator, rows: list[Row], task: Task, request: EvaluateRequest, scorer: Scorer | None
+) -> list[Prediction]:
+    """Return what the baseline would answer, under any priors that the request gives for its labels."""
+    priors: dict[str, float] = {}
+    for name, share in (request.priors or {}).items():
+        if label := map_label(name, task, baseline.task):
+            priors[label] = priors.get(label, 0) + share
+    asking = PredictRequest(task_id="baseline", inputs=[], priors=priors or None, top_k=1)
+    model = client_for(baseline, scorer, baseline.widths)
+    return KINDS[task.kind].predict(baseline, rows, asking, model).predictions
+
+
+def _mark(predictions: Sequence[Prediction], rows: Sequence[Row], answering: Task, task: Task) -> Marks:
+    """Judge the predictions of a version whose labels may have had other names than those of the `task`."""
+
+    @cache
+    def renamed(label: str, back: bool = False) -> str:
+        source, target = (task, answering) if back else (answering, task)
+        return label if source is target or not task.labels else map_label(label, source, target) or label
+
+    if rows[0].labels is not None:
+        tags = [list(dict.fromkeys(map(renamed, each.labels or ()))) for each in predictions]
+        return Marks.of_tags(tags, [row.labels or () for row in rows])
+    # If the baseline merges labels that the task has apart, its answer is right for each of them.
+    right = [
+        is_right(row, renamed(each.label))
+        or (
+            bool(task.labels)
+            and renamed(row.label or "", back=True) == each.label
+            and renamed(each.label) not in task.labels
+        )
+        for row, each in zip(rows, predictions)
+    ]
+    return Marks([renamed(each.label) for each in predictions], np.array(right))

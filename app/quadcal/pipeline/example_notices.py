@@ -1,0 +1,70 @@
+"""Writes the warnings about the examples of a task that has fixed labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from quadcal.errors import Notice, listed, quoted
+from quadcal.evaluation.crossval import Sample
+from quadcal.task.labels import loose_spelling
+from quadcal.task.rows import Row
+from quadcal.task.task import Task
+
+_FEW_EXAMPLES = 10
+_MIN_RANDOM_ROWS = 10
+
+
+def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> list[Notice]:
+    notices = []
+    by_input = defaultdict(list)
+    for row in rows:
+        by_input[row.key if row.duplicate_key is None else row.duplicate_key].append(row)
+    counts = Counter(
+        label
+        for same in by_input.values()
+        for label in {name for row in same for name in row.labels or [row.label]}
+    )
+    rare = [f"{quoted(name)} ({counts[name]})" for name in task.labels if counts[name] < _FEW_EXAMPLES]
+    if rare and learns_labels:
+        detail = f"These labels have fewer than {_FEW_EXAMPLES} distinct examples: {listed(rare)}."
+        notices.append(Notice("few_examples", detail + " Expect them to be learned poorly."))
+    spellings = defaultdict(list)
+    for name in task.labels:
+        spellings[loose_spelling(name)].append(name)
+    if similar := [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]:
+        notices.append(
+            Notice("similar_labels", f"These are separate labels: {listed(similar)}. Fix any typo.")
+        )
+    if repeats := len(rows) - len(by_input):
+        detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
+        notices.append(Notice("duplicate_examples", detail))
+    if clashes := [same for same in by_input.values() if len({row.answer for row in same} - {None}) > 1]:
+        places = listed((" = ".join(row.where for row in same[:3]) for same in clashes), 5)
+        notices.append(Notice("conflicting_labels", f"The same input has different labels: {places}."))
+    if empty := [row.where for row in rows if row.fields and not "".join(row.fields.values()).strip()]:
+        notices.append(Notice("empty_examples", f"These examples have no text: {listed(empty)}."))
+    return notices
+
+
+def too_few_random_rows(sample: Sample) -> bool:
+    """Return whether the fit rests on selected rows, with too few random ones to report on it."""
+    return not sample.random.all() and len(np.unique(sample.groups[sample.measured])) < _MIN_RANDOM_ROWS
+
+
+def sampling_notices(sample: Sample, unmeasured: Sequence[str]) -> list[Notice]:
+    """Warn if the random rows cannot measure what was learned. None of them has an `unmeasured` label."""
+    if too_few_random_rows(sample):
+        detail = (
+            f"Only {np.count_nonzero(sample.measured)} labelled rows were drawn at random, and a report "
+            f"needs {_MIN_RANDOM_ROWS} distinct ones. Selected rows are fitted on, but cannot measure a fit."
+        )
+    elif unmeasured:
+        detail = (
+            f"No random row has the label {listed(map(quoted, unmeasured))}, so the report "
+            "and the guarantees say nothing about such inputs."
+        )
+    else:
+        return []
+    advice = ' Label a random sample of traffic, and send it as feedback with "sampling": "random".'
+    return [Notice("few_random_rows", detail + advice)]

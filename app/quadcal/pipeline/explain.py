@@ -1,0 +1,75 @@
+"""Finds the labelled examples that are most like each input."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from pydantic_core import to_json
+
+from quadcal.arrays import Floats
+from quadcal.calibrator import Calibrator, TrainingSet
+from quadcal.errors import InvalidInput
+from quadcal.evaluation.novelty import unit_rows
+from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoEncoder
+from quadcal.methods.blocks import ENCODER, SCORES, feature_widths
+from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.predict import client_for
+from quadcal.schemas.responses import SimilarExample
+from quadcal.scoring.base import Scorer
+from quadcal.task.rows import Row
+
+_COSINES_AT_A_TIME = 2**22
+
+
+def similar_examples(
+    calibrator: Calibrator, training: TrainingSet, rows: Sequence[Row], count: int, scorer: Scorer | None
+) -> list[list[tuple[Row, float]]]:
+    """Return each row's `count` nearest distinct examples or demonstrations, with their cosines."""
+    shown = calibrator.task.demonstrations
+    distinct = {
+        (row.duplicate_key or row.key, row.answer): index
+        for index, row in reversed(list(enumerate([*training.rows, *shown])))
+        if row.answer is not None
+    }
+    if not (distinct and training.blocks):
+        raise InvalidInput("missing_label", "explain shows labelled examples, and this version has none.")
+    stored, new = _features(calibrator, training, [*shown, *rows], scorer)
+    kept = sorted(distinct.values())
+    examples, vectors = [*training.rows, *shown], unit_rows(np.concatenate([stored, new[: len(shown)]])[kept])
+    queries, step, found = unit_rows(new[len(shown) :]), max(_COSINES_AT_A_TIME // len(kept), 1), []
+    for start in range(0, len(queries), step):
+        for cosines in np.clip(queries[start : start + step] @ vectors.T, -1, 1):
+            nearest = np.argsort(-cosines, kind="stable")[:count]
+            found.append([(examples[kept[index]], round(float(cosines[index]), 4)) for index in nearest])
+    return found
+
+
+def as_similar(row: Row, similarity: float) -> SimilarExample:
+    answer = {"label": row.label} if row.labels is None else {"labels": row.labels}
+    return SimilarExample.model_validate({**row.fields, **answer, "similarity": similarity, "id": row.id})
+
+
+def example_bytes(row: Row) -> int:
+    """Return about how much JSON an example takes."""
+    return 60 + len(to_json([row.fields, row.answer, row.id]))
+
+
+def _features(
+    calibrator: Calibrator, training: TrainingSet, rows: Sequence[Row], scorer: Scorer | None
+) -> tuple[Floats, Floats]:
+    """Return the examples' features and the rows', in the best block that both can have."""
+    model, stored = client_for(calibrator, scorer, feature_widths(training.blocks)), training.blocks
+    has_text = all(row.log_probs is None for row in rows)
+    if has_text and ENCODER in stored:
+        with suppress(NoEncoder, EncoderNotLoaded, ModelMismatch):
+            return stored[ENCODER], compute_features(calibrator.task, rows, model, [ENCODER]).blocks[ENCODER]
+    name = "mean" if has_text and "mean" in stored else SCORES
+    old, new = (
+        own.astype(np.float32)
+        for own in (stored[name], compute_features(calibrator.task, rows, model, [name]).blocks[name])
+    )
+    if name == SCORES:  # Only the differences between a row's scores mean anything.
+        old, new = (own - own.mean(axis=1, keepdims=True) for own in (old, new))
+    # A language model's features have much in common for every text, which would make all of them alike.
+    centre, spread = old.mean(axis=0), np.maximum(old.std(axis=0), 1e-6)
+    return (old - centre) / spread, (new - centre) / spread

@@ -1,0 +1,61 @@
+"""Gives a fitted calibrator its detectors of inputs that are unlike its examples."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from quadcal.calibrator import Calibrator
+from quadcal.evaluation.crossval import Sample
+from quadcal.evaluation.novelty import Novelty
+from quadcal.evaluation.novelty_fit import MAX_REFERENCES, Examples, fit_score
+from quadcal.methods.base import Method
+from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks
+from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.kinds.base import FitPlan
+
+
+def pool_features(plan: FitPlan, blocks: Blocks) -> Blocks:
+    """Return the features of the plan's pool in the block that the novelty score will most likely read."""
+    if not plan.pool:
+        return {}
+    block = _best_block(blocks.keys() & plan.method.wants(), blocks)
+    return compute_features(plan.task, plan.pool[:MAX_REFERENCES], plan.model, [block]).blocks
+
+
+def with_novelty(
+    calibrator: Calibrator, sample: Sample, pool: Blocks, marked: Sample | None = None
+) -> Calibrator:
+    """Add the detectors. `sample` has the examples that are in scope, and `marked` any others."""
+    block = _novelty_block(calibrator.method, sample.blocks, pool)
+    if (novelty := Novelty.fit(block, sample.blocks[block], sample.groups, sample.random)) is None:
+        return calibrator
+    # With independent labels, a low probability is an answer, and no sign of doubt.
+    held_out = calibrator.held_out if calibrator.thresholds is None else None
+    if held_out is not None and len(np.unique(held_out.groups)) < novelty.rows / 2:
+        held_out = None  # Most examples have no label, and so no probabilities.
+    inside = Examples(
+        sample.blocks[block],
+        sample.y,
+        sample.groups,
+        sample.measured if held_out else sample.random,
+        held_out.probabilities if held_out else None,
+    )
+    outside = None
+    if marked:
+        probabilities = calibrator.probabilities(marked.blocks, None)[marked.random] if held_out else None
+        outside = Examples(marked.blocks[block], marked.y, marked.groups, marked.random, probabilities)
+    return replace(calibrator, novelty=replace(novelty, score=fit_score(inside, outside, pool.get(block))))
+
+
+def _novelty_block(method: Method, blocks: Blocks, pool: Blocks) -> str:
+    """Return the best block that predictions compute anyway, unless the pool was read into another."""
+    return _best_block({*method.reads(), *pool}, blocks)
+
+
+def _best_block(read: Collection[str], blocks: Blocks) -> str:
+    if not FROM_ENCODER.isdisjoint(read):
+        return ENCODER
+    if ENTAILMENT in read and FROM_LANGUAGE_MODEL.isdisjoint(read):
+        return ENTAILMENT
+    return "mean" if "mean" in blocks else SCORES

@@ -1,0 +1,78 @@
+"""Gives a student its own detector of novel inputs, and measures it together with its teacher."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from quadcal.calibrator import Calibrator, Fit
+from quadcal.evaluation.novelty import Novelty
+from quadcal.evaluation.novelty_fit import MAX_REFERENCES, Examples, fit_score
+from quadcal.evaluation.report import Report, build_report
+from quadcal.evaluation.sampling import row_groups, selected_rows
+from quadcal.evaluation.tag_report import build_tag_report
+from quadcal.methods.blocks import SCORES
+from quadcal.pipeline.deferring import student_texts
+from quadcal.pipeline.features import target_matrix, targets
+from quadcal.pipeline.kinds.classification.measure import add_out_of_scope
+from quadcal.student.student import Student
+from quadcal.task.rows import Row
+
+
+def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty | None:
+    """Fit the detector on the student's own features, so that a prediction needs no other model."""
+    task, rows = fit.calibrator.task, fit.training_set.rows
+    if not rows or any(row.log_probs is not None for row in rows):
+        return None
+    output, groups, random = (
+        student.network.run(student_texts(task, rows)),
+        row_groups(rows),
+        ~selected_rows(rows),
+    )
+    outside = np.array([row.label in task.out_of_scope for row in rows])
+    X, inside = output.features, ~outside
+    if (novelty := Novelty.fit("student", X[inside], groups[inside], random[inside])) is None:
+        return None
+    y, measured = target_matrix(task, rows).argmax(axis=1), random & (targets(task, rows) >= 0)
+    # The stand-ins line up with the measured rows, unless the version is from before format 3.
+    held_out = student.stand_ins
+    if held_out is None or len(held_out) != measured.sum() or 2 * len(held_out) < novelty.rows:
+        held_out, measured = None, random
+    examples, marked = Examples(X[inside], y[inside], groups[inside], measured[inside], held_out), None
+    if outside.any():
+        probabilities = None if held_out is None else np.exp(output.log_probs[outside & random])
+        marked = Examples(X[outside], y[outside], groups[outside], random[outside], probabilities)
+    unlabelled = student.network.run(student_texts(task, pool[:MAX_REFERENCES])).features
+    return replace(novelty, score=fit_score(examples, marked, unlabelled))
+
+
+def measure_student(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Report | None]:
+    """Return the reports of the combined answers, and of the student alone."""
+    teacher, training, old = fit.calibrator, fit.training_set, fit.summary.report
+    labels, both = (
+        list(teacher.task.labels),
+        [distilled.expected(teacher.priors, defer) for defer in (True, False)],
+    )
+    results = [replace(each, cross_validated=teacher.method.learns_from_rows) for each in both if each]
+    if not (old and training.blocks and teacher.held_out and results):
+        return None, None
+    if (thresholds := teacher.thresholds) is not None:
+        combined, alone = (build_tag_report(each, thresholds, thresholds, labels) for each in results)
+        return combined, alone
+    measured = targets(teacher.task, training.rows) >= 0
+    if np.count_nonzero(measured) > len(
+        teacher.held_out.y
+    ):  # Before format 3, selected rows were measured too.
+        measured &= ~selected_rows(training.rows)
+    blocks = {name: block[measured] for name, block in training.blocks.items()}
+    if (instability := teacher.instability) is None:
+        # Older versions did not store it. It is at most how far the final fit differs from the folds.
+        fitted = teacher.probabilities(blocks, None).argmax(axis=1)
+        instability = float(np.mean(fitted != teacher.held_out.probabilities.argmax(axis=1)))
+    raw = softmax(blocks[SCORES], axis=1)
+    combined, alone = (build_report(replace(each, instability=instability), raw, labels) for each in results)
+    add_out_of_scope(combined, distilled)
+    # These parts are about the examples and the method, which are the teacher's.
+    kept = "advice", "better_method", "methods", "learning_curve", "suspect_rows"
+    return combined.model_copy(update={key: getattr(old, key) for key in kept}), alone
