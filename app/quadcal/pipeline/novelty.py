@@ -6,21 +6,30 @@ from dataclasses import replace
 import numpy as np
 
 from quadcal.calibrator import Calibrator
+from quadcal.caller import CALLER, run_as
+from quadcal.errors import Notice
 from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.novelty import Novelty
-from quadcal.evaluation.novelty_fit import MAX_REFERENCES, Examples, fit_score
+from quadcal.evaluation.novelty_fit import Examples, fit_score
+from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.kinds.base import FitPlan
 
 
-def pool_features(plan: FitPlan, blocks: Blocks) -> Blocks:
-    """Return the features of the plan's pool in the block that the novelty score will most likely read."""
-    if not plan.pool:
-        return {}
+def pool_features(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
+    """Return the features of the plan's pool, in the best block for the novelty score, and warnings."""
     block = _best_block(blocks.keys() & plan.method.wants(), blocks)
-    return compute_features(plan.task, plan.pool[:MAX_REFERENCES], plan.model, [block]).blocks
+    if not (plan.pool and blocks and (plan.needs_pool or block == ENCODER)):
+        return {}, []
+    caller = CALLER.get() if plan.needs_pool else replace(CALLER.get(), retry_timeout_s=0)
+    try:
+        return run_as(caller, lambda: compute_features(plan.task, plan.pool, plan.model, [block]).blocks), []
+    except (Transient, NoModel, NoEncoder, EncoderNotLoaded) as error:
+        if plan.needs_pool:
+            raise
+        return {}, [Notice("pool_not_used", f"The novelty score was fitted without the pool. {error.detail}")]
 
 
 def with_novelty(

@@ -57,7 +57,8 @@ def plan_refit(
     # Stored scores do not say which texts were cut, so that warning is carried over.
     reuses_scores = not FROM_LANGUAGE_MODEL.isdisjoint(known)
     cut = [notice for notice in earlier.summary.warnings if notice.code == "truncated" and reuses_scores]
-    return _checked(replace(plan, model=model, known=known, notices=cut + revision.notices, pool=pool))
+    plan = replace(plan, model=model, known=known, pool=pool, needs_pool=bool(request.pool))
+    return _checked(replace(plan, notices=cut + revision.notices))
 
 
 def check_refit(summary: Summary, revision: Revision, request: RefitRequest, limits: Limits) -> FitPlan:

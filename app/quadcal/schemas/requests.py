@@ -126,10 +126,10 @@ class RefitRequest(MethodRequest):
     )
     skip_unlabelled: SkipUnlabelled = False
     out_of_scope: OutOfScope = None
-    pool: bool = Field(
-        default=False,
-        exclude_if=lambda value: not value,
-        description="Let `novelty` learn from the task's pool what its traffic is like.",
+    pool: Annotated[bool | None, OMITTED_IF_NONE] = Field(
+        default=None,
+        description="Let `novelty` learn from the task's pool what its traffic is like. By default it does "
+        "if that needs only the sentence encoder.",
     )
 
     @property

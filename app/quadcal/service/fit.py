@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from quadcal.calibrator import Fit
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice
+from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.pipeline.comparison import compare_with_earlier
 from quadcal.pipeline.fit import run_fit
 from quadcal.pipeline.kinds import KINDS
@@ -17,13 +18,11 @@ from quadcal.registry.format import Lineage, StoredVersion, to_files
 from quadcal.schemas.requests import FitRequest, RefitRequest
 from quadcal.service.pool import require_text
 from quadcal.service.service import Service
-from quadcal.service.unlabelled import usable_texts
+from quadcal.service.unlabelled import sampled_texts
 from quadcal.task.columns import Columns
 from quadcal.task.origins import Origins, inherited_origins
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
-
-MAX_POOL_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,9 @@ def fit(
 
     def run(plan: FitPlan) -> Fit:
         origins = _inherited(service, request.task_id, plan.task)
-        return run_fit(replace(plan, task=replace(plan.task, columns=context.columns, origins=origins)))
+        task = replace(plan.task, columns=context.columns, origins=origins)
+        pool = _pool(service, request.task_id, task, plan.rows, plan.seed) if request.task_id else []
+        return run_fit(replace(plan, task=task, pool=pool))
 
     result = retry_without_demonstrations(
         run, plan or plan_fit(request, service.scorer, service.limits), request
@@ -55,7 +56,12 @@ def refit(service: Service, task_id: str, request: RefitRequest, context: FitCon
     """Fit a task again on a version's stored examples."""
     history = service.registry.history(task_id)
     old = service.registry.serving_version(history, request.version, strict=True)
-    earlier, revision, pool = _revised(service, task_id, history.open(old.version), request)
+    earlier, revision = _revised(service, task_id, history.open(old.version), request)
+    pool = (
+        []
+        if request.pool is False
+        else _pool(service, task_id, revision.task, revision.rows, earlier.summary.seed)
+    )
     result = run_fit(plan_refit(earlier, revision, request, service.scorer, service.limits, pool))
     if revision.changed:
         result.summary.comparison = compare_with_earlier(old.version, earlier, result, revision)
@@ -69,7 +75,7 @@ def refit(service: Service, task_id: str, request: RefitRequest, context: FitCon
 
 def check_revision(service: Service, task_id: str, stored: StoredVersion, request: RefitRequest) -> Task:
     """Refuse a refit that no model could make succeed, and return the task that it starts from."""
-    earlier, revision, _ = _revised(service, task_id, stored, request)
+    earlier, revision = _revised(service, task_id, stored, request)
     check_refit(earlier.summary, revision, request, service.limits)
     return earlier.calibrator.task
 
@@ -83,21 +89,27 @@ def version_files(
 
 def _revised(
     service: Service, task_id: str, stored: StoredVersion, request: RefitRequest
-) -> tuple[Fit, Revision, list[Row]]:
-    """Return the stored fit, what the request makes of it, and the pool's texts if it asks for them."""
+) -> tuple[Fit, Revision]:
+    """Return the stored fit, and what the request makes of it."""
     earlier = Fit(stored.calibrator(with_student=False), stored.training_set(), stored.summary())
     task = earlier.calibrator.task
     if request.feedback:
         KINDS[task.kind].require("feedback")
     revision = revise(earlier, request, read_feedback(service.store, task_id) if request.feedback else [])
-    if not request.pool:
-        return earlier, revision, []
-    KINDS[task.kind].require("pool")
-    require_text(task)
-    if not (pool := usable_texts(service.store, task_id, revision.task, revision.rows, earlier.summary.seed)):
-        detail = f"The pool has no texts besides the examples. POST some to /calibrators/{task_id}/pool."
-        raise InvalidInput("empty_pool", detail)
-    return earlier, revision, pool[:MAX_POOL_ROWS]
+    if request.pool:
+        KINDS[task.kind].require("pool")
+        require_text(task)
+        if not _pool(service, task_id, revision.task, revision.rows, earlier.summary.seed):
+            detail = f"The pool has no texts besides the examples. POST some to /calibrators/{task_id}/pool."
+            raise InvalidInput("empty_pool", detail)
+    return earlier, revision
+
+
+def _pool(service: Service, task_id: str, task: Task, examples: Sequence[Row], seed: int) -> list[Row]:
+    """Return a sample of the task's pool for the novelty score."""
+    if not (task.prompt and "pool" in KINDS[task.kind].supports):
+        return []
+    return sampled_texts(service.store, task_id, task, examples, seed, MAX_REFERENCES)
 
 
 def _inherited(service: Service, task_id: str | None, task: Task) -> Origins:

@@ -44,6 +44,7 @@ class FitPlan:
     report: bool = True
     limits: Limits = NO_LIMITS
     pool: Sequence[Row] = ()  # These unlabelled texts show what the task's traffic is like.
+    needs_pool: bool = False  # If false, the pool is used only where that is quick.
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ def fit(plan: FitPlan) -> KindResult:
     notices: list[Notice] = []
     if plan.rows and (plan.report or plan.method.learns_from_rows):
         blocks, notices = _training_blocks(plan)
-    pool = pool_features(plan, blocks) if blocks else {}
+    pool, unused = pool_features(plan, blocks)
     identity = plan.model.identity() if plan.task.prompt else None
     references = None if plan.method.learns_from_rows else _reference_scores(plan)
     result = run_interruptibly(lambda: _fit_and_measure(plan, blocks, pool, references, identity))
-    return replace(result, notices=notices + result.notices, blocks=blocks)
+    return replace(result, notices=notices + unused + result.notices, blocks=blocks)
 
 
 def _fit_and_measure(

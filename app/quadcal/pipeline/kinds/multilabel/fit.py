@@ -29,8 +29,8 @@ def fit(plan: FitPlan) -> KindResult:
     unfitted = Calibrator(
         plan.task, plan.method, model.identity(), model.encoder, name_vectors=model.name_vectors
     )
-    pool = pool_features(plan, blocks)
-    return run_interruptibly(lambda: _fit_and_measure(plan, unfitted, blocks, pool, notices))
+    pool, unused = pool_features(plan, blocks)
+    return run_interruptibly(lambda: _fit_and_measure(plan, unfitted, blocks, pool, notices + unused))
 
 
 def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:
