@@ -1,4 +1,4 @@
-"""Measures how well `novelty` finds inputs that have none of the labels, and whether `max_error` then holds."""
+"""Measures how well `novelty` finds inputs that have none of the labels, and whether `max_error` holds."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -52,6 +52,8 @@ def observe(root, task_id):
         "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
     }
     seen["feedback"] = [[row.log_probs, row.label] for row in read_feedback(store, task_id)]
+    seen["tags"] = [row.labels for row in estimate_set.rows]
+    seen["origins"] = [row.origins for row in read_feedback(store, task_id)]
     seen["pool"] = [row.fields for row in read_pool(store, task_id)]
     seen["active"] = [head.version for head in History(store, task_id).active]
     if calibrator.task.kind == "generation":
@@ -61,26 +63,33 @@ def observe(root, task_id):
         seen["atypical"] = calibrator.novelty.atypical(
             estimate_set.blocks[calibrator.novelty.block] * 1.2
         ).tolist()
+        features = estimate_set.blocks[calibrator.novelty.block] * 1.2
+        seen["novelty"] = [
+            judged[1:] for judged in calibrator.novelty.judge(features, np.array(seen["probabilities"]))
+        ]
         if set(method.reads()) == {SCORES}:
-            seen["response"] = predict(
-                Service(store, None), INPUTS, task_id=task_id, coverage=0.8
-            ).model_dump()
+            options = (
+                {"coverage": 0.8, "max_error": 0.5} if calibrator.task.out_of_scope else {"coverage": 0.8}
+            )
+            seen["response"] = predict(Service(store, None), INPUTS, task_id=task_id, **options).model_dump()
     if calibrator.student:
-        texts, options = ["Why two charges?", "I cannot log in"], {"defer": False, "coverage": 0.8}
+        texts, options = ["Why two charges?", "I cannot log in"], {"defer": False}
+        options |= {"coverage": 0.8} if calibrator.thresholds is None else {"target_recall": {"short": 0.5}}
         seen["student"] = predict(Service(store, None), texts, task_id=task_id, **options).model_dump()
         seen["threshold"] = calibrator.student.trial.threshold(calibrator.student.max_disagreement)
     return json.loads(json.dumps(seen))
 
 
-def assert_contains(now, then):
+def assert_contains(now, then, tolerance=1e-5):
     if isinstance(then, dict):
         for key, value in then.items():
-            assert_contains(now[key], value)
+            # Novelty is a rank, which magnifies the rounding of 32-bit arithmetic on another CPU.
+            assert_contains(now[key], value, 0.01 if key == "novelty" else tolerance)
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
-            assert_contains(*pair)
+            assert_contains(*pair, tolerance)
     else:
-        assert now == (pytest.approx(then, abs=1e-5) if isinstance(then, float) else then)
+        assert now == (pytest.approx(then, abs=tolerance) if isinstance(then, float) else then)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -183,6 +192,16 @@ def write_fixture(root, encoder):
     fit(service, task_id="corrected", examples=enough)
     add_feedback(service, "corrected", corrections)
     refit(service, task_id="corrected", feedback=True)
+    outside = [
+        row | {"label": "other"} for row in data.rows([3, 3], seed=3, signal=9, names=["account", "billing"])
+    ]
+    fit(service, task_id="scope", examples=enough + outside, out_of_scope=["other"])
+    refit(service, task_id="scope", relabel={"billing": "payments"})
+    add_feedback(service, "scope", FeedbackRequest(examples=[drawn[0] | {"label": "payments"}]))
+    tagged = [row | {"labels": [row["label"], *["short"] * (len(row["text"]) < 60)]} for row in examples]
+    fit(service, task_id="tags", kind="multilabel", examples=tagged)
+    add_inputs(service, "tags", PoolRequest(inputs=[f"Ticket {number}" for number in range(200)]))
+    distill(service, "tags")
     export = "Ticket ID,Short title,Description,Queue\n" + "".join(
         f'T-{n},About {row["text"].split()[1]} {n},"{row["text"]}",{row["label"]}\n'
         for n, row in enumerate(examples)

@@ -38,7 +38,7 @@ def precision_recall(result: HeldOut, labels: int) -> list[PrecisionRecall]:
 def precision_bounds(result: HeldOut) -> list[tuple[float, float]]:
     """Return rising thresholds for a label's `HeldOut.of_label`, each with the precision that it assures.
 
-    The bounds hold together, with the confidence of `max_error`.
+    For any one target, the thresholds whose bound reaches it all meet it, with the confidence of `max_error`.
     """
     scores, wrong, weights = result.probabilities[:, 1], result.y != 1, result.weights
     if wrong.all():

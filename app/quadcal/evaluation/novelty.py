@@ -45,9 +45,16 @@ class Space:
     scale: Floats
     directions: Floats  # (columns, directions)
     damping: Floats
+    # A few columns say too little by their direction alone. One more, with this value, keeps their size too.
+    lift: float
 
     def apply(self, X: Floats) -> Floats:
-        return self.damped(unit_rows((X - self.centre) * self.scale))
+        return self.damped(self.undamped(X))
+
+    def undamped(self, X: Floats) -> Floats:
+        return unit_rows(
+            np.column_stack([(X - self.centre) * self.scale, np.full(len(X), self.lift, np.float32)])
+        )
 
     def damped(self, vectors: Floats) -> Floats:
         return unit_rows(vectors - (vectors @ self.directions * self.damping) @ self.directions.T)

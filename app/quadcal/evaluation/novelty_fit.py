@@ -5,16 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import expit, logit
 from sklearn.utils.extmath import randomized_svd
 
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.evaluation.novelty import SIGNALS, Landscape, NoveltyScore, Scope, Space, unit_rows
+from quadcal.evaluation.novelty import SIGNALS, Landscape, NoveltyScore, Scope, Space
 from quadcal.methods.folds import folds
 
 # This many of the examples, of the marked examples and of the pool's texts are kept.
 MAX_REFERENCES = 2000
+# The labels' means come from this many examples.
+_MAX_ROWS = 10_000
 _MAX_USUAL = 500
+_FEW_COLUMNS = 64
 _DIRECTIONS = 128
 # The covariance within the labels is shrunk this far towards a sphere.
 _SHRINKAGE = 0.5
@@ -46,43 +50,47 @@ def fit_score(inside: Examples, marked: Examples | None, pool: Floats | None) ->
         )
 
     def landscape(rows: Ints) -> Landscape:
-        kept, others = (rows[(rows >= len(inside.X)) == flag][:MAX_REFERENCES] for flag in (False, True))
+        kept, others = rows[~is_marked[rows]][:_MAX_ROWS], rows[is_marked[rows]][:MAX_REFERENCES]
         return _landscape(X[kept], y[kept], X[others], X[:0] if pool is None else pool[:MAX_REFERENCES])
 
+    # Abstention needs the score of every measured row, but ranking needs only a sample of them.
+    measured &= bool(marked) | (np.cumsum(measured) <= MAX_REFERENCES)
     signals = np.zeros((len(X), len(SIGNALS)))
     for train, held in folds(y, groups, _FOLDS if len(X) <= 500 else _FOLDS // 2):
         if len(held := held[measured[held]]) and not is_marked[train].all():
             signals[held] = landscape(train).signals(X[held], confidence[held])
-    signals, is_marked = signals[measured], is_marked[measured]
-    spreads = signals[~is_marked].std(axis=0)
+    signals, outside = signals[measured], is_marked[measured]
+    spreads = signals[~outside].std(axis=0)
     weights = np.divide([*SIGNALS.values()], spreads, out=np.zeros(len(spreads)), where=spreads > 1e-6)
     if marked and len(np.unique(marked.groups)) < 2:  # A fold without the one marked row knows nothing of it.
         weights[3:5] = 0
     scores = signals @ weights
-    usual = np.quantile(scores[~is_marked], np.linspace(0, 1, min(np.sum(~is_marked), _MAX_USUAL)))
+    usual = np.quantile(scores[~outside], np.linspace(0, 1, min(np.sum(~outside), _MAX_USUAL)))
     score = NoveltyScore(landscape(np.arange(len(X))), weights, usual)
-    if not (marked and marked.probabilities is not None and is_marked.any()):
+    if not (marked and marked.probabilities is not None and outside.any()):
         return score
-    scope = Scope(*_log_odds(scores, is_marked), scores, marked.probabilities, marked.groups[marked.measured])
+    scope = Scope(*_log_odds(scores, outside), scores, marked.probabilities, marked.groups[marked.measured])
     return replace(score, scope=scope)
 
 
 def _landscape(X: Floats, y: Ints, marked: Floats, pool: Floats) -> Landscape:
     centre, spread = X.mean(axis=0, dtype=np.float32), X.std(axis=0, dtype=np.float32)
     scale = 1 / np.maximum(spread, 0.01 * spread.mean() or 1)
-    vectors, (_, classes, counts) = (
-        unit_rows((X - centre) * scale),
-        np.unique(y, return_inverse=True, return_counts=True),
+    lift = 2 * float(np.sqrt(X.shape[1])) if X.shape[1] < _FEW_COLUMNS else 0.0
+    space = Space(centre, scale, np.empty(0), np.empty(0), lift)
+    vectors, classes = space.undamped(X), np.unique(y, return_inverse=True)[1]
+    members = csr_array((np.ones(len(y), np.float32), (classes, np.arange(len(y)))))
+    means, examples = members @ vectors / members.sum(axis=1)[:, None], vectors[:MAX_REFERENCES]
+    residuals = examples - means[classes[:MAX_REFERENCES]]
+    _, values, directions = randomized_svd(
+        residuals, min(_DIRECTIONS, *residuals.shape), n_iter=2, random_state=0
     )
-    means = np.zeros((len(counts), X.shape[1]), np.float32)
-    np.add.at(means, classes, vectors / counts[classes, None])
-    residuals = vectors - means[classes]
-    _, values, directions = randomized_svd(residuals, min(_DIRECTIONS, *X.shape), n_iter=2, random_state=0)
-    sphere = _SHRINKAGE * float(np.sum(residuals**2)) / X.shape[1] + 1e-12
-    damping = 1 - np.sqrt(sphere / ((1 - _SHRINKAGE) * values**2 + sphere))
-    space = Space(centre, scale, directions.T, damping)
+    sphere = _SHRINKAGE * float(np.sum(residuals**2)) / residuals.shape[1] + 1e-12
+    space = replace(
+        space, directions=directions.T, damping=1 - np.sqrt(sphere / ((1 - _SHRINKAGE) * values**2 + sphere))
+    )
     found = Landscape(
-        space, space.damped(means), space.damped(vectors), space.apply(marked), vectors[:0], np.empty(0)
+        space, space.damped(means), space.damped(examples), space.apply(marked), vectors[:0], np.empty(0)
     )
     if not len(pool):
         return found

@@ -29,6 +29,9 @@ class FileInfo(BaseModel):
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
+    sheets: list[str] = Field(
+        default=[], exclude_if=lambda value: not value, description="The names of a workbook's sheets."
+    )
     n_rows: int = 0
     columns: list[str] = []
     text_column: str | None = Field(default=None, description="The column that is read as `text`, if any.")

@@ -44,6 +44,7 @@ def read_workbook(file: IO[bytes], reading: Reading) -> Iterator[Line]:
 def _choose_sheet(sheets: list[Any], reading: Reading) -> Any:
     """Return the named sheet, or the visible one that has the best header, or None if all are empty."""
     by_name = {sheet.title: sheet for sheet in sheets}
+    reading.info.sheets = list(by_name)
     if name := reading.options.sheet:
         if name not in by_name:
             detail = f"sheet is {quoted(name)}, but the sheets are {listed(map(quoted, by_name))}."

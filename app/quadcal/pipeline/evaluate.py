@@ -179,21 +179,11 @@ def _mark(predictions: Sequence[Prediction], rows: Sequence[Row], answering: Tas
     """Judge the predictions of a version whose labels may have had other names than those of the `task`."""
 
     @cache
-    def renamed(label: str, back: bool = False) -> str:
-        source, target = (task, answering) if back else (answering, task)
-        return label if source is target or not task.labels else map_label(label, source, target) or label
+    def renamed(label: str) -> str:
+        return label if answering is task or not task.labels else map_label(label, answering, task) or label
 
     if rows[0].labels is not None:
         tags = [list(dict.fromkeys(map(renamed, each.labels or ()))) for each in predictions]
         return Marks.of_tags(tags, [row.labels or () for row in rows])
-    # If the baseline merges labels that the task has apart, its answer is right for each of them.
-    right = [
-        is_right(row, renamed(each.label))
-        or (
-            bool(task.labels)
-            and renamed(row.label or "", back=True) == each.label
-            and renamed(each.label) not in task.labels
-        )
-        for row, each in zip(rows, predictions)
-    ]
-    return Marks([renamed(each.label) for each in predictions], np.array(right))
+    answers = [renamed(each.label) for each in predictions]
+    return Marks([*answers], np.array(list(map(is_right, rows, answers))))

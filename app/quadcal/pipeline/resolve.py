@@ -35,7 +35,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     )
     template_fields = bare.template_fields if bare else []
     fields = bare.fields if bare else []
-    rows = read_rows(request.examples, template_fields if spec.shots else fields, "examples")
+    rows = read_rows(request.examples, template_fields if spec.shots or spec.defaults else fields, "examples")
     if spec.shots or spec.demonstrations:
         kind.require("demonstrations", "one answer for each input")
     demonstrations = _demonstrations(spec, template_fields)
@@ -166,9 +166,9 @@ def _prompt(
     spec: PromptRequest, bare: Prompt, labels: Labels, demonstrations: Sequence[Row], trim: bool
 ) -> Prompt:
     instruction = spec.instruction or ""
-    if spec.template is None and spec.instruction is None:
+    if spec.uses_defaults and spec.instruction is None:
         instruction = default_instruction(labels)
-    elif spec.template is None and instruction and not spec.chat and not instruction.endswith("\n"):
+    elif spec.uses_defaults and instruction and not spec.chat and not instruction.endswith("\n"):
         instruction += "\n\n"
     rows = [row.fields | {"label": row.label or ""} for row in demonstrations]
     return Prompt(

@@ -6,7 +6,7 @@ from typing import Any
 from quadcal.evaluation.novelty import Landscape, NoveltyScore, Scope, Space
 
 # These are the stored keys of each class's fields, in order.
-_SPACE = ("centre", "scale", "directions", "damping")
+_SPACE = ("centre", "scale", "directions", "damping", "lift")
 _LANDSCAPE = ("means", "examples", "marked", "pool", "pool_novelty")
 _SCOPE = ("slope", "offset", "scores", "probabilities", "groups")
 

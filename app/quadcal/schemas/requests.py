@@ -92,10 +92,19 @@ class PromptRequest(Request):
         description="The fields that the template shows, whose names may hold spaces and any script. "
         "By default, they are the template's identifiers and any other braces that name a key of the rows.",
     )
+    defaults: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description="Fill in the instruction and the demonstrations even though there is a template.",
+    )
+
+    @property
+    def uses_defaults(self) -> bool:
+        return self.template is None or self.defaults
 
     @property
     def uses_default_demonstrations(self) -> bool:
-        return self.template is None and self.demonstrations is None and self.shots is None
+        return self.uses_defaults and self.demonstrations is None and self.shots is None
 
 
 class MethodRequest(Request):

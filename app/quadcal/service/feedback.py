@@ -40,8 +40,8 @@ def add_feedback(service: Service, task_id: str, request: FeedbackRequest) -> Fe
     return FeedbackReceipt(task_id=task_id, accepted=len(rows), warnings=notices)
 
 
-def feedback_status(service: Service, task_id: str) -> FeedbackStatus:
-    history, version, calibrator = tasks.load(service, task_id, None, needs="feedback")
+def feedback_status(service: Service, task_id: str, version: int | None = None) -> FeedbackStatus:
+    history, version, calibrator = tasks.load(service, task_id, version, needs="feedback")
     feedback = read_feedback(service.store, task_id)
     # If the examples were erased, nothing shows which feedback the version has, so all of it is pending.
     fitted_on = history.training_set_if_kept(version).rows if feedback else []

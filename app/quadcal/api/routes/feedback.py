@@ -44,9 +44,9 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         return receipt
 
     @routes.get("/feedback")
-    async def feedback_status(task_id: TaskId) -> FeedbackStatus:
-        """Count the feedback received, and how much of it the active version lacks."""
-        return await executor.run(feedback.feedback_status, service, task_id)
+    async def feedback_status(task_id: TaskId, version: Version = None) -> FeedbackStatus:
+        """Count the feedback received, and how much of it a version lacks."""
+        return await executor.run(feedback.feedback_status, service, task_id, version)
 
     @routes.delete("/feedback", status_code=204)
     def clear_feedback(task_id: TaskId) -> None:
