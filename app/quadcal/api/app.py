@@ -42,7 +42,15 @@ def create_api(
         await run_sync(jobs.close)
 
     app = create_server(
-        "QuadCal", service.scorer, service.limits, access, description=_DESCRIPTION, lifespan=lifespan
+        "QuadCal",
+        service.scorer,
+        service.limits,
+        access,
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        # FastAPI's own pages load their scripts from a CDN, so `page_routes` serves these two.
+        docs_url=None,
+        redoc_url=None,
     )
     app.state.jobs = jobs
     # Parsing a large body takes several times its size, so few are parsed at once.
