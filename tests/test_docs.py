@@ -71,6 +71,8 @@ def test_the_requests_in_the_api_page_work(api):
     ]
     assert [response.status_code for response in responses] == [201, 201, 200]
     api.delete("/calibrators/tickets")
+    assert api.post("/calibrators", json=json.loads(blocks("multilabel.md", "json")[0])).status_code == 201
+    api.delete("/calibrators/topics")
 
 
 def test_every_route_flag_limit_and_metric_is_documented(api):

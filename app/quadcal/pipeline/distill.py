@@ -162,7 +162,7 @@ def _train(scorer: Scorer, query: TrainingQuery) -> TrainedStudent:
     trained = call_with_retries(scorer.train, query)
     if query.independent and not Network(trained.onnx, trained.tokenizer).independent:
         raise UpstreamFailed(
-            "worker_failed", "The worker is too old to train a multilabel student. Upgrade it."
+            "worker_outdated", "The worker is too old to train a multilabel student. Upgrade it."
         )
     return trained
 
