@@ -28,16 +28,18 @@ lint: $(DEVELOPMENT)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	PATH="$(abspath $(or $(TEST_TOOLS),$(TOOLS)))/bin:$$PATH" biome ci --error-on-warnings
 
 wheel: $(DEVELOPMENT)
 	$(BIN)/python -m tests.installed
 
 install: $(DEVELOPMENT)
 
-# The servers that some tests run. Without them, and Chromium, those tests are skipped.
+# Biome, which checks the page's JavaScript, and the servers that some tests run. Without those servers, and Chromium,
+# such tests are skipped.
 tools:
 	micromamba create --yes --quiet --prefix $(abspath $(TOOLS)) --channel conda-forge \
-		docker-compose kustomize llama.cpp nginx openssl postgresql 'seaweedfs>=4.18'
+		'biome=2.4' docker-compose kustomize llama.cpp nginx openssl postgresql 'seaweedfs>=4.18'
 
 $(RUNTIME): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "QuadCal needs Python 3.11 or later. Name one: make PYTHON=python3.11")'

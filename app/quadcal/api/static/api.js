@@ -1,54 +1,81 @@
 // The public routes. Addresses are relative, so the page works under any prefix.
 
-export const root = new URL("..", import.meta.url).href;
-// It lasts as long as the tab.
-const KEY = `quadcal-key ${root}`;
+import { apiKey, askForKey } from "./key.js";
+import { plain } from "./wording.js";
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-export const setKey = (key) => sessionStorage.setItem(KEY, key);
+export const root = new URL("..", import.meta.url).href;
 export const taskPath = (id, below) => `calibrators/${encodeURIComponent(id)}${below ? `/${below}` : ""}`;
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** `body` is a form, or anything else to send as JSON. A failure has the problem's `status` and `code`. */
+/** An error with the problem's `status`, `code` and `detail`, and a message in the page's own terms. */
+export const problemError = ({ status, code, detail }) =>
+  Object.assign(new Error(plain(detail)), { status, code, detail });
+
+/** `body` is a form, or anything else to send as JSON. A failure is a `problemError`. */
 export async function call(method, path, body, headers) {
-  return (await send(method, path, body, headers)).json().catch(() => null);
-}
-
-/** Save a file. A plain link could not send the key. */
-export async function download(path, name) {
-  const href = URL.createObjectURL(await (await send("GET", path)).blob());
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  URL.revokeObjectURL(href);
-}
-
-async function send(method, path, body, headers = {}) {
-  if (hasKey()) headers = { ...headers, Authorization: `Bearer ${sessionStorage.getItem(KEY)}` };
-  if (body && !(body instanceof FormData)) {
-    [body, headers] = [JSON.stringify(body), { ...headers, "Content-Type": "application/json" }];
-  }
-  const response = await fetch(root + path, { method, body, headers }).catch(() => {
-    throw Object.assign(new Error("The server cannot be reached."), { status: 503 });
-  });
-  if (response.ok) return response;
-  const answer = await response.json().catch(() => null);
-  const message = answer?.detail ?? `The server answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status, code: answer?.code });
+  const response = await send(method, path, body, headers);
+  return response.status === 204 ? null : response.json().catch(() => Promise.reject(unreachable()));
 }
 
 export const get = (path) => call("GET", path);
 
+/** The `items` and `warnings` of every page of a list. */
 export async function everything(path) {
-  let page = await get(path);
-  const items = page.items;
-  while (page.next !== null) {
-    page = await get(`${path}?cursor=${encodeURIComponent(page.next)}`);
-    items.push(...page.items);
-  }
-  return items;
+  let [items, warnings, cursor] = [[], [], ""];
+  do {
+    const page = await get(path + cursor);
+    [items, warnings] = [items.concat(page.items), warnings.concat(page.warnings ?? [])];
+    cursor = page.next !== null && `${path.includes("?") ? "&" : "?"}cursor=${encodeURIComponent(page.next)}`;
+  } while (cursor);
+  return { items, warnings };
 }
 
-/** Start a fit, and go to its progress. */
-export async function startJob(path, body) {
-  const job = await call("POST", path, body, { Prefer: "respond-async" });
-  location.hash = `#/jobs/${job.id}`;
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+/** Save a route's answer as a file. A plain link could not send the key. */
+export const download = async (path, name) => save(await (await send("GET", path)).blob(), name);
+
+const unreachable = () => problemError({ status: 503, detail: "The server cannot be reached." });
+
+async function send(method, path, body, headers = {}) {
+  const [key, isJson] = [apiKey(), Boolean(body) && !(body instanceof FormData)];
+  const response = await fetch(root + path, {
+    method,
+    body: isJson ? JSON.stringify(body) : body,
+    headers: {
+      ...headers,
+      ...(key && { Authorization: `Bearer ${key}` }),
+      ...(isJson && { "Content-Type": "application/json" }),
+    },
+  }).catch(async () => {
+    if (body instanceof FormData) await requireUnchanged(body.get("file"));
+    throw unreachable();
+  });
+  if (response.ok) return response;
+  const { status } = response;
+  const answer = await response.json().catch(() => null);
+  const error = problemError({
+    status,
+    code: answer?.code,
+    detail: answer?.detail ?? `The server answered ${status}.`,
+  });
+  if (status !== 401 && error.code !== "forbidden") throw error;
+  if (key === apiKey()) await askForKey(error);
+  return send(method, path, body, headers);
+}
+
+/** A browser will not read a file that has changed since it was chosen, and reports that as a network failure. */
+async function requireUnchanged(file) {
+  await file
+    .slice(0, 1)
+    .arrayBuffer()
+    .catch(() => {
+      throw new Error(
+        "The file has changed or moved since you chose it. Choose it again, and your settings will stay.",
+      );
+    });
 }

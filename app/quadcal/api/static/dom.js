@@ -1,9 +1,12 @@
 // Building elements. A string only ever becomes a text node, so users' text is never markup.
 
+import { reload } from "./navigation.js";
+import { plain } from "./wording.js";
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.entries(value).forEach((pair) => element.style.setProperty(...pair));
+    else if (name === "style") for (const pair of Object.entries(value)) element.style.setProperty(...pair);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   return put(element, children);
@@ -34,43 +37,141 @@ export function percent(share) {
   return share >= 0.995 && share < 1 - 1e-12 ? ">99%" : `${Math.round(100 * share)}%`;
 }
 
+/** A difference between two shares, in percentage points with a sign. */
+export const points = (share) =>
+  (100 * share).toLocaleString("en", { maximumFractionDigits: 1, signDisplay: "exceptZero" });
+export const gained = (gain) => `${points(gain.value)} (${points(gain.low)} to ${points(gain.high)})`;
 export const interval = (estimate) => `${percent(estimate.low)} to ${percent(estimate.high)}`;
 export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const taskLink = (id, version) => `#/tasks/${encodeURIComponent(id)}${version ? `/${version}` : ""}`;
+export const lines = (text) => text.split("\n").filter((line) => line.trim());
 
 export const card = (title, about, ...children) =>
   h("section.card.stack", null, h("div", null, h("h2", null, title), about && h("small", null, about)), children);
 
+export const folded = (title, ...children) =>
+  h("details", null, h("summary", null, title), h("div.stack", null, children));
+
+export const foldedCard = (title, about, ...children) =>
+  h("section.card", null, folded([h("h2", null, title), h("small", null, about)], children));
+
+/** Unfold whatever hides a control, and move to it. */
+export function reveal(control) {
+  for (let fold = control.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  control.focus({ preventScroll: true });
+  control.scrollIntoView({ block: "center" });
+}
+
+export const tile = (name, value, about) =>
+  h("div.card.tile", null, h("small", null, name), h("strong", null, value), h("small", null, about));
+
 export const field = (name, control) => h("label", null, name, control);
-export const failure = (error) => h("p.note.error", { role: "alert" }, error.message);
-export const notes = (warnings) => h("div.stack", null, warnings.map((each) => h("p.note", null, each.detail)));
+export const button = (name, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, name);
+export const checkbox = (attributes) => h("input", { type: "checkbox", ...attributes });
+export const beside = (control, ...name) => h("label.inline", null, control, h("span", null, name));
+export const notes = (warnings) =>
+  h(
+    "div.stack",
+    null,
+    warnings.map((each) => h("p.note", null, plain(each.detail))),
+  );
 export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": name }, child);
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);
 
+/** A message with the controls that act on it. `kind` is "advice", "error" or "warning". */
+export const offer = (kind, message, ...controls) =>
+  h(`div.note.offer.${kind}`, kind === "error" ? { role: "alert" } : null, h("p", null, message), controls);
+
+/** `retry` is offered if the same request may yet succeed. */
+export const failure = (error, retry, ...controls) =>
+  offer("error", error.message, retry && error.status >= 429 && button("Try again", () => retry()), controls);
+
+/** An answer, which is one label or a list of them. */
+export function badges(answer) {
+  const names = [answer].flat();
+  return h(
+    "span.badges",
+    null,
+    names.length ? names.map((name) => h("span.badge", null, name)) : h("small", null, "no label"),
+  );
+}
+
+/** Each option is a value and, if that differs, its name. */
 export function select(options, chosen, onchange) {
   const option = ([value, name = value]) => h("option", { value, selected: value === chosen }, name);
   return h("select", onchange && { onchange }, options.map(option));
 }
 
+export const labelChoice = (labels, chosen) =>
+  select(
+    labels.map((label) => [label]),
+    chosen,
+  );
+
+/** A group of checkboxes. Its `chosen` lists the ticked names, in the order in which they were ticked. */
+export function ticks(title, names, chosen, onchange) {
+  const toggle = (name) => (event) => {
+    group.chosen = event.target.checked ? [...group.chosen, name] : group.chosen.filter((each) => each !== name);
+    onchange?.(group.chosen);
+  };
+  const boxes = names.map((name) =>
+    beside(checkbox({ value: name, checked: chosen.includes(name), onchange: toggle(name) }), name),
+  );
+  const group = h("fieldset", null, h("legend", null, title), h("div.row.ticks", null, boxes));
+  group.chosen = chosen.filter((name) => names.includes(name));
+  return group;
+}
+
+/** Replace an element's children, and give the focus back to the control that takes the focused one's place. */
+export function redraw(element, ...children) {
+  const title = (control) => control.closest("fieldset, label")?.firstChild.textContent;
+  const name = (control) => JSON.stringify([title(control), control.type === "checkbox" && control.value]);
+  const focused = element.contains(document.activeElement) && name(document.activeElement);
+  put(element, children);
+  if (focused)
+    [...element.querySelectorAll("input, select")]
+      .find((control) => name(control) === focused)
+      ?.focus({ preventScroll: true });
+}
+
 export function table(name, header, rows) {
-  const head = h("thead", null, h("tr", null, header.map((title) => h("th", { scope: "col" }, title))));
-  const body = h("tbody", null, rows.map((row) => h("tr", null, row.map((cell) => h("td", null, cell)))));
+  const head = h(
+    "thead",
+    null,
+    h(
+      "tr",
+      null,
+      header.map((title) => h("th", { scope: "col" }, title)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    null,
+    rows.map((row) =>
+      h(
+        "tr",
+        null,
+        row.map((cell) => h("td", null, cell)),
+      ),
+    ),
+  );
   return scrolling(name, h("table", null, head, body));
 }
 
-/** An event handler that runs once at a time, and shows any failure in `place`. */
-export function acting(place, work) {
+/** An event handler that runs once at a time, and shows any failure in `place` with the controls of `remedy`. */
+export function acting(place, work, remedy) {
   let busy = false;
-  return async (event) => {
+  return async function act(event) {
     event?.preventDefault();
-    if (busy) return;
+    // The second click of a double click may land on a control that has only just appeared.
+    if (busy || event?.detail > 1) return;
     const control = event?.submitter ?? event?.currentTarget;
     busy = true;
     control?.setAttribute("aria-busy", "true");
+    place.querySelector(":scope > .error")?.remove();
     try {
-      await work(event);
+      await work();
     } catch (error) {
-      put(place, failure(error));
+      put(place, failure(error, act, remedy?.(error)));
     } finally {
       busy = false;
       control?.removeAttribute("aria-busy");
@@ -78,9 +179,16 @@ export function acting(place, work) {
   };
 }
 
+/** Why a part of a view is missing. */
+export const missing = (error, retry) =>
+  error.status >= 429 ? failure(error, retry) : h("p.quiet", null, error.message);
+
 /** A place that is filled when `content` arrives. */
 export function later(content) {
   const place = h("div.stack", null, h("p.quiet", null, "Loading…"));
-  content.then((children) => put(place, children), (error) => put(place, h("p.quiet", null, error.message)));
+  content.then(
+    (children) => put(place, children),
+    (error) => put(place, missing(error, reload)),
+  );
   return place;
 }

@@ -1,41 +1,99 @@
-// A fit's progress. Its address holds the job, so a reload loses nothing.
+// Starting a job, and its progress. Its address holds the job, so a reload loses nothing.
 
-import { call, get, pause } from "./api.js";
-import { acting, card, failure, h, put, taskLink } from "./dom.js";
+import { call, get, pause, problemError, taskPath } from "./api.js";
+import { acting, button, card, failure, h, put } from "./dom.js";
+import { discard, giveBack, go, HOME, here, setAside, taskLink } from "./navigation.js";
+import { dismiss, refreshSidebar } from "./sidebar.js";
 
 const STAGES = {
   waiting: () => "Waiting for its turn…",
   scoring: ({ done, total }) => `The model has read ${done} of ${total} texts…`,
   training: () => "Training the student…",
   fitting: ({ total }) => (total ? "Fitting, and measuring it on examples that it has not seen…" : "Starting…"),
+  done: () => "Storing it…",
 };
+
+// This is the last request that got no answer. Sent again under the same key, it cannot make a second job.
+let unanswered = null;
+
+export const uniqueName = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
+
+/** Start a job, and go to its progress. The promise resolves only once the control that started it is gone. */
+export async function startJob(path, body) {
+  const [address, view] = [here(), [...document.querySelector("main").children]];
+  const parts = body instanceof FormData ? [...body] : body;
+  const request = JSON.stringify([path, parts], (_, part) =>
+    part instanceof File ? [part.name, part.size, part.lastModified] : part,
+  );
+  if (unanswered?.request !== request) unanswered = { request, key: uniqueName() };
+  const job = await call("POST", path, body, { Prefer: "respond-async", "Idempotency-Key": unanswered.key });
+  unanswered = null;
+  setAside(job.id, address, view);
+  await (here() === address ? go(`#/jobs/${job.id}`) : refreshSidebar());
+}
+
+/** The keys of a refit of the version shown. The result waits to be promoted. */
+export const refitOf = (info, changes) => ({ ...changes, version: info.version, activate: false });
+
+export const refitButton = (name, info, changes, place) =>
+  button(
+    name,
+    acting(place, () => startJob(taskPath(info.task_id, "refit"), refitOf(info, changes))),
+  );
 
 export function jobView(id) {
   const path = `jobs/${encodeURIComponent(id)}`;
-  const [bar, said, problem] = [h("progress", { max: 1, "aria-label": "Progress" }), h("p", { role: "status" }), h("div.stack")];
-  const cancel = h("button", { onclick: acting(problem, () => call("DELETE", path)) }, "Cancel");
+  const [bar, said, problem] = [
+    h("progress", { max: 1, "aria-label": "Progress" }),
+    h("p", { role: "status" }),
+    h("div.stack"),
+  ];
+  const cancel = button(
+    "Cancel",
+    acting(problem, () => call("DELETE", path)),
+  );
   const body = h("div.stack", null, bar, said, problem, h("div.row", null, cancel));
-  const stop = (reason) => put(body, failure({ message: reason }), h("a", { href: "#/" }, "Start again"));
+  const title = h("h1", null, "Fitting");
+
+  function stop(error, job) {
+    const address = giveBack(id);
+    const onward = job && job.operation !== "fit" ? [taskLink(job.task_id), "Go to the task"] : [HOME, "Start again"];
+    const [href, name] = address ? [address, "Back to the form"] : onward;
+    const remove = () => {
+      dismiss(id);
+      return go(href);
+    };
+    put(
+      body,
+      failure(error),
+      h("div.row", null, h("a.button", { href }, name), job?.error && button("Remove it from the list", remove)),
+    );
+    refreshSidebar();
+  }
 
   async function follow() {
     do {
       const job = await get(path).catch((error) => error);
       if (job instanceof Error) {
-        if (job.status < 429) return stop(job.message);
+        if (job.status < 429) return stop(job);
         said.textContent = `${job.message} Trying again…`;
-      } else if (job.version) {
-        return body.isConnected && location.replace(taskLink(job.task_id, job.version));
-      } else if (job.finished_at || job.error) {
-        return stop(job.error?.detail ?? "The fit was cancelled. Nothing was stored.");
       } else {
-        said.textContent = STAGES[job.progress.stage](job.progress);
-        if (["scoring", "training"].includes(job.progress.stage) && job.progress.total) bar.value = job.progress.done / job.progress.total;
+        title.textContent = `Fitting ${job.task_id}`;
+        if (job.version) {
+          discard(id);
+          return here() === `#/jobs/${id}` && location.replace(taskLink(job.task_id, job.version));
+        }
+        if (job.error) return stop(problemError(job.error), job);
+        if (job.finished_at) return stop(new Error("The fit was cancelled. Nothing was stored."), job);
+        const { stage, done, total } = job.progress;
+        said.textContent = STAGES[stage](job.progress);
+        if (["scoring", "training"].includes(stage) && total) bar.value = done / total;
         else bar.removeAttribute("value");
       }
-      await pause(400);
+      await pause(300);
     } while (body.isConnected);
   }
 
   follow();
-  return [h("h1", null, "Fitting"), card("Progress", "It goes on if you close this page.", body)];
+  return [title, card("Progress", "It goes on if you close this page.", body)];
 }

@@ -1,42 +1,73 @@
-// The task's unlabelled texts: how many there are, adding more, and clearing them.
+// The task's unlabelled texts: how many there are, adding more, clearing them, and which are worth a label.
 
 import { call, get, taskPath } from "./api.js";
-import { acting, card, counted, field, h, notes, put } from "./dom.js";
+import { acting, badges, button, card, counted, field, h, lines, longText, missing, notes, put } from "./dom.js";
+import { TaskFile } from "./reading.js";
 
-export function pool({ task_id: id, version }) {
+const SUGGESTED = 10;
+
+/** `tryInput` puts an input where it can be tried and corrected. */
+export function pool({ task_id: id, version, fields }, tryInput) {
   const path = taskPath(id, "pool");
-  const [count, outcome] = [h("p", { role: "status" }), h("div.stack")];
-  const file = h("input", { type: "file" });
+  const [count, outcome] = [h("div", { role: "status" }), h("div.stack")];
+  const file = new TaskFile("Add a file", { labelled: false });
   const texts = h("textarea", { rows: 3 });
-  const typing = field("Or paste texts, one on each line", texts);
-  const clearing = h("button.danger", { type: "button", hidden: true, onclick: acting(outcome, clear) }, "Clear the pool");
-  const form = h("form.stack", { onsubmit: acting(outcome, add) },
-    h("div.pair", null, h("div", null, field("Add a file", file)), typing),
-    h("div.row", null, h("button", null, "Add to the pool"), clearing));
+  const suggesting = button("Suggest texts to label", acting(outcome, suggest), { hidden: true });
+  const clearing = button("Clear the pool", acting(outcome, clear), { class: "danger", hidden: true });
+  const form = h(
+    "form.stack",
+    { onsubmit: acting(outcome, add) },
+    // A pasted line can only fill a template whose one field is `text`.
+    h("div.pair", null, file.element, fields.join() === "text" && field("Or paste texts, one on each line", texts)),
+    h("div.row", null, h("button", null, "Add to the pool"), suggesting, clearing),
+  );
 
   function show({ size }) {
     put(count, size ? `The pool holds ${counted(size, "text")}.` : "The pool is empty.");
-    clearing.hidden = !size;
-  }
-
-  function body() {
-    const inputs = texts.value.split("\n").filter((line) => line.trim());
-    const [chosen] = file.files;
-    if (chosen && inputs.length) throw new Error("Add a file or paste texts, but not both at once.");
-    if (inputs.length) return { inputs, version };
-    if (!chosen) throw new Error("Choose a file, or paste some texts.");
-    const upload = new FormData();
-    upload.set("file", chosen);
-    upload.set("config", JSON.stringify({ version }));
-    return upload;
+    [clearing.hidden, suggesting.hidden] = [!size, !size];
   }
 
   async function add() {
-    const receipt = await call("POST", path, body());
+    const inputs = lines(texts.value);
+    if (file.isChosen && inputs.length) throw new Error("Add a file or paste texts, but not both at once.");
+    if (!file.isChosen && !inputs.length) throw new Error("Choose a file, or paste some texts.");
+    const send = (body) => call("POST", path, body);
+    const receipt = await (file.isChosen ? file.sendWith({ version }, send) : send({ inputs, version }));
     const repeats = receipt.duplicates > 0 && `, and left out ${counted(receipt.duplicates, "duplicate")}`;
-    form.reset();
+    texts.value = "";
+    file.clear();
     show(receipt);
-    put(outcome, h("p.quiet", null, `Added ${counted(receipt.accepted, "text")}`, repeats, "."), notes(receipt.warnings));
+    put(
+      outcome,
+      h("p.quiet", null, `Added ${counted(receipt.accepted, "text")}`, repeats, "."),
+      notes(receipt.warnings),
+    );
+  }
+
+  async function suggest() {
+    put(outcome, h("p.quiet", null, "The model is reading the pool…"));
+    const { items } = await call("POST", taskPath(id, "suggest"), { version, count: SUGGESTED });
+    const item = ({ input, prediction }) =>
+      h(
+        "li.row.spread.whole",
+        null,
+        h(
+          "div",
+          null,
+          longText(Object.values(input).join(" / ")),
+          h("div.row", null, h("small", null, "Predicted:"), badges(prediction.labels ?? prediction.label)),
+        ),
+        button("Try it", () => tryInput(input)),
+      );
+    put(
+      outcome,
+      items.length
+        ? [
+            h("small", null, "The classifier would learn most from these. Try one, and save its answer as feedback."),
+            h("ul.list", { "aria-label": "Suggested texts" }, items.map(item)),
+          ]
+        : h("p.quiet", null, "Every text in the pool already has a label."),
+    );
   }
 
   async function clear() {
@@ -46,12 +77,20 @@ export function pool({ task_id: id, version }) {
     put(outcome);
   }
 
-  // A damaged pool cannot be counted, but it can be cleared.
-  get(`${path}?limit=1`).then(show, (error) => {
-    put(count, error.message);
-    clearing.hidden = false;
-  });
-  // A pasted line can only fill a template whose one field is `text`.
-  get(`models/${encodeURIComponent(id)}?version=${version}`).then(({ fields }) => (typing.hidden = fields.join() !== "text"), () => {});
-  return card("Unlabelled texts", "A pool of texts like those of live traffic. Labels in a file are ignored.", count, form, outcome);
+  function refresh() {
+    get(`${path}?limit=1`).then(show, (error) => {
+      put(count, missing(error, refresh));
+      // A damaged pool cannot be counted, but it can be cleared.
+      clearing.hidden = error.code !== "pool_damaged";
+    });
+  }
+
+  refresh();
+  return card(
+    "Unlabelled texts",
+    "A pool of texts like those of live traffic. Labels in a file are ignored.",
+    count,
+    form,
+    outcome,
+  );
 }

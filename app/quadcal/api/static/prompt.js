@@ -1,68 +1,100 @@
 // Seeing and editing the prompt. Only what was edited is sent, so the service still chooses the rest.
 
-import { field, h, put, table } from "./dom.js";
+import { button, field, folded, h, put, table } from "./dom.js";
 
 export class PromptEditor {
-  edited = new Set();
-  words = new Map();
+  #edited = new Set();
+  // These are the words that the user gave. They outlast the labels, in case a later file has those again.
+  #words = new Map();
+  #tokens = new Map();
+  #table = h("div");
+  #rendered = h("pre", { tabindex: 0, role: "group", "aria-label": "The prompt" });
 
   constructor(onchange) {
     this.onchange = onchange;
-    const edit = (key) => ({ oninput: () => this.edited.add(key), onchange });
+    const edit = (key) => ({ oninput: () => this.#edited.add(key), onchange });
     this.controls = {
       instruction: h("textarea.code", { rows: 3, ...edit("instruction") }),
       template: h("textarea.code", { rows: 3, ...edit("template") }),
       shots: h("input", { type: "number", min: 0, ...edit("shots") }),
     };
-    [this.rendered, this.labels] = [h("pre", { tabindex: 0, role: "group", "aria-label": "The prompt" }), h("div")];
     const { instruction, template, shots } = this.controls;
+    this.shots = field("Examples shown to the model", shots);
     this.element = [
-      this.rendered,
-      h("details", null, h("summary", null, "Edit the prompt"), h("div.stack", null,
+      this.#rendered,
+      folded(
+        "Edit the prompt",
         h("div.pair", null, field("Instruction", instruction), field("Template, with {text} and {label}", template)),
-        h("div.row.ends", null, field("Examples shown to the model", shots), h("button", { onclick: () => this.reset() }, "Start over")),
-        this.labels)),
+        h(
+          "div.row.ends",
+          null,
+          this.shots,
+          button("Undo these edits", () => this.#reset()),
+        ),
+        this.#table,
+      ),
     ];
   }
 
-  forget() {
-    this.edited.clear();
-    this.words.clear();
-    put(this.labels);
-  }
-
-  reset() {
-    this.forget();
-    this.onchange();
-  }
-
-  config() {
-    // Given a template, the service adds nothing, so the rest must go with it.
-    const keys = this.edited.has("template") ? Object.keys(this.controls) : [...this.edited];
+  /** The request's `prompt`. A multilabel task's has no demonstrations. */
+  settings(kind) {
+    const keys = [...this.#edited].filter((key) => key !== "shots" || kind !== "multilabel");
     const value = (key) => (key === "shots" ? Number(this.controls[key].value) : this.controls[key].value);
-    const renamed = [...this.words].some(([label, word]) => label !== word);
-    return { prompt: Object.fromEntries(keys.map((key) => [key, value(key)])), ...(renamed && { labels: Object.fromEntries(this.words) }) };
+    return {
+      ...Object.fromEntries(keys.map((key) => [key, value(key)])),
+      ...(this.#edited.has("template") && { defaults: true }),
+    };
   }
 
-  show({ prompt, rendered, label_words: words }) {
-    this.rendered.textContent = rendered?.text ?? "These rows hold scores, so they need no prompt.";
-    this.rendered.scrollTop = this.rendered.scrollHeight; // the example itself comes last
+  /** The request's `labels` for a file that has these, or nothing if none of their words was edited. */
+  wordsFor(labels) {
+    if (!labels.some((label) => this.#words.has(label))) return undefined;
+    return Object.fromEntries(labels.map((label) => [label, this.#words.get(label) ?? label]));
+  }
+
+  show({ kind, prompt, rendered, label_words: words }) {
+    this.#rendered.textContent = rendered?.text ?? "These rows hold scores, so they need no prompt.";
+    this.#rendered.scrollTop = this.#rendered.scrollHeight; // The example itself comes last.
+    this.shots.hidden = kind === "multilabel";
     if (!prompt) return;
     const now = { ...prompt, shots: prompt.demonstrations.length };
-    for (const [key, control] of Object.entries(this.controls)) if (!this.edited.has(key)) control.value = now[key];
-    // The inputs are built once, so that typing in them keeps its focus.
-    if (!this.labels.firstChild) {
-      this.tokens = new Map(Object.keys(words).map((label) => [label, h("span")]));
-      this.words = new Map(Object.entries(words).map(([label, [word]]) => [label, word]));
-      const row = ([label, word]) => [label, h("input", { value: word, "aria-label": `The word for ${label}`, onchange: (event) => {
-        this.words.set(label, event.target.value);
+    for (const [key, control] of Object.entries(this.controls)) if (!this.#edited.has(key)) control.value = now[key];
+    const labels = Object.keys(words);
+    // The inputs are built again only for other labels, so that typing in them keeps its focus.
+    if (JSON.stringify(labels) !== JSON.stringify([...this.#tokens.keys()])) this.#listWords(labels);
+    for (const [label, place] of this.#tokens) {
+      const [word] = words[label];
+      const tokens = Object.hasOwn(rendered.label_tokens ?? {}, word) ? rendered.label_tokens[word] : [];
+      put(
+        place,
+        tokens.map((token) => h("span.badge", null, token)),
+      );
+    }
+  }
+
+  #listWords(labels) {
+    this.#tokens = new Map(labels.map((label) => [label, h("span")]));
+    const row = (label) => {
+      const onchange = ({ target }) => {
+        if (target.value.trim()) this.#words.set(label, target.value);
+        else this.#words.delete(label);
         this.onchange();
-      } }), this.tokens.get(label)];
-      put(this.labels, table("Label words", ["Label", "The word that the model scores", "Its tokens"], [...this.words].map(row)));
-    }
-    for (const [label, place] of this.tokens) {
-      const tokens = Object.hasOwn(rendered.label_tokens, this.words.get(label)) ? rendered.label_tokens[this.words.get(label)] : [];
-      put(place, tokens.map((token) => h("span.badge", null, token)));
-    }
+      };
+      const input = h("input", {
+        value: this.#words.get(label) ?? label,
+        placeholder: label,
+        "aria-label": `The word for ${label}`,
+        onchange,
+      });
+      return [label, input, this.#tokens.get(label)];
+    };
+    put(this.#table, table("Label words", ["Label", "The word that the model scores", "Its tokens"], labels.map(row)));
+  }
+
+  #reset() {
+    this.#edited.clear();
+    this.#words.clear();
+    this.#tokens.clear();
+    this.onchange();
   }
 }

@@ -1,40 +1,133 @@
 // One version of one task.
 
-import { call, everything, taskPath } from "./api.js";
-import { acting, counted, h, notes } from "./dom.js";
+import { call, everything, get, taskPath } from "./api.js";
+import { releaseCheck } from "./check.js";
+import { acting, badges, button, counted, failure, foldedCard, h, notes, offer, put } from "./dom.js";
+import { drift } from "./drift.js";
+import { feedback } from "./feedback.js";
+import { refitButton } from "./job.js";
+import { changingLabels } from "./labels.js";
+import { go, HOME, reload } from "./navigation.js";
 import { pool } from "./pool.js";
-import { pictures, tiles } from "./report.js";
+import { pictures, summary } from "./report.js";
 import { student } from "./student.js";
 import { trying } from "./trying.js";
-import { activating, versions } from "./versions.js";
-import { watching } from "./watching.js";
+import { activating, mismatchWarning, versions } from "./versions.js";
+import { plain } from "./wording.js";
 
-export async function taskView(id, version, reload) {
-  const all = await everything(taskPath(id, "versions"));
-  const info = version ? all.find((each) => each.version === version) : (all.find((each) => each.active) ?? all.at(-1));
-  if (!info) throw new Error("That version does not exist, or cannot be read.");
+const SHOWN_LABELS = 20;
+// Two models score differently if any of these differs.
+const IDENTITY = ["revision", "dtype", "rendering", "profile", "backend"];
+
+/** `serverModel` resolves to the model that the server runs, if that is known. */
+export async function taskView(id, version, serverModel) {
+  const { items: all, warnings: damage } = await everything(taskPath(id, "versions"));
+  const active = all.find((each) => each.active);
+  const info = version ? all.find((each) => each.version === version) : (active ?? all.at(-1));
   const problem = h("div.stack");
-  async function remove() {
-    if (!confirm(`Delete ${id}, with all of its versions and texts?`)) return;
-    await call("DELETE", taskPath(id));
-    location.hash = "#/";
+  const removing = button(
+    "Delete task",
+    acting(problem, () => remove(id)),
+    { class: "danger" },
+  );
+  const unreadable = damage.map(({ detail }) => offer("error", plain(detail)));
+  if (!info) {
+    const title = h("div.row.spread", null, h("h1", null, id), removing);
+    return [title, problem, unreadable.length ? unreadable : offer("error", "That version does not exist.")];
   }
-  const facts = [info.method, info.labels.length > 0 ? counted(info.labels.length, "label") : info.kind, counted(info.n_examples, "example"), info.model?.name];
-  const watched = info.kind === "classification" ? watching(info) : null;
-  return [
-    h("div.row.spread", null,
-      h("div", null,
-        h("div.row", null, h("h1", null, id), h(`span.badge.${info.active ? "good" : "warn"}`, null, `version ${info.version}, ${info.active ? "active" : "not active"}`)),
-        h("p.quiet", null, facts.filter(Boolean).join(" · "))),
-      h("div.row", null, !info.active && activating(info, all, problem, reload), h("button.danger", { onclick: acting(problem, remove) }, "Delete task"))),
-    problem,
-    info.report && [tiles(info), h("div.stack", null, info.report.advice.map((text) => h("p.note.advice", null, text)))],
-    notes(info.warnings),
-    trying(info, () => watched?.refresh()),
-    info.report && pictures(info),
-    watched?.element,
-    info.kind === "classification" && info.prompt && [pool(info), student(info)],
-    versions(info, all, reload),
-    info.prompt && h("details.card", null, h("summary", null, "The prompt"), h("pre", null, JSON.stringify(info.prompt, null, 2))),
+
+  const facts = [
+    info.method,
+    info.kind !== "classification" && info.kind,
+    counted(info.n_examples, "example"),
+    info.model?.name,
   ];
+  const status = h(
+    `span.badge.${info.active ? "good" : "warn"}`,
+    null,
+    `version ${info.version}, ${info.active ? "active" : "not active"}`,
+  );
+  const head = [
+    h(
+      "div.row.spread",
+      null,
+      h(
+        "div.stack.tight",
+        null,
+        h("div.row", null, h("h1", null, id), status),
+        h("p.quiet", null, facts.filter(Boolean).join(" · ")),
+        labelList(info),
+      ),
+      h("div.row", null, !info.active && activating(info, all, problem), removing),
+    ),
+    problem,
+    unreadable,
+    !active && offer("warning", "No version is active, so predictions must name one, and feedback cannot be saved."),
+    mismatch(info, serverModel, status),
+  ];
+  // This loads the calibrator, so it also finds any damage that its summary does not show.
+  const shape = await get(`models/${encodeURIComponent(id)}?version=${info.version}`).catch((error) => error);
+  if (shape instanceof Error) {
+    if (shape.status === 409) markUnusable(status, "damaged");
+    return [head, failure(shape, reload), versions(info, all)];
+  }
+  return [head, body({ ...info, fields: shape.fields }, all, active)];
+}
+
+function body(info, all, active) {
+  const hasLabels = info.labels.length > 0;
+  const [drifting, corrections] = hasLabels ? [drift(info), feedback(info, active)] : [];
+  const attempt = trying(info, active, { onpredict: drifting?.refresh, onfeedback: corrections?.refresh });
+  const check = releaseCheck(info, all);
+  return [
+    info.report && summary(info),
+    notes(info.warnings),
+    attempt.element,
+    info.report && pictures(info, attempt.ask),
+    hasLabels && h("div.pair", null, drifting.element, corrections.element),
+    versions(info, all, check.against),
+    check.element,
+    hasLabels && changingLabels(info),
+    hasLabels && info.prompt && [pool(info, attempt.fill), student(info)],
+    info.prompt && foldedCard("The prompt", null, h("pre", null, JSON.stringify(info.prompt, null, 2))),
+  ];
+}
+
+function labelList({ labels, out_of_scope: outside }) {
+  const more = labels.length > SHOWN_LABELS && h("small", null, `and ${labels.length - SHOWN_LABELS} more`);
+  return (
+    labels.length > 0 &&
+    h(
+      "div.row",
+      { role: "group", "aria-label": "Labels" },
+      badges(labels.slice(0, SHOWN_LABELS)),
+      more,
+      outside && [h("small", null, "None of these:"), badges(outside)],
+    )
+  );
+}
+
+function markUnusable(status, reason) {
+  status.className = "badge warn";
+  status.append(`, ${reason}`);
+}
+
+/** A place for the warning that the version was fitted on a model which this server does not run. */
+function mismatch(info, serverModel, status) {
+  const [place, problem] = [h("div.stack"), h("div.stack")];
+  serverModel.then((model) => {
+    const differs = model && info.model && IDENTITY.some((key) => model[key] !== info.model[key]);
+    if (!differs && !mismatchWarning(info)) return;
+    markUnusable(status, "needs a refit");
+    const message =
+      "This version was fitted on another model, so this server cannot predict with it until it is refitted.";
+    put(place, offer("error", message, refitButton("Refit on this model", info, {}, problem)), problem);
+  });
+  return place;
+}
+
+async function remove(id) {
+  if (!confirm(`Delete ${id}, with all of its versions and texts?`)) return;
+  await call("DELETE", taskPath(id));
+  await go(HOME);
 }

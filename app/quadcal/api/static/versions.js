@@ -1,48 +1,137 @@
 // Comparing, promoting and rolling back versions.
 
 import { call, taskPath } from "./api.js";
-import { meter } from "./charts.js";
-import { acting, card, field, h, percent, put, select, table, taskLink } from "./dom.js";
+import { acting, badges, button, card, counted, field, gained, h, percent, put, select, table } from "./dom.js";
+import { go, here, reload, taskLink } from "./navigation.js";
 
-/** A button that makes `info` the active version. */
-export function activating(info, all, place, reload) {
+// The server said of these versions, when they were activated, that it cannot predict with them.
+const mismatched = new Set();
+const nameOf = (info) => `${info.task_id} ${info.created_at}`;
+export const mismatchWarning = (info) => mismatched.has(nameOf(info));
+
+/** A button that makes `info` the active version, and then shows that. */
+export function activating(info, all, place) {
   const back = info.version < all.find((each) => each.active)?.version;
   async function activate() {
-    await call("PUT", taskPath(info.task_id, "active"), { version: info.version });
-    await reload(null);
+    const now = await call("PUT", taskPath(info.task_id, "active"), { version: info.version });
+    if (now.warnings.some(({ code }) => code === "model_mismatch")) mismatched.add(nameOf(now));
+    await (here() === taskLink(info.task_id) ? reload() : go(taskLink(info.task_id)));
+    scrollTo(0, 0);
   }
-  return h("button", { onclick: acting(place, activate) }, `${back ? "Roll back to" : "Promote"} version ${info.version}`);
+  return button(`${back ? "Roll back to" : "Promote"} version ${info.version}`, acting(place, activate));
 }
 
-export function versions(info, all, reload) {
-  const [problem, compared] = [h("div.stack"), h("div.stack")];
-  const rows = all.toReversed().map((each) => [
-    h("a", { href: taskLink(each.task_id, each.version), "aria-current": each.version === info.version }, `Version ${each.version}`),
-    each.student ? `${each.method}, with a student` : each.method, each.n_examples, meter(each.report?.accuracy), new Date(each.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
-    each.active ? h("span.badge.good", null, "active") : activating(each, all, problem, reload),
-  ]);
+/** `checkAgainst` opens the check before release with a baseline. Without it, no comparison is offered. */
+export function versions(info, all, checkAgainst) {
+  const problem = h("div.stack");
+  const item = (each) => {
+    const fitted = new Date(each.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    const facts = [
+      each.student ? `${each.method}, with a student` : each.method,
+      counted(each.n_examples, "example"),
+      fitted,
+    ];
+    return h(
+      "li.row.spread",
+      null,
+      h(
+        "div",
+        null,
+        h(
+          "a",
+          { href: taskLink(each.task_id, each.version), "aria-current": each.version === info.version && "page" },
+          `Version ${each.version}`,
+        ),
+        h("div", null, h("small", null, facts.join(" · "))),
+      ),
+      each.active ? h("span.badge.good", null, "active") : activating(each, all, problem),
+    );
+  };
   const others = all.filter((each) => each.version !== info.version);
-  const compare = (version) => put(compared, sideBySide([info, others.find((each) => each.version === version)]));
-  const first = (others.find((each) => each.active) ?? others.at(-1))?.version;
-  if (first) compare(first);
-  const choice = first && select(others.map((each) => [each.version, `Version ${each.version}`]), first, () => compare(Number(choice.value)));
-  return card("Versions", "Predictions use the active one, unless they name another.",
-    table("Versions", ["Version", "Method", "Examples", "Accuracy", "Fitted", "Status"], rows), problem,
-    choice && h("div.narrow", null, field(`Compare version ${info.version} with`, choice)), compared);
+  return card(
+    "Versions",
+    "Predictions use the active one, unless they name another.",
+    h("ul.list.scroll", null, all.toReversed().map(item)),
+    problem,
+    checkAgainst && others.length > 0 && comparing(info, others, checkAgainst),
+  );
+}
+
+function comparing(info, others, checkAgainst) {
+  const place = h("div.stack");
+  const first =
+    others.find((each) => each.version === info.comparison?.old_version) ??
+    others.find((each) => each.active) ??
+    others.at(-1);
+  const choice = select(
+    others.map((each) => [each.version, `Version ${each.version}`]),
+    first.version,
+    show,
+  );
+  function show() {
+    const other = others.find((each) => each.version === Number(choice.value));
+    const [older, newer] = [info, other].sort((a, b) => a.version - b.version);
+    // Each version's own accuracy was measured on its own rows, so the two are never set side by side.
+    const isPaired = newer.comparison?.old_version === older.version;
+    put(
+      place,
+      sideBySide([older, newer]),
+      isPaired
+        ? duel(newer)
+        : h(
+            "p.quiet",
+            null,
+            "Their accuracy can only be compared on the same rows, which takes a file of labelled examples.",
+          ),
+      other.kind === info.kind &&
+        h(
+          "div.row",
+          null,
+          button("Compare them on a file", () => checkAgainst(other.version)),
+        ),
+    );
+  }
+  show();
+  return [h("div.narrow", null, field(`Compare version ${info.version} with`, choice)), place];
 }
 
 function sideBySide(pair) {
   const row = (name, read) => [name, ...pair.map(read)];
-  const recall = (each, label) => each.report?.per_class.find((own) => own.label === label)?.recall;
-  const moved = (label) => Math.abs((recall(pair[0], label)?.value ?? 0) - (recall(pair[1], label)?.value ?? 0));
-  return table("Comparison", ["Measure", ...pair.map((each) => `Version ${each.version}`)], [
-    row("Method", (each) => each.method),
-    row("Model", (each) => each.model?.name ?? "none"),
-    row("A prediction runs", (each) => each.runs?.join(", ") || "–"),
-    row("The student answers", (each) => (each.student ? percent(1 - each.student.deferred_share) : "–")),
-    row("Accuracy", (each) => meter(each.report?.accuracy)),
-    row("Macro F1", (each) => meter(each.report?.macro_f1)),
-    row("Calibration error", (each) => meter(each.report?.ece)),
-    ...pair[0].labels.toSorted((a, b) => moved(b) - moved(a)).slice(0, 4).map((label) => row(`Recall of ${label}`, (each) => meter(recall(each, label)))),
-  ]);
+  const own = (each) => each.labels.filter((label) => pair.some((other) => !other.labels.includes(label)));
+  return table(
+    "Comparison",
+    ["Setting", ...pair.map((each) => `Version ${each.version}`)],
+    [
+      row("Method", (each) => each.method),
+      row("Model", (each) => h("span.wrap", null, each.model?.name ?? "none")),
+      row("A prediction runs", (each) => h("span.wrap", null, each.runs?.join(", ") || "–")),
+      pair.some((each) => each.student) &&
+        row("The student answers", (each) => percent(each.student && 1 - each.student.deferred_share)),
+      pair.some((each) => own(each).length) && row("Labels that the other lacks", (each) => badges(own(each))),
+    ].filter(Boolean),
+  );
+}
+
+function duel({ version, comparison }) {
+  const row = ([name, own]) => [
+    name,
+    own.n_rows,
+    percent(own.old_accuracy.value),
+    percent(own.new_accuracy.value),
+    gained(own.gain),
+  ];
+  const groups = [
+    ["All random rows", comparison.overall],
+    ["Added or corrected", comparison.feedback],
+    ["Earlier examples", comparison.earlier],
+  ];
+  const title = "Accuracy on the same rows";
+  return [
+    h("div", null, h("h3", null, title), h("small", null, "Each row was answered by a fit that had not seen it.")),
+    table(
+      title,
+      ["Rows", "Count", `Version ${comparison.old_version}`, `Version ${version}`, "Points gained"],
+      groups.filter(([, own]) => own).map(row),
+    ),
+  ];
 }

@@ -1,0 +1,77 @@
+// One prediction: its answer, its probabilities, and whatever else was asked for.
+
+import { bars } from "./charts.js";
+import { badges, h, longText, percent, table } from "./dom.js";
+
+const SHOWN = 5;
+const ANSWERED_BY = {
+  student: "The student answered.",
+  model: "The student was unsure, so the full calibrator answered.",
+};
+
+export function answer(prediction, hasStudent) {
+  const { label, labels, decision, abstain, novelty, raw, similar_examples: similar } = prediction;
+  const flags = [
+    [prediction.atypical, "unlike the examples"],
+    [prediction.truncated, "cut to fit"],
+    [prediction.censored, "inexact scores"],
+  ];
+  // A multilabel prediction's `label` is only the likeliest one, which may not have been given.
+  const given = labels ?? [label];
+  return [
+    h(
+      "div.row",
+      null,
+      given.length
+        ? given.map((name) => h(`span.verdict${labels ? ".tag" : ""}`, null, name))
+        : h("span.verdict.quiet", null, "No label applies"),
+      flags.map(([on, name]) => on && h("span.badge.warn", null, name)),
+    ),
+    decision !== undefined && h("p.row.decision", null, h("strong", null, "Decision:"), badges(decision)),
+    abstain !== undefined &&
+      h(
+        `p.note${abstain ? "" : ".advice"}`,
+        null,
+        abstain
+          ? "Leave this one to a person: it is not sure enough for your limit on errors."
+          : "This one is sure enough for your limit on errors.",
+      ),
+    probabilities(prediction, given),
+    h(
+      "div.stack.tight",
+      null,
+      labels &&
+        h("small", null, "Each label is judged alone, against its own threshold, so these need not add up to 100%."),
+      novelty !== null &&
+        h(
+          "small",
+          null,
+          `Novelty is ${percent(novelty)}: about that share of ordinary inputs are more like the examples than this one.`,
+        ),
+      raw?.probabilities &&
+        h("small", null, `The raw model says ${raw.label}, at ${percent(raw.probabilities[raw.label])}.`),
+      hasStudent && h("small", null, ANSWERED_BY[prediction.answered_by]),
+    ),
+    similar &&
+      table("The most similar examples", ["Similar example", "Labelled", "Similarity"], similar.map(similarRow)),
+  ];
+}
+
+function probabilities({ probabilities: found, labels }, given) {
+  const ranked = Object.entries(found ?? {}).sort((a, b) => b[1] - a[1]);
+  const isShown = ([name], place) => place < SHOWN || given.includes(name);
+  const rest = ranked.filter((pair, place) => !isShown(pair, place));
+  // Independent probabilities have no meaningful sum, so the highest of the rest stands for them.
+  const others = () =>
+    labels
+      ? [`${rest.length} more, at most`, { value: rest[0][1] }, true]
+      : [`${rest.length} others`, { value: rest.reduce((sum, pair) => sum + pair[1], 0) }, true];
+  return bars([
+    ...ranked.filter(isShown).map(([name, value]) => [name, { value }, !given.includes(name)]),
+    ...(rest.length ? [others()] : []),
+  ]);
+}
+
+function similarRow({ label, labels, similarity, id: _, ...fields }) {
+  return [longText(Object.values(fields).join(" / ")), badges(labels ?? label), similarity.toFixed(2)];
+}

@@ -1,0 +1,70 @@
+// How the last day's predictions differ from those of the examples.
+
+import { get, taskPath } from "./api.js";
+import { meter } from "./charts.js";
+import { card, counted, h, missing, notes, percent, put, table } from "./dom.js";
+
+const SHOWN = 6;
+// Below this many predictions the server judges nothing.
+const ENOUGH = 30;
+
+export function drift({ task_id: id, version, kind }) {
+  const place = h("div.stack");
+  const refresh = () =>
+    get(taskPath(id, `drift?version=${version}`)).then(
+      (found) => put(place, signals(found, kind), notes(found.warnings)),
+      (error) => put(place, missing(error, refresh)),
+    );
+  refresh();
+  return {
+    refresh,
+    element: card(
+      "Drift",
+      "The last day's predictions against the examples. Only counts are kept, never texts.",
+      place,
+    ),
+  };
+}
+
+function signals({ n_predictions: count, label_shares: shares, confidence, atypical_rate: atypical }, kind) {
+  if (!count) return h("p.quiet", null, "No predictions yet.");
+  function verdict({ live, expected, drifted }) {
+    if (live === null || expected === null) return h("span.badge", null, "cannot be judged");
+    return count < ENOUGH ? "–" : h(`span.badge.${drifted ? "warn" : "good"}`, null, drifted ? "drifted" : "steady");
+  }
+  const row = (name, signal) => [name, percent(signal.live), percent(signal.expected), verdict(signal)];
+  const shift = kind === "multilabel" ? "Largest shift in a label" : "Shift between labels";
+  const moved = (label) => Math.abs(shares.live[label] - (shares.expected?.[label] ?? 0));
+  const share = (label) => [
+    label,
+    meter({ value: shares.live[label] }),
+    meter({ value: shares.expected?.[label] }, true),
+  ];
+  return [
+    h(
+      "p",
+      null,
+      `${counted(count, "prediction")}.`,
+      shares.expected
+        ? count < ENOUGH && ` It takes ${ENOUGH} to judge.`
+        : " This version has no labelled examples to compare them with.",
+    ),
+    table(
+      "Drift",
+      ["Signal", "Live", "Expected", "Verdict"],
+      [
+        row(shift, { ...shares, live: shares.distance, expected: shares.expected && 0 }),
+        row("Mean confidence", confidence),
+        row("Unlike the examples", atypical),
+      ],
+    ),
+    table(
+      "Label shares",
+      ["Label", "Live share", "Expected"],
+      Object.keys(shares.live)
+        .sort((a, b) => moved(b) - moved(a))
+        .slice(0, SHOWN)
+        .map(share),
+    ),
+  ];
+}

@@ -1,0 +1,89 @@
+// What a check before release found.
+
+import { meter } from "./charts.js";
+import { badges, counted, folded, gained, h, notes, offer, percent, points, table, tile } from "./dom.js";
+import { classTable, tiles } from "./report.js";
+import { abstaining, detection } from "./scope.js";
+
+const CHANGES = { broken: ["warn", "broken"], fixed: ["good", "fixed"], wrong: ["quiet", "still wrong"] };
+
+/** `by` is the column that the slices are of. */
+export function findings({ version, warnings, report, comparison, slices, abstention }, by) {
+  const part = (title, content) => [h("h3", null, title), content];
+  return [
+    notes(warnings),
+    comparison &&
+      part(
+        `Against version ${comparison.baseline}, on the same ${counted(comparison.n_rows, "row")}`,
+        againstBaseline(version, comparison),
+      ),
+    // What can be automated is promised from the fit's own rows, so an evaluation measures it only on request.
+    part(`Version ${version} on this file`, tiles({ ...report, risk_coverage: [] })),
+    slices && part(`By ${by}`, sliceTable(slices, by)),
+    abstention && part("With unsure rows left to a person", abstaining(abstention)),
+    report.out_of_scope && part("None of these", detection(report.out_of_scope)),
+    report.per_class.length > 0 && folded("Each label", classTable(report)),
+  ];
+}
+
+function againstBaseline(version, comparison) {
+  const { baseline, changed_rows: rows, n_changed: changed } = comparison;
+  const [measure, before, after, gain] = comparison.micro_f1_gain
+    ? ["micro-F1", comparison.old_micro_f1, comparison.new_micro_f1, comparison.micro_f1_gain]
+    : ["accuracy", comparison.old_accuracy, comparison.new_accuracy, comparison.gain];
+  const verdict = () => {
+    if (gain.high < 0) return offer("warning", `Version ${version} is clearly worse than version ${baseline}.`);
+    if (gain.low > 0) return offer("advice", `Version ${version} is clearly better than version ${baseline}.`);
+    return offer(
+      "advice",
+      changed ? "These rows cannot tell which version is better." : "The two versions answer every row alike.",
+    );
+  };
+  const row = (each) => [
+    [each.row, each.id !== null && h("div", null, h("small", null, `ID ${each.id}`))],
+    h(`span.badge.${CHANGES[each.change][0]}`, null, CHANGES[each.change][1]),
+    badges(each.label),
+    badges(each.old),
+    badges(each.new),
+  ];
+  return [
+    verdict(),
+    h(
+      "div.tiles",
+      null,
+      tile(
+        `Points of ${measure} gained`,
+        points(gain.value),
+        `${points(gain.low)} to ${points(gain.high)}, from ${percent(before.value)} to ${percent(after.value)}`,
+      ),
+      tile("Fixed", comparison.n_fixed, `rows that only version ${version} gets right`),
+      tile("Broken", comparison.n_broken, `rows that only version ${baseline} gets right`),
+    ),
+    changed > 0 &&
+      folded(
+        `${counted(changed, "row")} changed`,
+        table(
+          "Changed rows",
+          ["Row", "Change", "Labelled", `Version ${baseline}`, `Version ${version}`],
+          rows.map(row),
+        ),
+        rows.length < changed && h("small", null, `The first ${counted(rows.length, "row")} are listed.`),
+      ),
+  ];
+}
+
+function sliceTable(slices, by) {
+  const entries = Object.entries(slices).sort((a, b) => b[1].n_rows - a[1].n_rows);
+  const [[, first]] = entries;
+  const row = ([value, own]) => [
+    value || h("small", null, "empty"),
+    own.n_rows,
+    meter(own.micro_f1 ?? own.accuracy),
+    ...(own.gain ? [gained(own.micro_f1_gain ?? own.gain)] : []),
+  ];
+  return table(
+    "Slices",
+    [by, "Rows", first.micro_f1 ? "Micro-F1" : "Accuracy", ...(first.gain ? ["Points gained"] : [])],
+    entries.map(row),
+  );
+}

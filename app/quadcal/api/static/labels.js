@@ -1,0 +1,125 @@
+// Renaming, merging, dropping and adding labels, and taking the examples away.
+
+import { everything, save, taskPath } from "./api.js";
+import { acting, beside, button, checkbox, field, foldedCard, h, lines, put, select, table } from "./dom.js";
+import { refitOf, startJob } from "./job.js";
+import { TaskFile } from "./reading.js";
+
+export function changingLabels(info) {
+  const { task_id: id, version, kind, labels, out_of_scope: outside = [] } = info;
+  const [plan, problem] = [h("ul.plan", { "aria-live": "polite" }), h("div.stack")];
+  const rows = [...labels, ...outside].map((label) => labelRow(label, outside.includes(label), kind));
+  const [marked, withFeedback] = [h("textarea", { rows: 2 }), checkbox()];
+  const marking = field("New labels in the file that mean “none of these”, one on each line", marked);
+  marking.hidden = true;
+  const file = new TaskFile("Add examples from a file, which may bring new labels", {
+    kind,
+    onread: () => (marking.hidden = kind !== "classification"),
+  });
+
+  function describe() {
+    const sentences = rows.flatMap((row) => effects(row, rows));
+    put(
+      plan,
+      sentences.map((sentence) => h("li", null, sentence)),
+    );
+    for (const row of rows) row.input.disabled = row.name() === null;
+  }
+
+  function refit() {
+    const relabel = rows.filter((row) => row.name() !== row.label).map((row) => [row.label, row.name()]);
+    const newlyOutside = [
+      ...rows.filter((row) => row.isMarked()).map((row) => row.name()),
+      ...(file.isChosen ? lines(marked.value) : []),
+    ];
+    if (!relabel.length && !newlyOutside.length && !file.isChosen)
+      throw new Error("Change a label or choose a file first.");
+    const config = refitOf(info, {
+      ...(relabel.length > 0 && { relabel: Object.fromEntries(relabel) }),
+      ...(newlyOutside.length > 0 && { out_of_scope: newlyOutside }),
+      feedback: withFeedback.checked,
+    });
+    const send = (body) => startJob(taskPath(id, "refit"), body);
+    return file.isChosen ? file.sendWith(config, send) : send(config);
+  }
+
+  async function download() {
+    const { items } = await everything(taskPath(id, `examples?flat=true&version=${version}`));
+    save(
+      new Blob(
+        items.map((row) => `${JSON.stringify(row)}\n`),
+        { type: "application/jsonl" },
+      ),
+      `${id}-${version}.jsonl`,
+    );
+  }
+
+  const form = h(
+    "form.stack",
+    { onsubmit: acting(problem, refit), oninput: describe },
+    h("small", null, "To merge labels, give them the same name."),
+    table(
+      "Labels to change",
+      ["Label", "New name", "Use"],
+      rows.map((row) => [h("span.wrap", null, row.label), row.input, row.use]),
+    ),
+    h(
+      "datalist",
+      { id: "label-names" },
+      rows.map(({ label }) => h("option", { value: label })),
+    ),
+    plan,
+    file.element,
+    marking,
+    beside(withFeedback, "Add the task's feedback too"),
+    problem,
+    h(
+      "div.row",
+      null,
+      h("button.primary", null, "Make a new version"),
+      button("Download the examples", acting(problem, download)),
+    ),
+  );
+  return foldedCard(
+    "Labels and examples",
+    "Rename, merge, drop or add labels in a new version. This one stays as it is.",
+    form,
+  );
+}
+
+function labelRow(label, isOutside, kind) {
+  const input = h("input", {
+    value: label,
+    required: true,
+    pattern: ".*\\S.*",
+    list: "label-names",
+    "aria-label": `New name for ${label}`,
+  });
+  // An input cannot hold a line break, so its value may differ from the label before any edit.
+  const unedited = input.value;
+  const uses = [
+    !isOutside && ["keep", "Keep"],
+    kind === "classification" && ["outside", "None of these"],
+    ["drop", "Drop"],
+  ];
+  const use = select(uses.filter(Boolean));
+  use.setAttribute("aria-label", `Use of ${label}`);
+  const name = () => (use.value === "drop" ? null : input.value === unedited ? label : input.value.trim());
+  return { label, input, use, name, kind, isMarked: () => use.value === "outside" && !isOutside };
+}
+
+/** What a refit would do to one label, in sentences. */
+function effects(row, rows) {
+  const [old, name] = [`“${row.label}”`, row.name()];
+  if (name === null)
+    return [
+      row.kind === "multilabel"
+        ? `${old} is dropped, and its rows lose that label.`
+        : `${old} is dropped, with its examples.`,
+    ];
+  const verb = rows.some((other) => other !== row && other.name() === name) ? "is merged into" : "is renamed";
+  return [
+    name !== row.label && `${old} ${verb} “${name}”.`,
+    row.isMarked() && `“${name}” will mean none of these, and will never be predicted.`,
+  ].filter(Boolean);
+}

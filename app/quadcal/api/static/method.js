@@ -1,0 +1,39 @@
+// Choosing the method of a new classifier.
+
+import { field, h, select } from "./dom.js";
+
+const FAVOURITES = {
+  auto: "Usually the most accurate. It blends QuadCal with what the model and a sentence encoder make of each text.",
+  quadcal: "The smallest and simplest. It corrects the model's own scores for the labels.",
+};
+
+/** Returns the controls as `element`, and the method's name as `chosen()`. */
+export function methodChoice(methods, onchange) {
+  const others = methods.filter(({ name, kinds }) => kinds.includes("classification") && !(name in FAVOURITES));
+  const [other, about] = [select(others.map((method) => [method.name])), h("small")];
+  const more = h("div.stack", { hidden: true }, field("Which method", other), about);
+  const option = (value, ...children) =>
+    h(
+      "label.inline.option",
+      null,
+      h("input", { type: "radio", name: "method", value, checked: value === "auto" }),
+      h("span", null, children),
+    );
+  const ticked = () => element.querySelector("input:checked").value;
+  function changed() {
+    more.hidden = ticked() !== "other";
+    about.textContent = others.find((method) => method.name === other.value).description;
+    onchange();
+  }
+  const element = h(
+    "fieldset.stack",
+    { "aria-label": "Method", onchange: changed },
+    Object.entries(FAVOURITES).map(([name, text]) =>
+      option(name, h("strong", null, name), " ", h("small", null, text)),
+    ),
+    option("other", h("strong", null, "Another published method")),
+    more,
+    h("small", null, "The report ranks the others too, and changing later needs no new upload."),
+  );
+  return { element, chosen: () => (more.hidden ? ticked() : other.value) };
+}

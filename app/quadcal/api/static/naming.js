@@ -1,0 +1,75 @@
+// Naming a new classifier. A fit under a name that is in use replaces nothing unless the user says so.
+
+import { get, taskPath } from "./api.js";
+import { checkbox, field, h } from "./dom.js";
+import { isOpen } from "./sidebar.js";
+
+export class Naming {
+  #isTyped = false;
+  #unanswered = null;
+  #activate = checkbox();
+  #said = h("span");
+  #again = h("label.inline.note", { hidden: true }, this.#activate, this.#said);
+
+  constructor() {
+    const oninput = () => {
+      [this.#isTyped, this.#again.hidden, this.#activate.checked] = [true, true, false];
+    };
+    this.input = h("input", {
+      required: true,
+      pattern: "[a-z0-9][a-z0-9._\\-]{0,63}",
+      oninput,
+      onchange: () => this.#preview(),
+      title: "Lower-case letters, digits, dots, hyphens and underscores",
+    });
+    this.element = [h("div.narrow", null, field("Name", this.input)), this.#again];
+  }
+
+  /** Name it after the file, unless the user has named it. */
+  suggest(file) {
+    const stem = file.name
+      .toLowerCase()
+      .replace(/\.[^.]*$/, "")
+      .replace(/[^a-z0-9._-]+/g, "-")
+      .replace(/^[^a-z0-9]+/, "");
+    const name = this.#isTyped ? this.input.value : stem.slice(0, 64) || "task";
+    if (name !== this.input.value) this.#activate.checked = false;
+    this.input.value = name;
+    return this.#preview();
+  }
+
+  /** Give `send` the request's keys. The name is looked up again, since another fit may have taken it. */
+  async sendWith(send) {
+    const name = this.input.value;
+    // An attempt that got no answer may have taken the name itself, so it is repeated as it was.
+    const isFree = this.#unanswered === name || !(await this.#lookUp());
+    this.#unanswered = null;
+    await send({ task_id: name, activate: isFree || this.#activate.checked }).catch((error) => {
+      if (isFree && error.status >= 500) this.#unanswered = name;
+      throw error;
+    });
+  }
+
+  /** A failure here is met again, and shown, when the fit is started. */
+  async #preview() {
+    if (this.input.validity.valid) await this.#lookUp().catch(() => null);
+  }
+
+  async #lookUp() {
+    const name = this.input.value;
+    const [exists, jobs] = await Promise.all([
+      get(taskPath(name, "versions?limit=1")).then(
+        () => true,
+        (error) => (error.status === 404 ? false : Promise.reject(error)),
+      ),
+      get(`jobs?task_id=${name}`),
+    ]);
+    const isTaken = exists || jobs.items.some(isOpen);
+    if (name === this.input.value) {
+      this.#again.hidden = !isTaken;
+      const reason = exists ? "This task exists" : "A fit with this name is under way";
+      this.#said.textContent = `${reason}, so this one will be a further version. Have its predictions use that at once.`;
+    }
+    return isTaken;
+  }
+}

@@ -1,0 +1,246 @@
+// A file and the controls for how it is read: its sheet, encoding, columns and separator.
+
+import { call } from "./api.js";
+import { beside, checkbox, field, folded, h, longText, put, redraw, select, table, ticks } from "./dom.js";
+import { quotedIn } from "./wording.js";
+
+const SEPARATORS = [
+  ["", "Detect it"],
+  ["comma", "comma (,)"],
+  ["semicolon", "semicolon (;)"],
+  ["pipe", "pipe (|)"],
+  ["newline"],
+  ["space"],
+  ["tab"],
+  ["any", "any: a comma, semicolon, pipe or newline"],
+  ["none", "none: each cell is one label"],
+];
+const SHOWN_COLUMNS = 12;
+const isPlaceholder = (name) => /^column_\d+$/.test(name);
+
+/** Only what the user has chosen is sent, so the server still decides the rest. */
+export class Reading {
+  file = null;
+  kind = "classification";
+  chosen = {};
+  /** The server's preview of the file, or null if it cannot be read. */
+  preview = null;
+  element = h("div.stack");
+  #sheets = [];
+  #turn = 0;
+
+  /** `guessing` shows the columns that a new fit would take. Without it, they are left to the task's layout. */
+  constructor({ guessing, labelled = true, onchange }) {
+    Object.assign(this, { guessing, labelled, onchange });
+  }
+
+  /** Take a file. The choices stay, as far as they apply to it. */
+  async take(file) {
+    const { sheet, text_column: texts, label_column: labels, label_separator: separator } = this.chosen;
+    [this.file, this.#sheets, this.chosen] = [file, [], { sheet, label_separator: separator }];
+    let found = await this.#look(["sheet"]);
+    if (found instanceof Error && found.status < 429 && sheet) {
+      this.chosen.sheet = "";
+      found = await this.#look([]);
+    }
+    if (file !== this.file) return;
+    const present = (names) => names?.filter((name) => !found.columns || found.columns.includes(name));
+    for (const [key, names] of [
+      ["text_column", present(texts)],
+      ["label_column", present(labels)],
+    ]) {
+      if (names?.length) this.chosen[key] = names;
+    }
+  }
+
+  setKind(kind) {
+    this.kind = kind;
+    if (kind === "multilabel") return;
+    delete this.chosen.label_separator;
+    if (this.chosen.label_column?.length > 1) delete this.chosen.label_column;
+  }
+
+  /** The form to send. `config` holds the request's other keys. */
+  form(config, keys = Object.keys(this.chosen)) {
+    const form = new FormData();
+    form.set("file", this.file);
+    for (const key of keys) {
+      for (const value of [this.chosen[key]].flat()) if (value) form.append(key, value);
+    }
+    if (config) form.set("config", JSON.stringify(config));
+    return form;
+  }
+
+  /** Preview the file and draw the controls. Resolves to the error if it cannot be read at all. */
+  async read() {
+    const own = ++this.#turn;
+    let found = await this.#look(undefined, this.kind);
+    // The columns are needed most when the choice among them is what failed.
+    const isGuess = !(found instanceof Error);
+    if (!isGuess && found.status < 429) found = await this.#look(["sheet", "encoding"]);
+    const error = found instanceof Error ? found : null;
+    if (own !== this.#turn) return error;
+    this.preview = error ? null : found;
+    if (!error) this.#sheets = found.sheets ?? [];
+    else if (error.detail?.startsWith("The sheets ")) this.#sheets = quotedIn(error.detail);
+    this.#draw(error, isGuess);
+    return error;
+  }
+
+  #look(keys, kind) {
+    const form = this.form(null, keys);
+    if (kind) form.set("kind", kind);
+    return call("POST", "files", form).catch((error) => error);
+  }
+
+  #choose(changes) {
+    Object.assign(this.chosen, changes);
+    this.onchange();
+  }
+
+  #draw(error, isGuess) {
+    const { preview, chosen } = this;
+    const sheet = chosen.sheet || preview?.sheet;
+    const sheets =
+      this.#sheets.length > 1 &&
+      field(
+        "Sheet",
+        select([...(sheet ? [] : [["", "Choose…"]]), ...this.#sheets.map((name) => [name])], sheet, (event) =>
+          this.#choose({ sheet: event.target.value, text_column: undefined, label_column: undefined }),
+        ),
+      );
+    const inDoubt =
+      chosen.encoding ||
+      /encoding/.test(error?.detail) ||
+      preview?.warnings.some(({ code }) => code === "encoding_guessed");
+    const encoding =
+      inDoubt &&
+      field(
+        "Encoding, such as cp1251",
+        h("input", {
+          value: chosen.encoding,
+          placeholder: preview?.encoding,
+          onchange: (event) => this.#choose({ encoding: event.target.value }),
+        }),
+      );
+    redraw(
+      this.element,
+      (sheets || encoding) && h("div.row", null, sheets, encoding),
+      preview && this.#columns(isGuess),
+    );
+  }
+
+  #columns(isGuess) {
+    const { preview, chosen } = this;
+    const { columns, rows } = preview;
+    const texts = chosen.text_column ?? (this.guessing ? preview.text_columns : []);
+    const labels = chosen.label_column ?? (this.guessing && isGuess ? preview.label_columns : []);
+    const without = (names, others) => names?.filter((name) => !others.includes(name));
+    const chooseLabels = (names) =>
+      this.#choose({ label_column: names, text_column: without(chosen.text_column, names) });
+    const chooseTexts = (names) =>
+      this.#choose({ text_column: names, label_column: without(chosen.label_column, names) });
+    const shown = columns.slice(0, SHOWN_COLUMNS);
+    const headless = columns.every(isPlaceholder);
+    const onchange = () =>
+      this.#choose({
+        text_column: headless ? undefined : ["column_1"],
+        label_column: headless ? undefined : ["column_2"],
+      });
+    const one = () =>
+      field(
+        "Label column",
+        select(
+          [["", this.guessing ? "Choose…" : "As in the task's own file"], ...columns.map((name) => [name])],
+          labels[0],
+          (event) => chooseLabels([event.target.value].filter(Boolean)),
+        ),
+      );
+    return [
+      table(
+        "The first rows",
+        shown,
+        rows.map((row) => shown.map((key) => (row[key].length > 40 ? longText(row[key]) : row[key]))),
+      ),
+      ticks("Columns that the model reads", columns, texts, chooseTexts),
+      this.labelled &&
+        (this.kind === "multilabel"
+          ? [
+              ticks("Columns of labels: one that names them, or a 0/1 column for each", columns, labels, chooseLabels),
+              this.#separator(labels),
+            ]
+          : h("div.narrow", null, one())),
+      this.labelled &&
+        preview.format === "csv" &&
+        columns.length > 1 &&
+        (headless || !preview.label_columns.length) &&
+        beside(checkbox({ checked: headless, onchange }), "The first line is an example, not a header"),
+    ];
+  }
+
+  #separator(labels) {
+    const value = this.chosen.label_separator ?? "";
+    if (labels.length > 1 && !value && !this.preview.label_separator) return null;
+    const onchange = (event) => this.#choose({ label_separator: event.target.value });
+    const isListed = SEPARATORS.some(([name]) => name === value);
+    return h(
+      "div.row",
+      null,
+      field(
+        "Separator between the labels in a cell",
+        select(isListed ? SEPARATORS : [...SEPARATORS, [value]], value, onchange),
+      ),
+      field("Or type another", h("input", { value: isListed ? "" : value, maxlength: 16, onchange })),
+    );
+  }
+}
+
+const READING_ERRORS = ["ambiguous_labels", "invalid_file", "missing_column", "missing_field", "missing_label"];
+
+/** A file for an existing task, which is read like the task's own unless the user says otherwise. */
+export class TaskFile {
+  /** `onread` is given the file's columns whenever the file, or the way it is read, has changed. */
+  constructor(title, { kind, labelled, onread }) {
+    this.onread = onread;
+    this.reading = new Reading({ labelled, onchange: () => (this.ready = this.#read()) });
+    if (labelled !== false) this.reading.setKind(kind);
+    const onchange = () => {
+      const [file] = this.input.files;
+      if (file) this.ready = this.reading.take(file).then(() => this.#read());
+      else this.clear();
+    };
+    // Emptying it lets the same file be chosen again after it has changed.
+    this.input = h("input", { type: "file", onchange, onclick: () => this.clear() });
+    this.fold = folded("How the file is read", this.reading.element);
+    this.fold.hidden = true;
+    this.element = h("div.stack", null, field(title, this.input), this.fold);
+  }
+
+  get isChosen() {
+    return this.input.files.length > 0;
+  }
+
+  clear() {
+    this.input.value = "";
+    this.fold.hidden = true;
+    put(this.reading.element);
+  }
+
+  /** Give `send` the file's form. If the server cannot read the file, the controls for that are unfolded. */
+  async sendWith(config, send) {
+    if (!this.isChosen) throw new Error("Choose a file first.");
+    await this.ready;
+    try {
+      return await send(this.reading.form(config));
+    } catch (error) {
+      if (READING_ERRORS.includes(error.code)) this.fold.open = true;
+      throw error;
+    }
+  }
+
+  async #read() {
+    if (await this.reading.read()) this.fold.open = true;
+    this.fold.hidden = !this.isChosen || !this.reading.element.firstChild;
+    this.onread?.(this.reading.preview?.columns ?? []);
+  }
+}
