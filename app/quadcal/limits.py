@@ -24,6 +24,7 @@ class Limits:
     max_scores: int = setting(10_000_000, "Rows times labels in one request.", min=1)
     max_answer_mb: int = setting(64, "The predictions or scores in one answer.", min=1)
     max_fit_mb: int = setting(2048, "The memory that one fit or evaluation may take.", min=1)
+    max_import_mb: int = setting(512, "What an imported version unpacks to.", min=1)
     max_pool_rows: int = setting(200_000, "Unlabelled texts that one task keeps.", min=1)
     max_pool_mb: int = setting(256, "The size of one task's unlabelled texts.", min=1)
     max_text_chars: int = setting(1_000_000, "Characters of one text, of a prompt, or of all labels.", min=1)
@@ -104,6 +105,7 @@ NO_LIMITS = Limits(
     max_scores=2**50,
     max_answer_mb=2**30,
     max_fit_mb=2**30,
+    max_import_mb=2**30,
     max_pool_rows=2**50,
     max_pool_mb=2**30,
 )

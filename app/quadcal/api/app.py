@@ -13,6 +13,7 @@ from quadcal.api.routes.fits import fit_routes
 from quadcal.api.routes.jobs import job_routes
 from quadcal.api.routes.pool import pool_routes
 from quadcal.api.routes.predictions import prediction_routes
+from quadcal.api.routes.promotion import promotion_routes
 from quadcal.database.connection import Database
 from quadcal.jobs.jobs import Jobs
 from quadcal.monitoring.drift import DriftMonitor
@@ -64,6 +65,7 @@ def create_api(
         calibrator_routes(service, jobs),
         feedback_routes(service, monitor),
         pool_routes(service),
+        promotion_routes(service),
         job_routes(jobs),
         page_routes(),
     ):

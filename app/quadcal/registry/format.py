@@ -25,6 +25,8 @@ _CALIBRATOR = "calibrator.joblib"
 _EXAMPLES = "examples.jsonl"
 _SCORES = "scores.npz"
 _STUDENT_FILES = "student.onnx", "student-tokenizer.json"
+TRAINING_FILES = _EXAMPLES, _SCORES
+FILE_NAMES = _CALIBRATOR, *TRAINING_FILES, *_STUDENT_FILES
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Lineage:
     activation_count: int | None = 0
     same_as: int | None = None  # This version repeats that one on another model.
     job: str | None = None
+
+
+def dump_lineage(lineage: Lineage) -> dict[str, int | str | None]:
+    return {"after_choices": lineage.activation_count, "same_as": lineage.same_as, "job": lineage.job}
 
 
 def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
@@ -50,11 +56,7 @@ def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
     manifest = {
         "format_version": FORMAT_VERSION,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
-        "lineage": {
-            "after_choices": lineage.activation_count,
-            "same_as": lineage.same_as,
-            "job": lineage.job,
-        },
+        "lineage": dump_lineage(lineage),
         # The summary is stored as the HTTP API shows it, so its names never change either.
         **fit.summary.model_dump(mode="json"),
     }
@@ -69,22 +71,22 @@ class StoredVersion:
         self._read = read
         self.size = 0  # This becomes the calibrator's size in memory once it is read.
         with self._intact(MANIFEST):
-            self._manifest = json.loads(read(MANIFEST) or b"")
-            if (found := self._manifest["format_version"]) > FORMAT_VERSION:
+            self.manifest = json.loads(read(MANIFEST) or b"")
+            if (found := self.manifest["format_version"]) > FORMAT_VERSION:
                 detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
                 raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
-            self.checksum: str = self._manifest["sha256"][_CALIBRATOR]
-            lineage = self._manifest.get("lineage", {})
+            self.checksum: str = self.manifest["sha256"][_CALIBRATOR]
+            lineage = self.manifest.get("lineage", {})
             self.lineage = Lineage(
                 lineage.get("after_choices", 0), lineage.get("same_as"), lineage.get("job")
             )
-            self.has_student = "student" in self._manifest
+            self.has_student = "student" in self.manifest
             keys = "model", "encoder", "entailment_model"
-            self.models = [load_identity(self._manifest.get(key)) for key in keys]
+            self.models = [load_identity(self.manifest.get(key)) for key in keys]
 
     def summary(self) -> Summary:
         with self._intact(MANIFEST):
-            return Summary.model_validate(self._manifest)
+            return Summary.model_validate(self.manifest)
 
     def calibrator(self, with_student: bool = True) -> Calibrator:
         with self._intact(_STUDENT_FILES[0]):
@@ -95,13 +97,14 @@ class StoredVersion:
             return load_calibrator(plain.loads(content), network)
 
     def student_files(self) -> StudentFiles | None:
-        if not self.has_student:
-            return None
-        contents = []
-        for name in _STUDENT_FILES:
-            with self._intact(name):
-                contents.append(self._checked(name))
-        return StudentFiles(*contents)
+        return StudentFiles(*map(self.file, _STUDENT_FILES)) if self.has_student else None
+
+    def has_examples(self) -> bool:
+        return self._read(_EXAMPLES) is not None
+
+    def file(self, name: str) -> bytes:
+        with self._intact(name):
+            return self._checked(name)
 
     def training_set(self) -> TrainingSet:
         with self._intact(_EXAMPLES):
@@ -112,7 +115,7 @@ class StoredVersion:
     def _checked(self, name: str) -> bytes:
         if (content := self._read(name)) is None:
             raise ValueError("it is missing")
-        if hashlib.sha256(content).hexdigest() != self._manifest["sha256"][name]:
+        if hashlib.sha256(content).hexdigest() != self.manifest["sha256"][name]:
             raise ValueError("it fails its checksum")
         return content
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Path, Query, Response
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute
 from quadcal.api.parameters import Limit, TaskId
+from quadcal.api.zips import ZIP_RESPONSES, zip_response
 from quadcal.jobs.jobs import Jobs
 from quadcal.schemas.requests import ActivateRequest
 from quadcal.schemas.responses import CalibratorInfo, CalibratorList, Pruned
@@ -15,9 +16,6 @@ from quadcal.service import student, tasks
 from quadcal.service.service import Service
 
 Version = Annotated[int, Path(ge=1)]
-
-_ZIP = "application/zip"
-_ZIP_CONTENT = {_ZIP: {"schema": {"type": "string", "format": "binary"}}}
 
 
 def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
@@ -50,15 +48,13 @@ def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
     def get_version(task_id: TaskId, version: Version) -> CalibratorInfo:
         return tasks.describe(service, task_id, version)
 
-    @routes.get("/{task_id}/onnx", response_class=Response, responses={200: {"content": _ZIP_CONTENT}})
+    @routes.get("/{task_id}/onnx", response_class=Response, responses=ZIP_RESPONSES)
     async def export_student(
         task_id: TaskId,
         version: Annotated[int | None, Query(ge=1, description="The default is the active version.")] = None,
     ) -> Response:
         """Return a version's student as a zip, which runs with only ONNX Runtime and tokenizers."""
-        number, content = await exports.run(student.export, service, task_id, version)
-        headers = {"Content-Disposition": f'attachment; filename="{task_id}-{number}.zip"'}
-        return Response(content, headers=headers, media_type=_ZIP)
+        return zip_response(task_id, *await exports.run(student.export, service, task_id, version))
 
     @routes.put("/{task_id}/active")
     def activate(
