@@ -7,6 +7,7 @@ import zipfile
 
 from playwright.sync_api import expect
 
+from quadcal.jobs.runner import MAX_RUNNING
 from quadcal.schemas.requests import FitRequest
 from quadcal.service.fit import FitContext, fit
 from quadcal.service.service import Service
@@ -30,6 +31,7 @@ from tests.page.actions import (
     tab_to,
     unfold,
 )
+from tests.programs import ROOT
 from tests.tiny import TICKETS
 
 OFF_TOPIC = [[f"What is {number} times {number + 7}?", "other"] for number in range(8)]
@@ -70,7 +72,9 @@ def fit_from_a_file(page, client):
     page.get_by_role("radio", name="quadcal The").check()
     expect(prompt).to_contain_text("Team: Login")
     after = (
-        before.replace("Text:", "Ticket:").replace("Category:", "Team:").replace("Team: account", "Team: Login")
+        before.replace("Text:", "Ticket:")
+        .replace("Category:", "Team:")
+        .replace("Team: account", "Team: Login")
     )
     assert prompt.text_content() == after.replace(", account,", ", Login,")
     button(page, "Fit").dblclick()
@@ -283,6 +287,14 @@ def test_several_labels_for_a_text(page, client):
     with page.expect_download() as saved:
         button(page, "Download for ONNX Runtime").click()
     assert "model.onnx" in zipfile.ZipFile(saved.value.path()).namelist()
+    check = section(page, "Check before release")
+    button(page, "Compare them on a file").click()
+    choose(check.locator("[type=file]"), [["text", "tags", "late", MARKUP], *rows[:12]])
+    check.get_by_label("each value of").select_option("tags")
+    _, found = exchange(page, "/evaluate", button(page, "Check version 2"))
+    expect(check).to_contain_text("Points of micro-F1 gained")
+    scores = [percent(own["micro_f1"]["value"]) for own in found["slices"].values()]
+    expect(check.get_by_label("Slices").locator(".meter")).to_have_text(scores)
     button(page, "Clear the pool").click()
     expect(pool).to_contain_text("The pool is empty")
 
@@ -323,10 +335,10 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     expect(found).to_contain_text("15 rows and")
 
     # These keep the fit waiting for long enough to be seen, left and cancelled.
-    long = [{"text": f"{n} {row['text']}" * 9, "label": row["label"]} for n in range(15) for row in TICKETS]
-    earlier = [client.start_fit(long, task_id="kept", method="bc") for _ in range(3)]
+    long = [{"text": f"{n} {row['text']}" * 9, "label": row["label"]} for n in range(4) for row in TICKETS]
+    earlier = [client.start_fit(long, task_id="kept", method="bc") for _ in range(MAX_RUNNING)]
     button(page, "Fit").click()
-    expect(page.locator("nav a", has_text="keptfitting")).to_have_count(4)
+    expect(page.locator("nav a", has_text="keptfitting")).to_have_count(MAX_RUNNING + 1)
     button(page, "Cancel").click()
     page.get_by_role("link", name="Back to the form").click()
     expect(page.get_by_text("A fit with this name is under way")).to_be_visible()
@@ -380,7 +392,8 @@ def test_many_labels_on_a_narrow_screen(page, client, url):
 
 
 def test_tasks_that_need_attention(page, client, url, store):
-    client.fit(task_id="pick", kind="choice")
+    questions = [{"text": row["text"], "choices": ["yes", "no"], "label": "yes"} for row in TICKETS[:12]]
+    client.fit(questions, task_id="pick", kind="choice")
     client.fit(task_id="bare", labels=["__proto__", "constructor"], method="cc")
     client.predict("bare", ["Hello"] * 30)
     client.fit(data.rows([20, 20], signal=9), task_id="moved", method="temperature")
@@ -406,6 +419,12 @@ def test_tasks_that_need_attention(page, client, url, store):
     expect(page.locator("nav a", has_text="doomed")).to_have_count(0)
     page.goto(url + "#/tasks/none")
     expect(page.get_by_role("alert")).to_have_text("There is no task 'none'.")
+
+    with zipfile.ZipFile(ROOT / "tests/registry/format-4.zip") as older:
+        older.extractall(store, [name for name in older.namelist() if name.startswith("scores/")])
+    page.goto(url + "#/tasks/scores")
+    button(page, "Refit to draw them").click()
+    expect(page.get_by_label("Curve of the label")).to_be_visible()
 
     client.fit(task_id="foreign", labels=["a", "b"], method="cc")
     page.goto(url + "#/tasks/foreign")

@@ -52,8 +52,7 @@ export function answer(prediction, hasStudent) {
         h("small", null, `The raw model says ${raw.label}, at ${percent(raw.probabilities[raw.label])}.`),
       hasStudent && h("small", null, ANSWERED_BY[prediction.answered_by]),
     ),
-    similar &&
-      table("The most similar examples", ["Similar example", "Labelled", "Similarity"], similar.map(similarRow)),
+    similar && table("The most similar examples", ["Similar example", "Similarity"], similar.map(similarRow)),
   ];
 }
 
@@ -73,5 +72,5 @@ function probabilities({ probabilities: found, labels }, given) {
 }
 
 function similarRow({ label, labels, similarity, id: _, ...fields }) {
-  return [longText(Object.values(fields).join(" / ")), badges(labels ?? label), similarity.toFixed(2)];
+  return [[longText(Object.values(fields).join(" / ")), badges(labels ?? label)], similarity.toFixed(2)];
 }

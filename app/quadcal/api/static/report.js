@@ -83,17 +83,17 @@ export function pictures(info, ask) {
     null,
     isSingle && [againstRaw(report), plane(info), report.methods.length > 0 && ranking(info), confusion(info)],
     classes(report),
+    isSingle && suspects(info),
     curves(info, ask),
     report.risk_coverage.length > 0 && automation(report, ask),
+    reliability(report, isSingle),
+    report.learning_curve && learning(report.learning_curve),
     report.out_of_scope &&
       card(
         "None of these",
         "How well novelty picks out the inputs that have none of the labels.",
         detection(report.out_of_scope),
       ),
-    reliability(report, isSingle),
-    report.learning_curve && learning(report.learning_curve),
-    isSingle && suspects(info),
   );
 }
 

@@ -114,8 +114,7 @@ function sideBySide(pair) {
 
 function duel({ version, comparison }) {
   const row = ([name, own]) => [
-    name,
-    own.n_rows,
+    `${name} (${own.n_rows})`,
     percent(own.old_accuracy.value),
     percent(own.new_accuracy.value),
     gained(own.gain),
@@ -130,7 +129,7 @@ function duel({ version, comparison }) {
     h("div", null, h("h3", null, title), h("small", null, "Each row was answered by a fit that had not seen it.")),
     table(
       title,
-      ["Rows", "Count", `Version ${comparison.old_version}`, `Version ${version}`, "Points gained"],
+      ["Rows", `Version ${comparison.old_version}`, `Version ${version}`, "Points gained"],
       groups.filter(([, own]) => own).map(row),
     ),
   ];
