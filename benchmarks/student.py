@@ -42,8 +42,9 @@ def guarantees(service: Served, name: str, rows: Sequence[Record], defer: bool) 
     """Check each guarantee on fresh rows. The recall is that of the second commonest label."""
     truth = np.array([row["label"] for row in rows])
     label = Counter(truth.tolist()).most_common(2)[1][0]
-    options = {"defer": defer, "coverage": 0.9, "max_error": 0.2, "target_recall": {label: 0.9}}
-    answers = service.cached.predict(name, rows, **options)["predictions"]
+    answers = service.cached.predict(
+        name, rows, defer=defer, coverage=0.9, max_error=0.2, target_recall={label: 0.9}
+    )["predictions"]
     kept = [each["label"] != y for each, y in zip(answers, truth) if not each["abstain"]]
     shares: dict[str, list[Any]] = {
         "ECE": [accuracy_and_ece(answers, rows)[1]],

@@ -1,6 +1,7 @@
 """QuadCal makes calibrated text classifiers from a language model and about 100 labelled examples.
 
-The public Python surface is `Client`, `Classifier`, and the modules `methods`, `errors` and `answers`.
+The public Python surface is `Client`, `AsyncClient`, `Classifier`, and the modules `methods`, `errors` and
+`answers`.
 """
 
 from importlib import import_module
@@ -8,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from quadcal.classifier import Classifier
-    from quadcal.client import Client
+    from quadcal.client import AsyncClient, Client
     from quadcal.errors import QuadCalError
 
-__all__ = ["Classifier", "Client", "QuadCalError"]
+__all__ = ["AsyncClient", "Classifier", "Client", "QuadCalError"]
 __version__ = "0.1.0"
 
-_MODULES = {"Classifier": "classifier", "Client": "client", "QuadCalError": "errors"}
+_MODULES = {"AsyncClient": "client", "Classifier": "classifier", "Client": "client", "QuadCalError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

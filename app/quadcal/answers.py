@@ -1,6 +1,9 @@
 """Defines the types that the client returns, which are the API's JSON. A newer server may add keys."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Kind: TypeAlias = Literal["classification", "multilabel", "choice", "generation"]
+Sampling: TypeAlias = Literal["random", "selected"]
 
 
 class Notice(TypedDict):
@@ -14,10 +17,29 @@ class Estimate(TypedDict):
     high: float
 
 
+class Catch(TypedDict):
+    caught: Estimate | None
+    false_alarms: Estimate
+
+
+class NoveltyCatch(Catch):
+    threshold: float
+
+
+class Detection(TypedDict):
+    n_rows: int
+    auroc: float | None
+    novelty: list[NoveltyCatch]
+    atypical: Catch | None
+
+
 class Report(TypedDict):
+    """Holds the measures. For a multilabel task, `accuracy` is the share of rows with every label right."""
+
     n_rows: int
     accuracy: Estimate
-    raw_accuracy: Estimate
+    raw_accuracy: Estimate | None
+    micro_f1: NotRequired[Estimate]
     macro_f1: Estimate | None
     ece: Estimate | None
     advice: list[str]
@@ -28,6 +50,7 @@ class Report(TypedDict):
     reliability: list[dict[str, float]]
     risk_coverage: list[dict[str, float]]
     suspect_rows: list[dict[str, Any]]
+    out_of_scope: NotRequired[Detection]
 
 
 class _Source(TypedDict):
@@ -69,6 +92,8 @@ class Calibrator(_Source):
     active: bool
     kind: str
     labels: list[str]
+    label_words: dict[str, list[str]]
+    out_of_scope: NotRequired[list[str]]
     n_examples: int
     model: dict[str, Any] | None
     runs: NotRequired[list[str] | None]
@@ -80,16 +105,61 @@ class Calibrator(_Source):
     student: NotRequired[Student]
 
 
+class Abstention(Catch):
+    max_error: float
+    answered: Estimate
+    error: Estimate | None
+
+
+class ChangedRow(TypedDict):
+    row: str
+    id: str | float | None
+    label: str | list[str]
+    old: str | list[str]
+    new: str | list[str]
+    change: Literal["broken", "fixed", "wrong"]
+
+
+class BaselineComparison(TypedDict):
+    baseline: int
+    n_rows: int
+    old_accuracy: Estimate
+    new_accuracy: Estimate
+    gain: Estimate
+    old_micro_f1: NotRequired[Estimate]
+    new_micro_f1: NotRequired[Estimate]
+    micro_f1_gain: NotRequired[Estimate]
+    n_broken: int
+    n_fixed: int
+    n_changed: int
+    changed_rows: list[ChangedRow]
+
+
+class Slice(TypedDict):
+    n_rows: int
+    accuracy: Estimate
+    micro_f1: NotRequired[Estimate]
+    gain: NotRequired[Estimate]
+    micro_f1_gain: NotRequired[Estimate]
+
+
 class Evaluation(_Source):
     labels: list[str]
     report: Report
+    abstention: NotRequired[Abstention]
+    comparison: NotRequired[BaselineComparison]
+    slices: NotRequired[dict[str, Slice]]
 
 
 class Prediction(TypedDict):
+    """Holds one answer. A multilabel task's is in `labels`, and its `label` is only the likeliest one."""
+
     label: str
+    labels: NotRequired[list[str]]
     confidence: float | None
     probabilities: dict[str, float] | None
     raw: dict[str, Any] | None
+    novelty: NotRequired[float | None]
     atypical: bool | None
     truncated: bool
     censored: bool
@@ -98,11 +168,40 @@ class Prediction(TypedDict):
     index: NotRequired[int]
     prediction_set: NotRequired[list[str]]
     abstain: NotRequired[bool]
-    decision: NotRequired[str]
+    decision: NotRequired[str | list[str]]
+    similar_examples: NotRequired[list[dict[str, Any]]]
+
+
+class RunningMean(TypedDict):
+    mean: list[float]
+    count: int
 
 
 class Predictions(_Source):
     predictions: list[Prediction]
+    running_mean: NotRequired[RunningMean]
+
+
+class Scores(TypedDict):
+    labels: list[str]
+    log_probs: list[list[float]]
+    truncated: list[bool]
+    censored: list[list[str]]
+    model: dict[str, Any]
+    prompt: dict[str, Any]
+
+
+class FeedbackRow(TypedDict):
+    row: str
+    id: str | float | None
+    fields: dict[str, str]
+    log_probs: NotRequired[dict[str, Any]]
+    label: str | None
+    labels: NotRequired[list[str]]
+    current_label: str | None
+    current_labels: NotRequired[list[str]]
+    sampling: Sampling
+    received_at: str
 
 
 class Progress(TypedDict):

@@ -55,7 +55,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
-        rows, given = _rows(X), list(y)
+        rows, given = _rows(X), _targets(y)
         if np.shape(given) != (len(rows),):
             raise InvalidInput(
                 "invalid_request", f"X has {len(rows)} rows, but y has the shape {np.shape(given)}."
@@ -159,6 +159,17 @@ def _rows(X: Any) -> list[dict[str, Any]]:
     items = (item[0] if isinstance(item, list) and len(item) == 1 else item for item in items)
     rows = (dict(item) if isinstance(item, Mapping) else {"text": item} for item in items)
     return repaired([{key: None if _missing(value) else value for key, value in row.items()} for row in rows])
+
+
+def _targets(y: Any) -> list[Any]:
+    """Return a label for each row, and refuse the lists or the matrix of a task with several."""
+    given = None if getattr(y, "ndim", 1) > 1 else list(y)
+    if given is None or any(isinstance(own, list | tuple | set | frozenset | np.ndarray) for own in given):
+        detail = (
+            'Classifier takes one label for each row, in a flat y. For several, fit with kind="multilabel"'
+        )
+        raise InvalidInput("invalid_request", detail + " through quadcal.Client.")
+    return given
 
 
 def _missing(value: Any) -> bool:

@@ -7,12 +7,12 @@ import typer
 from quadcal.cli.main import app
 
 
-def quadcal(*arguments):
+def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
 
 
 def test_help_imports_nothing_heavy():
-    result = quadcal("-X", "importtime", "-m", "quadcal", "--help")
+    result = python("-X", "importtime", "-m", "quadcal", "--help")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "serve" in result.stdout
     assert "typer" in imported
@@ -34,13 +34,13 @@ def test_every_flag_is_an_environment_variable():
     "flags", [["--store", "gs://bucket"], ["--backend", "other"], ["--worker-url", "localhost:8001"]]
 )
 def test_a_bad_flag_is_one_line_that_names_it(flags, tmp_path):
-    result = quadcal("-m", "quadcal", "serve", "--store", str(tmp_path), *flags)
+    result = python("-m", "quadcal", "serve", "--store", str(tmp_path), *flags)
     [line] = result.stderr.splitlines()
     assert (result.returncode, line.startswith(f"Error: {flags[0]} must be")) == (1, True)
 
 
 def test_the_demo(model_folder, encoder_folder):
-    result = quadcal("-m", "quadcal", "demo", "--model", model_folder, "--encoder", encoder_folder)
+    result = python("-m", "quadcal", "demo", "--model", model_folder, "--encoder", encoder_folder)
     assert result.returncode == 0, result.stderr
     for expected in (
         "labelled by a language model",

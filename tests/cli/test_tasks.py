@@ -1,7 +1,7 @@
-"""The commands that work on tasks, as real processes, against a server and against a store."""
+"""The commands that work on tasks, against a server and against a store."""
 
 import csv
-import io
+import hashlib
 import json
 import shlex
 import subprocess
@@ -15,24 +15,13 @@ from quadcal.scoring.base import Scores
 from quadcal.server.access import Access
 from quadcal.settings import ServerSettings
 from tests import data, tiny
+from tests.cli.calls import rows_of
 from tests.files.saving import table
 from tests.servers import Holding, running_api, until
 from tests.tiny import TICKETS
 
 COMMAND = sys.executable, "-m", "quadcal"
 CSV = "".join(SAMPLE.read_text().splitlines(keepends=True)[:41])
-
-
-def quadcal(*arguments, given="", status=0):
-    result = subprocess.run(
-        [*COMMAND, *map(str, arguments)], input=given, capture_output=True, text=True, check=False
-    )
-    assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr
-    return result.stderr if status else result.stdout
-
-
-def rows_of(text, **dialect):
-    return list(csv.DictReader(io.StringIO(text), **dialect))
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +31,7 @@ def server(api):
 
 
 @pytest.mark.parametrize("local", [False, True])
-def test_the_life_of_a_task(local, server, model_folder, tmp_path):
+def test_the_life_of_a_task(quadcal, local, server, model_folder, tmp_path):
     place = ("--store", tmp_path / "store") if local else server
     model = "--model", model_folder, "--encoder", "none"
     fitted = json.loads(quadcal("fit", "-", "--task-id", "cli", *model, "--json", *place, given=CSV))
@@ -57,7 +46,7 @@ def test_the_life_of_a_task(local, server, model_folder, tmp_path):
     assert "There is no task 'cli'" in quadcal("show", "cli", *place, status=1)
 
 
-def test_a_dry_run_and_a_report_keep_the_terminal_safe(server):
+def test_a_dry_run_and_a_report_keep_the_terminal_safe(quadcal, server):
     content = CSV.replace(",billing", ",[bold]\x1b]0;x\x07")
     for flags in (["--dry-run"], ["--config", '{"seed": 3}', "--task-id", "odd"]):
         shown = quadcal("fit", "-", *flags, *server, given=content)
@@ -65,7 +54,7 @@ def test_a_dry_run_and_a_report_keep_the_terminal_safe(server):
     assert "1 active" in quadcal("activate", "odd", 1, *server)
 
 
-def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(server, api, tmp_path):
+def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(quadcal, server, api, tmp_path):
     texts = ["=1+1", " @cmd", "-5", 'two\nlines, "quoted"', "\tx", "é"]
     with (source := tmp_path / "in.csv").open("w", newline="", encoding="cp1252") as file:
         csv.writer(file, delimiter=";").writerows(
@@ -95,6 +84,10 @@ def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(server, api, tmp_pat
         "abstain",
         "atypical",
     ]
+    assert list(rows[0])[7:] == [
+        *(f"p_{label}" for label in api.get("/models/shell").json()["labels"]),
+        "novelty",
+    ]
     assert [row["Message"] for row in rows] == ["'=1+1", "' @cmd", "-5", texts[3], "'\tx", "é"]
     assert {(row["'=id"], row["prediction"]) for row in rows} == {("007", "'+x")}
     expected = api.post("/predict", json={"task_id": "shell", "inputs": texts}).json()["predictions"]
@@ -103,7 +96,7 @@ def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(server, api, tmp_pat
     )
 
 
-def test_a_predict_key_reads_the_layout_of_the_fit(scorer, tmp_path, monkeypatch):
+def test_a_predict_key_reads_the_layout_of_the_fit(quadcal, scorer, tmp_path, monkeypatch):
     cells = [[n, "Help", row["text"], row["label"]] for n, row in enumerate(TICKETS[:12])]
     export = table([["Case No", "First line", "Rest of it", "Desk"], *cells], delimiter=";")
     access = Access.from_settings(ServerSettings(), "boss", "app")
@@ -125,7 +118,7 @@ def test_a_predict_key_reads_the_layout_of_the_fit(scorer, tmp_path, monkeypatch
         assert message in quadcal(*arguments, given=lines, status=1)
 
 
-def test_json_typed_texts_and_a_closed_pipe(server):
+def test_json_typed_texts_and_a_closed_pipe(quadcal, server):
     [line] = quadcal("predict", "shell", *server, given='{"text": "=hi", "meta": {"a": [1]}}').splitlines()
     assert {key: value for key, value in json.loads(line).items() if key != "prediction"} == {
         "text": "=hi",
@@ -139,7 +132,7 @@ def test_json_typed_texts_and_a_closed_pipe(server):
     assert (len(piped.stdout.splitlines()), piped.stderr) == (2, "")
 
 
-def test_a_killed_run_resumes_on_the_same_version(scorer, tmp_path):
+def test_a_killed_run_resumes_on_the_same_version(quadcal, scorer, tmp_path):
     model, source, output = Holding(scorer), tmp_path / "in.txt", tmp_path / "out.csv"
     source.write_text("\n".join("hold" if number == 25 else f"text {number}" for number in range(40)))
     with running_api(tmp_path / "store", model) as client:
@@ -164,7 +157,52 @@ def test_a_killed_run_resumes_on_the_same_version(scorer, tmp_path):
     assert (output.read_text(), list(tmp_path.glob("out.csv.*"))) == (expected, [])
 
 
-def test_mistakes_are_one_line_each(server, tmp_path):
+def test_a_run_of_an_earlier_release_resumes_in_its_own_layout(quadcal, server, tmp_path):
+    source, output = tmp_path / "in.txt", tmp_path / "out.csv"
+    source.write_text("one\ntwo\nthree\n")
+    # That release wrote no novelty, and recorded its options and rows like this.
+    lines = [
+        line.rpartition(",")[0] + "\n" for line in quadcal("predict", "shell", source, *server).splitlines()
+    ]
+    digest = hashlib.sha256(b"['shell', {}, False, None]" + b'{"text": "one", "_line": 1}').hexdigest()
+
+    def interrupt(written):
+        output.write_text(written + '"half a row')
+        state = {"rows": 1, "version": 1, "bytes": len(written), "digest": digest}
+        (tmp_path / "out.csv.progress").write_text(json.dumps(state))
+
+    interrupt(lines[0].replace('"atypical",', "") + lines[1])
+    assert "--restart" in quadcal("predict", "shell", source, "-o", output, *server, status=1)
+    interrupt("".join(lines[:2]))
+    quadcal("predict", "shell", source, "-o", output, *server)
+    resumed, whole = (list(csv.reader(own)) for own in (output.read_text().splitlines(), lines))
+    assert "Resuming after 1 rows" in quadcal.errors
+    assert [(row[:2], len(row)) for row in resumed] == [(row[:2], len(row)) for row in whole]
+
+
+def test_decisions_and_similar_examples(quadcal, server, api, tmp_path):
+    (costs := tmp_path / "costs.json").write_text(
+        '{"billing": {"account": 1e9, "shipping": 1e9, "technical": 1e9}}'
+    )
+    [row] = rows_of(quadcal("predict", "shell", "--costs", costs, "--explain", 2, *server, given="Hello\n"))
+    assert list(row)[-3:] == ["novelty", "decision", "similar_examples"]
+    assert (row["decision"], len(json.loads(row["similar_examples"]))) == ("billing", 2)
+    assert 0 <= float(row["novelty"]) <= 1
+    texts = [own["text"] for own in TICKETS[40:50]]
+    for key in ("target_recall", "target_precision"):
+        flags = "--" + key.replace("_", "-"), "billing=0.6"
+        rows = rows_of(
+            quadcal("predict", "shell", *flags, *server, given=table([["text"], *([own] for own in texts)]))
+        )
+        expected = api.post("/predict", json={"task_id": "shell", "inputs": texts, key: {"billing": 0.6}})
+        assert [own["decision"] for own in rows] == [
+            own["decision"] for own in expected.json()["predictions"]
+        ]
+    shown = quadcal("predict", "shell", "--text", "Hello", "--explain", 1, *server)
+    assert json.loads(row["similar_examples"])[0]["text"][:30] in shown.partition("most like 'Hello'")[2]
+
+
+def test_mistakes_are_one_line_each(quadcal, server, tmp_path):
     (file := tmp_path / "in.csv").write_text("a,b\nx,y\n")
     for arguments, message in (
         (["predict", "shell", "I was charged twice"], "use --text"),
@@ -172,6 +210,9 @@ def test_mistakes_are_one_line_each(server, tmp_path):
         (["predict", "shell", file, "-o", file], "would be lost"),
         (["predict", "shell", file, "--text-column", "a", "-o", tmp_path / "no/out.csv"], "No such file"),
         (["predict", "shell", "--text", "a", "--max-error", 5, "-o", file], "max_error"),
+        (["predict", "shell", "--text", "a", "--target-recall", "billing"], "as in spam=0.9"),
+        (["predict", "shell", "--text", "a", "--target-precision", "a=b=0.5"], "'a=b'"),
+        (["predict", "shell", "--text", "a", "--costs", "[1]"], "--costs must be a JSON object"),
         (["fit", tmp_path / "none.csv"], "Cannot read"),
         (["fit", file, "--config", "{"], "--config"),
     ):
@@ -187,7 +228,7 @@ def test_mistakes_are_one_line_each(server, tmp_path):
     assert file.read_text() == "a,b\nx,y\n"
 
 
-def test_feedback_refit_and_the_advice_to_switch(tmp_path, monkeypatch):
+def test_feedback_refit_and_the_advice_to_switch(quadcal, tmp_path, monkeypatch):
     """Here the label scores say nothing, and only the embeddings tell the queues apart."""
 
     class Hinting(Holding):
@@ -223,7 +264,7 @@ def test_feedback_refit_and_the_advice_to_switch(tmp_path, monkeypatch):
         assert "Name the new model" in quadcal("refit", "t", "--store", tmp_path, "--model", "none", status=1)
 
 
-def test_a_refit_on_a_store(tmp_path):
+def test_a_refit_on_a_store(quadcal, tmp_path):
     store = "--store", tmp_path
     quadcal("fit", "-", "--task-id", "t", "--model", "none", *store, given=json.dumps(data.rows([9, 9])))
     assert quadcal("refit", "t", "--method", "bc", *store).count("t, version 2: bc") == 1

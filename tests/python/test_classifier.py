@@ -1,12 +1,13 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from quadcal import Classifier, Client, errors
-from tests import data
+from tests import calls, data
 from tests.tiny import TICKETS
 
 TEXTS, LABELS = ([row[key] for row in TICKETS[:48]] for key in ("text", "label"))
@@ -63,11 +64,17 @@ def test_labels_as_numpy_and_pandas_have_them(tmp_path):
         Classifier().fit(rows, [*map(str, y[:-1]), np.nan])
 
 
-def test_mistakes_are_named(tmp_path):
+def test_mistakes_are_named(tmp_path, service):
+    tagged = [{"text": text, "labels": ["x", "y"][: n % 3]} for n, text in enumerate(TEXTS[:6])]
+    calls.fit(service, task_id="tagged", kind="multilabel", examples=tagged)
     with pytest.raises(NotFittedError):
         Classifier().predict(["a"])
     for call, message in (
         (lambda: Classifier().fit(["a", "b"], ["x"]), "2 rows"),
+        (lambda: Classifier().fit(["a", "b"], [["x", "y"], []]), "multilabel"),
+        (lambda: Classifier().fit(["a", "b"], np.eye(2)), "multilabel"),
+        (lambda: Classifier().fit(["a", "b"], pd.DataFrame({"x": [0, 1], "y": [1, 1]})), "multilabel"),
+        (lambda: Classifier.load("tagged", tmp_path), "one label for each input"),
         (lambda: Classifier().fit("ab", "xy"), "in a list"),
         (lambda: Classifier(prompt={"shot": 1}).fit(TEXTS, LABELS), "prompt.shot"),
         (lambda: Classifier(settings={"gpu": 1}).fit(TEXTS, LABELS), "gpu"),

@@ -1,1 +1,1 @@
-"""Predicts for a file of any size through a client: `run` sends the requests and `output` writes the rows."""
+"""Writes files through a client: predictions for an input of any size, and a version's examples."""

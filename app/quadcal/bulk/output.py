@@ -1,30 +1,28 @@
 """Writes predictions beside their inputs, so that a run can stop at any moment and resume."""
 
-import csv
 import hashlib
-import io
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 from quadcal.answers import Prediction, TaskInterface
+from quadcal.bulk.cells import as_text, delimited
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.files.reading import Record
 from quadcal.files.table import Table
-from quadcal.task.values import scalar_to_text
 
 Write = Callable[[Sequence[Record], Sequence[Prediction]], None]
 
 _SAVED = "rows", "version", "bytes", "digest"
-# This matches what a spreadsheet would take for a formula. A number with a sign is only a number.
-_FORMULA = re.compile(r"(?![-+]\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+# These options add a column before `atypical`.
+_EARLY_COLUMNS = {"max_error": "abstain", "coverage": "prediction_set"}
+_DECIDING = {"target_recall", "target_precision", "costs"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,9 @@ class Layout:
     """Formats inputs and their predictions as CSV, TSV or JSON Lines."""
 
     columns: list[str]  # the input's
-    added: list[str]  # keys of a prediction
+    added: list[str]  # keys of a prediction, of which the first is its answer
     labels: list[str]
+    last: list[str]  # more keys, which follow the probabilities so that no earlier column moves
     separator: str | None  # None for JSON Lines
     bom: bool  # begin with a byte-order mark, without which Excel misreads UTF-8
 
@@ -53,22 +52,26 @@ class Layout:
             raise InvalidInput("invalid_settings", f"--output must be .csv, .tsv or .jsonl, not {suffix}.")
         from_json = table.info.format in ("json", "jsonl")
         lines = as_json or suffix in (".jsonl", ".ndjson") or (from_json and not suffix and not typed)
-        optional = {"max_error": "abstain", "coverage": "prediction_set"}
-        added = ["label", "confidence", *(optional[flag] for flag in optional if flag in options), "atypical"]
+        # A multilabel task's `label` and `confidence` describe its likeliest label, which is not its answer.
+        added = ["labels"] if info["kind"] == "multilabel" else ["label", "confidence"]
+        added += [*(key for option, key in _EARLY_COLUMNS.items() if option in options), "atypical"]
         added += ["answered_by"] if info.get("has_student") else []
+        last = ["novelty"]
+        last += ["decision"] if _DECIDING & set(options) else []
+        last += ["similar_examples"] if "explain" in options else []
         # The input's separator is kept, unless the two names ask for a conversion.
         converts = suffix == ".csv" and ".tsv" in Path(source.lower()).suffixes
         separator = "\t" if suffix == ".tsv" else "," if converts else table.info.separator or ","
         bom = bool(path) and not from_json and table.info.encoding != "utf-8"
-        return cls(table.columns, added, info["labels"], None if lines else separator, bom)
+        return cls(table.columns, added, info["labels"], last, None if lines else separator, bom)
 
     def head(self) -> bytes:
         if self.separator is None:
             return b""
         names = list(self.columns)
-        for name in ["prediction", *self.added[1:], *(f"p_{label}" for label in self.labels)]:
+        for name in ["prediction", *self.added[1:], *(f"p_{label}" for label in self.labels), *self.last]:
             names.append(_unused(name, names))
-        return "\ufeff".encode() * self.bom + self._table([names])
+        return "\ufeff".encode() * self.bom + delimited([names], self.separator)
 
     def body(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> bytes:
         rows = [{key: value for key, value in record.items() if key != "_line"} for record in records]
@@ -80,29 +83,21 @@ class Layout:
         if extra := {key for record in rows for key in record} - set(self.columns):
             detail = f"Only later rows have {listed(map(quoted, sorted(extra)))}. Write JSON Lines."
             raise InvalidInput("invalid_file", detail)
-        return self._table(
-            [[*map(record.get, self.columns), *self._cells(p)] for record, p in zip(rows, predictions)]
-        )
+        cells = ([*map(record.get, self.columns), *self._cells(p)] for record, p in zip(rows, predictions))
+        return delimited(cells, self.separator)
 
     def summary(self, pairs: Sequence[tuple[Record, Prediction]]) -> tuple[list[str], list[list[str]]]:
         """Return a header and rows to show on a terminal."""
-        rows = [[record["text"], *map(_text, self._cells(each)[: len(self.added)])] for record, each in pairs]
-        return ["text", "prediction", *self.added[1:]], rows
+        keys = [key for key in (*self.added, *self.last) if key != "similar_examples"]
+        rows = [
+            [record["text"], *(as_text(_rounded(each.get(key))) for key in keys)] for record, each in pairs
+        ]
+        return ["text", "prediction", *keys[1:]], rows
 
     def _cells(self, prediction: Prediction) -> list[Any]:
-        values = [
-            *map(prediction.get, self.added),
-            *map((prediction["probabilities"] or {}).get, self.labels),
-        ]
-        return [f"{value:.6f}" if isinstance(value, float) else value for value in values]
-
-    def _table(self, rows: list[list[Any]]) -> bytes:
-        file = io.StringIO()
-        texts = ([_text(cell) for cell in row] for row in rows)
-        # Quotes on every cell keep a text whole in spreadsheets that would also split it at a semicolon.
-        writer = csv.writer(file, delimiter=self.separator or ",", quoting=csv.QUOTE_ALL, lineterminator="\n")
-        writer.writerows(["'" * bool(_FORMULA.match(text)) + text for text in row] for row in texts)
-        return file.getvalue().encode()
+        probabilities = map((prediction["probabilities"] or {}).get, self.labels)
+        values = *map(prediction.get, self.added), *probabilities, *map(prediction.get, self.last)
+        return list(map(_rounded, values))
 
 
 class Checkpoint:
@@ -134,6 +129,17 @@ class Checkpoint:
         self._hash(islice(records, self.rows))
         if self.rows and self._digest.hexdigest() != self._expected:
             raise self._resume_error()
+
+    def continued(self, layout: Layout) -> Layout:
+        """Return the layout of the rows so far. A run of an earlier release wrote no `last` columns."""
+        if not (self._path and self._bytes):
+            return layout
+        with self._path.open("rb") as file:
+            start = file.read(len(layout.head()))
+        for candidate in (layout, replace(layout, last=[])):
+            if start.startswith(candidate.head()):
+                return candidate
+        raise self._resume_error()
 
     @contextmanager
     def writing(self, layout: Layout, version: int) -> Iterator[Write]:
@@ -179,9 +185,5 @@ def _unused(name: str, taken: list[str]) -> str:
     return _unused(name + "_", taken) if name in taken else name
 
 
-def _text(value: Any) -> str:
-    return (
-        json.dumps(value, ensure_ascii=False)
-        if isinstance(value, list | dict)
-        else scalar_to_text(value) or ""
-    )
+def _rounded(value: object) -> object:
+    return f"{value:.6f}" if isinstance(value, float) else value

@@ -65,7 +65,7 @@ def predicted(
 
     def predict_batch(records: list[Record]) -> tuple[list[Record], Predictions]:
         inputs = list(map(as_input, records))
-        return records, client.predict(info["task_id"], inputs, **settings)
+        return records, client.predict(info["task_id"], inputs, batch_rows=len(inputs), **settings)
 
     def answers() -> Results:
         waiting: deque[Future[tuple[list[Record], Predictions]]] = deque()

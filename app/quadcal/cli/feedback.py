@@ -1,59 +1,106 @@
 """Implements `quadcal feedback`."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, command_line, connect
-from quadcal.cli.options import AsJson, FileSettings, TaskId, flag, given
-from quadcal.cli.tasks import LabelColumn, file_source
+from quadcal.cli.options import (
+    AsJson,
+    LabelledFileSettings,
+    TaskId,
+    file_source,
+    flag,
+    given,
+    on_command_line,
+)
 from quadcal.errors import InvalidInput
 from quadcal.settings import StoreSettings
 
+if TYPE_CHECKING:
+    from quadcal.cli.printing import Parts
+
+Removed = Annotated[
+    list[str] | None, flag("remove", "Erase a row that --list names. May be repeated.", metavar="ROW")
+]
+
 
 def feedback(
+    context: typer.Context,
     task_id: TaskId,
-    reading: FileSettings,
+    reading: LabelledFileSettings,
     remote: RemoteSettings,
     storage: StoreSettings,
     file: Annotated[
         str | None, typer.Argument(help="Inputs with their correct labels; - for standard input.")
     ] = None,
-    label_column: LabelColumn = None,
     sampling: Annotated[
         str | None,
         flag("sampling", "random if the rows are a random sample of traffic. The default is selected."),
     ] = None,
+    list: Annotated[bool, flag("list", "List the rows of feedback, oldest first.")] = False,
+    remove: Removed = None,
     clear: Annotated[bool, flag("clear", "Discard all of the task's feedback.")] = False,
     json: AsJson = False,
 ) -> None:
     """Send corrected labels for a task. With no file, show how much feedback is waiting."""
     from quadcal.cli import printing
 
-    if clear and file:
-        raise InvalidInput("invalid_settings", "Give a file or --clear, not both.")
-    refit = command_line(["refit", task_id, "--feedback"], remote, storage)
-
-    def describe(answer: Any) -> list[str]:
-        if "accepted" in answer:
-            lines = [
-                f"Stored {answer['accepted']} rows of feedback for {task_id}.",
-                *printing.warnings(answer),
-            ]
-        else:
-            counts = "{received} rows of feedback, of which version {version} lacks {pending}".format(
-                **answer
-            )
-            lines = [f"{task_id} has {counts}."]
-        return [*lines, f"To learn from them, run: {refit}"] if answer.get("pending", True) else lines
-
+    if file and (clear or remove or on_command_line(context, "list")):
+        other = "--clear" if clear else "--remove" if remove else "--list"
+        raise InvalidInput("invalid_settings", f"Give a file or {other}, not both.")
+    if clear and remove:
+        raise InvalidInput("invalid_settings", "Give --clear or --remove, not both.")
+    refit = "To learn from them, run: " + command_line(["refit", task_id, "--feedback"], remote, storage)
     with connect(remote, storage) as client:
         if clear:
             client.clear_feedback(task_id)
-        settings = given(label_column=label_column, sampling=sampling, **vars(reading))
-        answer = (
-            client.feedback(task_id, file_source(file), **settings)
-            if file
-            else client.feedback_status(task_id)
-        )
-    printing.show(answer, json, describe)
+        for row in dict.fromkeys(remove or ()):
+            client.remove_feedback(task_id, row)
+        if file:
+            receipt = client.feedback(task_id, file_source(file), **given(sampling=sampling, **vars(reading)))
+            printing.show(receipt, json, partial(_receipt, refit))
+        elif list:
+            printing.show(client.feedback_rows(task_id), json, _rows)
+        else:
+            printing.show(client.feedback_status(task_id), json, partial(_status, refit))
+
+
+def _receipt(refit: str, answer: Any) -> "Parts":
+    from quadcal.cli import printing
+
+    return [
+        "Stored {accepted} rows of feedback for {task_id}.".format(**answer),
+        *printing.warnings(answer),
+        refit,
+    ]
+
+
+def _status(refit: str, answer: Any) -> "Parts":
+    yield "{task_id} has {received} rows of feedback, of which version {version} lacks {pending}.".format(
+        **answer
+    )
+    if answer["pending"]:
+        yield refit
+
+
+def _rows(items: Any) -> "Parts":
+    from quadcal.cli import printing
+
+    rows = [
+        [
+            own["row"],
+            own["received_at"][:10],
+            own["sampling"],
+            printing.labels(own.get("labels", own["label"])),
+            printing.labels(own.get("current_labels", own["current_label"])),
+            printing.texts(own["fields"]),
+        ]
+        for own in items
+    ]
+    if not rows:
+        return ["There is no feedback."]
+    table = printing.table(["row", "received", "sampling", "sent as", "counts as", "text"], rows)
+    table.columns[0].no_wrap = True  # A row's name must stay whole, to be copied into --remove.
+    return [table]

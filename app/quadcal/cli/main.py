@@ -12,6 +12,8 @@ from quadcal.cli.bench import bench
 from quadcal.cli.check import check
 from quadcal.cli.demo import demo
 from quadcal.cli.download import download
+from quadcal.cli.evaluate import evaluate
+from quadcal.cli.examples import examples
 from quadcal.cli.feedback import feedback
 from quadcal.cli.options import expanded
 from quadcal.cli.pool import pool
@@ -29,11 +31,12 @@ for command in (
     serve,
     tasks.fit,
     predict,
-    tasks.evaluate,
+    evaluate,
     feedback,
     pool,
     suggest,
     refit,
+    examples,
     distill,
     onnx,
     tasks.list_tasks,

@@ -1,14 +1,18 @@
 """Defines shared flags. Every flag is also the environment variable QUADCAL_<FLAG>."""
 
 import inspect
+import json
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import wraps
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
+from quadcal.errors import InvalidInput
 from quadcal.settings import setting
 
 
@@ -23,16 +27,31 @@ def flag(name: str, help: str, *short: str, **arguments: Any) -> Any:
     )
 
 
+def _whole_variable(
+    context: typer.Context, parameter: typer.CallbackParam, values: list[str] | None
+) -> list[str] | None:
+    """Keep a variable in one piece, since typer would split a column's name or a label at its spaces."""
+    source = context.get_parameter_source(parameter.name or "")
+    return [os.environ[str(parameter.envvar)]] if source and source.name == "ENVIRONMENT" else values or None
+
+
+def repeated(name: str, help: str, **arguments: Any) -> Any:
+    """Return a flag that may be repeated. Its environment variable holds one value."""
+    return flag(name, help + " May be repeated.", callback=_whole_variable, **arguments)
+
+
+def on_command_line(context: typer.Context, *names: str) -> list[str]:
+    """Return those of the parameters that were typed as flags, and not set by a variable."""
+    sources = {name: context.get_parameter_source(name) for name in names}
+    return [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+
+
 TaskId = Annotated[str, typer.Argument(help="The task's name.")]
+File = Annotated[str, typer.Argument(help="CSV, TSV, JSON, JSON Lines or XLSX; - for standard input.")]
 Version = Annotated[int | None, flag("version", "Default: the active one.", min=1)]
 NoActivate = Annotated[bool, flag("no-activate", "Leave the active version as it is.")]
 AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]
-
-
-def _whole_variable(context: typer.Context, names: list[str] | None) -> list[str] | None:
-    """Keep QUADCAL_TEXT_COLUMN in one piece, since typer would split a column's name at its spaces."""
-    source = context.get_parameter_source("text_column")
-    return [os.environ["QUADCAL_TEXT_COLUMN"]] if source and source.name == "ENVIRONMENT" else names or None
+OutOfScope = Annotated[list[str] | None, repeated("out-of-scope", 'A label that means "none of these".')]
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,45 @@ class FileSettings:
     )
     sheet: str | None = setting(None, "Of a workbook that has several.")
     encoding: str | None = setting(None, "Such as cp1251. Default: detected from the file.")
+
+
+@dataclass(frozen=True)
+class LabelledFileSettings(FileSettings):
+    """Reading the file"""
+
+    label_column: list[str] | None = field(
+        default=None,
+        metadata={
+            "help": "Default: label, or another usual name. Repeat it for a multilabel task's 0/1 columns.",
+            "callback": _whole_variable,
+        },
+    )
+    label_separator: str | None = setting(
+        None, "What separates a multilabel task's labels in a cell. Default: detected from the file."
+    )
+
+
+def file_source(file: str) -> Path | BinaryIO:
+    return sys.stdin.buffer if file == "-" else Path(file)
+
+
+def read_object(name: str, value: str) -> dict[str, Any]:
+    """Return the JSON object that the flag `name` holds, or that is in the file which it names."""
+    problem, text = f"--{name} must be a JSON object, or a file of one", value.strip()
+    try:
+        found = json.loads(text if text.startswith("{") else Path(text).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidInput("invalid_settings", f"{problem}: {error}.") from None
+    if not isinstance(found, dict):
+        raise InvalidInput("invalid_settings", f"{problem}.")
+    return found
+
+
+def read_config(config: str | None) -> dict[str, Any]:
+    keys = read_object("config", config or "{}")
+    if {"examples", "self"} & set(keys):
+        raise InvalidInput("invalid_settings", "--config must be a JSON object, with no examples.")
+    return keys
 
 
 def given(**values: Any) -> dict[str, Any]:

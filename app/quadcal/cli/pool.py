@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, FileSettings, TaskId, Version, flag, given
-from quadcal.cli.tasks import file_source
+from quadcal.cli.options import AsJson, FileSettings, TaskId, Version, file_source, flag, given
 from quadcal.errors import InvalidInput
 from quadcal.settings import StoreSettings
 

@@ -7,12 +7,12 @@ import sys
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import FileSettings, TaskId, Version, flag, given
+from quadcal.cli.options import FileSettings, TaskId, Version, flag, given, read_object, repeated
 from quadcal.errors import InvalidInput, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from quadcal.answers import TaskInterface
     from quadcal.bulk.output import Checkpoint, Layout
     from quadcal.bulk.run import Results
+    from quadcal.cli.printing import Parts
     from quadcal.files.reading import ReadOptions
 
 
@@ -47,6 +48,23 @@ def predict(
     coverage: Annotated[
         float | None, flag("coverage", "Add a set of labels that is right this often.")
     ] = None,
+    target_recall: Annotated[
+        list[str] | None,
+        repeated("target-recall", "Add a decision that finds this share of a label.", metavar="LABEL=SHARE"),
+    ] = None,
+    target_precision: Annotated[
+        list[str] | None,
+        repeated(
+            "target-precision", "Add a decision for a label that is right this often.", metavar="LABEL=SHARE"
+        ),
+    ] = None,
+    costs: Annotated[
+        str | None,
+        flag("costs", 'Add the cheapest decision, from JSON like {"true": {"decided": 5}} or a file of it.'),
+    ] = None,
+    explain: Annotated[
+        int | None, flag("explain", "Add this many similar examples. It needs an admin key.", min=0)
+    ] = None,
     no_defer: Annotated[bool, flag("no-defer", "Let the version's student answer every row.")] = False,
     batch_rows: Annotated[int, flag("batch-rows", "Rows in one request.", min=1)] = 128,
     parallel: Annotated[int, flag("parallel", "Requests at once, to keep several workers busy.", min=1)] = 1,
@@ -60,11 +78,19 @@ def predict(
     from quadcal.cli import printing
     from quadcal.files.reader import open_table
 
+    # A progress file covers these options in this order, so new ones go at the end.
+    options = given(
+        version=version,
+        max_error=max_error,
+        coverage=coverage,
+        defer=False if no_defer else None,
+        target_recall=_targets("target-recall", target_recall),
+        target_precision=_targets("target-precision", target_precision),
+        costs=read_object("costs", costs) if costs else None,
+        explain=explain or None,
+    )
     with ExitStack() as stack:
         source = stack.enter_context(open_input(file, text, output))
-        options = given(
-            version=version, max_error=max_error, coverage=coverage, defer=False if no_defer else None
-        )
         # A single column is recorded bare, as in the progress files of earlier releases.
         columns = tuple(reading.text_column or ()) or (None,)
         checkpoint = Checkpoint(output, [task_id, options, json, *columns], restart)
@@ -72,7 +98,7 @@ def predict(
         client = stack.enter_context(connect(remote, storage, model, worker, (task_id, version)))
         info = client.interface(task_id, version)
         table = open_table(source, read_options(reading, info, file))
-        layout = Layout.of(table, info, options, file, output, json, typed=bool(text))
+        layout = checkpoint.continued(Layout.of(table, info, options, file, output, json, typed=bool(text)))
         checkpoint.skip(table.records)
         if checkpoint.rows:
             print(f"Resuming after {checkpoint.rows:,} rows.", file=sys.stderr)
@@ -83,7 +109,7 @@ def predict(
         results = _collect_warnings(results, warnings)
         if text and output is None and not json:
             pairs = [pair for records, answer in results for pair in zip(records, answer["predictions"])]
-            printing.show([printing.table(*layout.summary(pairs))], False, iter)
+            printing.show([printing.table(*layout.summary(pairs)), *_similar_examples(pairs)], False, iter)
         else:
             _write(results, checkpoint, layout, info["version"], source, output)
     for detail in [*(notice.detail for notice in table.notices()), *warnings]:
@@ -104,6 +130,39 @@ def read_options(reading: FileSettings, info: "TaskInterface", file: str) -> "Re
         labelled=False,
         plain_lines=info["fields"] == ["text"] and (file == "-" or ".txt" in Path(file).suffixes),
     )
+
+
+def _targets(name: str, values: list[str] | None) -> dict[str, float] | None:
+    """Return the share that each LABEL=SHARE asks for. A label may itself hold an equals sign."""
+    targets: dict[str, float] = {}
+    for value in values or ():
+        label, _, number = value.rpartition("=")
+        try:
+            share = float(number)
+        except ValueError:
+            share = 0
+        if not (label and 0 < share < 1) or label in targets:
+            detail = f"--{name} must name each label once, with a share between 0 and 1, as in spam=0.9."
+            raise InvalidInput("invalid_settings", f"{detail} It is {quoted(value)}.")
+        targets[label] = share
+    return targets or None
+
+
+def _similar_examples(pairs: list[Any]) -> "Parts":
+    from quadcal.cli import printing
+
+    for record, prediction in pairs:
+        if similar := prediction.get("similar_examples"):
+            yield f"The examples most like {quoted(record['text'])}:"
+            rows = [
+                [
+                    f"{own['similarity']:.2f}",
+                    printing.labels(own.get("labels", own.get("label"))),
+                    printing.texts({"text": own.get("text", "")}),
+                ]
+                for own in similar
+            ]
+            yield printing.table(["similarity", "label", "text"], rows)
 
 
 def _collect_warnings(results: "Results", warnings: dict[str, None]) -> "Results":
@@ -154,6 +213,7 @@ def open_input(file: str, texts: list[str] | None = None, output: Path | None = 
         detail = f"Cannot read {quoted(file, 200)}: {error.strerror}. To predict for a text, use --text."
         raise InvalidInput("invalid_file", detail) from None
     if output and output.is_file() and os.path.samestat(os.fstat(source.fileno()), output.stat()):
+        source.close()
         raise InvalidInput(
             "invalid_settings", "--output is the input file, which would be lost. Name another."
         )

@@ -1,22 +1,40 @@
 """Implements `quadcal refit`, which changes one task or prepares every task for a new model."""
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Annotated
 
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, NoActivate, Version, flag, given
-from quadcal.cli.tasks import read_config, show_fit
-from quadcal.errors import InvalidInput, QuadCalError
+from quadcal.cli.options import (
+    AsJson,
+    LabelledFileSettings,
+    NoActivate,
+    OutOfScope,
+    Version,
+    file_source,
+    flag,
+    given,
+    on_command_line,
+    read_config,
+    repeated,
+)
+from quadcal.cli.tasks import show_fit
+from quadcal.errors import InvalidInput, QuadCalError, listed, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 # These flags ask for a change to one task. Their environment variables do not, because a variable that was
 # set for another command must not turn a change of model into something else.
-_CHANGES = ("method", "feedback", "trim", "config", "version", "no_activate", "url", "json")
+_CHANGES = (
+    *("method", "feedback", "trim", "rename", "drop", "examples", "out_of_scope", "pool", "config"),
+    *("version", "no_activate", "url", "json"),
+)
 
 
 def refit(
     context: typer.Context,
+    reading: LabelledFileSettings,
     remote: RemoteSettings,
     storage: StoreSettings,
     model: ModelSettings,
@@ -27,6 +45,21 @@ def refit(
     ] = None,
     method: Annotated[str | None, flag("method", "Switch to this method, such as auto.")] = None,
     feedback: Annotated[bool, flag("feedback", "Add the task's feedback to its examples.")] = False,
+    rename: Annotated[
+        list[str] | None,
+        repeated("rename", "Rename a label. Labels that get one name are merged.", metavar="OLD=NEW"),
+    ] = None,
+    drop: Annotated[list[str] | None, repeated("drop", "Drop a label, with its examples.")] = None,
+    examples: Annotated[
+        str | None,
+        flag(
+            "examples",
+            "More labelled rows, which may bring new labels; - for standard input.",
+            metavar="FILE",
+        ),
+    ] = None,
+    out_of_scope: OutOfScope = None,
+    pool: Annotated[bool, flag("pool", "Let novelty learn from the task's pool.")] = False,
     trim: Annotated[bool, flag("trim", "Turn on the trimming of texts, which older tasks lack.")] = False,
     config: Annotated[
         str | None, flag("config", "Other keys of the refit request: JSON, or a file of it.")
@@ -35,12 +68,14 @@ def refit(
     no_activate: NoActivate = False,
     json: AsJson = False,
 ) -> None:
-    """Fit a task again from its stored examples, with another --method or with its --feedback.
+    """Fit a task again from its stored examples, with other labels, more rows or another --method.
 
     With no such flag, it prepares tasks for the model that --model or --worker-url names.
     """
-    sources = (context.get_parameter_source(name) for name in _CHANGES)
-    if not any(source and source.name == "COMMANDLINE" for source in sources):
+    if not examples and (unused := on_command_line(context, *vars(reading))):
+        detail = f"--{unused[0].replace('_', '-')} applies to the file of --examples, so give one."
+        raise InvalidInput("invalid_settings", detail)
+    if not on_command_line(context, *_CHANGES):
         return _prepare_for_model(storage, model, worker, tasks)
     if not tasks or len(tasks) > 1:
         detail = "Name one task to change, as in: quadcal refit tickets --method auto."
@@ -49,11 +84,53 @@ def refit(
         method=method,
         version=version,
         feedback=feedback or None,
+        out_of_scope=out_of_scope,
+        pool=pool or None,
         prompt={"trim": True} if trim else None,
         activate=False if no_activate else None,
     )
-    with connect(remote, storage, model, worker, (tasks[0], version), run_jobs=True) as client:
-        return show_fit(client, client.start_refit(tasks[0], **settings)["id"], json, remote, storage, worker)
+    settings |= given(**vars(reading)) if examples else {}
+    if (rename or drop) and "relabel" in settings:
+        raise InvalidInput("invalid_settings", "Give --rename and --drop, or relabel in --config, not both.")
+    task_id = tasks[0]
+    with connect(remote, storage, model, worker, (task_id, version), run_jobs=True) as client:
+
+        @cache
+        def labels() -> list[str]:
+            info = client.get(task_id, settings.get("version"))
+            return [*info["labels"], *info.get("out_of_scope", ())]
+
+        settings |= given(relabel=_relabel(rename or [], drop or [], labels) or None)
+        job = client.start_refit(task_id, file_source(examples) if examples else None, **settings)
+        return show_fit(client, job["id"], json, remote, storage, worker)
+
+
+def _relabel(
+    renames: Sequence[str], drops: Sequence[str], labels: Callable[[], list[str]]
+) -> dict[str, str | None]:
+    """Return the request's `relabel`."""
+    changes: dict[str, str | None] = {}
+    for old, new in [*(_split_rename(each, labels) for each in renames), *((each, None) for each in drops)]:
+        if changes.setdefault(old, new) != new:
+            detail = f"--rename and --drop change {quoted(old)} in two ways. Name each label once."
+            raise InvalidInput("invalid_settings", detail)
+    return changes
+
+
+def _split_rename(rename: str, labels: Callable[[], list[str]]) -> tuple[str, str]:
+    """Split OLD=NEW. If it has several equals signs, the task's labels show which one is meant."""
+    splits = [(rename[:at], rename[at + 1 :]) for at, sign in enumerate(rename) if sign == "="]
+    found = [split for split in splits if len(splits) == 1 or split[0] in labels()]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        olds = listed(quoted(old) for old, _ in found)
+        problem = f'could rename any of {olds}. Give "relabel" in --config instead'
+    elif splits:
+        problem = f"does not begin with one of the labels, which are {listed(map(quoted, labels()), 30)}"
+    else:
+        problem = "must be like OLD=NEW"
+    raise InvalidInput("invalid_settings", f"--rename {quoted(rename)} {problem}.")
 
 
 def _prepare_for_model(

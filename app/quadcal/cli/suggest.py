@@ -56,7 +56,12 @@ def _suggestions(items: Any) -> "Parts":
     from quadcal.cli import printing
 
     rows = [
-        [own["index"], f"{own['margin']:.3f}", own["prediction"]["label"], printing.texts(own["input"])]
+        [
+            own["index"],
+            f"{own['margin']:.3f}",
+            printing.labels(own["prediction"].get("labels", own["prediction"]["label"])),
+            printing.texts(own["input"]),
+        ]
         for own in items
     ]
     header = ["index", "margin", "prediction", "text"]

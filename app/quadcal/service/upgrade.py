@@ -22,8 +22,11 @@ def prepare_for_model(service: Service, task_id: str) -> str:
     added = service.store.add(task_id, refit(service, task_id, request, FitContext(history.activation_count)))
     old, new = (tasks.describe(service, task_id, version) for version in (info.version, added))
     student = ". It has no student until it is distilled again" if old.student else ""
-    return f"version {old.version}{_accuracy(old)} refitted as version {new.version}{_accuracy(new)}{student}"
+    return f"version {old.version}{_quality(old)} refitted as version {new.version}{_quality(new)}{student}"
 
 
-def _accuracy(info: CalibratorInfo) -> str:
-    return f" (accuracy {info.report.accuracy.value:.0%})" if info.report else ""
+def _quality(info: CalibratorInfo) -> str:
+    if not (report := info.report):
+        return ""
+    name, estimate = ("micro-F1", report.micro_f1) if report.micro_f1 else ("accuracy", report.accuracy)
+    return f" ({name} {estimate.value:.0%})"

@@ -1,0 +1,68 @@
+"""Implements `quadcal examples`."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from quadcal.cli.connecting import RemoteSettings, connect
+from quadcal.cli.options import TaskId, Version, flag
+from quadcal.errors import InvalidInput
+from quadcal.settings import StoreSettings
+
+if TYPE_CHECKING:
+    from quadcal.answers import Calibrator
+
+
+def examples(
+    task_id: TaskId,
+    remote: RemoteSettings,
+    storage: StoreSettings,
+    output: Annotated[
+        Path | None,
+        flag("output", "A .jsonl, .json, .csv or .tsv file. Default: JSON Lines on standard output.", "-o"),
+    ] = None,
+    version: Version = None,
+) -> None:
+    """Download a task's examples and demonstrations, in a form that quadcal fit reads."""
+    from quadcal.bulk.examples import SUFFIXES, examples_file
+    from quadcal.cli.printing import plain
+
+    output = None if output == Path("-") else output
+    suffix = output.suffix.lower() if output else ""
+    if suffix not in SUFFIXES:
+        raise InvalidInput("invalid_settings", f"--output must be .jsonl, .json, .csv or .tsv, not {suffix}.")
+    with connect(remote, storage) as client:
+        info = client.get(task_id, version)
+        rows = client.examples(task_id, info["version"], flat=True)
+        fields = client.interface(task_id, info["version"])["fields"]
+    content, guarded = examples_file(rows, suffix, escaped=not output and sys.stdout.isatty())
+    if output:
+        output.write_bytes(content)
+    else:
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    notes = [f"Wrote {len(rows):,} rows of version {info['version']}{f' to {output}' if output else ''}."]
+    if rows:
+        command = shlex.join(["quadcal", "fit", str(output or "-"), *_fit_flags(info, fields, rows)])
+        notes.append(f"To fit on them, run: {command}")
+    if guarded:
+        notes.append(
+            f"Warning: {guarded:,} cells got a leading ', so that a spreadsheet does not run them as "
+            "formulas. To keep the texts exactly as they are, write a .jsonl file."
+        )
+    print(plain("\n".join(notes)), file=sys.stderr)
+
+
+def _fit_flags(info: "Calibrator", fields: list[str], rows: list[dict[str, Any]]) -> list[str]:
+    """Return the flags without which a fit would read the rows differently, or refuse them."""
+    flags = [] if info["kind"] == "classification" else [f"--kind={info['kind']}"]
+    flags += [f"--method={info['method']}"]
+    flags += [f"--text-column={name}" for name in fields if fields != ["text"]]
+    flags += [f"--out-of-scope={label}" for label in info.get("out_of_scope", ())]
+    # The keys of log_probs are matched by the labels' words, and a label may have no example.
+    seen = {label for row in rows for label in row.get("labels", [row.get("label")])}
+    if any("log_probs" in row for row in rows) or not seen.issuperset(info["labels"]):
+        flags += ["--config=" + json.dumps({"labels": info["label_words"]}, ensure_ascii=False)]
+    return flags

@@ -1,0 +1,177 @@
+"""Describes versions, evaluations and dry runs as lines and tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from quadcal.cli.printing import Parts, labels, share, table, warnings
+
+_MAX_ROWS = 20
+
+
+def overview(items: Sequence[Any]) -> Parts:
+    reports = [each["report"] or {} for each in items]
+    rows = [
+        [
+            each["task_id"],
+            f"{each['version']}{' active' * each['active']}",
+            each["method"] + ", with a student" * ("student" in each),
+            len(each["labels"]),
+            each["n_examples"],
+            f"micro-F1 {share(report['micro_f1'])}"
+            if "micro_f1" in report
+            else share(report.get("accuracy")),
+            each["created_at"][:10],
+        ]
+        for each, report in zip(items, reports)
+    ]
+    measure = "Accuracy" + " or F1" * any("micro_f1" in report for report in reports)
+    header = "Task", "Version", "Method", "Labels", "Examples", measure, "Fitted"
+    return [table(header, rows) if rows else "There are no tasks. Make one with quadcal fit."]
+
+
+def calibrator(info: Any) -> Parts:
+    model = f" on {info['model']['name']}" if info["model"] else ""
+    state = "" if info["active"] else " (not active)"
+    yield f"{info['task_id']}, version {info['version']}{state}: {info['method']}{model}"
+    if info.get("runs"):
+        yield f"A prediction runs {' and '.join(info['runs'])}."
+    if student := info.get("student"):
+        same = "All of a row's labels are" if info["kind"] == "multilabel" else "The answers are"
+        yield (
+            "Its student reads {rows_per_second:,.0f} rows a second and defers {deferred_share:.0%} of them. "
+            "{same} the full calibrator's for {agreement:.1%}, or {agreement_alone:.1%} if none is deferred."
+        ).format(same=same, **student)
+    if info["report"]:
+        yield from _report(info["report"])
+    yield from warnings(info)
+
+
+def evaluation(result: Any) -> Parts:
+    yield "{task_id}, version {version}: {method}".format(**result)
+    yield from _report(result["report"])
+    for key, describe in (("abstention", _abstention), ("comparison", _comparison), ("slices", _slices)):
+        if key in result:
+            yield from describe(result[key])
+    yield from warnings(result)
+
+
+def dry_run(preview: Any) -> Parts:
+    file, rendered = preview["file"], preview["rendered"]
+    columns = (key + "s" * (len(file.get(key + "s", ())) > 1) for key in ("text_column", "label_column"))
+    keys = "encoding", "separator", "sheet", *columns, "label_separator"
+    how = ", ".join(f"{key} {file[key]!r}" for key in keys if file.get(key))
+    yield f"Read {file['n_rows']} rows of {file['format']}: {how}."
+    if examples := preview["examples"]:
+        yield table(
+            [key.lstrip("_") for key in examples[0]],
+            ([labels(value)[:200] for value in row.values()] for row in examples),
+        )
+    tokens, words = rendered["label_tokens"] if rendered else {}, preview["label_words"]
+    rows = [
+        # A label that is out of scope has no words.
+        [label, count, " or ".join("|".join(tokens.get(own, [own])) for own in words.get(label, ())) or "-"]
+        for label, count in preview["label_counts"].items()
+    ]
+    yield table(["Label", "Examples", "Tokens scored"], rows)
+    if rendered:
+        yield f"The first example's prompt:\n\n{rendered['text']}\n"
+    yield from warnings(preview)
+
+
+def _report(report: Any) -> Parts:
+    header = [f"On {report['n_rows']} unseen rows", "Calibrated (95% interval)"]
+    if "micro_f1" in report:
+        names = {"micro_f1": "Micro-F1", "macro_f1": "Macro F1", "accuracy": "Every label right"}
+        yield table(header, [[name, share(report[key])] for key, name in names.items() if report[key]])
+    else:
+        names = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "ece": "Calibration error"}
+        raw = report["raw"] or {"accuracy": report["raw_accuracy"]}
+        rows = [[name, share(report[key]), share(raw.get(key))] for key, name in names.items() if report[key]]
+        yield table([*header, "Raw model"], rows)
+    yield from _classes(report["per_class"])
+    if "out_of_scope" in report:
+        yield from _detection(report["out_of_scope"])
+    yield from (f"Advice: {advice}" for advice in report["advice"])
+    if suspects := report["suspect_rows"]:
+        yield "May be mislabelled: " + ", ".join(
+            f"{s['row']} ({s['label']}, or {s['predicted']}?)" for s in suspects[:5]
+        )
+
+
+def _classes(classes: list[Any]) -> Parts:
+    if len(classes) > _MAX_ROWS:
+        yield f"The {_MAX_ROWS} labels of {len(classes)} that are found least often:"
+        classes = sorted(classes, key=lambda each: (each["recall"] or {"value": 1})["value"])[:_MAX_ROWS]
+    if classes:
+        header = ["Label", "Rows", "Precision", "Recall", *["Threshold"] * ("threshold" in classes[0])]
+        rows = (
+            [own["label"], own["rows"], share(own["precision"]), share(own["recall"])]
+            + ([f"{own['threshold']:.2f}"] if "threshold" in own else [])
+            for own in classes
+        )
+        yield table(header, rows)
+
+
+def _detection(found: Any) -> Parts:
+    auroc = (
+        "" if found["auroc"] is None else f" novelty tells them apart with an AUROC of {found['auroc']:.2f}."
+    )
+    yield f"{found['n_rows']} rows are out of scope, and the figures above leave them out.{auroc}"
+    rules = {f"novelty is {own['threshold']:g} or more": own for own in found["novelty"]}
+    rules |= {"atypical": found["atypical"]} if found["atypical"] else {}
+    if rules:
+        rows = ([rule, share(own["caught"]), share(own["false_alarms"])] for rule, own in rules.items())
+        yield table(["Flagged if", "Out-of-scope rows caught", "Other rows flagged"], rows)
+
+
+def _abstention(found: Any) -> Parts:
+    names = {
+        "answered": "Rows answered",
+        "error": "Errors among those",
+        "caught": "Out-of-scope rows that abstain",
+        "false_alarms": "In-scope rows that abstain",
+    }
+    rows = [[name, share(found[key])] for key, name in names.items() if found[key]]
+    yield table([f"With a max_error of {found['max_error']:g}", "Share (95% interval)"], rows)
+
+
+def _comparison(found: Any) -> Parts:
+    measures = [("Accuracy", "accuracy", "gain")]
+    if "micro_f1_gain" in found:
+        measures = [("Micro-F1", "micro_f1", "micro_f1_gain"), ("Every label right", "accuracy", "gain")]
+    rows = [
+        [name, share(found[f"old_{key}"]), share(found[f"new_{key}"]), _points(found[gain])]
+        for name, key, gain in measures
+    ]
+    header = f"On the same {found['n_rows']} rows", f"Version {found['baseline']}", "This version"
+    yield table([*header, "Gain in points"], rows)
+    yield "The answer changed on {n_changed} rows: {n_broken} broke and {n_fixed} were fixed.".format(**found)
+    if changed := found["changed_rows"][:_MAX_ROWS]:
+        rows = [
+            [
+                own["row"] + ("" if own["id"] is None else f" (id {own['id']})"),
+                own["change"],
+                *(labels(own[key]) for key in ("label", "old", "new")),
+            ]
+            for own in changed
+        ]
+        yield table(["Row", "Change", "True", "Before", "Now"], rows)
+    if len(changed) < found["n_changed"]:
+        yield f"Those are the first {len(changed)}. --json lists {len(found['changed_rows']):,}."
+
+
+def _slices(slices: dict[str, Any]) -> Parts:
+    first = next(iter(slices.values()))
+    tagged = "micro_f1" in first
+    name, key, gain = (
+        ("Micro-F1", "micro_f1", "micro_f1_gain") if tagged else ("Accuracy", "accuracy", "gain")
+    )
+    rows = (
+        [value or "(empty)", own["n_rows"], share(own[key]), *([_points(own[gain])] if gain in own else [])]
+        for value, own in slices.items()
+    )
+    yield table(["Slice", "Rows", name, *["Gain in points"] * (gain in first)], rows)
+
+
+def _points(gain: Any) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * gain[key] for key in ("value", "low", "high")))

@@ -1,0 +1,80 @@
+"""Sends a request's `inputs` in batches, and joins the answers into the one that the caller expects."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from ..errors import InvalidInput, QuadCalError, quoted
+from .bodies import json_body
+
+BATCH_ROWS = 1000
+
+_MAX_BATCH_BYTES = 4 * 2**20
+_POSITION = re.compile(r"\binputs\[(\d+)\]")
+_COUNT = re.compile(r"\d (rows|inputs)\b")
+# Each batch passes these keys of its answer on to the next request.
+_CARRIED = ("version", "running_mean")
+# These keys of the answers are added up. Each of the others is taken from the last answer.
+_SUMMED = ("predictions", "log_probs", "truncated", "censored", "accepted", "duplicates")
+
+
+async def in_batches(
+    post: Callable[..., Awaitable[Any]], keys: Mapping[str, Any], rows: Sequence[Any], batch_rows: int | None
+) -> Any:
+    """Post the rows with the other `keys`, in order. A batch that the server finds too large is halved."""
+    if batch_rows is not None and not (isinstance(batch_rows, int) and batch_rows > 0):
+        raise InvalidInput("invalid_request", f"batch_rows must be 1 or more, not {quoted(batch_rows)}.")
+    # Under these means, a prediction depends on the other inputs of its request.
+    mean = keys.get("batch_mean")
+    if mean == "request":
+        return await post(**json_body({**keys, "inputs": rows}))
+    most_rows = batch_rows or (len(rows) if mean == "running" else BATCH_ROWS)
+    answers: dict[range, Any] = {}
+    start, size = 0, most_rows
+    while start < len(rows) or not answers:
+        batch = range(start, min(start + size, len(rows)))
+        body = json_body({**keys, "inputs": rows[start : batch.stop]})
+        if len(batch) > 1 and len(body["content"]) > _MAX_BATCH_BYTES and mean != "running":
+            size = len(batch) // 2
+            continue
+        try:
+            answers[batch] = answer = await post(**body)
+        except QuadCalError as error:
+            if len(batch) > 1 and _is_too_large(error):
+                most_rows = size = (len(batch) + 1) // 2
+                continue
+            error.detail = _shifted(error.detail, start)
+            error.args = (error.detail,)
+            raise
+        keys = {**keys, **{key: answer[key] for key in _CARRIED if key in answer}}
+        start, size = batch.stop, min(2 * size, most_rows)
+    return _joined(answers) if len(answers) > 1 else answer
+
+
+def _is_too_large(error: QuadCalError) -> bool:
+    """Return whether fewer rows might be accepted, which is not so if one row is over a limit."""
+    return error.status == 413 or (error.code == "over_limit" and not _POSITION.search(error.detail))
+
+
+def _shifted(detail: str, start: int) -> str:
+    """Make the positions in a message count from the caller's first input."""
+    return _POSITION.sub(lambda found: f"inputs[{int(found[1]) + start}]", detail)
+
+
+def _joined(answers: Mapping[range, Any]) -> Any:
+    joined: dict[str, Any] = {}
+    warnings: dict[tuple[str, str], None] = {}
+    for batch, answer in answers.items():
+        for key, value in answer.items():
+            if key in _SUMMED and key in joined:
+                joined[key] += value
+            else:
+                joined[key] = value
+        for notice in answer.get("warnings", ()):
+            detail = _shifted(notice["detail"], batch.start)
+            # A count of rows is true of its own batch only.
+            where = f"In inputs[{batch.start}:{batch.stop}]: " if _COUNT.search(detail) else ""
+            warnings[notice["code"], where + detail] = None
+    if warnings:
+        joined["warnings"] = [{"code": code, "detail": detail} for code, detail in warnings]
+    return joined

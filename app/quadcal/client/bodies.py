@@ -1,0 +1,99 @@
+"""Turns a caller's rows, data frames and files into the bodies of requests."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Set
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from ..errors import InvalidInput, quoted
+from .frames import frame_to_json, is_frame
+from .settings import FileSettings
+
+Row: TypeAlias = Mapping[str, Any] | str
+# These are rows, a data frame, or a single row.
+Inputs: TypeAlias = Iterable[Row] | Row
+# These are rows, a data frame, or a file in any format that the server reads: its path, or its open bytes.
+Examples: TypeAlias = Iterable[Row] | str | os.PathLike[str] | BinaryIO
+# These are the arguments of httpx that hold a body.
+Body: TypeAlias = dict[str, Any]
+
+_COLUMN_KEYS = ("text_column", "label_column")
+
+
+def as_rows(inputs: object) -> list[Any]:
+    # Iterating over a data frame would give its column names.
+    if is_frame(inputs):
+        return json.loads(frame_to_json(inputs))
+    if not isinstance(inputs, Iterable):
+        detail = f"The rows must be texts or mappings in a list, or a data frame, not {quoted(inputs)}."
+        raise InvalidInput("invalid_request", detail)
+    return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
+
+
+def json_body(keys: Mapping[str, Any]) -> Body:
+    return {"content": _dumps(keys), "headers": {"Content-Type": "application/json"}}
+
+
+def is_file(examples: Examples) -> bool:
+    return isinstance(examples, str | os.PathLike) or (hasattr(examples, "read") and not is_frame(examples))
+
+
+def needs_form(examples: Examples, settings: Mapping[str, Any]) -> bool:
+    """Return whether the examples must go through the server's reader of files."""
+    named = (settings.get(key) is not None for key in (*_COLUMN_KEYS, "label_separator"))
+    return is_file(examples) or is_frame(examples) or any(named)
+
+
+def examples_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
+    if needs_form(examples, settings):
+        return form_body(examples, settings)
+    return json_body(request_keys(settings) | {"examples": as_rows(examples)})
+
+
+def request_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings as keys of a JSON request, without the file settings that were left unset."""
+    unset = {key for key in FileSettings.__annotations__ if settings.get(key) is None}
+    keys = {key: value for key, value in settings.items() if key not in unset}
+    return keys | {"out_of_scope": [label]} if isinstance(label := keys.get("out_of_scope"), str) else keys
+
+
+def form_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
+    """Return a form that holds the examples as a file, and the request's other keys as its `config`."""
+    config = request_keys(settings)
+    parts = {key: config.pop(key) for key in FileSettings.__annotations__ if key in config}
+    for key in _COLUMN_KEYS:
+        if not isinstance(names := parts.get(key, ""), str):
+            parts[key] = list(map(str, names if isinstance(names, Iterable) else [names]))
+    return {"files": {"file": _file(examples)}, "data": parts | {"config": _dumps(config)}}
+
+
+def _file(examples: Any) -> tuple[str, bytes]:
+    """Return the name and the content of the file that stands for the examples."""
+    if is_frame(examples):
+        return "upload", frame_to_json(examples).encode()
+    if not is_file(examples):
+        return "upload", _dumps(as_rows(examples)).encode()
+    is_path = isinstance(examples, str | os.PathLike)
+    path = str(examples if is_path else getattr(examples, "name", ""))
+    try:
+        content = Path(examples).read_bytes() if is_path else examples.read()
+    except OSError as error:
+        raise InvalidInput("invalid_file", f"Cannot read {quoted(path, 200)}: {error.strerror}.") from None
+    # The server may need a file's extension, but never the rest of its name.
+    return "upload" + "".join(re.findall(r"\.[ct]sv\b", path.lower())[-1:]), content
+
+
+def _dumps(value: Any) -> str:
+    try:
+        return json.dumps(value, default=_plain)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput("invalid_request", f"The request cannot be written as JSON: {error}.") from None
+
+
+def _plain(value: Any) -> Any:
+    """Return a value that JSON can hold for one of NumPy's or pandas', a set of labels, or a mapping."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return sorted(value, key=str) if isinstance(value, Set) else dict(value)
