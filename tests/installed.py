@@ -1,4 +1,4 @@
-"""`make wheel`: the demo and the page work from a wheel, and from a git URL, away from the checkout."""
+"""`make wheel`: the demo, the page and the light client work when installed away from the checkout."""
 
 import os
 import subprocess
@@ -12,14 +12,50 @@ from quadcal.cli.launch import free_port
 from tests import tiny
 from tests.programs import ROOT, started
 
+CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "QUADCAL_"))}
+PREDICTING = """
+import asyncio, importlib.resources, importlib.util, sys
+from quadcal_client import AsyncClient, Client, errors
 
-def check(folder, source, model_flags):
-    scripts = folder / "venv/bin"
-    clean = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "QUADCAL_"))}
-    keys = {"cwd": folder, "env": clean}
-    subprocess.run(
-        [scripts / "pip", "install", "-q", "-c", ROOT / "constraints.txt", source], check=True, **keys
-    )
+url, is_alone = sys.argv[1], sys.argv[2] == "alone"
+rows = [{"log_probs": {"a": -1 - n % 2, "b": n % 2 - 2}, "label": "ab"[n % 2]} for n in range(4)]
+
+async def predict():
+    async with AsyncClient(url) as client:
+        return await client.predict("light", rows, batch_rows=3)
+
+with Client(url) as client:
+    client.fit(rows, task_id="light", method="bc")
+    answer = client.predict("light", rows)
+    assert [each["label"] for each in answer["predictions"]] == list("abab")
+    assert asyncio.run(predict()) == answer
+    try:
+        client.get("missing")
+        sys.exit("A missing task was found.")
+    except errors.NotFound:
+        pass
+assert (importlib.resources.files("quadcal_client") / "py.typed").is_file()
+assert "quadcal" not in sys.modules
+for name in ("quadcal", "numpy", "pydantic"):
+    assert (importlib.util.find_spec(name) is None) == is_alone, name
+"""
+
+
+def pip(environment, *arguments):
+    subprocess.run([environment / "bin/pip", "-q", *arguments], check=True, cwd=environment, env=CLEAN)
+
+
+def check_client(environment, source, url, company):
+    pip(environment, "install", "-c", ROOT / "constraints.txt", source)
+    program = [environment / "bin/python", "-c", PREDICTING, url, company]
+    subprocess.run(program, check=True, cwd=environment, env=CLEAN)
+    pip(environment, "uninstall", "-y", "quadcal-client")
+    print(f"The client predicts from {source}, {company}.")
+
+
+def check(folder, source, client_sources, model_flags):
+    scripts, keys = folder / "venv/bin", {"cwd": folder, "env": CLEAN}
+    pip(folder / "venv", "install", "-c", ROOT / "constraints.txt", source)
     subprocess.run([scripts / "quadcal", "demo", *model_flags], check=True, **keys)
     port = free_port()
     with started(
@@ -31,8 +67,22 @@ def check(folder, source, model_flags):
             assert (
                 httpx.get(f"http://127.0.0.1:{port}/{address}", trust_env=False).content == path.read_bytes()
             ), address
-    subprocess.run([scripts / "pip", "uninstall", "-q", "-y", "quadcal"], check=True, **keys)
+        for client in client_sources:
+            check_client(folder / "light", client, f"http://127.0.0.1:{port}", "alone")
+        check_client(folder / "venv", client_sources[0], f"http://127.0.0.1:{port}", "beside quadcal")
+    # The two distributions share no file, so removing the client has left this one whole.
+    subprocess.run([scripts / "python", "-c", "from quadcal import AsyncClient, Client"], check=True, **keys)
+    pip(folder / "venv", "uninstall", "-y", "quadcal")
     print(f"The demo and the page work from {source}.")
+
+
+def build_client(folder):
+    """Return the client's wheel and its sdist."""
+    subprocess.run([sys.executable, "-m", "venv", folder / "builder"], check=True)
+    pip(folder / "builder", "install", "hatchling")
+    command = [folder / "builder/bin/hatchling", "build", "-d", folder / "dist"]
+    subprocess.run(command, check=True, cwd=ROOT / "client", env=CLEAN)
+    return [next(folder.glob(f"dist/*{suffix}")) for suffix in (".whl", ".tar.gz")]
 
 
 if __name__ == "__main__":
@@ -41,13 +91,14 @@ if __name__ == "__main__":
         subprocess.run(
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True
         )
-        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+        for environment in ("venv", "light"):
+            subprocess.run([sys.executable, "-m", "venv", folder / environment], check=True)
         flags = (
             "--model",
             tiny.save_model(folder / "model"),
             "--encoder",
             tiny.save_encoder(folder / "encoder"),
         )
-        check(folder, next(folder.glob("*.whl")), flags)
+        check(folder, next(folder.glob("*.whl")), [*build_client(folder), ROOT / "client"], flags)
         if (ROOT / ".git").exists():
-            check(folder, f"git+{ROOT.as_uri()}", flags)
+            check(folder, f"git+{ROOT.as_uri()}", [f"git+{ROOT.as_uri()}#subdirectory=client"], flags)

@@ -1,3 +1,4 @@
+import json
 import pickle
 import subprocess
 import sys
@@ -87,6 +88,63 @@ def test_a_data_frame(client):
     )
     assert client.fit(frame, task_id="frame", label_column="Equipo", method="bc")["n_examples"] == 20
     assert len(client.predict("frame", frame.assign(text=None))["predictions"]) == 20
+    frame = frame.set_axis([f"row {n % 19}" for n in range(20)])
+    answer, predicted = client.predict("frame", frame), client.predict_frame("frame", frame, batch_rows=7)
+    assert (list(predicted.index), predicted.attrs["version"]) == (list(frame.index), 1)
+    assert list(predicted["label"]) == [each["label"] for each in answer["predictions"]]
+    expected = [each["probabilities"]["billing"] for each in answer["predictions"]]
+    assert list(predicted["p_billing"]) == pytest.approx(expected, abs=1e-3)
+    from_series = client.predict_frame("frame", frame["Body"][5:7], costs={})
+    assert from_series["decision"].to_dict() == predicted["label"][5:7].to_dict()
+    assert list(client.predict_frame("frame", frame[:0])["label"]) == []
+
+
+def test_a_frame_of_predictions_needs_pandas(client, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(errors.InvalidInput, match="need pandas"):
+        client.predict_frame("none", ["a"])
+
+
+def test_multilabel_rows_and_frames_in_every_layout(client):
+    texts, tags = [row["text"] for row in TICKETS[:12]], [["x", "y"][: n % 3] for n in range(12)]
+    flags = pd.DataFrame(
+        {"text": texts, "x": [int("x" in own) for own in tags], "y": ["y" in own for own in tags]}
+    )
+    for examples, settings in (
+        (pd.DataFrame({"text": texts, "tags": tags}), {}),
+        (pd.DataFrame({"text": texts, "labels": list(map(np.array, tags))}), {}),
+        (flags, {}),
+        (flags.assign(other=flags["x"]), {"label_column": flags.columns[1:]}),
+        ([{"text": text, "labels": set(own)} for text, own in zip(texts, tags)], {}),
+        (
+            [{"text": text, "labels": "+".join(own)} for text, own in zip(texts, tags)],
+            {"label_separator": "+"},
+        ),
+    ):
+        assert client.dry_run(examples, kind="multilabel", **settings)["label_counts"] == {"x": 8, "y": 4}
+    client.fit(flags, task_id="flags", kind="multilabel")
+    predicted = client.predict_frame("flags", flags)
+    assert list(predicted["labels"]) == [
+        each["labels"] for each in client.predict("flags", texts)["predictions"]
+    ]
+    assert not {"label", "confidence"} & set(predicted)
+
+
+def test_a_refit_takes_rows_a_frame_or_a_file(client, tmp_path):
+    client.fit(data.rows([4, 4]), task_id="grown", method="bc")
+    rows = [row | {"label": "z", "channel": "mail"} for row in data.rows([3, 0], seed=1)]
+    (file := tmp_path / "more.json").write_text(json.dumps(rows[2:]))
+    assert client.refit("grown", examples=rows[:1], relabel={"a": "z"})["labels"] == ["z", "b"]
+    assert client.refit("grown", pd.DataFrame(rows[1:2]), activate=False)["n_examples"] == 10
+    assert client.refit("grown", file, version=3)["n_examples"] == 11
+    frame = pd.DataFrame([*rows, rows[0] | {"label": "other"}])
+    found = client.evaluate("grown", frame, baseline=1, by="channel", out_of_scope="other")
+    counts = (
+        found["comparison"]["n_rows"],
+        found["slices"]["mail"]["n_rows"],
+        found["report"]["out_of_scope"]["n_rows"],
+    )
+    assert counts == (3, 3, 1)
 
 
 def test_a_retried_fit_makes_one_version(api):
@@ -207,6 +265,8 @@ def test_another_servers_answer_is_unexpected_and_keeps_its_status(proxy, conten
         calls += [(call, ["t"]) for call in (client.refit, client.wait, client.cancel)]
         calls += [(call, ["t", []]) for call in (client.predict, client.evaluate, client.feedback)]
         calls += [(call, []) for call in (client.fit, client.dry_run, client.calibrators)]
+        calls += [(call, []) for call in (client.jobs, client.health, client.metrics)]
+        calls += [(call, ["t"]) for call in (client.examples, client.feedback_rows, client.export_version)]
         for call, arguments in [*calls, (client.suggest, ["t", []]), (client.activate, ["t", 1])]:
             with pytest.raises(QuadCalError) as raised:
                 call(*arguments)

@@ -84,6 +84,8 @@ class Client:
     distill = _blocking(Routes.distill)
     start_distill = _blocking(Routes.start_distill)
     export_onnx = _blocking(Routes.export_onnx)
+    export_version = _blocking(Routes.export_version)
+    import_version = _blocking(Routes.import_version)
     wait = _blocking(Routes.wait)
     jobs = _blocking(Routes.jobs)
     job = _blocking(Routes.job)

@@ -14,8 +14,10 @@ from .settings import FileSettings
 Row: TypeAlias = Mapping[str, Any] | str
 # These are rows, a data frame, or a single row.
 Inputs: TypeAlias = Iterable[Row] | Row
-# These are rows, a data frame, or a file in any format that the server reads: its path, or its open bytes.
-Examples: TypeAlias = Iterable[Row] | str | os.PathLike[str] | BinaryIO
+# This is a file's path, or the file opened as bytes.
+File: TypeAlias = str | os.PathLike[str] | BinaryIO
+# These are rows, a data frame, or a file in any format that the server reads.
+Examples: TypeAlias = Iterable[Row] | File
 # These are the arguments of httpx that hold a body.
 Body: TypeAlias = dict[str, Any]
 
@@ -69,20 +71,27 @@ def form_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
     return {"files": {"file": _file(examples)}, "data": parts | {"config": _dumps(config)}}
 
 
+def read(file: File) -> bytes:
+    try:
+        return Path(file).read_bytes() if isinstance(file, str | os.PathLike) else file.read()
+    except OSError as error:
+        raise InvalidInput(
+            "invalid_file", f"Cannot read {quoted(_name(file), 200)}: {error.strerror}."
+        ) from None
+
+
 def _file(examples: Any) -> tuple[str, bytes]:
     """Return the name and the content of the file that stands for the examples."""
     if is_frame(examples):
         return "upload", frame_to_json(examples).encode()
     if not is_file(examples):
         return "upload", _dumps(as_rows(examples)).encode()
-    is_path = isinstance(examples, str | os.PathLike)
-    path = str(examples if is_path else getattr(examples, "name", ""))
-    try:
-        content = Path(examples).read_bytes() if is_path else examples.read()
-    except OSError as error:
-        raise InvalidInput("invalid_file", f"Cannot read {quoted(path, 200)}: {error.strerror}.") from None
     # The server may need a file's extension, but never the rest of its name.
-    return "upload" + "".join(re.findall(r"\.[ct]sv\b", path.lower())[-1:]), content
+    return "upload" + "".join(re.findall(r"\.[ct]sv\b", _name(examples).lower())[-1:]), read(examples)
+
+
+def _name(file: File) -> str:
+    return str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", ""))
 
 
 def _dumps(value: Any) -> str:

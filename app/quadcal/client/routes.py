@@ -15,7 +15,7 @@ from ..answers import Calibrator, Evaluation, FeedbackRow, Job, Predictions, Sco
 from ..errors import Conflict, InvalidInput, TimedOut, error_of, quoted
 from . import bodies, responses
 from .batches import in_batches
-from .bodies import Body, Examples, Inputs, Row, as_rows, examples_body, form_body, json_body
+from .bodies import Body, Examples, File, Inputs, Row, as_rows, examples_body, form_body, json_body
 from .connection import Connection
 from .frames import predictions_frame, require_pandas
 from .responses import JOB, Reader, about_version, having, nothing, page
@@ -101,6 +101,22 @@ class Routes:
     async def export_onnx(self, task_id: str, version: int | None = None) -> bytes:
         """Return a zip of a version's student, which runs with only ONNX Runtime and tokenizers."""
         return await self._get(_task_path(task_id, "onnx"), responses.zip_file, version=version)
+
+    async def export_version(
+        self, task_id: str, version: int | None = None, *, examples: bool = True
+    ) -> bytes:
+        """Return one version as a zip that another server can import. A refit there needs the `examples`."""
+        return await self._get(
+            _task_path(task_id, "export"), responses.zip_file, version=version, examples=examples
+        )
+
+    async def import_version(self, task_id: str, file: File | bytes, *, activate: bool = True) -> Calibrator:
+        """Store an exported version, given as its bytes or its file, as the task's next version."""
+        path = _task_path(task_id, "import")
+        content = file if isinstance(file, bytes) else await self._connection.run(partial(bodies.read, file))
+        body = {"files": {"file": ("upload", content)}, "params": {"activate": activate}}
+        # A second copy would become another version.
+        return await self._call("POST", path, about_version(), repeatable=False, **body)
 
     async def wait(
         self, job_id: str, *, timeout: float | None = None, on_progress: Watcher | None = None
