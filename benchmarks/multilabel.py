@@ -62,7 +62,9 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[float], list[
     open_pairs = chances >= 0.1
     ece = calibration_error(chances[open_pairs], truth[open_pairs], np.ones(open_pairs.sum()))
     assert info["report"]
-    reported = "{} ({} to {})".format(*map(percent, dict(info["report"])["micro_f1"].values()))
+    reported = "{} ({} to {})".format(
+        *map(percent, (info["report"]["micro_f1"][key] for key in ("value", "low", "high")))
+    )
     return _f1s(truth, given), [reported, percent(ece), f"{seconds:.1f}"]
 
 

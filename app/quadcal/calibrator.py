@@ -142,6 +142,9 @@ class Summary(BaseModel):
     chosen: dict[str, Any] = Field(description="The settings that the method chose.")
     labels: list[str]
     label_words: Labels
+    descriptions: dict[str, str] = Field(
+        default={}, exclude_if=lambda value: not value, description="What the labels mean."
+    )
     out_of_scope: list[str] = Field(
         default=[], exclude_if=lambda value: not value, description='The labels that mean "none of these".'
     )

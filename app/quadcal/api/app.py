@@ -11,6 +11,7 @@ from quadcal.api.routes.calibrators import calibrator_routes
 from quadcal.api.routes.feedback import feedback_routes
 from quadcal.api.routes.fits import fit_routes
 from quadcal.api.routes.jobs import job_routes
+from quadcal.api.routes.labelling import labelling_routes
 from quadcal.api.routes.pool import pool_routes
 from quadcal.api.routes.predictions import prediction_routes
 from quadcal.api.routes.promotion import promotion_routes
@@ -65,6 +66,7 @@ def create_api(
         calibrator_routes(service, jobs),
         feedback_routes(service, monitor),
         pool_routes(service),
+        labelling_routes(service),
         promotion_routes(service),
         job_routes(jobs),
         page_routes(),

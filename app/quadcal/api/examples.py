@@ -94,6 +94,7 @@ POOL = {"text": _example("Unlabelled texts", inputs=["Can I pay by invoice?", "T
 SUGGEST = {
     "text": _example("Unlabelled texts", inputs=["The invoice page crashes", "Refund please"], count=1)
 }
+TO_LABEL = {"next": _example("Random and chosen texts", count=2)}
 CLASSIFY = {"text": _example("One text", inputs="Why two charges?", parameters={"top_k": 2})}
 SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
 TASK_ID = {"example": Example(value="example")}

@@ -60,7 +60,7 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
         if prompt.get("slots") is None and _needs_slots(table, rows, prompt, "text_column" in parts):
             payload["prompt"] = prompt | {"slots": table.fields}
     # Without labels in the file, a classifier can still be fitted on declared ones.
-    has_classes = payload.get("kind", "classification") == "classification" and payload.get("labels") is None
+    has_classes = payload.get("kind", "classification") == "classification" and not _declares_labels(payload)
     if not labelled and (has_classes or table.has_tags or not is_fit):
         # Naming a column would not help a file that is over a limit, so that is reported first.
         request.app.state.service.limits.check_payload({"examples": rows})
@@ -70,7 +70,7 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
             f"No column is clearly the text. The columns are {listed(map(quoted, table.info.columns), 30)}."
         )
         raise InvalidInput("missing_field", f"{detail} Name one or more with text_column (--text-column).")
-    if 0 < labelled < len(rows) and not (is_fit and _uses_unlabelled(payload)):
+    if 0 < labelled < len(rows) and not (is_fit and _uses_unlabelled(payload, rows)):
         payload.setdefault("skip_unlabelled", True)
     request.state.file_info, request.state.file_columns = (table.info, table.notices()), table.layout()
     return payload | {"examples": rows}
@@ -116,10 +116,12 @@ def read_upload(
         options = replace(options, label_column=_only_label_column(label_columns, separator))
     elif key == "examples":
         options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
+    # Only its name tells a table with an unknown header from a file with a text on each line.
+    is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
     if key == "inputs":
-        # Only its name tells a table with an unknown header from a file with a text on each line.
-        is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
         options = replace(options, labelled=False, plain_lines=options.fields == ["text"] and not is_table)
+    elif task is None and _is_auto(payload) and _declares_labels(payload) and not (is_table or label_columns):
+        options = replace(options, plain_lines=options.fields in (None, ["text"]))
     table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
     return payload | ({"by": table.by_key} if by else {}), table, table.examples()
 
@@ -190,8 +192,27 @@ def _needs_slots(table: Table, rows: list[Record], prompt: dict[str, Any], named
     return named or table.fields != field_names(rows) or not all(map(is_identifier, table.fields))
 
 
-def _uses_unlabelled(payload: dict[str, Any]) -> bool:
-    """Return whether a fit's method learns from rows that have no label."""
+def _declares_labels(payload: dict[str, Any]) -> bool:
+    return payload.get("labels") is not None or bool(payload.get("descriptions"))
+
+
+def _is_auto(payload: dict[str, Any]) -> bool:
+    return payload.get("method", "auto" if payload.get("descriptions") else None) == "auto"
+
+
+def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:
+    """Return whether a fit's method learns from rows that have no label.
+
+    A few blanks in a labelled file are left out of `auto`, but a file that is mostly blank is a pool.
+    """
+    if (
+        _is_auto(payload)
+        and _declares_labels(payload)
+        and payload.get("kind", "classification") == "classification"
+    ):
+        return bool(payload.get("descriptions")) or 2 * sum(
+            label_text(row.get("label")) is None for row in rows
+        ) > len(rows)
     kind = KINDS.get(cast(Kind, str(payload.get("kind", "classification"))))
     method = kind and METHODS.get(str(payload.get("method") or kind.default_method))
     return bool(method and method.needs != "labels")

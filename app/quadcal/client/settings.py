@@ -56,6 +56,7 @@ class FitSettings(_VersionSettings, total=False):
     task_id: str | None
     kind: Kind
     labels: Labels | None
+    descriptions: Mapping[str, str] | None
     prompt: Prompt
     scoring: Scoring
     max_tokens: int | None
@@ -69,6 +70,7 @@ class RefitSettings(_VersionSettings, total=False):
     prompt: PromptChange | None
     relabel: Mapping[str, str | None] | None
     pool: bool | None
+    draft: bool
 
 
 class DistillSettings(TypedDict, total=False):
@@ -113,6 +115,7 @@ class EvaluateSettings(FileSettings, total=False):
 
 class FeedbackSettings(FileSettings, total=False):
     sampling: Sampling
+    out_of_scope: str | Sequence[str] | None
     skip_unlabelled: bool
 
 

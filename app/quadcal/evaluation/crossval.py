@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.caller import CALLER
@@ -57,8 +56,7 @@ class Sample:
 
     def fit(self, method: Method) -> Method:
         """Return a fitted copy of `method`, which is given the labels only if it needs them."""
-        bound = clone(method.bind(self.blocks))
-        return bound.fit(bound.matrix(self.blocks), self.y if method.needs == "labels" else None, self.groups)
+        return method.fitted_on(self.blocks, self.y, self.groups, self.random)
 
     def predict(self, fitted: Method, rows: Ints) -> Floats:
         """Return the probabilities for these rows. A class that the fit never saw gets zero."""
@@ -145,7 +143,8 @@ class CrossValidation:
     def held_out(self) -> HeldOut:
         """Return the predictions for the measured rows that were held out, in order, under the priors."""
         sample, probabilities = self._sample, self.probabilities()
-        if self._priors is not None:
+        # A method that uses some labels has had the priors built into it.
+        if self._priors is not None and not self._method.uses_some_labels:
             probabilities = probabilities.copy()
             for train, held in self._splits:
                 shares = self._labels_of(train).assumed_shares(self._method)

@@ -31,10 +31,11 @@ def add_comparisons(
     priors: Floats | None,
 ) -> None:
     """Add the ranking of methods and the learning curve. `result` is from `method` on `splits`."""
-    report.methods, advice = rank(method, result, sample, splits, priors, profile)
-    if advice:
-        report.advice[:0], report.better_method = advice, Auto.name
-    if method.needs == "labels":
+    if (sample.y >= 0).all() and not method.uses_some_labels:
+        report.methods, advice = rank(method, result, sample, splits, priors, profile)
+        if advice:
+            report.advice[:0], report.better_method = advice, Auto.name
+    if method.needs == "labels" or method.uses_some_labels:
         report.learning_curve = learning_curve(method, result, sample, splits, priors)
         if report.learning_curve.more_labels_help:
             report.advice.append("More labels would probably help: see learning_curve.")
@@ -80,20 +81,25 @@ def rank(
 def learning_curve(
     method: Method, result: HeldOut, sample: Sample, splits: Sequence[Split], priors: Floats | None
 ) -> LearningCurve:
-    """Measure `method` on a quarter, a half and all of each split's training rows."""
+    """Measure `method` on a quarter, a half and all of each split's labelled training rows."""
     points, results = [], []
-    for fraction in (*_FRACTIONS, 1):
-        smaller = [(_subsample(sample, train, round(fraction * len(train))), held) for train, held in splits]
+    for fraction in (*[0] * method.uses_some_labels, *_FRACTIONS, 1):
+        smaller = [(_with_fewer_labels(sample, train, fraction), held) for train, held in splits]
         results.append(result if fraction == 1 else held_out(method, sample, smaller, priors))
         points.append(
             CurvePoint(
-                rows=round(np.mean([len(train) for train, _ in smaller])),
+                rows=round(np.mean([np.sum(sample.y[train] >= 0) for train, _ in smaller])),
                 accuracy=np.average(results[-1].right, weights=result.weights),
                 log_loss=_log_loss(results[-1]),
             )
         )
     savings = _losses(results[-2]) - _losses(result)
     return LearningCurve(points=points, more_labels_help=result.design.clearly_positive(savings))
+
+
+def _with_fewer_labels(sample: Sample, rows: Ints, fraction: float) -> Ints:
+    labelled, unlabelled = rows[sample.y[rows] >= 0], rows[sample.y[rows] < 0]
+    return np.append(_subsample(sample, labelled, round(fraction * len(labelled))), unlabelled)
 
 
 def _subsample(sample: Sample, rows: Ints, size: int) -> Ints:

@@ -47,7 +47,7 @@ class Standing(BaseModel):
 
 
 class CurvePoint(BaseModel):
-    rows: int = Field(description="How many examples the method was fitted on.")
+    rows: int = Field(description="How many labelled examples the method was fitted on.")
     accuracy: float
     log_loss: float
 

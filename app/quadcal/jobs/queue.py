@@ -132,6 +132,12 @@ class Queue:
         metrics.JOBS.labels(job.status).inc()
         return job
 
+    def publish(self, job_id: str, add: Callable[[], int] | None) -> bool:
+        """Publish a job's version as `end` would, but leave the job open. Return whether it has a version."""
+        with self._database.writing() as connection:
+            job = connection.execute(select(JOBS).where(*self._owned(job_id)).with_for_update()).one_or_none()
+            return job is not None and bool(self.published_version(job) or (add and add()))
+
     def published_version(self, job: JobRow) -> int | None:
         """Return the version that the job has made, according to the store."""
         return self._registry.history(job.task_id).made_by(job.id, job.after_version)

@@ -16,13 +16,15 @@ from quadcal.caller import CALLER, Caller
 from quadcal.errors import QuadCalError, Unavailable, internal_error
 from quadcal.failures import Abandoned
 from quadcal.jobs.queue import JobRow, Queue
-from quadcal.jobs.uploads import discard_upload, read_upload, require_upload
+from quadcal.jobs.uploads import JobRequest, discard_upload, read_upload, require_upload
 from quadcal.logs import REQUEST_ID, fields
 from quadcal.pipeline.kinds.base import FitPlan
-from quadcal.schemas.requests import DistillRequest, FitRequest
-from quadcal.service.fit import fit, refit
+from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
+from quadcal.service.fit import FitContext, fit, refit
+from quadcal.service.pool import keep_unlabelled
 from quadcal.service.service import Service
 from quadcal.service.student import distill
+from quadcal.service.tasks import remove_earlier_drafts
 
 logger = logging.getLogger(__name__)
 
@@ -121,22 +123,28 @@ class Runner:
         if (job := self._queue.start(run.job.id)) is None:
             return
         run.caller.progress.stage = "fitting"
-        # If an earlier attempt died after publishing, `end` finds that version and adds none.
-        publish = None
-        if not self._queue.published_version(job):
-            publish = partial(self._service.store.add, job.task_id, self._fit(job, plan))
-            # A task that was deleted while the database was down could not cancel its jobs in it.
-            require_upload(self._service.store, job)
-        self._queue.restore(job)
-        if ended := self._queue.end(job.id, publish, run.caller.progress):
-            _log(ended)
-            discard_upload(self._service.store, job)
-
-    def _fit(self, job: JobRow, plan: FitPlan | None) -> dict[str, bytes]:
         if job.attempts > _MAX_ATTEMPTS:
             detail = f"The server died {_MAX_ATTEMPTS} times during this fit. If it ran out of memory, use"
             raise Unavailable("interrupted", detail + " estimate_size or give it more. Then send it again.")
         request, context = read_upload(self._service.store, job)
+        # If an earlier attempt died after publishing, `end` finds that version and adds none.
+        publish = None
+        if not self._queue.published_version(job):
+            publish = partial(self._service.store.add, job.task_id, self._fit(job, request, context, plan))
+            # A task that was deleted while the database was down could not cancel its jobs in it.
+            require_upload(self._service.store, job)
+        self._queue.restore(job)
+        if (follow_up := _follow_up(self._service, job.task_id, request)) and self._queue.publish(
+            job.id, publish
+        ):
+            follow_up()
+        if ended := self._queue.end(job.id, publish, run.caller.progress):
+            _log(ended)
+            discard_upload(self._service.store, job)
+
+    def _fit(
+        self, job: JobRow, request: JobRequest, context: FitContext, plan: FitPlan | None
+    ) -> dict[str, bytes]:
         if isinstance(request, FitRequest):
             return fit(self._service, request, context, plan)
         if isinstance(request, DistillRequest):
@@ -188,6 +196,15 @@ class Runner:
                 "Resuming a job", extra=fields(job=job.id, task=job.task_id, request_id=job.request_id)
             )
             self.enqueue(job)
+
+
+def _follow_up(service: Service, task_id: str, request: JobRequest) -> Callable[[], None] | None:
+    """Return what a job must do once its version exists. It is repeated if the process dies meanwhile."""
+    if isinstance(request, FitRequest) and request.has_texts_for_pool:
+        return partial(keep_unlabelled, service, task_id, request)
+    if isinstance(request, RefitRequest) and request.draft:
+        return partial(remove_earlier_drafts, service, task_id)
+    return None
 
 
 def _log(job: JobRow) -> None:

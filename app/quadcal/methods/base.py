@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, create_model
 from scipy.special import log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from quadcal.arrays import Floats, Ints
+from quadcal.arrays import Bools, Floats, Ints
 from quadcal.errors import Notice
 from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.settings import Profile
@@ -42,6 +42,10 @@ class Method(ClassifierMixin, BaseEstimator):
     # Whether `fit` takes the examples' own rows, and whether it learns their class shares.
     learns_from_rows: ClassVar[bool] = True
     learns_shares: ClassVar[bool] = False
+    # Whether it learns from any labels that there are, although it needs none.
+    uses_some_labels: ClassVar[bool] = False
+    # Two classes that share a name are stored under different ones.
+    stored_name: ClassVar[str | None] = None
     # Whether every report tries it: it must be quick, and need nothing more from the model.
     ranked: ClassVar[bool] = True
     # Whether it is fitted on the model's scores for `reference_inputs`.
@@ -66,6 +70,15 @@ class Method(ClassifierMixin, BaseEstimator):
             self.classes_ = self._classes(np.unique(labels), scores.shape[1])
             targets = np.searchsorted(self.classes_, labels)
         self._fit(scores, targets, None if groups is None else np.unique(groups, return_inverse=True)[1])
+        return self
+
+    def fitted_on(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> "Method":
+        """Return a fitted copy. `y` is -1 for a row with no label, and the `random` rows sample traffic."""
+        bound = clone(self.bind(blocks))
+        return bound.fit(bound.matrix(blocks), y if self.needs == "labels" else None, groups)
+
+    def with_priors(self, priors: Floats | None) -> "Method":
+        """Return this method, told the class shares of the texts that it is fitted on if it can use them."""
         return self
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
@@ -133,7 +146,7 @@ class Method(ClassifierMixin, BaseEstimator):
     def state(self) -> dict[str, Any]:
         """Return the name, parameters and fitted attributes, which `from_state` restores."""
         learned = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        return {"name": self.name, "params": self.get_params(), "learned": learned}
+        return {"name": self.stored_name or self.name, "params": self.get_params(), "learned": learned}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:

@@ -28,6 +28,7 @@ def run_fit(plan: FitPlan) -> Fit:
         chosen=calibrator.method.chosen(),
         labels=list(task.labels),
         label_words=task.labels,
+        descriptions=task.descriptions or {},
         out_of_scope=list(task.out_of_scope),
         priors=None if calibrator.priors is None else dict(zip(task.labels, calibrator.priors.tolist())),
         n_examples=len(plan.rows),

@@ -15,6 +15,7 @@ from quadcal.errors import Notice, Unavailable
 from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoModel, Transient
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scorer, Scores
 from quadcal.settings import Role
+from quadcal.task.descriptions import meaning
 from quadcal.task.language import is_multilingual
 from quadcal.task.prompt import Fields, Prompt
 from quadcal.task.task import Task
@@ -118,12 +119,16 @@ class ModelClient:
         self.embed_names()
 
     def embed_names(self, role: Role = "encoder") -> Floats:
-        """Return the embedding of each label's name, or of its first word if the name has no letters."""
+        """Return the embedding of what each label means: its description, its name, or its first word."""
         if self.name_vectors is None:
-            names = (
-                name if any(map(str.isalpha, name)) else words[0] for name, words in self.task.labels.items()
+            labels, described = self.task.labels.items(), self.task.descriptions
+            names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
+            texts = (
+                [name.replace("_", " ") for name in names]
+                if described is None
+                else [meaning(*each, described) for each in labels]
             )
-            self.name_vectors = self._embed_texts([name.replace("_", " ") for name in names], role)
+            self.name_vectors = self._embed_texts(texts, role)
         return self.name_vectors
 
     def embed(self, inputs: Sequence[Fields]) -> Floats:

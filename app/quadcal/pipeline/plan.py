@@ -8,6 +8,7 @@ from quadcal.calibrator import Fit, Summary
 from quadcal.errors import InvalidInput
 from quadcal.failures import PromptTooLong
 from quadcal.limits import NO_LIMITS, Limits
+from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import FROM_LANGUAGE_MODEL
 from quadcal.pipeline.kinds import KINDS
@@ -16,7 +17,7 @@ from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.pipeline.reuse import carried_features
 from quadcal.pipeline.revision import Revision, changes_labels
-from quadcal.pipeline.selection import distorted_shares, sample
+from quadcal.pipeline.selection import distorted_shares, sample, with_some_unlabelled
 from quadcal.schemas.requests import FitRequest, RefitRequest
 from quadcal.scoring.base import Scorer
 from quadcal.task.rows import Row
@@ -27,12 +28,16 @@ Result = TypeVar("Result")
 
 def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> FitPlan:
     kind = KINDS[request.kind]
-    method = kind.make_method(request.method, request.options, request.seed)
+    method = kind.make_method(request.method_name, request.options, request.seed)
     task, examples, notices = resolve_fit(request)
-    rows = sample(task, examples, request.estimate_size)
+    unlabelled = sum(row.answer is None for row in examples) if request.method_name == Auto.name else 0
+    limits.check("max_pool_rows", unlabelled, "There are {} unlabelled texts for the pool")
+    rows = (with_some_unlabelled if unlabelled else sample)(task, examples, request.estimate_size)
     check_task_size(task, len(rows), limits)
     inside = ([row for row in each if row.label not in task.out_of_scope] for each in (examples, rows))
-    priors = request.priors or (distorted_shares(*inside) if method.learns_shares else None)
+    priors = request.priors or (
+        distorted_shares(*inside) if method.learns_shares and not unlabelled else None
+    )
     if not (scorer or request.examples or method.needs_reference_scores) and "log_probs" in kind.supports:
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = replace(task, prompt=None)
@@ -110,4 +115,5 @@ def _checked(plan: FitPlan) -> FitPlan:
     kind = KINDS[plan.task.kind]
     if plan.priors:
         kind.require("priors")
+    plan = replace(plan, method=kind.method_for(plan.method, plan.task, plan.rows))
     return replace(plan, notices=plan.notices + kind.check(plan))

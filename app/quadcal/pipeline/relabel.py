@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.defaults import default_instruction
+from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, guide, with_guide
 from quadcal.task.labels import Labels
 from quadcal.task.origins import labels_by_key, relabelled_origins
 from quadcal.task.prompt import Prompt
@@ -59,11 +60,27 @@ def read_change(task: Task, relabel: Mapping[str, str | None], out_of_scope: Seq
 
 
 def changed_task(task: Task, change: LabelChange) -> Task:
-    labels = _words(task, change)
+    labels, descriptions = _words(task, change), _descriptions(task, change)
+    prompt = task.prompt and _prompt(task.prompt, task.labels, labels, change)
+    shown = (
+        guide(task.prompt, task.labels, task.descriptions)
+        if task.prompt and task.descriptions is not None
+        else ""
+    )
+    # A rename keeps the labels' words, and so the guide too.
+    if (
+        task.prompt
+        and shown
+        and task.prompt.instruction.endswith(shown)
+        and list(labels.values()) != list(task.labels.values())
+    ):
+        bare = task.prompt.model_copy(update={"instruction": task.prompt.instruction.removesuffix(shown)})
+        prompt = with_guide(_prompt(bare, task.labels, labels, change), labels, descriptions or {})
     return replace(
         task,
         labels=labels,
-        prompt=task.prompt and _prompt(task.prompt, task.labels, labels, change),
+        prompt=prompt,
+        descriptions=descriptions,
         out_of_scope=change.out_of_scope,
         origins=relabelled_origins(task, change.names, change.added),
     )
@@ -131,6 +148,16 @@ def _words(task: Task, change: LabelChange) -> Labels:
             claims += [] if labels[holder] else [holder]
         labels[name] = [name]
     return labels
+
+
+def _descriptions(task: Task, change: LabelChange) -> dict[str, str] | None:
+    if task.descriptions is None:
+        return None
+    parts = defaultdict(list)
+    for old, text in task.descriptions.items():
+        if (new := change.names[old]) and new not in change.out_of_scope:
+            parts[new].append(text)
+    return {name: "; ".join(texts)[:MAX_DESCRIPTION_CHARS] for name, texts in parts.items()}
 
 
 def _prompt(prompt: Prompt, old: Labels, labels: Labels, change: LabelChange) -> Prompt:

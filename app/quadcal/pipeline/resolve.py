@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.sampling import shuffled
+from quadcal.methods import Auto
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import TaskKind
 from quadcal.pipeline.selection import draw_shots, group_problem, without
@@ -15,6 +16,7 @@ from quadcal.task.defaults import (
     default_instruction,
     default_template,
 )
+from quadcal.task.descriptions import read_descriptions, with_guide, with_telling_words
 from quadcal.task.labels import Labels, declared_labels, match_labels, out_of_scope_names
 from quadcal.task.prompt import Prompt, Scoring, check_template
 from quadcal.task.rows import Row, field_names, ignored_text_notices, is_reserved, read_rows, require_labels
@@ -49,12 +51,19 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     notices += merges
 
     outside = out_of_scope_names(request.out_of_scope)
+    from_names = request.method_name == Auto.name and any(row.answer is None for row in rows)
+    descriptions = None
+    if request.descriptions or from_names:
+        described = read_descriptions(request.descriptions or {}, labels | {name: [name] for name in outside})
+        descriptions = {name: text for name, text in described.items() if name in labels}
+        labels = labels if precomputed else with_telling_words(labels, descriptions)
     if marked := [row.where for row in demonstrations if row.label in outside]:
         raise InvalidInput("invalid_prompt", f"{marked[0]} is out of scope, so it can only be an example.")
 
     rows = shuffled(rows, request.seed)
     inside = [row for row in rows if row.label not in outside]
-    if spec.uses_default_demonstrations and not precomputed:
+    # Labels are scarce in a fit from the labels' names, so none is spent on a demonstration.
+    if spec.uses_default_demonstrations and not (precomputed or from_names):
         drawn = default_demonstrations(inside, labels)
     else:
         drawn = draw_shots(without(inside, demonstrations), spec.shots or 0, keep_each_label=bool(labels))
@@ -74,6 +83,15 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     # A multilabel task's prompt lists no labels, so that its features stay valid when they change.
     listed_labels = {} if "tags" in kind.supports else labels
     prompt = _prompt(spec, bare, listed_labels, demonstrations, trim) if bare else None
+    if (
+        prompt
+        and descriptions is not None
+        and spec.shots is None
+        and spec.demonstrations is None
+        and (from_names or spec.uses_defaults)
+        and listed_labels
+    ):
+        prompt = with_guide(prompt, labels, descriptions)
     max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
     task = Task(
         kind=request.kind,
@@ -82,6 +100,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
         scoring=request.scoring,
         max_tokens=max_tokens,
         out_of_scope=outside,
+        descriptions=descriptions,
     )
     return task, kept, notices
 
@@ -115,6 +134,8 @@ def _check_supported(request: FitRequest, kind: TaskKind) -> None:
         kind.require("scoring", "labels or choices to score")
     if request.max_tokens is not None:
         kind.require("max_tokens", "generated answers")
+    if request.descriptions:
+        kind.require("labels", "a fixed set of answers")
     if request.out_of_scope:
         kind.require("out_of_scope")
     if request.prompt.trim:

@@ -10,6 +10,9 @@ from quadcal.evaluation.sampling import stratified
 from quadcal.task.rows import Row, repeating
 from quadcal.task.task import Task
 
+# A fit from the labels' names scores this many texts, unless `estimate_size` says otherwise.
+TEXTS_SCORED = 500
+
 
 def without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
     """Return the rows that do not duplicate one of `others`."""
@@ -42,6 +45,14 @@ def sample(task: Task, rows: list[Row], size: int | None) -> list[Row]:
         detail = f"estimate_size is {size}, but there are {len(strata)} labels, and each needs a row."
         raise InvalidInput("too_few_examples", detail)
     return [rows[index] for index in stratified(y, size)]
+
+
+def with_some_unlabelled(task: Task, rows: list[Row], size: int | None) -> list[Row]:
+    """Return the labelled rows, and enough of the others to make `size`. The rows must be in random order."""
+    room = (size or TEXTS_SCORED) - sum(row.answer is not None for row in rows)
+    unlabelled = [row for row in rows if row.answer is None and (row.log_probs or row.content.strip())]
+    kept = {row.key for row in unlabelled[: max(room, 0 if size else TEXTS_SCORED // 5)]}
+    return [row for row in rows if row.answer is not None or row.key in kept]
 
 
 def distorted_shares(upload: Sequence[Row], sampled: Sequence[Row]) -> dict[str, float] | None:

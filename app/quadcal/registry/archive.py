@@ -37,7 +37,7 @@ def unpack(content: bytes, limits: Limits) -> tuple[dict[str, bytes], Calibrator
         return files, _consistent_calibrator(stored, files, limits)
     except Conflict as error:
         if error.code == "format_too_new":
-            raise InvalidInput(error.code, error.detail[0].upper() + error.detail[1:]) from None
+            raise InvalidInput("invalid_archive", error.detail[0].upper() + error.detail[1:]) from None
         detail = f"{error.detail.partition(':')[0]}: {str(error.__cause__)[:300]}."
         raise InvalidInput("invalid_archive", detail + " Export the version again.") from None
     except QuadCalError:

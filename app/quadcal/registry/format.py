@@ -38,10 +38,13 @@ class Lineage:
     activation_count: int | None = 0
     same_as: int | None = None  # This version repeats that one on another model.
     job: str | None = None
+    draft: bool = False  # The next draft removes this version, unless it has been activated.
 
 
 def dump_lineage(lineage: Lineage) -> dict[str, int | str | None]:
-    return {"after_choices": lineage.activation_count, "same_as": lineage.same_as, "job": lineage.job}
+    return {"after_choices": lineage.activation_count, "same_as": lineage.same_as, "job": lineage.job} | (
+        {"draft": True} if lineage.draft else {}
+    )
 
 
 def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
@@ -78,7 +81,10 @@ class StoredVersion:
             self.checksum: str = self.manifest["sha256"][_CALIBRATOR]
             lineage = self.manifest.get("lineage", {})
             self.lineage = Lineage(
-                lineage.get("after_choices", 0), lineage.get("same_as"), lineage.get("job")
+                lineage.get("after_choices", 0),
+                lineage.get("same_as"),
+                lineage.get("job"),
+                lineage.get("draft", False),
             )
             self.has_student = "student" in self.manifest
             keys = "model", "encoder", "entailment_model"

@@ -81,7 +81,7 @@ class History:
     @cached_property
     def active(self) -> list[VersionInfo]:
         """The active version, followed by its fits on other models, newest first. It may be empty."""
-        activated, latest = self._activation = self._activation or self._last_activation()
+        activated, latest = self._activation = self._activation or self._activated(self.activation_count)
         newer = (self.info(version) for version in reversed(self.versions) if version > latest)
         first = next((info for info in newer if self._became_active(info)), None)
         if first is None and activated in self.versions:
@@ -97,6 +97,12 @@ class History:
         return set(
             {repr((fit.model, fit.encoder, fit.entailment_model)): fit.version for fit in fits}.values()
         )
+
+    def drafts(self) -> list[int]:
+        """Return the drafts that have never been active, oldest first."""
+        drafts = [info.version for info in reversed(self._readable(1)) if info.lineage.draft]
+        activated = {self._activated(count)[0] for count in self.listing.numbers(ACTIVATIONS) if drafts}
+        return [version for version in drafts if version not in activated]
 
     def has_successor(self) -> bool:
         """Return whether a version has been added or activated since, at the cost of two reads."""
@@ -116,9 +122,9 @@ class History:
         count = info.lineage.activation_count
         return count is not None and count >= self.activation_count
 
-    def _last_activation(self) -> tuple[int, int]:
-        """Return the version that was last activated by hand, and the latest version at that time."""
-        if not (count := self.activation_count):
+    def _activated(self, count: int) -> tuple[int, int]:
+        """Return the version of that activation by hand, and the latest version at that time."""
+        if not count:
             return 0, 0
         try:
             record = json.loads(self._store.read(self.task_id, count, MANIFEST, ACTIVATIONS) or b"")

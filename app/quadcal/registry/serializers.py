@@ -150,6 +150,7 @@ def dump_task(task: Task) -> dict[str, Any]:
         **({"columns": columns} if columns else {}),
         **({"out_of_scope": task.out_of_scope} if task.out_of_scope else {}),
         **({"origins": task.origins} if task.origins else {}),
+        **({} if task.descriptions is None else {"descriptions": task.descriptions}),
     }
 
 
@@ -172,6 +173,7 @@ def _load_task(data: Data) -> Task:
         data["max_tokens"],
         exact_tokens=data.get("exact_tokens", True),
         columns=columns and Columns(names=columns["names"], ignored=columns["ignored"]),
+        descriptions=data.get("descriptions"),
         out_of_scope=tuple(data.get("out_of_scope", ())),
         origins={name: tuple(own) for name, own in data.get("origins", {}).items()},
     )

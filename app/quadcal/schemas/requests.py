@@ -13,8 +13,9 @@ from pydantic import (
     WrapValidator,
 )
 
+from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS
 from quadcal.task.prompt import Scoring
-from quadcal.task.rows import Sampling, as_object
+from quadcal.task.rows import Sampling, as_object, label_text
 from quadcal.task.slots import MAX_SLOTS
 from quadcal.task.task import TASK_ID_PATTERN, Kind
 from quadcal.task.values import scalar_to_text
@@ -141,9 +142,23 @@ class RefitRequest(MethodRequest):
         "if that needs only the sentence encoder.",
     )
 
+    draft: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description="Leave the new version inactive, and remove earlier drafts that were never activated.",
+    )
+
     @property
     def changes_nothing(self) -> bool:
-        changes = self.feedback, self.prompt, self.relabel, self.examples, self.out_of_scope, self.pool
+        changes = (
+            self.draft,
+            self.feedback,
+            self.prompt,
+            self.relabel,
+            self.examples,
+            self.out_of_scope,
+            self.pool,
+        )
         return self.method is None and not (any(changes) or self.model_fields_set & {"options", "priors"})
 
 
@@ -197,6 +212,7 @@ class FeedbackRequest(Request):
         description="Say random only if the rows are a random sample of traffic. All rows are fitted on, "
         "but the report and the guarantees rest on random ones alone.",
     )
+    out_of_scope: OutOfScope = None
     skip_unlabelled: SkipUnlabelled = False
 
 
@@ -222,6 +238,21 @@ class SuggestRequest(Request):
     )
 
 
+class LabellingRequest(Request):
+    """Asks for texts of the pool to label."""
+
+    count: int = Field(default=10, ge=1, le=100)
+    random_share: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="The share of random texts. The others are chosen to teach the most.",
+    )
+    version: Annotated[
+        int | None, Field(ge=1, description="The default is the latest draft, or else the active version.")
+    ] = None
+
+
 class FitRequest(MethodRequest):
     task_id: TaskId | None = Field(default=None, description="It is generated if left out.")
     kind: Kind = "classification"
@@ -231,6 +262,9 @@ class FitRequest(MethodRequest):
         default=None,
         description="Label names, or a map from name to words. By default, the examples' labels.",
     )
+    descriptions: Annotated[
+        dict[str, Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]] | None, OMITTED_IF_NONE
+    ] = Field(default=None, description="What each label means. With auto, the examples then need no labels.")
     out_of_scope: OutOfScope = None
     prompt: PromptRequest = PromptRequest()
     scoring: Scoring = "sum"
@@ -239,6 +273,16 @@ class FitRequest(MethodRequest):
         default=None, ge=1, description="Fit on a stratified sample this large."
     )
     seed: Seed = 0
+
+    @property
+    def method_name(self) -> str | None:
+        """Return the method, or None for the kind's default. Only auto makes full use of descriptions."""
+        return "auto" if self.method is None and self.descriptions else self.method
+
+    @property
+    def has_texts_for_pool(self) -> bool:
+        unlabelled = (label_text(row.get("label")) is None and "labels" not in row for row in self.examples)
+        return self.method_name == "auto" and not self.skip_unlabelled and any(unlabelled)
 
 
 class RunningMean(Request):

@@ -20,6 +20,7 @@ from quadcal.scoring.base import ModelIdentity, Rendering
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt
+from quadcal.task.rows import Sampling
 from quadcal.task.task import Kind
 
 T = TypeVar("T")
@@ -37,6 +38,11 @@ class _Version(BaseModel):
 class CalibratorInfo(Summary, _Version):
     active: bool = Field(description="Whether this server uses this version when a request names none.")
     same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
+    draft: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description="The next draft will replace this version.",
+    )
 
 
 class TaskInterface(_Version):
@@ -211,6 +217,24 @@ class Suggestion(BaseModel):
 class Suggestions(_Version):
     items: list[Suggestion] = Field(description="The inputs to label, most useful first.")
     next: str | None = Field(default=None, description="After a `cursor`, the one for the pool's next rows.")
+
+
+class TextToLabel(BaseModel):
+    fields: dict[str, str]
+    id: str | int | float | bool | None
+    sampling: Sampling = Field(description="Send it with the text's label, as feedback.")
+    guess: str | list[str] | None = Field(
+        description="Null for a random text, so that it cannot sway the measurement."
+    )
+
+
+class TextsToLabel(_Version):
+    items: list[TextToLabel] = Field(description="It is empty if the pool has no text without a label.")
+    pool_size: int
+    n_random: int = Field(
+        description="The distinct random texts that have a label, as examples or as feedback."
+    )
+    n_selected: int
 
 
 class FilePreview(FileInfo):

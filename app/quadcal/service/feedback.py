@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from quadcal.errors import NotFound, quoted
 from quadcal.pipeline.feedback import follow_labels, label_names, merge_feedback, read_labelled
+from quadcal.pipeline.kinds import KINDS
 from quadcal.registry.feedback import (
     feedback_after,
     handle,
@@ -18,16 +19,20 @@ from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus
 from quadcal.service import tasks
 from quadcal.service.paging import first_page
 from quadcal.service.service import Service
-from quadcal.task.labels import match_labels
+from quadcal.task.labels import match_labels, out_of_scope_names
 from quadcal.task.origins import LabelFinder, origins_to_keep
-from quadcal.task.rows import Row
+from quadcal.task.rows import Row, fold
 
 
 def add_feedback(service: Service, task_id: str, request: FeedbackRequest) -> FeedbackReceipt:
     task = tasks.load(service, task_id, None, needs="feedback")[2].task
     service.limits.check_scores(len(request.examples), len(task.labels))
     rows, read_notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
-    rows, notices = match_labels(rows, task.example_labels)
+    if request.out_of_scope:
+        KINDS[task.kind].require("out_of_scope")
+    known = set(map(fold, task.example_labels))
+    marks = [name for name in out_of_scope_names(request.out_of_scope) if fold(name) not in known]
+    rows, notices = match_labels(rows, [*task.example_labels, *marks])
     notices += read_notices
     origins = {names: origins_to_keep(task, names) for names in set(map(label_names, rows))}
     rows = [replace(row, origins=origins[label_names(row)]) for row in rows]

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from quadcal.calibrator import Fit
+import numpy as np
+
+from quadcal.calibrator import Calibrator, Fit, TrainingSet
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.pipeline.comparison import compare_with_earlier
@@ -15,6 +17,7 @@ from quadcal.pipeline.plan import check_refit, plan_fit, plan_refit, retry_witho
 from quadcal.pipeline.revision import Revision, revise
 from quadcal.registry.feedback import read_feedback
 from quadcal.registry.format import Lineage, StoredVersion, to_files
+from quadcal.registry.history import History
 from quadcal.schemas.requests import FitRequest, RefitRequest
 from quadcal.service.pool import require_text
 from quadcal.service.service import Service
@@ -62,7 +65,8 @@ def refit(service: Service, task_id: str, request: RefitRequest, context: FitCon
         if request.pool is False
         else _pool(service, task_id, revision.task, revision.rows, earlier.summary.seed)
     )
-    result = run_fit(plan_refit(earlier, revision, request, service.scorer, service.limits, pool))
+    known = _with_draft_features(earlier, history) if request.draft else earlier
+    result = run_fit(plan_refit(known, revision, request, service.scorer, service.limits, pool))
     if revision.changed:
         result.summary.comparison = compare_with_earlier(old.version, earlier, result, revision)
     if earlier.summary.student:
@@ -70,7 +74,8 @@ def refit(service: Service, task_id: str, request: RefitRequest, context: FitCon
         result.summary.warnings.append(Notice("student_dropped", detail))
     # A task that was deleted meanwhile must not come back.
     service.registry.history(task_id).require(old.version)
-    return version_files(result, context, request.activate, old.original if request.changes_nothing else None)
+    same_as = old.original if request.changes_nothing else None
+    return version_files(result, context, request.activate and not request.draft, same_as, request.draft)
 
 
 def check_revision(service: Service, task_id: str, stored: StoredVersion, request: RefitRequest) -> Task:
@@ -81,10 +86,12 @@ def check_revision(service: Service, task_id: str, stored: StoredVersion, reques
 
 
 def version_files(
-    result: Fit, context: FitContext, activate: bool, same_as: int | None = None
+    result: Fit, context: FitContext, activate: bool, same_as: int | None = None, draft: bool = False
 ) -> dict[str, bytes]:
     result.summary.warnings = list(dict.fromkeys([*context.notices, *result.summary.warnings]))
-    return to_files(result, Lineage(context.activation_count if activate else None, same_as, context.job))
+    return to_files(
+        result, Lineage(context.activation_count if activate else None, same_as, context.job, draft)
+    )
 
 
 def _revised(
@@ -103,6 +110,38 @@ def _revised(
             detail = f"The pool has no texts besides the examples. POST some to /calibrators/{task_id}/pool."
             raise InvalidInput("empty_pool", detail)
     return earlier, revision
+
+
+def _with_draft_features(earlier: Fit, history: History) -> Fit:
+    """Add the feedback that the latest draft has scored, so that only its features are carried over.
+
+    The draft's labels are not, because some of that feedback may have been taken back.
+    """
+    with suppress(NotFound, Conflict):
+        for version in history.drafts()[-1:]:
+            stored, own = history.open(version), earlier.training_set
+            draft, theirs = stored.calibrator(), stored.training_set()
+            keys = {row.key for row in own.rows}
+            new = [index for index, row in enumerate(theirs.rows) if row.batch and row.key not in keys]
+            if (
+                own.blocks
+                and own.blocks.keys() <= theirs.blocks.keys()
+                and _reading(draft) == _reading(earlier.calibrator)
+            ):
+                blocks = {
+                    name: np.concatenate([block, theirs.blocks[name][new]])
+                    for name, block in own.blocks.items()
+                }
+                return replace(
+                    earlier, training_set=TrainingSet(own.rows + [theirs.rows[i] for i in new], blocks)
+                )
+    return earlier
+
+
+def _reading(calibrator: Calibrator) -> tuple[object, ...]:
+    """Return all that the features of a text depend on."""
+    task, models = calibrator.task, (calibrator.model, calibrator.encoder, calibrator.entailment_model)
+    return list(task.labels.items()), task.prompt, task.scoring, task.descriptions, *models
 
 
 def _pool(service: Service, task_id: str, task: Task, examples: Sequence[Row], seed: int) -> list[Row]:

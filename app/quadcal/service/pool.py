@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.limits import MB
+from quadcal.pipeline.resolve import resolve_fit
 from quadcal.registry import pool
-from quadcal.schemas.requests import PoolRequest
+from quadcal.schemas.requests import FitRequest, PoolRequest
 from quadcal.schemas.responses import PoolPage, PoolReceipt, PoolRow
 from quadcal.service import tasks
 from quadcal.service.service import Service
@@ -29,6 +30,18 @@ def add_inputs(service: Service, task_id: str, request: PoolRequest) -> PoolRece
     return PoolReceipt(
         task_id=task_id, accepted=added, duplicates=len(rows) - added, size=size, warnings=warnings
     )
+
+
+def keep_unlabelled(service: Service, task_id: str, request: FitRequest) -> None:
+    """Add to the pool the unlabelled texts of a fit that has made its version."""
+    task, examples, _ = resolve_fit(request)
+    if prompt := task.prompt:
+        texts = sorted(
+            (row for row in examples if row.answer is None and row.content.strip()),
+            key=lambda row: (len(row.key), row.key),
+        )
+        rows = (Row(row.where, prompt.normalised(row.fields), id=row.id) for row in texts)
+        pool.add_to_pool(service.store, task_id, rows, service.limits)
 
 
 def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPage:

@@ -1,5 +1,9 @@
 """The resources that every use case works with."""
 
+import threading
+
+from cachetools import TTLCache
+
 from quadcal.limits import DEFAULT_LIMITS, Limits
 from quadcal.registry.registry import Registry
 from quadcal.scoring.base import Scorer
@@ -14,3 +18,6 @@ class Service:
         self.store, self.scorer, self.limits = store, scorer, limits
         self.registry = Registry(store, scorer, limits.max_loaded_mb)
         self.traffic = TrafficCounts()
+        # These texts were lately given to someone to label. Each replica knows only of its own.
+        self.handed_out: TTLCache[tuple[str, bytes], bool] = TTLCache(50_000, ttl=600)
+        self.handing_out = threading.Lock()

@@ -8,8 +8,10 @@ import numpy as np
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import MB
+from quadcal.pipeline.choosing import most_instructive
+from quadcal.pipeline.features import check_text, compute_features
 from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.predict import read_inputs
+from quadcal.pipeline.predict import client_for, read_inputs
 from quadcal.registry.feedback import read_feedback
 from quadcal.registry.pool import read_some
 from quadcal.schemas.requests import POOL_ROWS_SCORED, PredictRequest, SuggestRequest
@@ -24,7 +26,7 @@ from quadcal.task.task import Task
 
 
 def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> Suggestions:
-    """Return the inputs with the smallest margins, leaving out duplicates and those that have a label."""
+    """Return the most useful inputs, leaving out duplicates and those that have a label."""
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="suggest")
     if request.inputs is None:
         rows, following = _from_pool(service, task_id, calibrator.task, request)
@@ -35,7 +37,8 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
     else:
         raise InvalidInput("invalid_request", "cursor and limit apply to the pool, so leave inputs out.")
     labelled = read_feedback(service.store, task_id) + calibrator.task.demonstrations
-    labelled += [row for row in history.training_set_if_kept(version).rows if row.answer is not None]
+    training = history.training_set_if_kept(version)
+    labelled += [row for row in training.rows if row.answer is not None]
     first_index: dict[object, int] = {}
     for (index, row), is_labelled in zip(rows.items(), repeating(list(rows.values()), labelled)):
         if not is_labelled and (row.log_probs or row.content.strip()):
@@ -48,15 +51,27 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
         )
         return predict(service, body, count=False).predictions
 
-    # With many labels, only the suggested inputs get all of their probabilities, which saves memory.
-    many = len(calibrator.task.labels) > FEW_LABELS
-    predictions = predictions_for(indices, top_k=FEW_LABELS if many else None)
-    leads = KINDS[calibrator.task.kind].margins(calibrator, predictions)
-    best = np.argsort(leads, kind="stable")[: request.count].tolist()
-    shown = predictions_for([indices[i] for i in best]) if many else [predictions[i] for i in best]
+    kind = KINDS[calibrator.task.kind]
+    if calibrator.method.uses_some_labels and indices:
+        # With few labels, the least sure inputs lie between the same two of them, so variety counts too.
+        model = client_for(calibrator, service.scorer, calibrator.widths)
+        check_text(calibrator.method, candidates := [rows[index] for index in indices])
+        service.limits.check_scores(len(candidates), len(calibrator.task.labels))
+        blocks = compute_features(calibrator.task, candidates, model, calibrator.blocks_read).blocks
+        best = most_instructive(calibrator, training, blocks, labelled, request.count)[0]
+        shown = predictions_for([indices[i] for i in best])
+        leads = kind.margins(calibrator, shown)
+    else:
+        # With many labels, only the suggested inputs get all of their probabilities, which saves memory.
+        many = len(calibrator.task.labels) > FEW_LABELS
+        predictions = predictions_for(indices, top_k=FEW_LABELS if many else None)
+        all_leads = kind.margins(calibrator, predictions)
+        best = np.argsort(all_leads, kind="stable")[: request.count].tolist()
+        shown = predictions_for([indices[i] for i in best]) if many else [predictions[i] for i in best]
+        leads = [all_leads[i] for i in best]
     items = [
-        Suggestion(index=indices[i], input=rows[indices[i]].fields, margin=leads[i], prediction=prediction)
-        for i, prediction in zip(best, shown)
+        Suggestion(index=indices[i], input=rows[indices[i]].fields, margin=lead, prediction=prediction)
+        for i, lead, prediction in zip(best, leads, shown)
     ]
     return Suggestions(task_id=task_id, version=version, items=items, next=following)
 

@@ -102,6 +102,12 @@ def prune(service: Service, task_id: str, keep: int) -> list[int]:
     return removed
 
 
+def remove_earlier_drafts(service: Service, task_id: str) -> None:
+    for version in service.registry.history(task_id).drafts()[:-1]:
+        if version in service.registry.history(task_id).drafts():  # It may have been promoted meanwhile.
+            service.store.remove_earlier(task_id, version)
+
+
 def delete(service: Service, task_id: str) -> None:
     before = service.registry.history(task_id)
     # This runs even if there is no version, to finish a delete that was interrupted.
@@ -129,7 +135,8 @@ def _active_version(service: Service, history: History) -> int | None:
 def _info(history: History, version: int, active: int | None) -> CalibratorInfo:
     stored = history.open(version)
     place = {"task_id": history.task_id, "version": version, "same_as": stored.lineage.same_as}
-    return CalibratorInfo(**place, active=version == active, **dict(stored.summary()))
+    draft = stored.lineage.draft and version in history.drafts()
+    return CalibratorInfo(**place, draft=draft, active=version == active, **dict(stored.summary()))
 
 
 def _page(keys: Iterable[Key], describe_key: Callable[[Key], CalibratorInfo], limit: int) -> CalibratorList:

@@ -138,13 +138,16 @@ class Prompt(BaseModel):
         head, tail = self._halves()
         question = self._fill(head, {**fields, "label": word})
         if not self.chat:
-            prefix = "".join(self._fill(self.template, row) + self.separator for row in self.demonstrations)
+            prefix = "".join(map(self.demonstration, self.demonstrations))
             return self.instruction + prefix + question
         messages = [{"role": "system", "content": self.instruction}] if self.instruction else []
         for row in self.demonstrations:
             messages.append({"role": "user", "content": self._fill(head, row)})
             messages.append({"role": "assistant", "content": self._fill(tail.lstrip(), row)})
         return [*messages, {"role": "user", "content": question}]
+
+    def demonstration(self, row: Fields) -> str:
+        return self._fill(self.template, row) + self.separator
 
     def continuation(self, fields: Fields, word: str) -> str:
         """Return the scored part: the label's word or, in a channel prompt, all that follows it."""

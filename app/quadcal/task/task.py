@@ -34,6 +34,8 @@ class Task:
     # A label that a refit renamed or merged keeps the identities of those that it came from. Any other
     # label's identity is its name.
     origins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # These say what the labels mean. It is None unless the fit gave some, or had unlabelled texts for auto.
+    descriptions: Mapping[str, str] | None = None
 
     @cached_property
     def fields(self) -> list[str]:

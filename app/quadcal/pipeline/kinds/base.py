@@ -20,11 +20,12 @@ from quadcal.evaluation.sampling import row_groups
 from quadcal.limits import NO_LIMITS, Limits
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import Blocks
+from quadcal.methods.guided import Guided
 from quadcal.methods.registry import METHODS, make_method
 from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.requests import EvaluateRequest, FitRequest, PredictRequest
 from quadcal.schemas.responses import Prediction, Predictions
-from quadcal.task.labels import Labels
+from quadcal.task.labels import Labels, declared_labels, found_labels
 from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
 
@@ -101,7 +102,7 @@ class TaskKind(ABC):
 
     def method_class(self, name: str) -> type[Method]:
         """Return the class that implements a method for this kind."""
-        return METHODS[name]
+        return Guided if name == Guided.stored_name else METHODS[name]
 
     def make_method(self, name: str | None, options: Mapping[str, Any], seed: int) -> Method:
         """Return the unfitted method with that name, or the default method if `name` is None."""
@@ -111,6 +112,10 @@ class TaskKind(ABC):
             detail = f"The method {quoted(name)} {problem}. Use one of: {', '.join(usable)}."
             raise InvalidInput("invalid_method", detail)
         return make_method(self.method_class(name), options, seed)
+
+    def method_for(self, method: Method, task: Task, rows: Sequence[Row]) -> Method:
+        """Return the implementation of a method that suits these examples."""
+        return method
 
     def as_examples(self, rows: Sequence[RawRow], name: str) -> Sequence[RawRow]:
         """Return labelled rows as `read_rows` takes them. Messages call the list `name`."""
@@ -183,6 +188,13 @@ class TaskKind(ABC):
         )
         notices = truncation_notices(rows, np.array([p.truncated for p in predictions]))
         return Measured(report, notices, predictions)
+
+
+def request_labels(request: FitRequest, rows: Sequence[Row]) -> Labels:
+    """Return the labels that a fit declares, or else those that its rows use or that it describes."""
+    if request.labels is not None:
+        return declared_labels(request.labels)
+    return found_labels([*rows, *(Row("descriptions", {}, name) for name in request.descriptions or ())])
 
 
 def truncation_notices(rows: Sequence[Row], truncated: Bools) -> list[Notice]:

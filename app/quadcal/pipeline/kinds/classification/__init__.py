@@ -24,6 +24,7 @@ class Classification(TaskKind):
     )
 
     resolve_labels = staticmethod(checks.resolve_labels)
+    method_for = staticmethod(checks.method_for)
     check = staticmethod(checks.check_plan)
     fit = staticmethod(fit.fit)
     predict = staticmethod(predict.predict)

@@ -1,27 +1,41 @@
 """Checks a classification task's examples and their scores, and writes the warnings about them."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from quadcal.arrays import Ints
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.priors import read_priors
+from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, feature_widths
+from quadcal.methods.guided import MAX_ROWS, Guided
 from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.features import Features
-from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
+from quadcal.pipeline.kinds.base import FitPlan, request_labels, truncation_notices
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.schemas.requests import FitRequest
-from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels, out_of_scope_names
+from quadcal.task.labels import Labels, match_labels, out_of_scope_names
 from quadcal.task.rows import Row, field_names, fold, missing_label_advice
 from quadcal.task.task import Task
 
 _LOW_LABEL_MASS = 0.01
+_TEXTS_OF_EACH = 10
+# With this many labels, and this many for each, the labels' names add no more than they do to `Auto`.
+_ENOUGH_LABELS, _ENOUGH_OF_EACH = 150, 5
 
 
 def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
-    labels = found_labels(rows) if request.labels is None else declared_labels(request.labels)
+    labels = request_labels(request, rows)
+    if (
+        request.method == Auto.name
+        and request.labels is None
+        and request.descriptions is None
+        and len(labels) > 1
+    ):
+        _require_every_label(Auto.name, rows, " To learn from those too, declare labels.")
     outside = out_of_scope_names(request.out_of_scope)
     marks = set(map(fold, outside))
     labels = {name: words for name, words in labels.items() if fold(name) not in marks}
@@ -72,13 +86,46 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
         raise InvalidInput("too_few_examples", detail)
     if method.needs != "labels":
         return
-    if unlabelled := sorted((row.where for row in rows if row.label is None), key=lambda w: (len(w), w)):
-        detail = f"{method.name} needs a label on every example, but there is none on {listed(unlabelled)}."
-        raise InvalidInput("missing_label", f"{detail} {missing_label_advice(len(unlabelled) < len(rows))}")
+    if task.descriptions is None:  # Otherwise the task began with unlabelled texts, which stay with it.
+        _require_every_label(method.name, rows)
     used = {row.label for row in rows}
     if unused := [name for name in task.labels if name not in used]:
         detail = f"No example, demonstrations aside, has the label {listed(map(quoted, unused))}."
         raise InvalidInput("label_without_examples", detail + " Add some, or remove the label.")
+
+
+def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> None:
+    if unlabelled := sorted((row.where for row in rows if row.label is None), key=lambda w: (len(w), w)):
+        detail = f"{method} needs a label on every example, but there is none on {listed(unlabelled)}."
+        raise InvalidInput(
+            "missing_label", f"{detail} {missing_label_advice(len(unlabelled) < len(rows))}{advice}"
+        )
+
+
+def method_for(method: Method, task: Task, rows: Sequence[Row]) -> Method:
+    """Return `Guided` in place of `Auto` while a task that began from its labels' names has few labels."""
+    counts = Counter(row.label for row in rows)
+    fewest, labelled = min(counts[name] for name in task.labels), len(rows) - counts[None]
+    if type(method) is not Auto or not (counts[None] or (task.descriptions is not None and not fewest)):
+        return method
+    enough = (fewest >= _ENOUGH_OF_EACH and labelled >= _ENOUGH_LABELS) or (fewest and labelled > MAX_ROWS)
+    return method if enough and task.descriptions is not None else Guided(**method.get_params())
+
+
+def guessing_notices(task: Task, y: Ints) -> list[Notice]:
+    """Say what a fit from the labels' names cannot know."""
+    notices = []
+    if not (y >= 0).any():
+        detail = (
+            "No example has a label, so there is no accuracy to report, no guarantee can be given, and the "
+            'probabilities are not calibrated. Label a random sample, send it as feedback with "sampling": '
+            '"random", and refit.'
+        )
+        notices.append(Notice("no_labels", detail))
+    if len(y) < (wanted := min(_TEXTS_OF_EACH * len(task.labels), MAX_ROWS // 2)):
+        detail = f"There are only {len(y)} texts, and auto needs about {wanted} to learn the model's bias."
+        notices.append(Notice("few_texts", detail + " Fit again with more, which need no labels."))
+    return notices
 
 
 def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[Notice]:

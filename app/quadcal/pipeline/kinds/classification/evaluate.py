@@ -76,7 +76,11 @@ def _measure(
         full = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))
     report = build_report(result, softmax(features.blocks[SCORES], axis=1), list(task.labels))
     report.suspect_rows = find_suspects(result, list(task.labels), rows)
-    if training.blocks and all(row.label is not None for row in training.rows):
+    if (
+        training.blocks
+        and all(row.label is not None for row in training.rows)
+        and not method.uses_some_labels
+    ):
         new = features.blocks if features.has_text.all() else {SCORES: features.blocks[SCORES]}
         blocks = {
             name: np.concatenate([old, new[name]]) for name, old in training.blocks.items() if name in new

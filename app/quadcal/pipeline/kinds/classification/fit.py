@@ -1,6 +1,7 @@
 """Fits a classification task."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from sklearn.base import clone
@@ -17,7 +18,7 @@ from quadcal.methods.blocks import FROM_HELPERS, SCORES, STATES, Blocks
 from quadcal.pipeline.example_notices import sampling_notices
 from quadcal.pipeline.features import targets
 from quadcal.pipeline.kinds.base import FitPlan, KindResult
-from quadcal.pipeline.kinds.classification.checks import score_notices
+from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
 from quadcal.pipeline.kinds.classification.measure import add_out_of_scope, measure_fit
 from quadcal.pipeline.novelty import pool_features, with_novelty
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
@@ -45,13 +46,15 @@ def _fit_and_measure(
     features = blocks or {SCORES: np.empty((0, len(labels)))}
     sample, marked = Sample(features, targets(task, rows), row_groups(rows), selected_rows(rows)), None
     # The method never sees the rows that are out of scope. Only the novelty score learns from them.
-    if blocks and (outside := np.array([row.label in task.out_of_scope for row in rows])).any():
-        sample, marked = sample.take(np.flatnonzero(~outside)), sample.take(np.flatnonzero(outside))
-        rows = [row for row in rows if row.label not in task.out_of_scope]
+    outside = np.array([row.label in task.out_of_scope for row in rows], bool)
+    kept = sample.y >= 0 if plan.method.needs == "labels" else ~outside
+    if blocks and not kept.all():
+        marked = sample.take(np.flatnonzero(outside)) if outside.any() else None
+        sample, rows = sample.take(np.flatnonzero(kept)), list(compress(rows, kept))
     shares = sample.assumed_shares(plan.method)
     priors = read_priors(plan.priors, labels, shares) if plan.priors else None
     profile = identity.profile if identity else "standard"
-    method = plan.method.for_profile(profile, sample.blocks)
+    method = plan.method.for_profile(profile, sample.blocks).with_priors(priors)
 
     fitted = sample.fit(method) if references is None else clone(method).fit(references)
     notices = fitted.notices(labels)
@@ -60,21 +63,30 @@ def _fit_and_measure(
         fitted,
         identity,
         plan.model.encoder,
-        shares,
+        getattr(fitted, "shares_", shares) if method.uses_some_labels else shares,
         priors,
         entailment_model=plan.model.entailment_model,
         name_vectors=plan.model.name_vectors,
     )
     if not (rows and plan.report):
         return KindResult(calibrator, None, notices)
+    if method.uses_some_labels:
+        notices += guessing_notices(task, sample.y)
     if not (labelled := sample.y >= 0).any():
         return KindResult(with_novelty(calibrator, sample, pool, marked), None, notices)
 
     # A method that uses no labels gains little from a larger training share.
     splits = sample.splits(most=10 if method.needs == "labels" else 5)
+    if method.uses_some_labels:
+        # Every fold may see the unlabelled texts, since nothing is measured on them.
+        splits = [
+            (np.setdiff1d(np.arange(len(rows)), own), own)
+            for _, held in splits
+            if len(own := held[labelled[held]])
+        ]
     calibrator, report, result = measure_fit(calibrator, method, sample, splits, rows)
     calibrator = with_novelty(calibrator, sample, pool, marked)
-    if report and result and labelled.all():
+    if report and result and (labelled.all() or method.uses_some_labels):
         add_comparisons(report, method, profile, result, sample, splits, priors)
     if report:
         add_out_of_scope(report, calibrator)

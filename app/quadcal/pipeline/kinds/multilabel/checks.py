@@ -5,17 +5,17 @@ from collections import Counter
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.methods.blocks import feature_widths
 from quadcal.pipeline.example_notices import example_notices
-from quadcal.pipeline.kinds.base import FitPlan
+from quadcal.pipeline.kinds.base import FitPlan, request_labels
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.schemas.requests import FitRequest
-from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels
+from quadcal.task.labels import Labels, match_labels
 from quadcal.task.rows import Row
 
 _MIN_ROWS = 4
 
 
 def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
-    labels = found_labels(rows) if request.labels is None else declared_labels(request.labels)
+    labels = request_labels(request, rows)
     if len(labels) < 2:
         found = f"only {quoted(next(iter(labels)))}" if labels else "none"
         detail = f"A multilabel task needs two labels or more, but there is {found}."
