@@ -32,6 +32,7 @@ Value = TypeVar("Value")
 
 _VERSION: TypeAdapter[int | None] = TypeAdapter(Version)
 _KIND: TypeAdapter[Kind] = TypeAdapter(Kind)
+_BOOLEAN = TypeAdapter(bool)
 _LABELS: TypeAdapter[Iterable[str]] = TypeAdapter(DeclaredLabels)
 
 
@@ -102,6 +103,9 @@ def read_upload(
     label_columns, out_of_scope = texts.pop("label_column", []), texts.pop("out_of_scope", [])
     given: dict[str, Any] = {name: value for name, [value] in texts.items()}
     separator, sheet, encoding = (given.pop(name, None) for name in ("label_separator", "sheet", "encoding"))
+    labelled = _validated(_BOOLEAN, given.pop("labelled", True), "labelled")
+    if label_columns and not labelled:
+        raise InvalidInput("invalid_request", "labelled is false, but label_column is given. Leave one out.")
     if out_of_scope:
         limit = REPEATABLE["out_of_scope"]
         given["out_of_scope"] = parse_names(out_of_scope, "out_of_scope names {} labels", limit)
@@ -114,16 +118,25 @@ def read_upload(
     kind = KINDS.get(task.kind if task else str(payload.get("kind")))
     if not (kind and "tags" in kind.supports):
         options = replace(options, label_column=_only_label_column(label_columns, separator))
-    elif key == "examples":
+    elif key == "examples" and labelled:
         options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
     # Only its name tells a table with an unknown header from a file with a text on each line.
     is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
     if key == "inputs":
         options = replace(options, labelled=False, plain_lines=options.fields == ["text"] and not is_table)
+    elif not labelled:
+        options = replace(
+            options, labelled=False, plain_lines=options.fields in (None, ["text"]) and not is_table
+        )
     elif task is None and _is_auto(payload) and _declares_labels(payload) and not (is_table or label_columns):
         options = replace(options, plain_lines=options.fields in (None, ["text"]))
     table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
-    return payload | ({"by": table.by_key} if by else {}), table, table.examples()
+    rows = table.examples()
+    if not labelled:
+        rows = [
+            {name: value for name, value in row.items() if name not in ("label", "labels")} for row in rows
+        ]
+    return payload | ({"by": table.by_key} if by else {}), table, rows
 
 
 def _validated(adapter: TypeAdapter[Value], value: Any, name: str) -> Value:

@@ -38,6 +38,7 @@ IdempotencyKey = Annotated[
 ]
 
 _ACCEPTED: dict[int | str, Any] = {202: {"model": Job, "description": "The fit continues at `Location`."}}
+_LABELLED = "If false, no column is read as the label. Default: true."
 _POLL_S = 0.25
 
 
@@ -51,6 +52,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         response_model=CalibratorInfo,
         responses={200: {"model": DryRun, "description": "The answer to `dry_run`."}, **_ACCEPTED},
         openapi_extra=upload_form(
+            labelled=_LABELLED,
             task_id="It is generated if left out.",
             kind="The kind of task, such as multilabel. Default: classification.",
             method="See GET /methods.",
@@ -103,10 +105,12 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         """Add a version with a student: a small, fast model that learns from the task's pool."""
         return await submit(body, task_id, idempotency_key, request)
 
-    @routes.post("/files", openapi_extra=upload_form(kind="The kind of task. Default: classification."))
+    preview_form = upload_form(kind="The kind of task. Default: classification.", labelled=_LABELLED)
+
+    @routes.post("/files", openapi_extra=preview_form)
     async def preview(request: Request) -> FilePreview:
         """Show how a file would be read: its columns and first rows. Nothing is stored."""
-        parts = await read_form(request, part_names(upload_form(kind="")), service.limits)
+        parts = await read_form(request, part_names(preview_form), service.limits)
         _, table, _ = await request.app.state.parsing.run(read_upload, request, parts)
         rows = [
             {name: str(scalar_to_text(record.get(name)) or "")[:500] for name in table.info.columns[:100]}
