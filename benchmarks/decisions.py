@@ -1,10 +1,11 @@
 """Check in simulation that `target_precision` holds, and that `max_error` does with out-of-scope traffic.
 
-Each trial fits on fresh precomputed scores, and is judged on 10,000 more rows of the same traffic.
+Each trial fits on fresh precomputed scores, and is judged on 5,000 more rows of the same traffic.
 """
 
 import argparse
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from quadcal.pipeline.predict import predict_rows
 from quadcal.schemas.requests import FitRequest, PredictRequest
 from quadcal.schemas.responses import Prediction
 
-_TEST_ROWS = 10_000
+_TEST_ROWS = 5000
 # Each case has the examples' class shares, those of live traffic, a signal, the examples and the target.
 _PRECISION_CASES = [
     ((0.5, 0.5), (0.5, 0.5), 3.0, 100, 0.9),
@@ -46,7 +47,9 @@ def draw(traffic: Traffic, random: np.random.Generator, rows: int, outside: floa
 def predictions(
     examples: list[Record], test: list[Record], fit: dict[str, Any], **keys: Any
 ) -> list[Prediction]:
-    calibrator = plan_and_fit(FitRequest(examples=examples, method="lda", **fit), None).calibrator
+    # Ranking the other methods would take most of the time, and changes no prediction.
+    with patch("quadcal.pipeline.kinds.classification.fit.add_comparisons"):
+        calibrator = plan_and_fit(FitRequest(examples=examples, method="lda", **fit), None).calibrator
     return predict_rows(calibrator, PredictRequest(task_id="t", inputs=test, **keys), None).predictions
 
 

@@ -91,7 +91,7 @@ class Trial:
         return float(np.mean(fitted.predict(fitted.matrix(test)) == targets(task, new)))
 
     def chosen(self, rule: str, seed: int) -> list[float]:
-        """Label 10 texts at a time, of which `rule` chooses all or half, and return the accuracy after each."""
+        """Label 10 texts at a time, chosen by the `rule`, and return the accuracy after each round."""
         order, labelled, fit, found = (
             random.Random(seed).sample(range(_TEXTS), _TEXTS),
             set[int](),

@@ -52,11 +52,10 @@ def test_the_shell_examples_run(run):
     answer, shown = json.loads(run(predicting, "sh", "-ec")), json.loads(blocks("../README.md", "json")[0])
     assert (answer.keys(), answer["predictions"][0].keys()) == (shown.keys(), shown["predictions"][0].keys())
     for page in ("files.md", "after-launch.md", "clients.md"):
-        [code] = blocks(page, "sh")
-        run(code, "sh", "-ec")
+        run(blocks(page, "sh")[0], "sh", "-ec")
 
 
-@pytest.mark.parametrize("page", ["methods.md", "clients.md"])
+@pytest.mark.parametrize("page", ["methods.md", "clients.md", "questions.md"])
 def test_the_python_examples_run(run, page):
     examples = blocks(page, "python")
     assert all("assert" in code for code in examples)
@@ -71,8 +70,10 @@ def test_the_requests_in_the_api_page_work(api):
     ]
     assert [response.status_code for response in responses] == [201, 201, 200]
     api.delete("/calibrators/tickets")
-    assert api.post("/calibrators", json=json.loads(blocks("multilabel.md", "json")[0])).status_code == 201
-    api.delete("/calibrators/topics")
+    for page in ("multilabel.md", "no-labels.md"):
+        [body] = map(json.loads, blocks(page, "json"))
+        assert api.post("/calibrators", json=body).status_code == 201
+        api.delete(f"/calibrators/{body['task_id']}")
 
 
 def test_every_route_flag_limit_and_metric_is_documented(api):

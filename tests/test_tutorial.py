@@ -71,6 +71,8 @@ def test_the_tutorial_runs(model_folder, encoder_folder, tmp_path):
         ("an egg", "prediction   confidence   abstain   atypical"),
         ("distill", "Its student reads "),
         ("distill", "answered_by"),
+        ("label inbox", "Warning: No example has a label, so there is no accuracy to report"),
+        ("label inbox", "inbox, version 2: auto on "),
         ("/metrics", "quadcal_predictions_total{label="),
         ("/refit", "{'n_rows': 192, 'old_accuracy': {'value': "),
     ]:

@@ -90,6 +90,8 @@ class Student(TypedDict):
 
 class Calibrator(_Source):
     active: bool
+    draft: NotRequired[bool]
+    descriptions: NotRequired[dict[str, str]]
     kind: str
     labels: list[str]
     label_words: dict[str, list[str]]

@@ -32,6 +32,7 @@ REQUESTS = {
     settings.FeedbackSettings: ("FeedbackRequest", {"examples"}),
     settings.PoolSettings: ("PoolRequest", {"inputs"}),
     settings.SuggestSettings: ("SuggestRequest", {"inputs"}),
+    settings.LabellingSettings: ("LabellingRequest", set()),
     settings.Prompt: ("PromptRequest", set()),
     settings.PromptChange: ("PromptChange", set()),
 }
@@ -147,6 +148,9 @@ async def call_everything(client, folder):
     assert (await client.add_to_pool("all", ["p", "q", "p"]))["duplicates"] == 1
     assert (await client.pool("all", cursor=1, limit=1))["items"][0]["fields"] == {"text": "q"}
     assert len(await client.suggest("all", count=1)) == 1
+    assert len((await client.to_label("all", count=1))["items"]) == 1
+    answers = await client.ask("Hi", {"all": {"type": "choice", "criteria": {"a": None, "b": None}}})
+    assert (answers["all"]["source"], len(await client.question_models())) == ("task", 1)
     with pytest.raises(errors.InvalidInput, match="pool has 2"):
         await client.distill("all")
     with pytest.raises(errors.Conflict, match="no student"):

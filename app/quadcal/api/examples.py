@@ -95,6 +95,14 @@ SUGGEST = {
     "text": _example("Unlabelled texts", inputs=["The invoice page crashes", "Refund please"], count=1)
 }
 TO_LABEL = {"next": _example("Random and chosen texts", count=2)}
+_TEAM = {"type": "choice", "criteria": {"billing": "Charges and refunds", "tech": None}}
+QUESTIONS = {
+    "both": _example(
+        "A task, and a question with no labels",
+        state="I was charged twice!",
+        questions={"example": _TEAM, "Angry": {"type": "noul", "instructions": "Is the writer angry?"}},
+    )
+}
 CLASSIFY = {"text": _example("One text", inputs="Why two charges?", parameters={"top_k": 2})}
 SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
 TASK_ID = {"example": Example(value="example")}

@@ -15,9 +15,11 @@ from quadcal.cli.download import download
 from quadcal.cli.evaluate import evaluate
 from quadcal.cli.examples import examples
 from quadcal.cli.feedback import feedback
+from quadcal.cli.label import label
 from quadcal.cli.options import expanded
 from quadcal.cli.pool import pool
 from quadcal.cli.predict import predict
+from quadcal.cli.promotion import export_version, import_version
 from quadcal.cli.prune import prune
 from quadcal.cli.refit import refit
 from quadcal.cli.servers import serve, worker
@@ -35,10 +37,13 @@ for command in (
     feedback,
     pool,
     suggest,
+    label,
     refit,
     examples,
     distill,
     onnx,
+    export_version,
+    import_version,
     tasks.list_tasks,
     tasks.show,
     tasks.activate,

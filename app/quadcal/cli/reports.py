@@ -13,7 +13,7 @@ def overview(items: Sequence[Any]) -> Parts:
     rows = [
         [
             each["task_id"],
-            f"{each['version']}{' active' * each['active']}",
+            f"{each['version']}{' active' * each['active']}{' draft' * ('draft' in each)}",
             each["method"] + ", with a student" * ("student" in each),
             len(each["labels"]),
             each["n_examples"],

@@ -19,6 +19,7 @@ from quadcal.cli.options import (
     flag,
     given,
     read_config,
+    repeated,
 )
 from quadcal.errors import QuadCalError
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
@@ -41,6 +42,12 @@ def fit(
     method: Annotated[
         str | None, flag("method", "quadcal by default; auto is usually the most accurate.")
     ] = None,
+    label: Annotated[
+        list[str] | None,
+        repeated(
+            "label", "A label and what it means. The file then needs no labels.", metavar="NAME[=DESCRIPTION]"
+        ),
+    ] = None,
     out_of_scope: OutOfScope = None,
     config: Annotated[
         str | None, flag("config", "Other keys of POST /calibrators: JSON, or a file of it.")
@@ -49,12 +56,15 @@ def fit(
     dry_run: Annotated[bool, flag("dry-run", "Show what was read and the prompt, and fit nothing.")] = False,
     json: AsJson = False,
 ) -> None:
-    """Fit a calibrator on a file of labelled examples, and say how good it is."""
+    """Fit a calibrator on a file of examples, and say how good it is."""
     from quadcal.cli import printing, reports
 
     settings = read_config(config) | given(
         task_id=task_id, kind=kind, method=method, out_of_scope=out_of_scope, **vars(reading)
     )
+    if label:
+        described = {name.strip(): text for name, _, text in (each.partition("=") for each in label)}
+        settings = {"labels": list(described)} | settings | {"descriptions": described}
     settings |= {"activate": False} if no_activate else {}
     with connect(remote, storage, model, worker) as client:
         if dry_run:

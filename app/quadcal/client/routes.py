@@ -25,6 +25,7 @@ from .settings import (
     EvaluateSettings,
     FeedbackSettings,
     FitSettings,
+    LabellingSettings,
     Labels,
     PageParameters,
     PoolSettings,
@@ -258,6 +259,23 @@ class Routes:
         body = json_body(settings if inputs is None else {"inputs": as_rows(inputs), **settings})
         answer = await self._call("POST", _task_path(task_id, "suggest"), about_version(items=list), **body)
         return answer["items"]
+
+    async def to_label(self, task_id: str, **settings: Unpack[LabellingSettings]) -> dict[str, Any]:
+        """Return texts of the pool to label, as `items`. Send each label as feedback, with its `sampling`."""
+        return await self._call(
+            "POST", _task_path(task_id, "to-label"), about_version(items=list), **json_body(settings)
+        )
+
+    async def ask(
+        self, state: str | Mapping[str, Any] | list[Any], questions: Mapping[str, Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        """Answer typed questions about one state, and return each answer under its question's name."""
+        body = json_body({"state": state, "questions": questions})
+        return (await self._call("POST", "/v1/systemone", having(answers=dict), **body))["answers"]
+
+    async def question_models(self) -> list[dict[str, str]]:
+        """Return the models that the typed-question format lists."""
+        return (await self._get("/v1/models", having(models=list)))["models"]
 
     async def drift(self, task_id: str, **parameters: Unpack[DriftParameters]) -> dict[str, Any]:
         """Return a comparison of the task's recent predictions with what its fit expected."""

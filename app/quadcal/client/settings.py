@@ -130,6 +130,12 @@ class SuggestSettings(TypedDict, total=False):
     cursor: int | None
 
 
+class LabellingSettings(TypedDict, total=False):
+    count: int
+    random_share: float
+    version: int | None
+
+
 class PageParameters(TypedDict, total=False):
     cursor: int | str | None
     limit: int

@@ -10,6 +10,8 @@ from functools import partial
 from itertools import chain
 from typing import IO, NamedTuple
 
+import zstandard
+
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import Limits
 
@@ -58,6 +60,20 @@ def inflate(content: bytes, limits: Limits, what: str) -> bytes:
     except zlib.error as error:
         raise InvalidInput("invalid_compression", f"{what} cannot be decompressed: {error}.") from None
     return b"".join(parts)
+
+
+def from_zstd(content: bytes, limits: Limits, what: str) -> bytes:
+    """Decompress a request's Zstandard body, and stop as soon as it passes the limit."""
+    # HTTP allows a window of 8 MB (RFC 9659). A larger one would take memory before any output.
+    reader = zstandard.ZstdDecompressor(max_window_size=2**23).stream_reader(content, read_across_frames=True)
+    body = bytearray()
+    try:
+        while block := reader.read(BLOCK_BYTES):
+            body += block
+            limits.check_bytes(len(body), f"{what}, decompressed,")
+    except zstandard.ZstdError as error:
+        raise InvalidInput("invalid_compression", f"{what} cannot be decompressed: {error}.") from None
+    return bytes(body)
 
 
 def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile:

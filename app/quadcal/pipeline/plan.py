@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 
 def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> FitPlan:
     kind = KINDS[request.kind]
+    if request.descriptions:
+        kind.require("descriptions", "a fixed set of answers")
     method = kind.make_method(request.method_name, request.options, request.seed)
     task, examples, notices = resolve_fit(request)
     unlabelled = sum(row.answer is None for row in examples) if request.method_name == Auto.name else 0

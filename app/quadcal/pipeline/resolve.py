@@ -134,8 +134,6 @@ def _check_supported(request: FitRequest, kind: TaskKind) -> None:
         kind.require("scoring", "labels or choices to score")
     if request.max_tokens is not None:
         kind.require("max_tokens", "generated answers")
-    if request.descriptions:
-        kind.require("labels", "a fixed set of answers")
     if request.out_of_scope:
         kind.require("out_of_scope")
     if request.prompt.trim:

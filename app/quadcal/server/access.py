@@ -22,7 +22,7 @@ _ROLE = "quadcal.role"
 _PUBLIC = re.compile(r"/(healthz|readyz|docs|redoc|openapi\.json|static/[\w.-]+)?")
 # Every other route is for the admin alone.
 _ROUTES: dict[Role, re.Pattern[str]] = {
-    "predict": re.compile(r"/predict|/models/[^/]+"),
+    "predict": re.compile(r"/predict|/models/[^/]+|/v1/systemone|/v1/models"),
     "metrics": re.compile(r"/metrics"),
 }
 # Nobody can register these names on the public internet.

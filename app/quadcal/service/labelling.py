@@ -46,12 +46,12 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
         [row for row in pool if (only_random or _digest(row)[0] % 2 == 0) == flag] for flag in (True, False)
     )
     wanted = max(int(request.count * share + random.random()), request.count - len(others))
-    with service.handing_out:
+    with service.lock:
         drawn = _not_handed_out(service, task_id, reserved, wanted)[:wanted]
         service.handed_out.update({(task_id, _digest(row)): True for row in drawn})
         others = _not_handed_out(service, task_id, others, request.count - len(drawn))
     chosen = _choose(service, calibrator, training, others, labelled, request.count - len(drawn))
-    with service.handing_out:
+    with service.lock:
         service.handed_out.update({(task_id, _digest(Row("", item.fields))): True for item in chosen})
     items = [
         TextToLabel(fields=row.fields, id=row.id, sampling="random", guess=None) for row in drawn

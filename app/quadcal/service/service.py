@@ -2,13 +2,16 @@
 
 import threading
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
-from quadcal.limits import DEFAULT_LIMITS, Limits
+from quadcal.limits import DEFAULT_LIMITS, MB, Limits
+from quadcal.pipeline.questions import Prepared
 from quadcal.registry.registry import Registry
 from quadcal.scoring.base import Scorer
 from quadcal.store.base import Store
 from quadcal.traffic import TrafficCounts
+
+_QUESTION_BYTES = 32 * MB
 
 
 class Service:
@@ -20,4 +23,7 @@ class Service:
         self.traffic = TrafficCounts()
         # These texts were lately given to someone to label. Each replica knows only of its own.
         self.handed_out: TTLCache[tuple[str, bytes], bool] = TTLCache(50_000, ttl=600)
-        self.handing_out = threading.Lock()
+        self.questions: LRUCache[tuple[bytes, bool], Prepared] = LRUCache(
+            _QUESTION_BYTES, lambda prepared: min(prepared.size, _QUESTION_BYTES)
+        )
+        self.lock = threading.Lock()  # It guards those two caches.

@@ -9,6 +9,7 @@ from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import upload_form
 from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
 from quadcal.api.parameters import TaskId
+from quadcal.api.routes.questions import question_routes
 from quadcal.api.uploads import file_info
 from quadcal.pipeline.score import score_labels
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest, ScoreRequest
@@ -86,4 +87,5 @@ def prediction_routes(service: Service) -> APIRouter:
         result.warnings[:0] = file_info(request)[1]
         return result
 
+    routes.include_router(question_routes(service, predictions))
     return routes

@@ -11,6 +11,7 @@ class Classification(TaskKind):
     supports = frozenset(
         {
             "labels",
+            "descriptions",
             "log_probs",
             "scoring",
             "probabilities",

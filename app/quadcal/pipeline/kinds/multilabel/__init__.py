@@ -19,7 +19,16 @@ class Multilabel(TaskKind):
     default_method = "auto"
     answer_heading = "Tags"
     supports = frozenset(
-        {"labels", "tags", "probabilities", "trim", "target_recall", "target_precision", "explain"}
+        {
+            "labels",
+            "descriptions",
+            "tags",
+            "probabilities",
+            "trim",
+            "target_recall",
+            "target_precision",
+            "explain",
+        }
         | {"feedback", "suggest", "pool", "distill", "drift"}
     )
 

@@ -1,0 +1,184 @@
+"""Implements `quadcal label`."""
+
+import sys
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Annotated, Any
+
+from quadcal.cli.connecting import RemoteSettings, command_line, connect
+from quadcal.cli.options import TaskId, flag
+from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
+
+if TYPE_CHECKING:
+    from quadcal.answers import Calibrator
+    from quadcal.client import Client
+
+_HELP = (
+    "Type a label's number or part of its name. An empty line skips, - is none of these, < undoes and . ends."
+)
+_NONE_OF_THESE = "none of these"
+_BATCH, _LABELS_PER_DRAFT = 10, 20
+
+
+def label(
+    task_id: TaskId,
+    remote: RemoteSettings,
+    storage: StoreSettings,
+    model: ModelSettings,
+    worker: WorkerSettings,
+    count: Annotated[int | None, flag("count", "End after this many labels.", min=1)] = None,
+    promote: Annotated[bool, flag("promote", "Activate the version that learns from the labels.")] = False,
+) -> None:
+    """Label texts of the task's pool one by one, and fit a draft version on them."""
+    from quadcal.cli import printing, reports
+
+    with (
+        connect(remote, storage, model, worker, (task_id, None), run_jobs=True) as client,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        session = _Session(client, client.get(task_id), threads)
+        session.run(count)
+        if (draft := session.finish()) is None:
+            return print("There are no new labels to learn from.")
+        shown = client.activate(task_id, draft["version"]) if promote else draft
+    printing.show(shown, False, reports.calibrator)
+    if not promote:
+        print(
+            "To promote it, run: "
+            + command_line(["activate", task_id, str(draft["version"])], remote, storage)
+        )
+    return None
+
+
+class _Session:
+    """Asks for labels, and saves each at once. The next texts and the drafts are made in the background."""
+
+    def __init__(self, client: "Client", info: "Calibrator", threads: ThreadPoolExecutor) -> None:
+        self._client, self._info, self._threads, self._task_id = client, info, threads, info["task_id"]
+        self._several = info["kind"] == "multilabel"
+        self._none = info.get("out_of_scope", [_NONE_OF_THESE])[0]
+        self._waiting: deque[dict[str, Any]] = deque()
+        self._seen: list[dict[str, str]] = []
+        self._done: list[dict[str, Any]] = []
+        self._fetch: Future[dict[str, Any]] | None = None
+        self._draft: Future[Calibrator | None] | None = None
+
+    def run(self, count: int | None) -> None:
+        from quadcal.cli import printing
+
+        described = self._info.get("descriptions", {})
+        # Beside a label that is itself a number, another number would mislead.
+        is_numbered = not any(name.isdecimal() for name in self._info["labels"])
+        rows = [
+            [number if is_numbered else "", name, described.get(name, "")]
+            for number, name in enumerate(self._info["labels"], 1)
+        ]
+        help = _HELP + " Separate several with commas." * self._several
+        printing.show([printing.table(["", "Label", "Description"], rows), help], False, iter)
+        while len(self._done) != count and (item := self._next()):
+            guess = "" if item["guess"] is None else f"\nGuess: {printing.labels(item['guess'])}"
+            print(
+                printing.plain(f"\n[{len(self._done) + 1}] " + "\n".join(item["fields"].values()) + guess),
+                end="\n> ",
+                flush=True,
+            )
+            try:
+                typed = (sys.stdin.readline() or ".").strip()
+            except KeyboardInterrupt:
+                break
+            if typed == ".":
+                break
+            self._act(item, typed)
+        print()
+
+    def finish(self) -> "Calibrator | None":
+        from quadcal.cli.progress import progress_bar
+
+        with progress_bar("Fitting"):
+            if self._draft:
+                self._draft.exception()  # The last draft takes over what this one has scored.
+            return self._refit()
+
+    def _next(self) -> dict[str, Any] | None:
+        for _ in range(2):
+            if self._fetch is None and len(self._waiting) <= _BATCH // 2:
+                self._fetch = self._threads.submit(self._client.to_label, self._task_id, count=_BATCH)
+            if self._fetch and (self._fetch.done() or not self._waiting):
+                items, self._fetch = self._fetch.result()["items"], None
+                self._waiting += (new := [item for item in items if item["fields"] not in self._seen])
+                self._seen += [item["fields"] for item in new]
+            if self._waiting:
+                return self._waiting.popleft()
+        print("\nThe pool has no more texts to label. Add some with quadcal pool.")
+        return None
+
+    def _act(self, item: dict[str, Any], typed: str) -> None:
+        from quadcal.cli.printing import plain
+
+        if typed == "<":
+            self._waiting.appendleft(item)
+            self._undo()
+        elif typed:
+            try:
+                self._save(item, typed)
+            except InvalidInput as error:
+                print(plain(error.detail))
+                self._waiting.appendleft(item)
+
+    def _save(self, item: dict[str, Any], typed: str) -> None:
+        parts = (
+            []
+            if typed == "-"
+            else typed.split(",")
+            if self._several and typed not in self._info["labels"]
+            else [typed]
+        )
+        names = [_find(part.strip(), self._info["labels"]) for part in parts]
+        answer = {"labels": names} if self._several else {"label": names[0] if names else self._none}
+        marks = None if self._several or names else [self._none]
+        row = item["fields"] | {"id": item["id"]} | answer
+        self._client.feedback(self._task_id, [row], sampling=item["sampling"], out_of_scope=marks)
+        self._done.append(item)
+        if len(self._done) % _LABELS_PER_DRAFT == 0 and (self._draft is None or self._draft.done()):
+            self._draft = self._threads.submit(self._refit)
+
+    def _undo(self) -> None:
+        if not self._done:
+            return print("There is nothing to undo.")
+        self._waiting.appendleft(item := self._done.pop())
+        saved = [row for row in self._client.feedback_rows(self._task_id) if row["fields"] == item["fields"]]
+        for row in saved[-1:]:
+            self._client.remove_feedback(self._task_id, row["row"])
+        return None
+
+    def _refit(self) -> "Calibrator | None":
+        rows = self._client.feedback_rows(self._task_id)
+        is_new = any(row["label"] == self._none and not row["current_label"] for row in rows)
+        if not (is_new or self._client.feedback_status(self._task_id)["pending"]):
+            return None
+        return self._client.refit(
+            self._task_id, feedback=True, draft=True, out_of_scope=[self._none] if is_new else None
+        )
+
+
+def _find(typed: str, labels: list[str]) -> str:
+    """Return the label that has this name or number, or the only one that begins with or holds this text."""
+    wanted = typed.casefold()
+    numbered = [
+        name
+        for number, name in enumerate(labels, 1)
+        if str(number) == typed and not any(map(str.isdecimal, labels))
+    ]
+    for found in (
+        [name for name in labels if name == typed],
+        numbered,
+        [name for name in labels if name.casefold() == wanted],
+        [name for name in labels if name.casefold().startswith(wanted)],
+        [name for name in labels if wanted in name.casefold()],
+    ):
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InvalidInput("unknown_label", f"{quoted(typed)} could be {listed(map(quoted, found))}.")
+    raise InvalidInput("unknown_label", f"No label matches {quoted(typed)}.")

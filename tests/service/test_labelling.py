@@ -1,0 +1,152 @@
+"""A task starts from its labels' names, and its pool is labelled into drafts."""
+
+import json
+
+import pytest
+
+from quadcal import Client
+from quadcal.errors import InvalidInput
+from quadcal.methods import Auto
+from quadcal.methods.guided import Guided
+from quadcal.schemas.requests import FeedbackRequest
+from quadcal.service import tasks
+from quadcal.service.feedback import add_feedback
+from quadcal.task.descriptions import is_code
+from tests import data
+from tests.calls import evaluate, fit, predict, probabilities, refit, warnings
+from tests.servers import running_api
+from tests.tiny import TICKETS
+
+ROWS = [{"text": " ".join(row["text"].split())[:40].strip(), "label": row["label"]} for row in TICKETS]
+TRUTH, TEXTS = {row["text"]: row["label"] for row in ROWS}, [row["text"] for row in ROWS[:80]]
+DESCRIBED = {
+    "account": "Logins and {text}",
+    "billing": "Charges\nand refunds",
+    "shipping": "",
+    "technical": "Bugs",
+}
+
+
+def test_with_no_labels_there_is_a_classifier_but_no_report_and_no_guarantee(service):
+    info = fit(service, examples=[*TEXTS, " "], descriptions=DESCRIBED, estimate_size=50)
+    assert (info.method, info.labels, info.report, info.n_examples) == ("auto", list(DESCRIBED), None, 50)
+    assert "no accuracy to report" in warnings(info)["no_labels"]
+    assert (
+        "Text: Logins and {text}\nCategory: account\n\nText: Charges and refunds\n" in info.prompt.instruction
+    )
+    assert not info.prompt.demonstrations
+    before = probabilities(predict(service, TEXTS[:5]))
+    with pytest.raises(InvalidInput, match="max_error rests on labelled examples"):
+        predict(service, TEXTS[:1], max_error=0.1)
+    assert evaluate(service, ROWS[100:110]).report.n_rows == 10
+    assert refit(service, relabel={"billing": "payments"}).descriptions["payments"] == "Charges and refunds"
+    assert probabilities(predict(service, TEXTS[:5])) == pytest.approx(before, abs=1e-4)
+    assert "Bugs" not in refit(service, relabel={"technical": None}).prompt.instruction
+
+
+def test_only_random_labels_give_a_report_and_enough_labels_end_the_guessing(service):
+    rows = data.rows([100, 100], signal=3)
+    fit(
+        service,
+        method="auto",
+        labels=["a", "b"],
+        examples=[row | {"label": None} for row in data.rows([20, 20], 1)],
+    )
+    for start, stop, sampling, measured, method in [
+        (0, 12, "selected", None, Guided),
+        (12, 40, "random", 28, Guided),
+        (40, 200, "random", 188, Auto),
+    ]:
+        add_feedback(service, "t", FeedbackRequest(examples=rows[start:stop], sampling=sampling))
+        report = refit(service, feedback=True).report
+        assert (report and report.n_rows, type(tasks.load(service, "t", None)[2].method)) == (
+            measured,
+            method,
+        )
+        if measured == 28:
+            assert (report.learning_curve.points[0].rows, report.accuracy.value > 0.85) == (0, True)
+            assert predict(service, rows[:1], coverage=0.8).predictions[0].prediction_set
+    assert refit(service, method="lda").report.n_rows == 188
+
+
+def test_descriptions_give_codes_a_word_and_reach_the_encoder(service, scorer, monkeypatch, no_ranking):
+    embedded, embed = [], scorer.embed
+    monkeypatch.setattr(scorer, "embed", lambda query: embedded.extend(query.inputs) or embed(query))
+    rows = [row | {"label": "Q17" if row["label"] == "billing" else "other team"} for row in ROWS[:16]]
+    info = fit(
+        service,
+        examples=rows,
+        descriptions={"q17": "Charges and refunds. Also invoices", "other team": "The rest"},
+    )
+    assert info.label_words == {"Q17": ["Charges and refunds"], "other team": ["other team"]}
+    assert {"Charges and refunds. Also invoices", "other team: The rest"} <= set(embedded)
+    assert [
+        is_code(name) for name in ("7", "T2-EU", "HR", "queue_12", "B", "no", "SPAM", "tier1 support", "払い")
+    ] == [True] * 5 + [False] * 4
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"labels": ["a", "b"], "descriptions": {"c": "x"}}, "descriptions names 'c'"),
+        ({"descriptions": {"a": "x"}}, "two labels or more"),
+        ({"kind": "generation", "descriptions": {"a": "x"}}, "fixed set of answers"),
+        ({"examples": [], "descriptions": DESCRIBED}, "needs 2 or more examples"),
+        (
+            {"examples": [*ROWS[:20], "unlabelled"], "method": "auto"},
+            "To learn from those too, declare labels",
+        ),
+    ],
+)
+def test_a_bad_start_is_refused(service, keys, message):
+    with pytest.raises(InvalidInput, match=message):
+        fit(service, **{"examples": TEXTS} | keys)
+
+
+def test_two_people_label_into_one_draft_and_production_stays_until_it_is_promoted(
+    tmp_path, scorer, monkeypatch
+):
+    def label(items):
+        for item in items:
+            client.feedback(
+                "t", [item["fields"] | {"label": TRUTH[item["fields"]["text"]]}], sampling=item["sampling"]
+            )
+
+    def versions():
+        return [(own["version"], own["active"], "draft" in own) for own in client.versions("t")]
+
+    scored, score = [], scorer.score
+    monkeypatch.setattr(scorer, "score", lambda query: scored.extend(query.inputs) or score(query))
+    with running_api(tmp_path, scorer) as api, Client(str(api.base_url)) as client:
+        form = {"task_id": "t", "config": json.dumps({"descriptions": DESCRIBED, "estimate_size": 60})}
+        api.post(
+            "/calibrators", files={"file": ("texts.txt", "\n".join(TEXTS))}, data=form
+        ).raise_for_status()
+        assert [own["fields"]["text"] for own in client.pool("t")["items"]] == TEXTS
+        scored.clear()
+        first, second = (client.to_label("t", count=14)["items"] for _ in range(2))
+        assert (len({item["fields"]["text"] for item in first + second}), scored) == (28, [])
+        assert {(item["sampling"], item["guess"] is None) for item in first} == {
+            ("random", True),
+            ("selected", False),
+        }
+        label(first + second)
+        assert client.refit("t", feedback=True, draft=True)["report"]["n_rows"] == 14
+
+        # The next draft scores only what is new, and forgets a label that was taken back.
+        taken_back = next(row for row in client.feedback_rows("t") if row["sampling"] == "random")
+        client.remove_feedback("t", taken_back["row"])
+        client.feedback("t", [{"text": "A recipe", "label": "None"}], out_of_scope="None")
+        scored.clear()
+        assert client.refit("t", feedback=True, draft=True, out_of_scope="None")["report"]["n_rows"] == 13
+        assert (scored, versions()) == ([{"text": "A recipe"}], [(1, True, False), (3, False, True)])
+
+        client.activate("t", 3)
+        client.activate("t", 1)
+        rest = client.to_label("t", count=100)
+        assert (len(rest["items"]), rest["n_random"], rest["n_selected"]) == (53, 13, 15)
+        label(rest["items"][:2])
+        client.refit("t", feedback=True, draft=True)
+        assert versions() == [(1, True, False), (3, False, False), (4, False, True)]
+        suggested = client.suggest("t", count=8)
+        assert len({own["prediction"]["label"] for own in suggested}) > 2
