@@ -11,9 +11,12 @@ export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resol
 export const problemError = ({ status, code, detail }) =>
   Object.assign(new Error(plain(detail)), { status, code, detail });
 
+// A browser refuses requests that outlive their tab once their bodies hold 64 KB together.
+const KEEPALIVE_BYTES = 16_000;
+
 /** `body` is a form, or anything else to send as JSON. A failure is a `problemError`. */
-export async function call(method, path, body, headers) {
-  const response = await send(method, path, body, headers);
+export async function call(method, path, body, headers, options) {
+  const response = await send(method, path, body, headers, options);
   return response.status === 204 ? null : response.json().catch(() => Promise.reject(unreachable()));
 }
 
@@ -41,11 +44,14 @@ export const download = async (path, name) => save(await (await send("GET", path
 
 const unreachable = () => problemError({ status: 503, detail: "The server cannot be reached." });
 
-async function send(method, path, body, headers = {}) {
+/** With `keepalive`, a small request goes on even if the tab is closed. */
+async function send(method, path, body, headers = {}, { keepalive = false } = {}) {
   const [key, isJson] = [apiKey(), Boolean(body) && !(body instanceof FormData)];
+  const content = isJson ? JSON.stringify(body) : body;
   const response = await fetch(root + path, {
     method,
-    body: isJson ? JSON.stringify(body) : body,
+    body: content,
+    keepalive: keepalive && new Blob([content]).size < KEEPALIVE_BYTES,
     headers: {
       ...headers,
       ...(key && { Authorization: `Bearer ${key}` }),
@@ -65,7 +71,7 @@ async function send(method, path, body, headers = {}) {
   });
   if (status !== 401 && error.code !== "forbidden") throw error;
   if (key === apiKey()) await askForKey(error);
-  return send(method, path, body, headers);
+  return send(method, path, body, headers, { keepalive });
 }
 
 /** A browser will not read a file that has changed since it was chosen, and reports that as a network failure. */

@@ -1,8 +1,8 @@
 // Saving the right answer for an input that was tried, and undoing that.
 
-import { call, everything, taskPath } from "./api.js";
+import { call, taskPath } from "./api.js";
 import { acting, button, field, h, put, select, ticks } from "./dom.js";
-import { uniqueName } from "./job.js";
+import { eraseFeedback, rowId } from "./saving.js";
 
 /** `active` is the version whose labels feedback must use. */
 export function correcting(active, input, prediction, onchange) {
@@ -13,8 +13,7 @@ export function correcting(active, input, prediction, onchange) {
   const form = h("form.row.ends", { onsubmit: acting(problem, save) }, control, h("button", null, "Save as feedback"));
 
   async function save() {
-    // The server names a row only in its list, where this finds it again.
-    const id = `page-${uniqueName()}`;
+    const id = rowId();
     await call("POST", path, {
       examples: [{ ...(typeof input === "string" ? { text: input } : input), ...answer(), id }],
     });
@@ -31,8 +30,7 @@ export function correcting(active, input, prediction, onchange) {
   }
 
   async function undo(id) {
-    const saved = (await everything(`${path}/rows?limit=1000`)).items.find((row) => row.id === id);
-    if (saved) await call("DELETE", `${path}/rows/${saved.row}`);
+    await eraseFeedback(active.task_id, id);
     put(place, form);
     form.querySelector("select, input").focus();
     onchange();

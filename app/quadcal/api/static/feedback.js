@@ -16,8 +16,9 @@ import {
   notes,
   put,
 } from "./dom.js";
-import { refitButton } from "./job.js";
+import { refitOf, startJob } from "./job.js";
 import { TaskFile } from "./reading.js";
+import { withFeedback } from "./saving.js";
 
 const PAGE = 50;
 
@@ -26,6 +27,7 @@ export function feedback(info, active) {
   const path = taskPath(info.task_id, "feedback");
   const [status, problem] = [h("div.stack"), h("div.stack")];
   const list = rowList(path, refreshStatus);
+  const refit = async () => startJob(taskPath(info.task_id, "refit"), refitOf(info, await withFeedback(info)));
 
   function refreshStatus() {
     const show = ({ received, pending }) => {
@@ -39,7 +41,7 @@ export function feedback(info, active) {
               `${counted(received, "row")} received, of which ${pending} would change version ${info.version}.`,
             )
           : h("p.quiet", null, "None yet."),
-        pending > 0 && h("div.row", null, refitButton("Refit with feedback", info, { feedback: true }, problem)),
+        pending > 0 && h("div.row", null, button("Refit with feedback", acting(problem, refit))),
       );
     };
     return get(`${path}?version=${info.version}`).then(show, (error) => put(status, missing(error, refreshStatus)));

@@ -3,9 +3,11 @@
 import { get } from "./api.js";
 import { failure, put } from "./dom.js";
 import { jobView } from "./job.js";
+import { labellingView } from "./labelling.js";
 import { drafts, HOME, here, reload, start } from "./navigation.js";
 import { refreshSidebar } from "./sidebar.js";
 import { taskView } from "./task.js";
+import { importView } from "./transfer.js";
 import { uploadView } from "./upload.js";
 
 const main = document.querySelector("main");
@@ -17,8 +19,10 @@ async function viewAt(address, model) {
   // A task may change while it is out of sight, so its view is given back only once.
   if (address !== HOME) drafts.delete(address);
   if (draft) return draft;
+  if (kind === "tasks" && version === "label") return labellingView(name);
   if (kind === "tasks") return taskView(name, Number(version) || null, model);
   if (kind === "jobs") return jobView(name);
+  if (kind === "import") return importView(name);
   drafts.set(HOME, await uploadView());
   return drafts.get(HOME);
 }
@@ -32,6 +36,7 @@ async function show({ first, moved }) {
   document.title = [main.querySelector("h1")?.textContent, "QuadCal"].filter(Boolean).join(" · ");
   if (moved) scrollTo(0, 0);
   if (!first) main.focus({ preventScroll: true });
+  for (const part of main.children) part.dispatchEvent(new Event("shown"));
 }
 
 /** Resolves to the server's model, or to nothing if that is unknown. */

@@ -4,6 +4,28 @@ import { get, taskPath } from "./api.js";
 import { checkbox, field, h } from "./dom.js";
 import { isOpen } from "./sidebar.js";
 
+export const nameInput = (attributes) =>
+  h("input", {
+    required: true,
+    pattern: "[a-z0-9][a-z0-9._\\-]{0,63}",
+    title: "Lower-case letters, digits, dots, hyphens and underscores",
+    ...attributes,
+  });
+
+export const nameAfter = (file) =>
+  file.name
+    .toLowerCase()
+    .replace(/\.[^.]*$/, "")
+    .replace(/[^a-z0-9._-]+/g, "-")
+    .replace(/^[^a-z0-9]+/, "")
+    .slice(0, 64) || "task";
+
+export const taskExists = (name) =>
+  get(taskPath(name, "versions?limit=1")).then(
+    () => true,
+    (error) => (error.status === 404 ? false : Promise.reject(error)),
+  );
+
 export class Naming {
   #isTyped = false;
   #unanswered = null;
@@ -15,24 +37,13 @@ export class Naming {
     const oninput = () => {
       [this.#isTyped, this.#again.hidden, this.#activate.checked] = [true, true, false];
     };
-    this.input = h("input", {
-      required: true,
-      pattern: "[a-z0-9][a-z0-9._\\-]{0,63}",
-      oninput,
-      onchange: () => this.#preview(),
-      title: "Lower-case letters, digits, dots, hyphens and underscores",
-    });
+    this.input = nameInput({ oninput, onchange: () => this.#preview() });
     this.element = [h("div.narrow", null, field("Name", this.input)), this.#again];
   }
 
   /** Name it after the file, unless the user has named it. */
   suggest(file) {
-    const stem = file.name
-      .toLowerCase()
-      .replace(/\.[^.]*$/, "")
-      .replace(/[^a-z0-9._-]+/g, "-")
-      .replace(/^[^a-z0-9]+/, "");
-    const name = this.#isTyped ? this.input.value : stem.slice(0, 64) || "task";
+    const name = this.#isTyped ? this.input.value : nameAfter(file);
     if (name !== this.input.value) this.#activate.checked = false;
     this.input.value = name;
     return this.#preview();
@@ -57,13 +68,7 @@ export class Naming {
 
   async #lookUp() {
     const name = this.input.value;
-    const [exists, jobs] = await Promise.all([
-      get(taskPath(name, "versions?limit=1")).then(
-        () => true,
-        (error) => (error.status === 404 ? false : Promise.reject(error)),
-      ),
-      get(`jobs?task_id=${name}`),
-    ]);
+    const [exists, jobs] = await Promise.all([taskExists(name), get(`jobs?task_id=${name}`)]);
     const isTaken = exists || jobs.items.some(isOpen);
     if (name === this.input.value) {
       this.#again.hidden = !isTaken;

@@ -3,6 +3,7 @@
 export const HOME = "#/";
 export const here = () => location.hash || HOME;
 export const taskLink = (id, version) => `#/tasks/${encodeURIComponent(id)}${version ? `/${version}` : ""}`;
+export const labellingLink = (id) => `${taskLink(id)}/label`;
 
 let show;
 

@@ -6,42 +6,54 @@ import { TaskFile } from "./reading.js";
 
 const SUGGESTED = 10;
 
-/** `tryInput` puts an input where it can be tried and corrected. */
-export function pool({ task_id: id, version, fields }, tryInput) {
-  const path = taskPath(id, "pool");
-  const [count, outcome] = [h("div", { role: "status" }), h("div.stack")];
-  const file = new TaskFile("Add a file", { labelled: false });
-  const texts = h("textarea", { rows: 3 });
-  const suggesting = button("Suggest texts to label", acting(outcome, suggest), { hidden: true });
-  const clearing = button("Clear the pool", acting(outcome, clear), { class: "danger", hidden: true });
-  const form = h(
-    "form.stack",
-    { onsubmit: acting(outcome, add) },
-    // A pasted line can only fill a template whose one field is `text`.
-    h("div.pair", null, file.element, fields.join() === "text" && field("Or paste texts, one on each line", texts)),
-    h("div.row", null, h("button", null, "Add to the pool"), suggesting, clearing),
-  );
-
-  function show({ size }) {
-    put(count, size ? `The pool holds ${counted(size, "text")}.` : "The pool is empty.");
-    [clearing.hidden, suggesting.hidden] = [!size, !size];
-  }
+/** The form that adds texts. `onadd` is given the receipt, and `controls` stand beside its button. */
+export function addingTexts({ task_id: id, version, fields }, onadd, controls) {
+  const [file, texts, outcome] = [
+    new TaskFile("Add a file", { labelled: false }),
+    h("textarea", { rows: 3 }),
+    h("div.stack"),
+  ];
 
   async function add() {
     const inputs = lines(texts.value);
     if (file.isChosen && inputs.length) throw new Error("Add a file or paste texts, but not both at once.");
     if (!file.isChosen && !inputs.length) throw new Error("Choose a file, or paste some texts.");
-    const send = (body) => call("POST", path, body);
+    const send = (body) => call("POST", taskPath(id, "pool"), body);
     const receipt = await (file.isChosen ? file.sendWith({ version }, send) : send({ inputs, version }));
     const repeats = receipt.duplicates > 0 && `, and left out ${counted(receipt.duplicates, "duplicate")}`;
     texts.value = "";
     file.clear();
-    show(receipt);
+    onadd(receipt);
     put(
       outcome,
       h("p.quiet", null, `Added ${counted(receipt.accepted, "text")}`, repeats, "."),
       notes(receipt.warnings),
     );
+  }
+
+  const form = h(
+    "form.stack",
+    { onsubmit: acting(outcome, add) },
+    // A pasted line can only fill a template whose one field is `text`.
+    h("div.pair", null, file.element, fields.join() === "text" && field("Or paste texts, one on each line", texts)),
+    h("div.row", null, h("button", null, "Add to the pool"), controls),
+  );
+  return { outcome, element: h("div.stack", null, form, outcome) };
+}
+
+/** `tryInput` puts an input where it can be tried and corrected. */
+export function pool(info, tryInput) {
+  const { task_id: id, version } = info;
+  const [path, count] = [taskPath(id, "pool"), h("div", { role: "status" })];
+  const controls = h("div.row");
+  const { outcome, element: adding } = addingTexts(info, show, controls);
+  const suggesting = button("Suggest texts to label", acting(outcome, suggest), { hidden: true });
+  const clearing = button("Clear the pool", acting(outcome, clear), { class: "danger", hidden: true });
+  put(controls, suggesting, clearing);
+
+  function show({ size }) {
+    put(count, size ? `The pool holds ${counted(size, "text")}.` : "The pool is empty.");
+    [clearing.hidden, suggesting.hidden] = [!size, !size];
   }
 
   async function suggest() {
@@ -90,7 +102,6 @@ export function pool({ task_id: id, version, fields }, tryInput) {
     "Unlabelled texts",
     "A pool of texts like those of live traffic. Labels in a file are ignored.",
     count,
-    form,
-    outcome,
+    adding,
   );
 }

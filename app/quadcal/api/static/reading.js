@@ -43,6 +43,11 @@ export class Reading {
       this.chosen.sheet = "";
       found = await this.#look([]);
     }
+    if (this.guessing && this.kind === "classification" && !found.label_columns?.length) {
+      // A file of one column, or of a text on each line, has no place for labels.
+      const plain = await this.#look(["sheet"], { labelled: "false" });
+      if (file === this.file && plain.columns?.length === 1) return this.setLabelled(false);
+    }
     if (file !== this.file) return;
     const present = (names) => names?.filter((name) => !found.columns || found.columns.includes(name));
     for (const [key, names] of [
@@ -51,6 +56,15 @@ export class Reading {
     ]) {
       if (names?.length) this.chosen[key] = names;
     }
+  }
+
+  /** Whether the user has said, or the file has shown, that it holds no labels. */
+  get hasNoLabels() {
+    return Boolean(this.chosen.labelled);
+  }
+
+  setLabelled(isLabelled) {
+    Object.assign(this.chosen, { labelled: isLabelled ? undefined : "false", label_column: undefined });
   }
 
   setKind(kind) {
@@ -74,10 +88,10 @@ export class Reading {
   /** Preview the file and draw the controls. Resolves to the error if it cannot be read at all. */
   async read() {
     const own = ++this.#turn;
-    let found = await this.#look(undefined, this.kind);
+    let found = await this.#look(undefined, { kind: this.kind });
     // The columns are needed most when the choice among them is what failed.
     const isGuess = !(found instanceof Error);
-    if (!isGuess && found.status < 429) found = await this.#look(["sheet", "encoding"]);
+    if (!isGuess && found.status < 429) found = await this.#look(["sheet", "encoding", "labelled"]);
     const error = found instanceof Error ? found : null;
     if (own !== this.#turn) return error;
     this.preview = error ? null : found;
@@ -87,9 +101,9 @@ export class Reading {
     return error;
   }
 
-  #look(keys, kind) {
+  #look(keys, parts = {}) {
     const form = this.form(null, keys);
-    if (kind) form.set("kind", kind);
+    for (const [name, value] of Object.entries(parts)) form.set(name, value);
     return call("POST", "files", form).catch((error) => error);
   }
 
@@ -123,10 +137,17 @@ export class Reading {
           onchange: (event) => this.#choose({ encoding: event.target.value }),
         }),
       );
+    const mark = ({ target }) => {
+      this.setLabelled(!target.checked);
+      this.onchange();
+    };
     redraw(
       this.element,
       (sheets || encoding) && h("div.row", null, sheets, encoding),
       preview && this.#columns(isGuess),
+      this.guessing &&
+        this.kind === "classification" &&
+        beside(checkbox({ checked: this.hasNoLabels, onchange: mark }), "This file has no labels yet"),
     );
   }
 
@@ -140,6 +161,7 @@ export class Reading {
       this.#choose({ label_column: names, text_column: without(chosen.text_column, names) });
     const chooseTexts = (names) =>
       this.#choose({ text_column: names, label_column: without(chosen.label_column, names) });
+    const isLabelled = this.labelled && !this.hasNoLabels;
     const shown = columns.slice(0, SHOWN_COLUMNS);
     const headless = columns.every(isPlaceholder);
     const onchange = () =>
@@ -162,15 +184,15 @@ export class Reading {
         shown,
         rows.map((row) => shown.map((key) => (row[key].length > 40 ? longText(row[key]) : row[key]))),
       ),
-      ticks("Columns that the model reads", columns, texts, chooseTexts),
-      this.labelled &&
+      preview.format !== "text" && ticks("Columns that the model reads", columns, texts, chooseTexts),
+      isLabelled &&
         (this.kind === "multilabel"
           ? [
               ticks("Columns of labels: one that names them, or a 0/1 column for each", columns, labels, chooseLabels),
               this.#separator(labels),
             ]
           : h("div.narrow", null, one())),
-      this.labelled &&
+      isLabelled &&
         preview.format === "csv" &&
         columns.length > 1 &&
         (headless || !preview.label_columns.length) &&

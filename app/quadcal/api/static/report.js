@@ -23,6 +23,7 @@ import {
   tile,
 } from "./dom.js";
 import { refitButton, refitOf, startJob } from "./job.js";
+import { learning, outlook } from "./learning.js";
 import { plane } from "./plane.js";
 import { detection } from "./scope.js";
 import { plain } from "./wording.js";
@@ -87,7 +88,7 @@ export function pictures(info, ask) {
     curves(info, ask),
     report.risk_coverage.length > 0 && automation(report, ask),
     reliability(report, isSingle),
-    report.learning_curve && learning(report.learning_curve),
+    report.learning_curve && learning(report.learning_curve, outlook(report)),
     report.out_of_scope &&
       card(
         "None of these",
@@ -220,28 +221,6 @@ function reliability({ reliability: bins }, isSingle) {
         [x(1), y(1)],
       ]),
       bins.map((bin) => dot(x(bin.confidence), y(bin.accuracy), 3 + 14 * Math.sqrt(bin.rows / total), about(bin))),
-    ]),
-  );
-}
-
-function learning({ points, more_labels_help: helps }) {
-  const most = 4 * Math.ceil(Math.max(...points.map((point) => point.rows)) / 4);
-  const axes = [
-    { range: [0, most], format: String, name: "Examples fitted on" },
-    { ...SHARES, name: "Accuracy" },
-  ];
-  const about = (point) => `${counted(point.rows, "example")}: ${percent(point.accuracy)}`;
-  return card(
-    "Learning curve",
-    helps
-      ? "It is still improving, so more labels would probably help."
-      : "It does not clearly show that more labels would help.",
-    plot(`Learning curve. ${points.map(about).join("; ")}`, ...axes, (x, y) => [
-      line(
-        "line",
-        points.map((point) => [x(point.rows), y(point.accuracy)]),
-      ),
-      points.map((point) => dot(x(point.rows), y(point.accuracy), 5, about(point))),
     ]),
   );
 }

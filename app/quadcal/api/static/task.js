@@ -2,22 +2,26 @@
 
 import { call, everything, get, taskPath } from "./api.js";
 import { releaseCheck } from "./check.js";
-import { acting, badges, button, counted, failure, foldedCard, h, notes, offer, put } from "./dom.js";
+import { acting, badges, button, failure, foldedCard, h, notes, offer, put } from "./dom.js";
 import { drift } from "./drift.js";
 import { feedback } from "./feedback.js";
 import { refitButton } from "./job.js";
+import { canBeLabelled } from "./labelling.js";
 import { changingLabels } from "./labels.js";
-import { go, HOME, reload } from "./navigation.js";
+import { go, HOME, labellingLink, reload } from "./navigation.js";
 import { pool } from "./pool.js";
 import { pictures, summary } from "./report.js";
 import { student } from "./student.js";
+import { transfer, warningsOf } from "./transfer.js";
 import { trying } from "./trying.js";
-import { activating, mismatchWarning, versions } from "./versions.js";
+import { activating, fittedOn, hasNoLabels, mismatchWarning, versions } from "./versions.js";
 import { plain } from "./wording.js";
 
 const SHOWN_LABELS = 20;
 // Two models score differently if any of these differs.
 const IDENTITY = ["revision", "dtype", "rendering", "profile", "backend"];
+// The page says in its own words why a version has no report.
+const UNMEASURED = ["no_labels", "few_random_rows"];
 
 /** `serverModel` resolves to the model that the server runs, if that is known. */
 export async function taskView(id, version, serverModel) {
@@ -36,12 +40,7 @@ export async function taskView(id, version, serverModel) {
     return [title, problem, unreadable.length ? unreadable : offer("error", "That version does not exist.")];
   }
 
-  const facts = [
-    info.method,
-    info.kind !== "classification" && info.kind,
-    counted(info.n_examples, "example"),
-    info.model?.name,
-  ];
+  const facts = [info.method, info.kind !== "classification" && info.kind, fittedOn(info), info.model?.name];
   const status = h(
     `span.badge.${info.active ? "good" : "warn"}`,
     null,
@@ -58,7 +57,7 @@ export async function taskView(id, version, serverModel) {
         h("p.quiet", null, facts.filter(Boolean).join(" · ")),
         labelList(info),
       ),
-      h("div.row", null, !info.active && activating(info, all, problem), removing),
+      h("div.row", null, !info.active && activating(info, all, problem), info.report && toLabelling(active), removing),
     ),
     problem,
     unreadable,
@@ -80,8 +79,8 @@ function body(info, all, active) {
   const attempt = trying(info, active, { onpredict: drifting?.refresh, onfeedback: corrections?.refresh });
   const check = releaseCheck(info, all);
   return [
-    info.report && summary(info),
-    notes(info.warnings),
+    info.report ? summary(info) : unmeasured(info, active),
+    notes(warningsOf(info).filter(({ code }) => info.report || !UNMEASURED.includes(code))),
     attempt.element,
     info.report && pictures(info, attempt.ask),
     hasLabels && h("div.pair", null, drifting.element, corrections.element),
@@ -89,8 +88,20 @@ function body(info, all, active) {
     check.element,
     hasLabels && changingLabels(info),
     hasLabels && info.prompt && [pool(info, attempt.fill), student(info)],
+    transfer(info),
     info.prompt && foldedCard("The prompt", null, h("pre", null, JSON.stringify(info.prompt, null, 2))),
   ];
+}
+
+const toLabelling = (active) =>
+  canBeLabelled(active) && h("a.button", { href: labellingLink(active.task_id) }, "Label texts");
+
+function unmeasured(info, active) {
+  const message = hasNoLabels(info)
+    ? "No text has a label yet, so this version has no accuracy to report, gives no guarantee, and its probabilities are not calibrated."
+    : "This version has no report, so its accuracy is not known.";
+  const link = toLabelling(active);
+  return offer("advice", [message, link && " Labels on ten random texts give a first measurement."], link);
 }
 
 function labelList({ labels, out_of_scope: outside }) {

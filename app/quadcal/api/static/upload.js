@@ -1,6 +1,7 @@
 // From a file to a fit: its columns, the prompt and the method. Choosing another file keeps the rest of the form.
 
 import { call, get, root } from "./api.js";
+import { Describing } from "./describing.js";
 import { acting, beside, button, card, counted, failure, folded, h, notes, offer, put, redraw, ticks } from "./dom.js";
 import { startJob } from "./job.js";
 import { methodChoice } from "./method.js";
@@ -11,12 +12,18 @@ import { Reading } from "./reading.js";
 
 const KINDS = { classification: "Exactly one label", multilabel: "Any number of labels" };
 // The ticked columns already show what these warnings say.
-const SHOWN_BY_CONTROLS = ["columns_guessed", "fields_ignored"];
-const UNCHOSEN = "Tick the columns that the model should read, and choose where the labels are.";
+const SHOWN_BY_CONTROLS = ["columns_guessed", "fields_ignored", "no_labels"];
+const UNCHOSEN =
+  "Tick the columns that the model should read, and choose where the labels are, or say that the file has none.";
+const UNNAMED =
+  "List at least two labels. The classifier starts from their names and descriptions, and you can label texts afterwards to measure and improve it.";
 
 export async function uploadView() {
   const upload = new Upload((await get("methods")).items);
-  const [problem, name] = [h("div.stack"), h("strong", null, "Drop a file of labelled examples, or choose one")];
+  const [problem, name] = [
+    h("div.stack"),
+    h("strong", null, "Drop a file of texts, with or without labels, or choose one"),
+  ];
   function take(file) {
     if (!file) return;
     drop.classList.add("filled");
@@ -36,7 +43,7 @@ export async function uploadView() {
   const formats = h(
     "small",
     null,
-    "CSV, TSV, Excel or JSON, with a text and its label in each row. About 100 rows will do.",
+    "CSV, TSV, Excel, JSON, or a text on each line. About 100 labelled rows will do, or a few hundred without labels.",
   );
   const drop = h("label.drop", { ondragover: over(true), ondragleave: over(false), ondrop }, name, formats, input);
   const sample = async () => take(new File([await (await fetch(`${root}static/tickets.csv`)).blob()], "tickets.csv"));
@@ -87,6 +94,9 @@ class Upload {
   #reading = new Reading({ guessing: true, onchange: () => this.#check(() => this.#reading.read()) });
   #prompt = new PromptEditor(() => this.#check());
   #naming = new Naming();
+  #describing = new Describing(() => this.#check());
+  // This says that a file with labels keeps its rows that have none, so that they can be labelled later.
+  #keepsBlanks = false;
 
   constructor(methods) {
     this.method = methodChoice(methods, () => this.#check());
@@ -139,13 +149,21 @@ class Upload {
     this.element = h(
       "div.stack",
       { hidden: true },
-      card("1. Confirm the columns", null, this.kinds, this.#reading.element, this.#found, this.scope),
+      card(
+        "1. Confirm the columns",
+        null,
+        this.kinds,
+        this.#reading.element,
+        this.#describing.element,
+        this.#found,
+        this.scope,
+      ),
       this.steps,
     );
   }
 
   take(file) {
-    this.element.hidden = false;
+    [this.element.hidden, this.#keepsBlanks] = [false, false];
     put(this.#found, h("p.quiet", null, "Reading…"));
     this.#check(async () => {
       await Promise.all([this.#naming.suggest(file), this.#reading.take(file)]);
@@ -156,7 +174,6 @@ class Upload {
   #setKind(kind) {
     this.kinds.querySelector(`[value=${kind}]`).checked = true;
     this.#reading.setKind(kind);
-    this.method.element.hidden = kind === "multilabel";
     this.#check(() => this.#reading.read());
   }
 
@@ -165,10 +182,12 @@ class Upload {
     const own = ++this.#turn;
     const attempt = async () => {
       const unreadable = await read?.();
+      if (own === this.#turn) this.#arrange();
       if (unreadable) throw unreadable;
       // With no column named, the server would guess one that the user has just declined.
       const { text_column: texts, label_column: labels } = this.#reading.chosen;
       if (texts?.length === 0 || labels?.length === 0) throw new Error(UNCHOSEN);
+      if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Error(UNNAMED);
       return this.#dryRun();
     };
     this.#checked = attempt().then(
@@ -182,22 +201,50 @@ class Upload {
     );
   }
 
+  /** Show the controls that apply. Only auto can start from the labels' names, and only with one label for a text. */
+  #arrange() {
+    const { kind, hasNoLabels } = this.#reading;
+    const isDeclaring = kind === "classification" && (hasNoLabels || this.#keepsBlanks);
+    if (isDeclaring !== this.#describing.isDeclaring) this.#describing.setDeclaring(isDeclaring);
+    [this.kinds.hidden, this.method.element.hidden] = [hasNoLabels, isDeclaring || kind === "multilabel"];
+  }
+
   /** The file's labels are found first, because only those that it has may be given words or marked. */
   async #dryRun() {
-    const { kind } = this.#reading;
+    const [{ kind }, { isDeclaring, declared }] = [this.#reading, this.#describing];
     const run = (config) => call("POST", "calibrators?dry_run=true", this.#reading.form(config));
     const config = {
       kind,
       prompt: this.#prompt.settings(kind),
-      ...(kind === "classification" && { method: this.method.chosen() }),
+      ...(kind === "classification" && { method: isDeclaring ? "auto" : this.method.chosen() }),
+      ...(isDeclaring && { labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
     };
     const bare = await run(config);
     const labels = Object.keys(bare.label_counts);
     const outside = kind === "classification" ? this.#outside.filter((label) => labels.includes(label)) : [];
-    const words = this.#prompt.wordsFor(labels.filter((label) => !outside.includes(label)));
-    if (!words && !outside.length) return [bare, config];
-    const whole = { ...config, labels: words, ...(outside.length > 0 && { out_of_scope: outside }) };
+    const inside = labels.filter((label) => !outside.includes(label));
+    const words = this.#prompt.wordsFor(inside);
+    const extras = {
+      ...(words && { labels: words }),
+      ...(outside.length > 0 && { out_of_scope: outside }),
+      ...this.#describing.settings(inside),
+    };
+    if (!Object.keys(extras).length) return [bare, config];
+    const whole = { ...config, ...extras };
     return [await run(whole), whole];
+  }
+
+  #offerKeeping(labels) {
+    const keep = () => {
+      this.#keepsBlanks = true;
+      this.#describing.setDeclaring(true, labels);
+      this.#check();
+    };
+    return offer(
+      "advice",
+      "The rows without a label can be kept, so that you can label them in this page.",
+      button("Keep them", keep),
+    );
   }
 
   #offerSeveral(message) {
@@ -215,30 +262,53 @@ class Upload {
     const retry = () => this.#check(() => this.#reading.read());
     // A column that has yet to be chosen is no fault of the file's.
     const isUnchosen = error.message === UNCHOSEN || error.detail?.startsWith("No column is clearly");
+    const advice = isUnchosen ? UNCHOSEN : error.message === UNNAMED && UNNAMED;
+    const message = () => (advice ? offer("advice", advice) : failure(error, retry));
+    const isSparse = error.code === "too_few_examples" || error.code === "too_few_labels";
     this.#fit.disabled = true;
     put(
       this.#found,
-      isUnchosen ? offer("advice", UNCHOSEN) : failure(error, retry),
+      message(),
       /multilabel/.test(error.detail) && this.#offerSeveral("In this file, a text seems to have several labels."),
+      isSparse && !advice && this.#canKeepBlanks() && this.#offerKeeping([]),
     );
-    put(this.#problem, isUnchosen ? offer("advice", UNCHOSEN) : failure(error, retry));
+    put(this.#problem, message());
+  }
+
+  #canKeepBlanks() {
+    return this.#reading.kind === "classification" && !this.#describing.isDeclaring;
   }
 
   #show(shown) {
+    const { hasNoLabels } = this.#reading;
     const counts = Object.entries(shown.label_counts);
     const labels = Object.keys(shown.label_counts);
-    [this.#fit.disabled, this.steps.hidden, this.scope.hidden] = [false, false, shown.kind === "multilabel"];
+    [this.#fit.disabled, this.steps.hidden, this.scope.hidden] = [
+      false,
+      false,
+      shown.kind === "multilabel" || hasNoLabels,
+    ];
+    if (!this.#describing.isDeclaring) this.#describing.list(labels.filter((label) => !this.#outside.includes(label)));
     put(this.#problem);
     put(
       this.#found,
-      looksLikeLists(labels) && this.#offerSeveral("Some cells seem to hold several labels."),
-      h("p", null, `${counted(shown.file.n_rows, "row")} and ${counted(counts.length, "label")}. To fit on:`),
+      !hasNoLabels && looksLikeLists(labels) && this.#offerSeveral("Some cells seem to hold several labels."),
       h(
-        "div.row",
+        "p",
         null,
-        counts.map(([label, count]) => h("span.badge", null, label, h("small", null, ` ${count}`))),
+        `${counted(shown.file.n_rows, "row")} and ${counted(counts.length, "label")}.`,
+        hasNoLabels ? " The texts are kept, so that you can label them." : " To fit on:",
       ),
+      !hasNoLabels &&
+        h(
+          "div.row",
+          null,
+          counts.map(([label, count]) => h("span.badge", null, label, h("small", null, ` ${count}`))),
+        ),
       notes(shown.warnings.filter(({ code }) => !SHOWN_BY_CONTROLS.includes(code))),
+      shown.warnings.some(({ code }) => code === "unlabelled_rows") &&
+        this.#canKeepBlanks() &&
+        this.#offerKeeping(labels),
     );
     redraw(
       this.#scope,

@@ -9,6 +9,9 @@ const mismatched = new Set();
 const nameOf = (info) => `${info.task_id} ${info.created_at}`;
 export const mismatchWarning = (info) => mismatched.has(nameOf(info));
 
+export const hasNoLabels = (info) => info.warnings.some(({ code }) => code === "no_labels");
+export const fittedOn = (info) => counted(info.n_examples, hasNoLabels(info) ? "unlabelled text" : "example");
+
 /** A button that makes `info` the active version, and then shows that. */
 export function activating(info, all, place) {
   const back = info.version < all.find((each) => each.active)?.version;
@@ -28,7 +31,8 @@ export function versions(info, all, checkAgainst) {
     const fitted = new Date(each.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
     const facts = [
       each.student ? `${each.method}, with a student` : each.method,
-      counted(each.n_examples, "example"),
+      fittedOn(each),
+      each.draft && "a draft, which the next one replaces",
       fitted,
     ];
     return h(
@@ -42,7 +46,7 @@ export function versions(info, all, checkAgainst) {
           { href: taskLink(each.task_id, each.version), "aria-current": each.version === info.version && "page" },
           `Version ${each.version}`,
         ),
-        h("div", null, h("small", null, facts.join(" · "))),
+        h("div", null, h("small", null, facts.filter(Boolean).join(" · "))),
       ),
       each.active ? h("span.badge.good", null, "active") : activating(each, all, problem),
     );

@@ -39,6 +39,11 @@ const SENTENCES = [
   [/To show it more, give prompt\.template\./, "To show it more, tick more columns."],
   [/Name one for each\./, "Tick one column for each field, or change the template."],
   [/send (it as )?feedback with "sampling": "random"/, "add $1feedback from a file that is marked as a random sample"],
+  [/ To refit it, POST .*/, ""],
+  [
+    /^priors leaves no share for (.*) Give every label, .*/,
+    "The shares leave nothing for $1 Give each label one, or keep their sum under 100%.",
+  ],
   [/ Send some, or leave feedback out\./, ""],
   [/Leave it out, or refit the task with out_of_scope\./, "Leave it out, or change the task's labels first."],
   [/(, or leave them out)? with "skip_unlabelled": true/, ""],

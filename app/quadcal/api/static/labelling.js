@@ -1,0 +1,227 @@
+// The labelling screen: one text at a time, by keyboard. Nothing here waits for the server.
+
+import { everything, get, taskPath } from "./api.js";
+import { badges, button, counted, failure, h, offer, put } from "./dom.js";
+import { Drafting } from "./drafting.js";
+import { taskLink } from "./navigation.js";
+import { Picker } from "./picker.js";
+import { addingTexts } from "./pool.js";
+import { TextQueue } from "./queue.js";
+import { saveLabels } from "./saving.js";
+
+let screen = null;
+addEventListener("keydown", (event) => screen?.element.isConnected && screen.press(event));
+
+export const canBeLabelled = (active) => Boolean(active?.prompt) && active.labels.length > 0;
+
+export async function labellingView(id) {
+  const { items: all } = await everything(taskPath(id, "versions"));
+  const active = all.find((each) => each.active);
+  const head = h(
+    "div.row.spread",
+    null,
+    h("h1", null, `Labelling ${id}`),
+    h("a.button", { href: taskLink(id) }, "Back to the task"),
+  );
+  if (!canBeLabelled(active))
+    return [head, offer("warning", "Labelling needs an active version that reads texts and has fixed labels.")];
+  const { fields } = await get(`models/${encodeURIComponent(id)}`);
+  const drafting = new Drafting(all);
+  const own = new Labelling(drafting, fields);
+  // Only a view that is shown takes the keys, since one that was left while it loaded is never shown.
+  const onshown = () => {
+    screen = own;
+    own.focus();
+  };
+  return [head, h("div.labelling", { onshown }, own.element, drafting.element)];
+}
+
+class Labelling {
+  // Each step holds a text, and its `names` and `saving` unless it was skipped.
+  #steps = [];
+  #shown = null;
+  #text = h("div.specimen", { tabindex: 0, role: "group", "aria-label": "The text", "aria-live": "polite" });
+  #origin = h("div.row");
+  #waiting = h("div.stack");
+  #last = h("div.row.whole");
+  #counts = h("small");
+
+  constructor(drafting, fields) {
+    const { active } = drafting;
+    this.drafting = drafting;
+    this.queue = new TextQueue(active.task_id, () => this.#draw());
+    this.picker = new Picker(active, (names) => this.#answer(names));
+    const control = (name, [key, sign = key], act, attributes) =>
+      button([name, " ", h("kbd", { "aria-hidden": "true" }, sign)], (event) => event.detail < 2 && act(), {
+        "aria-keyshortcuts": key,
+        ...attributes,
+      });
+    const { isSeveral, isSearched } = this.picker;
+    this.answers = h(
+      "div.row",
+      null,
+      isSeveral && control("Save", ["Enter"], () => this.picker.submit(), { class: "primary" }),
+      control("None of these", ["-"], () => this.#answer([])),
+      control("Skip", ["ArrowRight", "→"], () => this.#skip()),
+    );
+    this.undoing = control("Undo", ["ArrowLeft", "←"], () => this.#undo());
+    const verb = isSeveral ? "tick" : "choose";
+    const help = isSearched
+      ? `Type to search, move with ↑ and ↓, and press Enter to ${verb} a label.`
+      : `Press a label's number to ${verb} it, or move with ↑ and ↓ and press Enter.`;
+    this.work = h(
+      "div.stack",
+      null,
+      this.#origin,
+      this.#text,
+      this.picker.element,
+      h("small.keys", null, help, isSeveral && " With no label highlighted, Enter saves."),
+    );
+    this.adding = addingTexts({ ...active, fields }, () => this.queue.fill()).element;
+    this.element = h(
+      "section.card.stack",
+      { tabindex: -1, "aria-label": "Labelling" },
+      this.work,
+      this.#waiting,
+      this.adding,
+      h("div.row.spread", null, this.answers, this.undoing),
+      this.#last,
+      this.#counts,
+    );
+    this.queue.fill();
+    this.#draw();
+  }
+
+  focus() {
+    (this.#shown ? this.picker.control : this.element).focus({ preventScroll: true });
+  }
+
+  press(event) {
+    const { key, target } = event;
+    const isOwn = target === this.picker.search;
+    if (event.isComposing || event.altKey || (!isOwn && target.closest("dialog, form"))) return;
+    if (key === "Enter" && target.closest("a, button")) return;
+    const isCommand = event.ctrlKey || event.metaKey;
+    const isVertical = key === "ArrowUp" || key === "ArrowDown";
+    // The arrows scroll a long text while it has the focus.
+    if (isVertical && target === this.#text) return;
+    const action = isCommand ? key === "z" && this.#actionOf("ArrowLeft") : this.#actionOf(key);
+    if (action) {
+      event.preventDefault();
+      // A key that is held down must not label texts that nobody has read.
+      if (!event.repeat || isVertical) action();
+    } else if (this.#shown && this.picker.isSearched && !isCommand && /^\S$/u.test(key)) this.focus();
+  }
+
+  #actionOf(key) {
+    if (!this.picker.isTyping) {
+      if (key === "ArrowLeft") return () => this.#undo();
+      if (key === "ArrowRight" && this.#shown) return () => this.#skip();
+      if (key === "-" && this.#shown) return () => this.#answer([]);
+    }
+    return this.#shown && this.picker.actionOf(key);
+  }
+
+  #answer(names) {
+    const text = this.queue.next();
+    const saving = saveLabels(this.drafting.active, text, names);
+    saving.saved.then(() => {
+      this.drafting.added();
+      if (!this.#shown && !this.queue.isFetching) this.drafting.catchUp();
+    });
+    this.#steps.push({ text, names, saving });
+    this.#draw();
+    this.focus();
+  }
+
+  #skip() {
+    this.#steps.push({ text: this.queue.next() });
+    this.#draw();
+    this.focus();
+  }
+
+  #undo() {
+    const step = this.#steps.pop();
+    if (!step) return;
+    step.saving?.undo().then(() => this.drafting.removed());
+    this.queue.putBack(step.text);
+    this.#draw();
+    if (step.names) this.picker.reset(step.names);
+    this.focus();
+  }
+
+  #showSkipped() {
+    this.queue.putBack(...this.#steps.filter(({ names }) => !names).map(({ text }) => text));
+    this.#steps = this.#steps.filter(({ names }) => names);
+    this.#draw();
+  }
+
+  #draw() {
+    const [text] = this.queue.texts;
+    const hadFocus = this.element.contains(document.activeElement);
+    const isEnd = !text && !this.queue.isFetching && !this.queue.error;
+    [this.work.hidden, this.answers.hidden, this.adding.hidden] = [!text, !text, !isEnd];
+    put(this.#waiting, !text && this.#whyNone());
+    this.#drawProgress();
+    if (isEnd) this.drafting.catchUp();
+    if (text === this.#shown) return;
+    this.#shown = text;
+    if (text) this.#drawText(text);
+    else this.picker.reset([]);
+    if (hadFocus) this.focus();
+  }
+
+  #drawText({ fields, sampling, guess }) {
+    const entries = Object.entries(fields);
+    put(
+      this.#text,
+      entries.map(([name, value]) => h("p", null, entries.length > 1 && h("small", null, name), value)),
+    );
+    this.#text.scrollTop = 0;
+    const isRandom = sampling === "random";
+    put(
+      this.#origin,
+      isRandom
+        ? h("small", null, "This text was drawn at random to measure accuracy, so the guess is hidden.")
+        : [h("small", null, "This text was chosen to teach it. Its guess:"), badges(guess)],
+    );
+    this.picker.reset(isRandom ? [] : [guess].flat());
+  }
+
+  #whyNone() {
+    const { isFetching, error, answer } = this.queue;
+    const again = () => {
+      this.queue.fill();
+      this.#draw();
+      this.focus();
+    };
+    if (isFetching) return h("p.quiet", null, "Finding texts to label…");
+    if (error) return failure(error, null, button("Try again", again));
+    const skipped = this.#steps.filter(({ names }) => !names).length;
+    const reason = skipped ? "has a label or was skipped" : "has a label";
+    return offer(
+      "advice",
+      answer.pool_size ? `Every text in the pool ${reason}. Add more to go on.` : "The pool is empty. Add some texts.",
+      skipped > 0 && button(`Go back to ${counted(skipped, "skipped text")}`, () => this.#showSkipped()),
+    );
+  }
+
+  #drawProgress() {
+    const last = this.#steps.at(-1);
+    this.undoing.disabled = !last;
+    put(
+      this.#last,
+      last && [
+        h("small.brief", null, `Last: ${Object.values(last.text.fields).join(" / ").slice(0, 200)}`),
+        badges(last.names ? (last.names.length ? last.names : "none of these") : "skipped"),
+      ],
+    );
+    const labelled = this.#steps.filter(({ names }) => names);
+    const random = labelled.filter(({ text }) => text.sampling === "random").length;
+    put(
+      this.#counts,
+      labelled.length > 0 && `You have labelled ${counted(labelled.length, "text")}, ${random} of them random. `,
+      this.queue.answer?.pool_size > 0 && `The pool holds ${counted(this.queue.answer.pool_size, "text")}.`,
+    );
+  }
+}
