@@ -148,6 +148,16 @@ def test_a_pool_shows_where_traffic_has_no_examples_and_being_in_it_changes_litt
     assert ranks[150:850][y[150:850] < 6].mean() == pytest.approx(ranks[850:][y[850:] < 6].mean(), abs=0.05)
 
 
+def test_among_many_labels_an_unseen_one_is_novel():
+    draw = np.random.default_rng(0)
+    y = np.append(np.repeat(np.arange(40), 6), draw.integers(50, size=500))
+    X = draw.normal(size=(50, 80))[y] + 1.5 * draw.normal(size=(len(y), 80))
+    score = fit_score(Examples(X[:240], y[:240], np.arange(240), np.ones(240, bool), None), None, None)
+    signals = score.landscape.signals(X[240:], np.zeros(500))
+    assert score.landscape.duals.shape == (240, 40)
+    assert min(roc_auc_score(y[240:] >= 40, own) for own in (signals[:, 2], signals @ score.weights)) > 0.9
+
+
 def test_texts_with_a_pool_and_a_student(tmp_path, scorer):
     service = Service(FolderStore(tmp_path), scorer)
     rows = [row | {"text": row["text"][:40]} for row in TICKETS]

@@ -202,6 +202,13 @@ def write_fixture(root, encoder):
     fit(service, task_id="tags", kind="multilabel", examples=tagged)
     add_inputs(service, "tags", PoolRequest(inputs=[f"Ticket {number}" for number in range(200)]))
     distill(service, "tags")
+    texts = [row["text"] for row in examples]
+    fit(
+        service,
+        task_id="described",
+        examples=[*texts[:9], *examples[9:]],
+        descriptions={"account": "Logins", "billing": ""},
+    )
     export = "Ticket ID,Short title,Description,Queue\n" + "".join(
         f'T-{n},About {row["text"].split()[1]} {n},"{row["text"]}",{row["label"]}\n'
         for n, row in enumerate(examples)

@@ -23,7 +23,7 @@ _ROWS_AT_A_TIME = 1000
 SIGNALS = {
     "doubt in the prediction": 1.0,
     "distance from the nearest examples": 1.0,
-    "distance from the nearest label's mean": 0.7,
+    "distance from the nearest label": 0.9,
     "lead of the nearest marked examples": 1.0,
     "vote of the marked examples": 1.2,
     "lead of the pool's nearest texts": 1.2,
@@ -62,24 +62,34 @@ class Space:
 
 @dataclass(frozen=True)
 class Landscape:
-    """Holds what an input is compared with, all as vectors of the `space`."""
+    """Holds what an input is compared with, all as vectors of the `space`. Only `undamped` is not damped."""
 
     space: Space
     means: Floats  # There is one for each label.
-    examples: Floats
+    undamped: Floats  # These are the examples.
+    # Among many labels, neighbours overlap, and a kernel regression tells them apart better than their means.
+    # These are its weights, of shape (examples, labels), or none if the labels are few.
+    duals: Floats
     marked: Floats  # These examples are out of scope.
     pool: Floats
     pool_novelty: Floats  # This says how far each text of the pool is from the examples.
 
+    @cached_property
+    def examples(self) -> Floats:
+        return self.space.damped(self.undamped)
+
     def signals(self, X: Floats, confidence: Floats) -> Floats:
         """Return a column for each of `SIGNALS`, which is higher for a more novel row."""
         starts = range(0, len(X), _ROWS_AT_A_TIME)
-        parts = [self._distances(self.space.apply(X[start : start + _ROWS_AT_A_TIME])) for start in starts]
+        parts = [self._distances(self.space.undamped(X[start : start + _ROWS_AT_A_TIME])) for start in starts]
         return np.column_stack([np.log(np.maximum(1 - confidence, 1e-6)), np.concatenate(parts)])
 
-    def _distances(self, vectors: Floats) -> Floats:
+    def _distances(self, undamped: Floats) -> Floats:
+        vectors = self.space.damped(undamped)
         cosines, found = vectors @ self.examples.T, np.zeros((len(SIGNALS) - 1, len(vectors)))
         found[:2] = _distance(cosines, _NEIGHBOURS), _distance(vectors @ self.means.T, 1)
+        if len(self.duals):
+            found[1] = 1 - (kernel(undamped, self.undamped) @ self.duals).max(axis=1)
         if len(self.marked):
             marked = vectors @ self.marked.T
             found[2:4] = (
@@ -180,6 +190,11 @@ def rank_among(scores: Floats, usual: Floats) -> Floats:
         np.maximum(gap, 0) / (usual.std() or 1) for gap in (scores - usual[-1], usual[0] - scores)
     )
     return inside + share * (above / (1 + above) - below / (1 + below))
+
+
+def kernel(vectors: Floats, others: Floats) -> Floats:
+    """Return the Gaussian kernel between unit vectors."""
+    return np.exp(2 * (vectors @ others.T - 1))
 
 
 def unit_rows(X: Floats) -> Floats:

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from sklearn.utils.extmath import randomized_svd
 
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.evaluation.novelty import SIGNALS, Landscape, NoveltyScore, Scope, Space
+from quadcal.evaluation.novelty import SIGNALS, Landscape, NoveltyScore, Scope, Space, kernel
 from quadcal.methods.folds import folds
 
 # This many of the examples, of the marked examples and of the pool's texts are kept.
@@ -18,7 +18,7 @@ MAX_REFERENCES = 2000
 # The labels' means come from this many examples.
 _MAX_ROWS = 10_000
 _MAX_USUAL = 500
-_FEW_COLUMNS = 64
+_FEW_COLUMNS, _MANY_LABELS, _RIDGE = 64, 32, 0.1
 _DIRECTIONS = 128
 # The covariance within the labels is shrunk this far towards a sphere.
 _SHRINKAGE = 0.5
@@ -89,8 +89,12 @@ def _landscape(X: Floats, y: Ints, marked: Floats, pool: Floats) -> Landscape:
     space = replace(
         space, directions=directions.T, damping=1 - np.sqrt(sphere / ((1 - _SHRINKAGE) * values**2 + sphere))
     )
+    duals = np.empty(0)
+    if len(means) > _MANY_LABELS:
+        gram = kernel(examples, examples) + _RIDGE * np.eye(len(examples), dtype=np.float32)
+        duals = np.linalg.solve(gram, np.eye(len(means), dtype=np.float32)[classes[:MAX_REFERENCES]])
     found = Landscape(
-        space, space.damped(means), space.damped(examples), space.apply(marked), vectors[:0], np.empty(0)
+        space, space.damped(means), examples, duals, space.apply(marked), vectors[:0], np.empty(0)
     )
     if not len(pool):
         return found

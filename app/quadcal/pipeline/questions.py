@@ -17,10 +17,19 @@ from quadcal.task.labels import declared_labels
 from quadcal.task.prompt import Prompt
 from quadcal.task.task import Task
 
-_PLACEHOLDERS = ("N/A", "", "[MASK]")
+# These stand in for a batch of real texts. They show the model's bias far better than "N/A" does.
+_PLAIN_TEXTS = (
+    "We went there last week and it was much as I had expected.",
+    "What time does it start?",
+    "The company said on Monday that it would look into the matter.",
+    "I am not sure what to think about this one.",
+    "Please let me know when you can.",
+    "It is made of three parts, which are described below.",
+)
 # With more options than this, scoring each is slow and adds little to the sentence encoder.
 _MAX_SCORED = 16
-_SCORE_WEIGHT, _COSINE_WEIGHT = 0.7, 20.0
+# The cosines count double when they stand alone.
+_SCORE_WEIGHT, _COSINE_WEIGHT = 0.8, 10.0
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,8 @@ def prepare(question: Question, state: str, scorer: Scorer | None) -> Prepared:
             model.choose_encoder([{"text": state}])
     bias = None
     if model.name_vectors is None or len(task.labels) <= _MAX_SCORED:
-        scores = model.score([asked | {"text": text} for text in _PLACEHOLDERS]).log_probs
-        bias = np.log(softmax(scores, axis=1).mean(axis=0) + 1e-300)
+        scores = model.score([asked | {"text": text} for text in _PLAIN_TEXTS]).log_probs
+        bias = log_softmax(scores, axis=1).mean(axis=0)
     return Prepared(task, asked, bias, model.model, model.encoder, model.name_vectors)
 
 
@@ -65,7 +74,11 @@ def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, 
         logits += _SCORE_WEIGHT * (log_softmax(scored.log_probs[0]) - prepared.bias)
         truncated = bool(scored.truncated[0])
     if prepared.name_vectors is not None:
-        logits += _COSINE_WEIGHT * (prepared.name_vectors @ model.embed([{"text": state}])[0].astype(float))
+        logits += (
+            _COSINE_WEIGHT
+            * (2 if prepared.bias is None else 1)
+            * (prepared.name_vectors @ model.embed([{"text": state}])[0].astype(float))
+        )
     return softmax(logits), truncated
 
 

@@ -1,18 +1,19 @@
 """Converts a novelty score to the plain data that is stored, and back."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from quadcal.evaluation.novelty import Landscape, NoveltyScore, Scope, Space
 
 # These are the stored keys of each class's fields, in order.
 _SPACE = ("centre", "scale", "directions", "damping", "lift")
-_LANDSCAPE = ("means", "examples", "marked", "pool", "pool_novelty")
+_LANDSCAPE = ("means", "examples", "duals", "marked", "pool", "pool_novelty")
 _SCOPE = ("slope", "offset", "scores", "probabilities", "groups")
 
 
 def dump_score(score: NoveltyScore) -> dict[str, Any]:
-    space, *vectors = vars(score.landscape).values()
+    space, *vectors = (getattr(score.landscape, each.name) for each in fields(Landscape))
     return {
         **dict(zip(_SPACE, vars(space).values(), strict=True)),
         **dict(zip(_LANDSCAPE, vectors, strict=True)),
