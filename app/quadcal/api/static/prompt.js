@@ -37,8 +37,10 @@ export class PromptEditor {
   }
 
   /** The request's `prompt`. A multilabel task's has no demonstrations. */
-  settings(kind) {
-    const keys = [...this.#edited].filter((key) => key !== "shots" || kind !== "multilabel");
+  settings(kind, isDeclaring) {
+    // The instruction then ends with the labels' descriptions, which the server adds again unless `shots` is given.
+    const pinned = isDeclaring && this.#edited.has("instruction") ? ["shots"] : [];
+    const keys = [...this.#edited, ...pinned].filter((key) => key !== "shots" || kind !== "multilabel");
     const value = (key) => (key === "shots" ? Number(this.controls[key].value) : this.controls[key].value);
     return {
       ...Object.fromEntries(keys.map((key) => [key, value(key)])),

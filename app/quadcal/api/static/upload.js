@@ -215,7 +215,7 @@ class Upload {
     const run = (config) => call("POST", "calibrators?dry_run=true", this.#reading.form(config));
     const config = {
       kind,
-      prompt: this.#prompt.settings(kind),
+      prompt: this.#prompt.settings(kind, isDeclaring),
       ...(kind === "classification" && { method: isDeclaring ? "auto" : this.method.chosen() }),
       ...(isDeclaring && { labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
     };
@@ -264,13 +264,14 @@ class Upload {
     const isUnchosen = error.message === UNCHOSEN || error.detail?.startsWith("No column is clearly");
     const advice = isUnchosen ? UNCHOSEN : error.message === UNNAMED && UNNAMED;
     const message = () => (advice ? offer("advice", advice) : failure(error, retry));
-    const isSparse = error.code === "too_few_examples" || error.code === "too_few_labels";
+    const { rows = [], label_column: column } = this.#reading.preview ?? {};
+    const hasBlanks = rows.some((row) => row[column]?.trim() === "");
     this.#fit.disabled = true;
     put(
       this.#found,
       message(),
       /multilabel/.test(error.detail) && this.#offerSeveral("In this file, a text seems to have several labels."),
-      isSparse && !advice && this.#canKeepBlanks() && this.#offerKeeping([]),
+      hasBlanks && !advice && this.#canKeepBlanks() && this.#offerKeeping([]),
     );
     put(this.#problem, message());
   }

@@ -1,0 +1,161 @@
+"""The steps from unlabelled texts to a promoted classifier, and the keys of the labelling screen."""
+
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.page.actions import MARKUP, button, choose, percent, section, shows, tab_to, unfold
+from tests.tiny import TICKETS
+
+LABELS = [MARKUP, "account", "shipping", "technical"]
+TRUTH = {f"{MARKUP} {row['text']}": row["label"].replace("billing", MARKUP) for row in TICKETS[:80]}
+
+
+def specimen(page):
+    return page.get_by_role("group", name="The text")
+
+
+def shown_text(page):
+    """Return the text on the screen and its sampling, having checked that a random one shows no guess."""
+    expect(specimen(page)).to_be_visible()
+    text, screen, marked = page.get_by_label("Labelling", exact=True).evaluate(
+        """(card) => [
+            card.querySelector(".specimen").textContent,
+            card.textContent,
+            card.querySelectorAll(".highlighted, [aria-selected=true], [aria-activedescendant]").length,
+        ]"""
+    )
+    is_random = "drawn at random" in screen
+    assert ("Its guess" in screen) != is_random
+    assert not (is_random and marked)
+    return text, "random" if is_random else "selected"
+
+
+def label_with(page, *keys):
+    """Press keys for the text on the screen, and return that text with its sampling."""
+    shown = shown_text(page)
+    for key in keys:
+        page.keyboard.press(key)
+    return shown
+
+
+def saved_labels(client, task_id):
+    rows = client.feedback_rows(task_id)
+    return sorted((row["fields"]["text"], row["sampling"], row["label"] or row["labels"]) for row in rows)
+
+
+def saving(page):
+    return page.expect_response(lambda response: response.url.endswith("/feedback") and response.ok)
+
+
+def erasing(page):
+    return page.expect_response(lambda response: response.request.method == "DELETE")
+
+
+def fit_from_names(page, client):
+    choose(page.locator("input[type=file]"), "\n".join(TRUTH).encode(), "inbox.txt")
+    expect(page.get_by_label("This file has no labels yet")).to_be_checked()
+    page.get_by_label("The labels, one on each line").fill("\n".join(LABELS))
+    page.get_by_label("Description of account").fill(f"Signing in {MARKUP}")
+    page.get_by_label("Share of shipping").fill("120")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("alert").first).to_contain_text("between 0 and 100")
+    page.get_by_label("Share of shipping").fill("30")
+    page.keyboard.press("Tab")
+    expect(page.get_by_text("80 rows and 4 labels")).to_be_visible()
+    button(page, "Fit").click()
+    shows(page, "version 1, active")
+    info = client.get("inbox")
+    assert info["descriptions"] == {"account": f"Signing in {MARKUP}"}
+    assert percent(info["priors"]["shipping"]) == "30%"
+    expect(page.get_by_text("this version has no accuracy to report")).to_be_visible()
+    page.get_by_role("link", name="Label texts").click()
+    expect(page.get_by_role("option", name="account")).to_contain_text(f"Signing in {MARKUP}")
+
+
+def correct_mistakes(page, client):
+    skipped = label_with(page, "ArrowRight")
+    assert shown_text(page) != skipped
+    page.keyboard.press("ArrowLeft")
+    with saving(page):
+        assert label_with(page, "2") == skipped
+    with erasing(page):
+        page.keyboard.press("Control+z")
+    expect(specimen(page)).to_have_text(skipped[0])
+    assert saved_labels(client, "inbox") == []
+
+    # The server is away, and the next text does not wait for it.
+    page.route("**/feedback", lambda route: route.abort())
+    page.keyboard.press("-")
+    expect(page.get_by_role("alert")).to_contain_text("is not saved yet")
+    assert shown_text(page) != skipped
+    page.unroute("**/feedback")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    return [(*skipped, "none of these")]
+
+
+def label_together(page, other, client, given):
+    def label(tab):
+        text, sampling = shown_text(tab)
+        with saving(tab):
+            tab.keyboard.press(str(LABELS.index(TRUTH[text]) + 1))
+        given.append((text, sampling, TRUTH[text]))
+
+    label(other)
+    while sum(sampling == "random" for _, sampling, _ in given[1:]) < 10:
+        label(page)
+    assert saved_labels(client, "inbox") == sorted(given)
+    assert {sampling for _, sampling, _ in given} == {"random", "selected"}
+    expect(section(page, "How good it is").locator(".badge")).to_have_text("draft")
+    button(page, "Refit now").click()
+    expect(section(page, "How good it is")).to_contain_text("The next refit comes after 10 more labels")
+    expect(page.locator(".tile")).to_be_visible()
+    expect(section(page, "Learning curve").locator("svg")).to_be_visible()
+    first, draft = client.versions("inbox")
+    assert (first["active"], draft["draft"], draft["out_of_scope"]) == (True, True, ["none of these"])
+    accuracy = draft["report"]["accuracy"]
+    expect(page.locator(".tile")).to_contain_text(
+        f"{percent(accuracy['low'])} to {percent(accuracy['high'])}"
+    )
+    expect(section(page, "How good it is")).not_to_contain_text("does not clearly show")
+
+
+def promote(page, other, client):
+    """The other person's draft replaces the one on the screen, which is then not promoted in its place."""
+    card = section(page, "How good it is")
+    button(other, "Refit now").click()
+    expect(other.locator(".tile")).to_be_visible()
+    tab_to(page, card.get_by_role("button", name="Promote"))
+    page.keyboard.press("Enter")
+    expect(card).to_contain_text("so nothing was promoted")
+    assert client.get("inbox")["version"] == 1
+    page.keyboard.press("Enter")
+    expect(card).to_contain_text("is now active")
+    expect(card.locator(".tile strong")).to_have_text(
+        percent(client.get("inbox")["report"]["accuracy"]["value"])
+    )
+
+
+def export_and_import(page, client):
+    version, texts = client.get("inbox")["version"], list(TRUTH)[:2]
+    page.get_by_role("link", name="Back to the task").click()
+    unfold(page, "Export and import")
+    page.get_by_label("Include the examples").uncheck()
+    with page.expect_download() as download:
+        button(page, f"Export version {version}").click()
+    exported = download.value.path()
+    with zipfile.ZipFile(exported) as archive:
+        assert not any(TICKETS[0]["text"].encode() in archive.read(name) for name in archive.namelist())
+
+    page.get_by_role("link", name="Import into this task").click()
+    choose(page.get_by_label("The exported zip"), b"Not a zip", "inbox.zip")
+    button(page, "Import").click()
+    expect(page.get_by_role("alert")).to_contain_text("zip")
+    choose(page.get_by_label("The exported zip"), exported.read_bytes(), "inbox.zip")
+    button(page, "Import").click()
+    shows(page, f"version {version + 1}, not active")
+    page.get_by_role("link", name="Import", exact=True).click()
+    choose(page.get_by_label("The exported zip"), exported.read_bytes(), "Copy-v7.zip")
+    button(page, "Import").click()
+    shows(page, "version 1, active")
+    assert client.predict("copy", texts)["predictions"] == client.predict("inbox", texts)["predictions"]
