@@ -103,6 +103,51 @@ def test_a_bad_start_is_refused(service, keys, message):
         fit(service, **{"examples": TEXTS} | keys)
 
 
+@pytest.mark.parametrize(
+    ("content", "labelled"),
+    [
+        (
+            "".join(
+                f"My card was charged, {n} times,{'billing' if n % 2 else 'account'}\n".replace(", ", " ")
+                for n in range(8)
+            ),
+            8,
+        ),
+        ("".join(f'Hello, "my card{", it was charged" * (n % 3)} {n} times\n' for n in range(8)), 0),
+        (
+            "Description,Category\n"
+            + "".join(f"My card was charged {n} times,{'EU' if n % 2 else 'US'}\n" for n in range(8)),
+            0,
+        ),
+        (
+            "text,label\n"
+            + "".join(f"My card was charged {n} times,{'billing' * (n < 2)}\n" for n in range(8)),
+            2,
+        ),
+    ],
+)
+def test_a_file_has_labels_only_if_a_column_holds_the_declared_ones(api, content, labelled):
+    form = {"method": "auto", "config": json.dumps({"labels": ["account", "billing"]})}
+    answer = api.post("/calibrators?dry_run=true", files={"file": ("upload", content)}, data=form).json()
+    assert (answer["n_examples"], sum(answer["label_counts"].values())) == (8, labelled)
+
+
+def test_a_label_column_with_other_labels_is_not_passed_over(api):
+    content = "text,Label\n" + "".join(f"My card was charged {n} times,{n % 2}\n" for n in range(8))
+    form = {"method": "auto", "config": json.dumps({"labels": ["account", "billing"]})}
+    answer = api.post("/calibrators?dry_run=true", files={"file": ("upload.csv", content)}, data=form)
+    assert (answer.status_code, answer.json()["code"]) == (422, "unknown_label")
+
+
+def test_marked_rows_count_for_abstention_while_most_texts_have_no_label(service):
+    others = [{"log_probs": {"a": -30.0 - n / 7, "b": -33.0 + n / 9}, "label": "other"} for n in range(6)]
+    rows = [row | {"label": row["label"] if n < 14 else None} for n, row in enumerate(data.rows([50, 50]))]
+    report = fit(
+        service, method="auto", labels=["a", "b"], examples=rows + others, out_of_scope=["other"]
+    ).report
+    assert (report.n_rows, report.out_of_scope.n_rows, report.out_of_scope.auroc > 0.9) == (14, 6, True)
+
+
 def test_two_people_label_into_one_draft_and_production_stays_until_it_is_promoted(
     tmp_path, scorer, monkeypatch
 ):

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from quadcal.api.forms import REPEATABLE, Parts
 from quadcal.errors import InvalidInput, Notice, explain, listed, quoted
+from quadcal.files.annotations import label_value
 from quadcal.files.columns import parse_names, parse_text_columns
 from quadcal.files.reader import open_table
 from quadcal.files.reading import FileInfo, ReadOptions, Record, Tagging, is_placeholder
@@ -23,10 +24,10 @@ from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns
 from quadcal.task.free_text import MAX_COLUMNS
-from quadcal.task.rows import field_names, label_text
+from quadcal.task.rows import field_names, fold, label_text
 from quadcal.task.slots import braced, is_identifier, slots
 from quadcal.task.task import Kind, Task
-from quadcal.task.values import parse_object
+from quadcal.task.values import parse_object, scalar_to_text
 
 Value = TypeVar("Value")
 
@@ -122,15 +123,16 @@ def read_upload(
         options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
     # Only its name tells a table with an unknown header from a file with a text on each line.
     is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
+    content = parts["file"][0]
+    if labelled and key == "examples" and task is None and _starts_from_names(payload) and not label_columns:
+        labelled = _has_labels(content, options, payload, service)
     if key == "inputs":
         options = replace(options, labelled=False, plain_lines=options.fields == ["text"] and not is_table)
     elif not labelled:
         options = replace(
             options, labelled=False, plain_lines=options.fields in (None, ["text"]) and not is_table
         )
-    elif task is None and _is_auto(payload) and _declares_labels(payload) and not (is_table or label_columns):
-        options = replace(options, plain_lines=options.fields in (None, ["text"]))
-    table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
+    table = open_table(io.BytesIO(content), options, service.limits)
     rows = table.examples()
     if not labelled:
         rows = [
@@ -209,8 +211,23 @@ def _declares_labels(payload: dict[str, Any]) -> bool:
     return payload.get("labels") is not None or bool(payload.get("descriptions"))
 
 
-def _is_auto(payload: dict[str, Any]) -> bool:
-    return payload.get("method", "auto" if payload.get("descriptions") else None) == "auto"
+def _starts_from_names(payload: dict[str, Any]) -> bool:
+    """Return whether a fit can do without labelled rows."""
+    is_auto = payload.get("method", "auto" if payload.get("descriptions") else None) == "auto"
+    return is_auto and _declares_labels(payload) and payload.get("kind", "classification") == "classification"
+
+
+def _has_labels(content: bytes, options: ReadOptions, payload: dict[str, Any], service: Service) -> bool:
+    """Return whether the likely column of labels is called `label`, or holds one that the fit names."""
+    given = (payload.get(key) for key in ("labels", "descriptions"))
+    names = {fold(str(scalar_to_text(name))) for own in given if isinstance(own, list | dict) for name in own}
+    try:
+        table = open_table(io.BytesIO(content), options, service.limits)
+        column = table.info.label_column or ""
+        cells = (label_text(label_value(record.get(column))) for record in table.records)
+        return fold(column) == "label" or any(fold(str(cell)) in names for cell in cells if cell is not None)
+    except InvalidInput:  # Lines of text need not make a table. Any other fault is found again.
+        return False
 
 
 def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:
@@ -218,11 +235,7 @@ def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:
 
     A few blanks in a labelled file are left out of `auto`, but a file that is mostly blank is a pool.
     """
-    if (
-        _is_auto(payload)
-        and _declares_labels(payload)
-        and payload.get("kind", "classification") == "classification"
-    ):
+    if _starts_from_names(payload):
         return bool(payload.get("descriptions")) or 2 * sum(
             label_text(row.get("label")) is None for row in rows
         ) > len(rows)

@@ -89,7 +89,7 @@ def _landscape(X: Floats, y: Ints, marked: Floats, pool: Floats) -> Landscape:
     space = replace(
         space, directions=directions.T, damping=1 - np.sqrt(sphere / ((1 - _SHRINKAGE) * values**2 + sphere))
     )
-    duals = np.empty(0)
+    duals: Floats = np.empty(0)
     if len(means) > _MANY_LABELS:
         gram = kernel(examples, examples) + _RIDGE * np.eye(len(examples), dtype=np.float32)
         duals = np.linalg.solve(gram, np.eye(len(means), dtype=np.float32)[classes[:MAX_REFERENCES]])

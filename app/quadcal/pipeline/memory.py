@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput
+from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.evaluation.ranking import MAX_RANKED_ROWS
 from quadcal.limits import MB, Limits
 from quadcal.methods.base import Method
@@ -40,7 +41,9 @@ def estimate_fit_bytes(method: Method, rows: Sequence[Row], labels: int, widths:
     )
     # The report holds a confusion matrix, and is built from copies of the probabilities.
     report = 64 * labels**2 + 64 * count * labels
-    return _FIXED_BYTES + kept + max(method.working_bytes(count, labels, widths), ranking, report)
+    # The novelty score copies its block a few times, and compares a batch of rows with its references.
+    novelty = 20 * min(count, 10_000) * max([labels, *widths.values()]) + 24 * min(count, MAX_REFERENCES) ** 2
+    return _FIXED_BYTES + kept + max(method.working_bytes(count, labels, widths), ranking, report, novelty)
 
 
 def check_fit_memory(

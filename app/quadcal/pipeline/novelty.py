@@ -17,6 +17,8 @@ from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, FROM_LANGU
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.kinds.base import FitPlan
 
+_FEW_LABELLED = 30
+
 
 def pool_features(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
     """Return the features of the plan's pool, in the best block for the novelty score, and warnings."""
@@ -41,11 +43,14 @@ def with_novelty(
         return calibrator
     # With independent labels, a low probability is an answer, and no sign of doubt.
     held_out = calibrator.held_out if calibrator.thresholds is None else None
-    if held_out is not None and len(np.unique(held_out.groups)) < novelty.rows / 2:
-        held_out = None  # Most examples have no label, and so no probabilities.
+    if held_out and not enough_to_rank(len(held_out.y), novelty, marked is not None):
+        held_out = None
+    y = sample.y
+    if (y < 0).any():
+        y = np.where(y < 0, calibrator.probabilities(sample.blocks, None).argmax(axis=1), y)
     inside = Examples(
         sample.blocks[block],
-        sample.y,
+        y,
         sample.groups,
         sample.measured if held_out else sample.random,
         held_out.probabilities if held_out else None,
@@ -55,6 +60,14 @@ def with_novelty(
         probabilities = calibrator.probabilities(marked.blocks, None)[marked.random] if held_out else None
         outside = Examples(marked.blocks[block], marked.y, marked.groups, marked.random, probabilities)
     return replace(calibrator, novelty=replace(novelty, score=fit_score(inside, outside, pool.get(block))))
+
+
+def enough_to_rank(labelled: int, novelty: Novelty, any_marked: bool) -> bool:
+    """Return whether to rank the score on the labelled rows, which alone show the doubt in a prediction.
+
+    Otherwise it is ranked on all of them. Abstention can allow for marked rows only in the first case.
+    """
+    return labelled >= (2 if any_marked else min(novelty.rows / 2, _FEW_LABELLED))
 
 
 def _novelty_block(method: Method, blocks: Blocks, pool: Blocks) -> str:

@@ -16,6 +16,7 @@ from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.deferring import student_texts
 from quadcal.pipeline.features import target_matrix, targets
 from quadcal.pipeline.kinds.classification.measure import add_out_of_scope
+from quadcal.pipeline.novelty import enough_to_rank
 from quadcal.student.student import Student
 from quadcal.task.rows import Row
 
@@ -34,10 +35,16 @@ def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty 
     X, inside = output.features, ~outside
     if (novelty := Novelty.fit("student", X[inside], groups[inside], random[inside])) is None:
         return None
-    y, measured = target_matrix(task, rows).argmax(axis=1), random & (targets(task, rows) >= 0)
+    # A row with no label is taken to have the student's.
+    y = (2 * target_matrix(task, rows) + np.exp(output.log_probs)).argmax(axis=1)
+    measured = random & (targets(task, rows) >= 0)
     # The stand-ins line up with the measured rows, unless the version is from before format 3.
     held_out = student.stand_ins
-    if held_out is None or len(held_out) != measured.sum() or 2 * len(held_out) < novelty.rows:
+    if (
+        held_out is None
+        or len(held_out) != measured.sum()
+        or not enough_to_rank(len(held_out), novelty, bool(outside.any()))
+    ):
         held_out, measured = None, random
     examples, marked = Examples(X[inside], y[inside], groups[inside], measured[inside], held_out), None
     if outside.any():
