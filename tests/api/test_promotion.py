@@ -13,14 +13,16 @@ import joblib
 import numpy as np
 import pytest
 
-from quadcal.errors import InvalidInput
+from quadcal.errors import Conflict, InvalidInput
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.registry.format import FORMAT_VERSION
+from quadcal.schemas.requests import FeedbackRequest
+from quadcal.service.feedback import add_feedback, feedback_status
 from quadcal.service.promotion import export_version, import_version
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from tests import data, tiny
-from tests.calls import fit, predict, refit, warnings
+from tests.calls import evaluate, fit, predict, refit, warnings
 from tests.registry.test_formats import assert_contains, observe
 from tests.servers import problem, running_api
 from tests.tiny import TICKETS
@@ -89,6 +91,31 @@ def test_an_import_is_the_next_version_and_predicts_alike(tmp_path):
         assert production.post("/calibrators/live/refit", json={"version": 2}).json()["version"] == 4
         assert "invalid_archive" in problem(imported(b"not a zip"), 422)
         assert "activate" in problem(imported(whole.content, activate="perhaps"), 422)
+
+
+@pytest.mark.parametrize("renamed_in", ["staging", "production"])
+def test_an_import_continues_the_labels_of_its_target(tmp_path, renamed_in):
+    staging, production = (Service(FolderStore(tmp_path / name), None) for name in "ab")
+    renamed = data.rows([10, 10], names=["c", "b"])
+    fit(production, examples=ROWS, method="lda")
+    add_feedback(production, "t", FeedbackRequest(examples=data.rows([3, 0], seed=1)))
+    if renamed_in == "staging":
+        fit(staging, examples=ROWS, method="lda")
+        refit(staging, relabel={"a": "c"})
+    else:
+        refit(production, relabel={"a": "c"})
+        fit(staging, examples=renamed, method="lda")
+    import_version(production, "t", export_version(staging, "t", None, with_examples=False)[1], True)
+    assert predict(production, renamed).predictions == predict(staging, renamed).predictions
+    assert feedback_status(production, "t").pending == 3
+    both = [own | {"log_probs": own["log_probs"] | old["log_probs"]} for own, old in zip(renamed, ROWS)]
+    assert evaluate(production, both, baseline=1).comparison.gain.value == 0
+    with pytest.raises(Conflict, match="exported without them"):
+        refit(production, feedback=True)
+
+    fit(production, examples=data.rows([10, 10], names=["d", "b"]), method="lda")
+    rows = [own | {"log_probs": own["log_probs"] | {"d": -1}} for own in ROWS if own["label"] == "b"]
+    assert "the baseline's 'a'" in warnings(evaluate(production, rows, baseline=1))["baseline_labels_differ"]
 
 
 class Marker:

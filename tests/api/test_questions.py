@@ -37,6 +37,8 @@ def server(tmp_path_factory, scorer):
     fit(service, task_id="spam", examples=data.rows([6, 6], names=["no", "Yes"]), method="bc")
     fit(service, task_id="stars", examples=data.rows([4, 4, 4], names=["low", "high", "mid"]), method="bc")
     fit(service, task_id="open", kind="generation")
+    # Until it is activated, the question of this name is answered with no labels.
+    fit(service, task_id="angry", examples=data.rows([4, 4]), method="bc", activate=False)
     access, limits = (
         Access.from_settings(ServerSettings(), "admin", "caller"),
         replace(DEFAULT_LIMITS, max_body_mb=1),
@@ -67,7 +69,7 @@ def test_a_task_answers_its_question_and_the_others_need_no_labels(server, sdk):
     assert 0 < reply.nouls["angry"].noul < 1
     assert (0 < reply.scores["urgent"].score < 2, answers["urgent"]["legend"]["2"]) == (True, "At once")
     assert (bool(reply.request_id), sdk.models.list().models[0].name) == (True, reply.model)
-    assert len(server.get("/calibrators").json()["items"]) == 4
+    assert len(server.get("/calibrators").json()["items"]) == 5
 
 
 def test_the_async_client_with_a_state_that_it_compresses(server):

@@ -86,6 +86,15 @@ def test_examples_are_read_back_as_they_were(quadcal, api, tmp_path):
     assert "not .xlsx" in quadcal("examples", "odd-rows", "-o", tmp_path / "rows.xlsx", status=1)
 
 
+def test_a_task_with_few_labels_is_read_back_with_its_descriptions(quadcal, api, tmp_path):
+    rows = [{"text": own["text"], "label": f"Q{n}" if n < 2 else None} for n, own in enumerate(TICKETS[:6])]
+    body = {"task_id": "begun", "examples": rows, "descriptions": {"Q0": "Late parcels", "Q1": ""}}
+    first = api.post("/calibrators", json=body).json()
+    copy = fit_again(quadcal, "begun", "-o", tmp_path / "rows.csv")
+    for key in ("n_examples", "label_words", "descriptions", "prompt"):
+        assert copy[key] == first[key]
+
+
 def test_a_refit_changes_labels(quadcal, tmp_path, monkeypatch):
     rows = data.rows([6] * 5, names=["a", "a=b", "c=d", "old team", "e"])
     quadcal("fit", "-", "--task-id", "teams", "--method", "lda", given=json.dumps(rows))

@@ -1,16 +1,20 @@
 """A task starts from its labels' names, and its pool is labelled into drafts."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from quadcal import Client
 from quadcal.errors import InvalidInput
+from quadcal.limits import DEFAULT_LIMITS
 from quadcal.methods import Auto
 from quadcal.methods.guided import Guided
-from quadcal.schemas.requests import FeedbackRequest
+from quadcal.schemas.requests import FeedbackRequest, LabellingRequest, PoolRequest
 from quadcal.service import tasks
-from quadcal.service.feedback import add_feedback
+from quadcal.service.feedback import add_feedback, clear_feedback
+from quadcal.service.labelling import texts_to_label
+from quadcal.service.pool import add_inputs
 from quadcal.task.descriptions import is_code
 from tests import data
 from tests.calls import evaluate, fit, predict, probabilities, refit, warnings
@@ -137,6 +141,50 @@ def test_a_label_column_with_other_labels_is_not_passed_over(api):
     form = {"method": "auto", "config": json.dumps({"labels": ["account", "billing"]})}
     answer = api.post("/calibrators?dry_run=true", files={"file": ("upload.csv", content)}, data=form)
     assert (answer.status_code, answer.json()["code"]) == (422, "unknown_label")
+
+
+def test_examples_of_another_scheme_than_the_descriptions_get_a_warning(service, no_ranking):
+    rows = [{"text": text, "label": ("Bug", "billing")[n % 2]} for n, text in enumerate(TEXTS[:8])]
+    info = fit(service, examples=[*rows, TEXTS[9]], descriptions=DESCRIBED)
+    assert "add the labels 'Bug'" in warnings(info)["labels_added"]
+
+
+def test_a_few_random_labels_give_no_report(service):
+    rows = [row | {"label": row["label"] if n < 9 else None} for n, row in enumerate(data.rows([10, 10]))]
+    info = fit(service, method="auto", labels=["a", "b"], examples=rows)
+    assert (info.report, "Only 9 labelled rows" in warnings(info)["few_random_rows"]) == (None, True)
+
+
+def test_a_fit_is_refused_if_the_pool_has_no_room_for_its_texts(tmp_path, scorer):
+    def fitted(texts):
+        examples = [{"text": text, "labels": None} for text in texts]
+        return api.post(
+            "/calibrators", json={"task_id": "t", "descriptions": DESCRIBED, "examples": examples}
+        )
+
+    with running_api(tmp_path, scorer, replace(DEFAULT_LIMITS, max_pool_rows=6)) as api:
+        assert [fitted(TEXTS[start : start + 4]).status_code for start in (0, 1)] == [201, 201]
+        assert "The pool would hold 8 rows" in fitted(TEXTS[4:8]).json()["detail"]
+        assert api.get("/calibrators/t/pool").json()["size"] == 5
+
+
+def test_a_draft_does_not_outlast_what_it_was_made_from(service):
+    fit(service, examples=TEXTS[:8], descriptions=DESCRIBED)
+    add_inputs(service, "t", PoolRequest(inputs=TEXTS[:8]))
+    refit(service, relabel={"billing": "payments"})
+    add_feedback(service, "t", FeedbackRequest(examples=[{"text": "Hi", "label": "x"}], out_of_scope=["x"]))
+    assert (
+        "It lacks 'x'"
+        in warnings(refit(service, feedback=True, pool=False, relabel={"shipping": "post"}))[
+            "feedback_skipped"
+        ]
+    )
+    assert refit(service, feedback=True, draft=True, out_of_scope=["X"]).n_examples == 9
+    assert texts_to_label(service, "t", LabellingRequest()).version == 4
+    service.registry.history("t").activate(1)
+    assert texts_to_label(service, "t", LabellingRequest()).version == 1
+    clear_feedback(service, "t")
+    assert refit(service, feedback=True, draft=True).n_examples == 8
 
 
 def test_marked_rows_count_for_abstention_while_most_texts_have_no_label(service):

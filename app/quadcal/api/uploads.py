@@ -219,7 +219,7 @@ def _starts_from_names(payload: dict[str, Any]) -> bool:
 
 def _has_labels(content: bytes, options: ReadOptions, payload: dict[str, Any], service: Service) -> bool:
     """Return whether the likely column of labels is called `label`, or holds one that the fit names."""
-    given = (payload.get(key) for key in ("labels", "descriptions"))
+    given = (payload.get(key) for key in ("labels", "descriptions", "out_of_scope"))
     names = {fold(str(scalar_to_text(name))) for own in given if isinstance(own, list | dict) for name in own}
     try:
         table = open_table(io.BytesIO(content), options, service.limits)

@@ -63,6 +63,12 @@ def _fit_flags(info: "Calibrator", fields: list[str], rows: list[dict[str, Any]]
     flags += [f"--out-of-scope={label}" for label in info.get("out_of_scope", ())]
     # The keys of log_probs are matched by the labels' words, and a label may have no example.
     seen = {label for row in rows for label in row.get("labels", [row.get("label")])}
+    config: dict[str, object] = {}
     if any("log_probs" in row for row in rows) or not seen.issuperset(info["labels"]):
-        flags += ["--config=" + json.dumps({"labels": info["label_words"]}, ensure_ascii=False)]
+        config["labels"] = info["label_words"]
+    # Descriptions, even empty ones, also make auto keep the rows that have no label.
+    if info.get("descriptions") or (info["method"] == "auto" and None in seen):
+        config["descriptions"] = dict.fromkeys(info["labels"], "") | (info.get("descriptions") or {})
+    if config:
+        flags += ["--config=" + json.dumps(config, ensure_ascii=False)]
     return flags

@@ -21,9 +21,10 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, refit_method
 from quadcal.pipeline.revision import changes_labels
-from quadcal.schemas.requests import DistillRequest, RefitRequest
+from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
 from quadcal.service import tasks
 from quadcal.service.fit import FitContext, check_revision
+from quadcal.service.pool import require_room
 from quadcal.service.service import Service
 from quadcal.service.student import check_distillable
 from quadcal.task.columns import Columns
@@ -67,6 +68,8 @@ class Jobs:
         job_id, task_id = new_job_id(), submission.task_id or f"task-{secrets.token_hex(6)}"
         history = self._service.registry.history(task_id)
         request, plan = self._check(submission)
+        if isinstance(submission.request, FitRequest) and submission.request.has_texts_for_pool:
+            require_room(self._service, task_id, submission.request)
         # A job that is planned again is told its fields, so the warning that they were guessed is kept.
         guessed = [each for each in plan.notices if each.code == "fields_guessed"] if plan else []
         submission_notices = [*submission.notices, *guessed]

@@ -60,9 +60,10 @@ def evaluate_rows(
     # Every check comes before the first text is scored.
     values = _slice_values(request, kept, [task, *([baseline.calibrator.task] if baseline else [])])
     baseline_rows = _baseline_rows(baseline, task, request, kept) if baseline else []
-    notices += _seen_notices(rows, version, "") + (
-        _seen_notices(baseline_rows, baseline, "baseline") if baseline else []
-    )
+    notices += _seen_notices(rows, version, "")
+    if baseline:
+        notices += _seen_notices(baseline_rows, baseline, "baseline")
+        notices += _unmatched_notices(baseline.calibrator.task, task)
 
     model = client_for(calibrator, scorer, calibrator.widths | feature_widths(version.training.blocks))
     report, more, predictions = KINDS[task.kind].evaluate(calibrator, rows, version.training, request, model)
@@ -123,6 +124,17 @@ def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Noti
             f"{len(repeats)} rows were fitted on{' ' if role else ', '}{effect}: {listed(repeats)}.",
         )
     ]
+
+
+def _unmatched_notices(baseline: Task, task: Task) -> list[Notice]:
+    unmatched = [
+        name for name in baseline.labels if not (map_label(name, baseline, task) or name in task.labels)
+    ]
+    detail = (
+        f"No label of this version stands for the baseline's {listed(map(quoted, unmatched))}. Such answers "
+        "count as mistakes, which may make the baseline look worse than it is."
+    )
+    return [Notice("baseline_labels_differ", detail)] if unmatched else []
 
 
 def _slice_values(

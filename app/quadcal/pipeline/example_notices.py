@@ -7,6 +7,7 @@ import numpy as np
 
 from quadcal.errors import Notice, listed, quoted
 from quadcal.evaluation.crossval import Sample
+from quadcal.methods.base import Method
 from quadcal.task.labels import loose_spelling
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -47,14 +48,15 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
     return notices
 
 
-def too_few_random_rows(sample: Sample) -> bool:
-    """Return whether the fit rests on selected rows, with too few random ones to report on it."""
-    return not sample.random.all() and len(np.unique(sample.groups[sample.measured])) < _MIN_RANDOM_ROWS
+def too_few_random_rows(sample: Sample, method: Method) -> bool:
+    """Return whether the fit rests on selected rows or a guess, with too few random labels for a report."""
+    rests_on_others = method.uses_some_labels or not sample.random.all()
+    return rests_on_others and len(np.unique(sample.groups[sample.measured])) < _MIN_RANDOM_ROWS
 
 
-def sampling_notices(sample: Sample, unmeasured: Sequence[str]) -> list[Notice]:
+def sampling_notices(sample: Sample, method: Method, unmeasured: Sequence[str]) -> list[Notice]:
     """Warn if the random rows cannot measure what was learned. None of them has an `unmeasured` label."""
-    if too_few_random_rows(sample):
+    if too_few_random_rows(sample, method):
         detail = (
             f"Only {np.count_nonzero(sample.measured)} labelled rows were drawn at random, and a report "
             f"needs {_MIN_RANDOM_ROWS} distinct ones. Selected rows are fitted on, but cannot measure a fit."

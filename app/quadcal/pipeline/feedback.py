@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from quadcal.errors import InvalidInput, Notice
+from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.predict import read_inputs
 from quadcal.pipeline.relabel import relabelled_row
@@ -71,15 +71,19 @@ def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) 
     ]
     finder, keys = LabelFinder(task), _input_keys(readable, per_request=True)
     latest: dict[Hashable, Row] = {}
-    skipped = len(feedback) - len(readable)
+    skipped, unknown = len(feedback) - len(readable), set[str]()
     for sent in readable:
         key = keys[sent.key]
         if row := follow_labels(sent, finder):
             latest[key] = _updated(latest[key], row) if key in latest else row
         else:
             skipped += 1
+            unknown.update(name for name in label_names(sent) if finder.find(name, sent.origins) is None)
             latest.pop(key, None)  # What this row corrected is still wrong.
     detail = f"{skipped} rows of feedback do not fit this version's labels or fields. They were left out."
+    if lacking := sorted(unknown):
+        detail += f" It lacks {listed(map(quoted, lacking))}."
+        detail += ' Name a label that means "none of these" in out_of_scope.' * (not takes_tags)
     merged = _merge(task, earlier, list(latest.values()), keys)
     return merged._replace(notices=[Notice("feedback_skipped", detail)] if skipped else [])
 

@@ -43,7 +43,7 @@ def changes_labels(request: RefitRequest) -> bool:
     return bool(request.relabel or request.examples or request.out_of_scope)
 
 
-def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row]) -> Revision:
+def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row], replaces_draft: bool) -> Revision:
     """Apply the request's changes: first to the labels, then its examples, and last the `feedback`."""
     task, rows = replace(earlier.calibrator.task, exact_tokens=False), earlier.training_set.rows
     if request.prompt:
@@ -54,7 +54,8 @@ def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row]) -> Revi
         revision = Revision(task, rows, read_change(task, {}, []))
     if request.feedback:
         merged = merge_feedback(revision.task, revision.rows, feedback)
-        if not (merged.pending or changes_labels(request) or request.pool):
+        # An earlier draft may hold feedback that has been taken back since.
+        if not (merged.pending or changes_labels(request) or request.pool or replaces_draft):
             skipped = "".join(f" {notice.detail}" for notice in merged.notices)
             detail = f"This version already has all of the task's feedback that it can use.{skipped}"
             raise InvalidInput("no_feedback", detail + " Send some, or leave feedback out.")

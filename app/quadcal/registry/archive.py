@@ -94,6 +94,7 @@ def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes], limit
     if (summary.kind, summary.labels) != (calibrator.task.kind, list(calibrator.task.labels)):
         raise ValueError("its manifest describes another calibrator")
     if has_examples(files):
+        stored.file(TRAINING_FILES[0])
         _opened(files[TRAINING_FILES[1]], limits)  # The arrays are a zip of their own.
         training = stored.training_set()
         if any(len(block) != len(training.rows) for block in training.blocks.values()):

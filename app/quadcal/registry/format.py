@@ -51,7 +51,7 @@ def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
     scores = io.BytesIO()
     np.savez(scores, allow_pickle=False, **fit.training_set.blocks)
     files = {
-        _CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(fit.calibrator)}),
+        _CALIBRATOR: _calibrator_file(fit.calibrator),
         _EXAMPLES: dump_rows(fit.training_set.rows),
         _SCORES: scores.getvalue(),
         **dict(zip(_STUDENT_FILES, fit.student_files or ())),
@@ -64,6 +64,18 @@ def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
         **fit.summary.model_dump(mode="json"),
     }
     return files | {MANIFEST: json.dumps(manifest).encode()}
+
+
+def with_calibrator(files: dict[str, bytes], calibrator: Calibrator) -> dict[str, bytes]:
+    """Return a version's files with another calibrator, which must fit the same summary and examples."""
+    content, manifest = _calibrator_file(calibrator), json.loads(files[MANIFEST])
+    manifest["sha256"][_CALIBRATOR] = hashlib.sha256(content).hexdigest()
+    manifest["format_version"] = FORMAT_VERSION
+    return files | {_CALIBRATOR: content, MANIFEST: json.dumps(manifest).encode()}
+
+
+def _calibrator_file(calibrator: Calibrator) -> bytes:
+    return plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(calibrator)})
 
 
 class StoredVersion:
@@ -113,6 +125,9 @@ class StoredVersion:
             return self._checked(name)
 
     def training_set(self) -> TrainingSet:
+        if _EXAMPLES not in self.manifest["sha256"]:
+            detail = f"This needs the examples of {self._title}, which was exported without them."
+            raise Conflict("no_examples", detail + " Export it again with its examples, and import that.")
         with self._intact(_EXAMPLES):
             rows = load_rows(self._checked(_EXAMPLES))
         with self._intact(_SCORES), np.load(io.BytesIO(self._checked(_SCORES)), allow_pickle=False) as arrays:

@@ -82,6 +82,11 @@ def add_to_pool(store: Store, task_id: str, rows: Iterable[Row], limits: Limits)
     return _change(store, task_id, addition.attempt, addition.erase_unused)
 
 
+def require_room(store: Store, task_id: str, rows: Iterable[Row], limits: Limits) -> None:
+    """Refuse rows that would take the pool past its limits. The task need not exist yet."""
+    _read(store, task_id, _Addition(rows, limits).tail_and_fresh)
+
+
 def clear_pool(store: Store, task_id: str) -> None:
     """Erase the rows and the answers, even if they are damaged."""
 
@@ -149,8 +154,8 @@ class _Addition:
     def attempt(self, folder: PoolFolder) -> PoolState | None:
         state = latest_state(folder)
         try:
-            tail = {row_digest(_row(0, line)): line for line in state.tail}
-            if not (fresh := self._missing_from(state, tail)):
+            tail, fresh = self.tail_and_fresh(state)
+            if not fresh:
                 # A state whose number had been used and erased is published without error, but is never read.
                 if self._published and not _extends(state, self._published):
                     self._added = 0
@@ -159,9 +164,6 @@ class _Addition:
             if latest_number(folder) == state.number:
                 raise
             return None  # The parts may have been erased by a clearing.
-        size = state.n_bytes + sum(map(len, fresh.values()))
-        self._limits.check("max_pool_rows", state.n_rows + len(fresh), "The pool would hold {} rows")
-        self._limits.check("max_pool_mb", -(-size // MB), "The pool would take {} MB")
         following = replace(state, number=state.number + 1, tail=[*state.tail, *fresh.values()])
         if len(following.tail) > _PART_ROWS or sum(map(len, following.tail)) > _PART_BYTES:
             # The tail gets a part of its own, so that the new rows' parts can follow any other tail too.
@@ -172,6 +174,15 @@ class _Addition:
             return None
         self._added, self._published = len(fresh), following
         return following if latest_number(folder) == following.number else None
+
+    def tail_and_fresh(self, state: PoolState) -> tuple[dict[str, bytes], dict[str, bytes]]:
+        """Return the state's newest rows, and those that it lacks. Refuse those if they would not fit."""
+        tail = {row_digest(_row(0, line)): line for line in state.tail}
+        if fresh := self._missing_from(state, tail):
+            size = state.n_bytes + sum(map(len, fresh.values()))
+            self._limits.check("max_pool_rows", state.n_rows + len(fresh), "The pool would hold {} rows")
+            self._limits.check("max_pool_mb", -(-size // MB), "The pool would take {} MB")
+        return tail, fresh
 
     def erase_unused(self, latest: PoolState) -> tuple[int, int]:
         """Erase the parts of attempts that failed. Return how many rows were added, and the pool's size."""

@@ -281,7 +281,9 @@ class FitRequest(MethodRequest):
 
     @property
     def has_texts_for_pool(self) -> bool:
-        unlabelled = (label_text(row.get("label")) is None and "labels" not in row for row in self.examples)
+        unlabelled = (
+            label_text(row.get("label")) is None and row.get("labels") is None for row in self.examples
+        )
         return self.method_name == "auto" and not self.skip_unlabelled and any(unlabelled)
 
 

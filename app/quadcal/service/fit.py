@@ -23,7 +23,7 @@ from quadcal.service.pool import require_text
 from quadcal.service.service import Service
 from quadcal.service.unlabelled import sampled_texts
 from quadcal.task.columns import Columns
-from quadcal.task.origins import Origins, inherited_origins
+from quadcal.task.origins import inherited_origins
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -44,7 +44,8 @@ def fit(
     """Fit a task on the request's examples. Pass the request's `plan` if it has been made already."""
 
     def run(plan: FitPlan) -> Fit:
-        origins = _inherited(service, request.task_id, plan.task)
+        earlier = active_task(service, request.task_id) if plan.task.labels else None
+        origins = inherited_origins(earlier, plan.task) if earlier else {}
         task = replace(plan.task, columns=context.columns, origins=origins)
         pool = _pool(service, request.task_id, task, plan.rows, plan.seed) if request.task_id else []
         return run_fit(replace(plan, task=task, pool=pool))
@@ -102,7 +103,9 @@ def _revised(
     task = earlier.calibrator.task
     if request.feedback:
         KINDS[task.kind].require("feedback")
-    revision = revise(earlier, request, read_feedback(service.store, task_id) if request.feedback else [])
+    feedback = read_feedback(service.store, task_id) if request.feedback else []
+    replaces_draft = request.draft and bool(service.registry.history(task_id).drafts())
+    revision = revise(earlier, request, feedback, replaces_draft)
     if request.pool:
         KINDS[task.kind].require("pool")
         require_text(task)
@@ -151,12 +154,11 @@ def _pool(service: Service, task_id: str, task: Task, examples: Sequence[Row], s
     return sampled_texts(service.store, task_id, task, examples, seed, MAX_REFERENCES)
 
 
-def _inherited(service: Service, task_id: str | None, task: Task) -> Origins:
-    """Return the origins that a fresh fit takes from the active version, if there is a readable one."""
-    if task_id and task.labels:
+def active_task(service: Service, task_id: str | None) -> Task | None:
+    """Return the task of the active version, if there is a readable one."""
+    if task_id:
         with suppress(NotFound, Conflict):
             history = service.registry.history(task_id)
             if history.active:
-                active = history.open(history.active[0].version).calibrator(with_student=False)
-                return inherited_origins(active.task, task)
-    return {}
+                return history.open(history.active[0].version).calibrator(with_student=False).task
+    return None

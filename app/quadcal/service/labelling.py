@@ -27,9 +27,12 @@ _SCORED_FOR_EACH = 5
 
 
 def texts_to_label(service: Service, task_id: str, request: LabellingRequest) -> TextsToLabel:
-    history, active, _ = tasks.load(service, task_id, request.version, needs="pool")
-    latest = [] if request.version else [draft for draft in history.drafts()[-1:] if draft > active]
-    _, version, calibrator = tasks.load(service, task_id, max([active, *latest]))
+    history, active, calibrator = tasks.load(service, task_id, request.version, needs="pool")
+    version = active
+    if not request.version and (latest := max(history.drafts(), default=0)) > active:
+        draft = tasks.load(service, task_id, latest)[2]
+        if draft.task.labels.keys() == calibrator.task.labels.keys():  # A rollback may have changed them.
+            version, calibrator = latest, draft
     task, training = calibrator.task, history.training_set_if_kept(version)
     require_text(task)
     # A draft may hold feedback that has since been taken back, so the active version says what is labelled.

@@ -34,14 +34,12 @@ def add_inputs(service: Service, task_id: str, request: PoolRequest) -> PoolRece
 
 def keep_unlabelled(service: Service, task_id: str, request: FitRequest) -> None:
     """Add to the pool the unlabelled texts of a fit that has made its version."""
-    task, examples, _ = resolve_fit(request)
-    if prompt := task.prompt:
-        texts = sorted(
-            (row for row in examples if row.answer is None and row.content.strip()),
-            key=lambda row: (len(row.key), row.key),
-        )
-        rows = (Row(row.where, prompt.normalised(row.fields), id=row.id) for row in texts)
-        pool.add_to_pool(service.store, task_id, rows, service.limits)
+    pool.add_to_pool(service.store, task_id, _unlabelled(request), service.limits)
+
+
+def require_room(service: Service, task_id: str, request: FitRequest) -> None:
+    """Refuse a fit whose unlabelled texts the pool could not take."""
+    pool.require_room(service.store, task_id, _unlabelled(request), service.limits)
 
 
 def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPage:
@@ -70,6 +68,16 @@ def require_text(task: Task) -> Prompt:
 
 def next_cursor(cursor: int, count: int, size: int) -> str | None:
     return str(cursor + count) if cursor + count < size else None
+
+
+def _unlabelled(request: FitRequest) -> list[Row]:
+    task, examples, _ = resolve_fit(request)
+    texts = sorted(
+        (row for row in examples if row.answer is None and row.content.strip()),
+        key=lambda row: (len(row.key), row.key),
+    )
+    prompt = task.prompt
+    return [Row(row.where, prompt.normalised(row.fields), id=row.id) for row in texts] if prompt else []
 
 
 def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Row]:

@@ -1,13 +1,18 @@
 """Moves a version from one server to another, as a zip."""
 
+from dataclasses import replace
+
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Notice, QuadCalError
 from quadcal.pipeline.compatibility import works_on
 from quadcal.pipeline.plan import check_task_size
 from quadcal.registry import archive
+from quadcal.registry.format import with_calibrator
 from quadcal.schemas.responses import CalibratorInfo
 from quadcal.service import tasks
+from quadcal.service.fit import active_task
 from quadcal.service.service import Service
+from quadcal.task.origins import imported_origins
 
 
 def export_version(
@@ -24,6 +29,9 @@ def import_version(service: Service, task_id: str, content: bytes, activate: boo
     history = service.registry.history(task_id)
     files, calibrator = archive.unpack(content, service.limits)
     check_task_size(calibrator.task, 0, service.limits)
+    task, active = calibrator.task, active_task(service, task_id)
+    if active and (origins := imported_origins(active, task)) != task.origins:
+        files = with_calibrator(files, replace(calibrator, task=replace(task, origins=origins)))
     problem = _model_problem(service, calibrator)
     # A version that may not work here must not replace one that does.
     held_back = activate and problem is not None and bool(history.versions)

@@ -54,7 +54,7 @@ def _task_named(service: Service, name: str) -> Task | None:
     if not re.fullmatch(TASK_ID_PATTERN, name):
         return None
     history = service.registry.recent_history(name, None)
-    if not history.versions:
+    if not history.active:
         return None
     task = service.registry.calibrator(
         history, service.registry.serving_version(history, remembered=True)

@@ -7,6 +7,7 @@ a merge unites them, so a label stands for another if it has all of that one's i
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 from quadcal.task.labels import Labels
@@ -35,9 +36,12 @@ class LabelFinder:
         self._identities = {name: _identities(task.origins, name) for name in task.example_labels}
         held = {DROPPED: task.origins.get(DROPPED, ())} | self._identities
         self._holders = {identity: name for name, own in held.items() for identity in own}
+        self._marks = {fold(name): name for name in task.out_of_scope}
 
     def find(self, label: str, origins: Origins | None) -> str | None:
         """Return the label, `DROPPED`, or None if there is none. `origins` are the other version's."""
+        if label not in self._holders and label not in (origins or {}):
+            label = self._marks.get(fold(label), label)  # Feedback may mark a row before any version does.
         holders = {self._holders.get(identity) for identity in _identities(origins or {}, label)}
         if holders != {None}:
             return holders.pop() if len(holders) == 1 else None
@@ -79,6 +83,18 @@ def inherited_origins(earlier: Task, task: Task) -> Origins:
         if name == DROPPED or name in own:
             held[name] = tuple(identity for identity in own if identity not in added)
     return _with_new_labels(held, added)
+
+
+def imported_origins(active: Task, task: Task) -> Origins:
+    """Return an import's own origins if they continue the `active` labels, or else a fresh fit's."""
+    held = {identity for own in task.origins.values() for identity in own}
+    held |= {name for name in task.example_labels if name not in task.origins}
+    shared = set(active.example_labels) & set(task.example_labels)
+    if all(held.issuperset(_identities(active.origins, name)) for name in shared):
+        return task.origins
+    origins = inherited_origins(active, task)
+    # Whatever happens to the feedback, an import must read precomputed scores as it always did.
+    return origins if labels_by_key(replace(task, origins=origins)) == labels_by_key(task) else task.origins
 
 
 def labels_by_key(task: Task) -> Labels:

@@ -91,8 +91,6 @@ export class Drafting {
       if (job.error) throw problemError(job.error);
     } catch (error) {
       if (error.code !== "no_feedback") throw error;
-      // The active version has every label, so any draft holds only labels that were taken back.
-      return this.#take((await this.#versions()).filter((each) => each.active));
     }
     this.#take(await this.#versions());
   }
@@ -119,7 +117,11 @@ export class Drafting {
 
   #take(all) {
     this.active = all.find((each) => each.active) ?? this.active;
-    this.#draft = all.findLast((each) => each.draft && each.version > this.active.version);
+    // A draft with other labels was made before a rollback.
+    const names = ({ labels }) => JSON.stringify(labels);
+    this.#draft = all.findLast(
+      (each) => each.draft && each.version > this.active.version && names(each) === names(this.active),
+    );
     const shown = this.#draft ?? this.active;
     [this.#promoting.hidden, this.#promoting.textContent] = [!this.#draft, `Promote version ${shown.version}`];
     put(this.#figures, figures(shown));

@@ -40,7 +40,23 @@ def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[R
     marks = set(map(fold, outside))
     labels = {name: words for name, words in labels.items() if fold(name) not in marks}
     _check_label_count(labels, request)
-    return labels, *match_labels(rows, [*labels, *outside])
+    rows, notices = match_labels(rows, [*labels, *outside])
+    return labels, rows, notices + _undescribed_notices(request, labels, rows)
+
+
+def _undescribed_notices(request: FitRequest, labels: Labels, rows: list[Row]) -> list[Notice]:
+    """Warn if the examples seem to follow another scheme than the descriptions do."""
+    described, seen = set(map(fold, request.descriptions or ())), {row.label for row in rows}
+    added = [name for name in labels if fold(name) not in described]
+    unseen = [name for name in labels if name not in seen]
+    if request.labels is not None or not (added and unseen):
+        return []
+    detail = (
+        f"The examples add the labels {listed(map(quoted, added))}, and none has the described "
+        f"{listed(map(quoted, unseen))}. If a column was mistaken for the labels, remove it, or set "
+        "labelled to false."
+    )
+    return [Notice("labels_added", detail)]
 
 
 def check_plan(plan: FitPlan) -> list[Notice]:

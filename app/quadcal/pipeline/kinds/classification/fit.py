@@ -93,7 +93,7 @@ def _fit_and_measure(
     unmeasured = [labels[k] for k in np.setdiff1d(sample.y[~sample.random], sample.y[sample.measured])]
     if marked and not marked.random.any():
         unmeasured += task.out_of_scope
-    return KindResult(calibrator, report, notices + sampling_notices(sample, unmeasured))
+    return KindResult(calibrator, report, notices + sampling_notices(sample, method, unmeasured))
 
 
 def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:

@@ -48,7 +48,7 @@ def measure_fit(
         out_of_fold = HeldOut.of(probabilities, np.where(measured, sample.y, -1), sample.groups)
     if measured.any():
         calibrator = replace(calibrator, held_out=out_of_fold)
-    if too_few_random_rows(sample):
+    if too_few_random_rows(sample, method):
         return Measurement(calibrator)
 
     result = out_of_fold.with_priors(shares, priors)

@@ -61,13 +61,13 @@ def _fit_and_measure(
     probabilities, cuts = _out_of_fold(fitted, sample, truth)
     random, report = sample.random, None
     result = HeldOut(probabilities[random], truth[random], sample.groups[random], np.ones(random.sum()))
-    if not too_few_random_rows(sample):
+    if not too_few_random_rows(sample, plan.method):
         report = build_tag_report(
             replace(result, cross_validated=True), cuts[random], fitted.thresholds_, labels
         )
     calibrator = with_novelty(replace(calibrator, held_out=result if random.any() else None), sample, pool)
     unmeasured = [labels[k] for k in np.flatnonzero(truth.any(axis=0) & ~truth[random].any(axis=0))]
-    return KindResult(calibrator, report, notices + sampling_notices(sample, unmeasured), blocks)
+    return KindResult(calibrator, report, notices + sampling_notices(sample, plan.method, unmeasured), blocks)
 
 
 def _fit(method: TagBlend, sample: Sample, truth: Bools) -> TagBlend:
