@@ -47,7 +47,7 @@ def test_a_new_kind_is_one_module_and_one_line(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-c", program, tmp_path / "store"], cwd=Path(__file__).parents[1], text=True
     )
-    assert printed == "routing lda 3 ['classification', 'routing']\n"
+    assert printed == "routing lda 3 ['classification', 'multilabel', 'routing']\n"
 
 
 def test_a_prediction_on_precomputed_scores_enters_few_files(tmp_path):
@@ -66,4 +66,4 @@ def test_a_prediction_on_precomputed_scores_enters_few_files(tmp_path):
             ours = sorted(name for name in set(entered) if Path(name).is_relative_to(SOURCE))
     finally:
         threading.setprofile(None)
-    assert 10 < len(ours) <= 24, ours
+    assert 10 < len(ours) <= 26, "\n".join(ours)

@@ -64,7 +64,7 @@ class Calibrator:
         model = None if FROM_LANGUAGE_MODEL.isdisjoint(self.blocks_read) else self.model
         return [each for each in (model, self.encoder_in_use, self.entailment_model_in_use) if each]
 
-    @property
+    @cached_property
     def blocks_read(self) -> set[str]:
         """Return the blocks of features that a prediction needs."""
         return {*self.method.reads(), *([self.novelty.block] if self.novelty else [])}

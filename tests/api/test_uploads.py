@@ -73,6 +73,8 @@ def test_a_dry_run_shows_what_a_fit_would_get(api, store_folder):
         "text_column": "message",
         "text_columns": ["message"],
         "label_column": "team",
+        "label_columns": ["team"],
+        "label_separator": None,
     }
     assert shown["examples"][0] == {"_row": "line 2", **ROWS[0]}
     assert sum(shown["label_counts"].values()) == shown["n_examples"] == 40

@@ -326,7 +326,7 @@ def test_a_task_reads_its_layout_again(api):
     content = table([*line, team] for line, team in zip(flagged(), ["group", *"ab" * 6]))
     assert upload(api, "/calibrators", content, task_id="tag-files", kind="multilabel").status_code == 201
     path = "/calibrators/tag-files"
-    answer = upload(api, path + "/evaluate", content, by="Group", out_of_scope=["other", "spam"])
+    answer = upload(api, path + "/evaluate", content, by="Group")
     assert answer.status_code == 200, answer.text
     assert "missing_column: by is" in problem(upload(api, path + "/evaluate", content, by="channel"), 422)
     for route in ("feedback", "pool"):

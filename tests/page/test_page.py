@@ -489,6 +489,7 @@ def test_tasks_that_need_attention(page, client, url, store):
 
     client.fit(task_id="foreign", labels=["a", "b"], method="cc")
     page.goto(url + "#/tasks/foreign/1")
+    expect(page.get_by_role("heading", name="foreign")).to_be_visible()
     unfold(page, "Export and import")
     with page.expect_download() as exported:
         button(page, "Export version 1").click()

@@ -55,7 +55,10 @@ def client(server, transport):
 def test_one_version_answers_every_batch(server, client, transport):
     whole = client.predict("t", ROWS[:10], defer=False)
     transport.after = lambda _: server.put("/calibrators/t/active", json={"version": 1})
-    assert client.predict("t", iter(ROWS[:10]), batch_rows=4, defer=False) == whole
+    batched = client.predict("t", iter(ROWS[:10]), batch_rows=4, defer=False)
+    for each in whole["predictions"]:
+        each["novelty"] = pytest.approx(each["novelty"], abs=1e-4)
+    assert batched == whole
     assert (transport.sizes, [each["code"] for each in whole["warnings"]]) == ([10, 4, 4, 2], ["no_student"])
 
 

@@ -41,7 +41,7 @@ def test_every_route_but_the_probes_needs_the_right_key(locked):
                 True,
                 "Bearer",
             )
-            for key, own in (("app", ("/predict", "/models/")), ("watch", "/metrics")):
+            for key, own in (("app", ("/predict", "/models/", "/v1/")), ("watch", "/metrics")):
                 forbidden = locked.request(method, path, headers=bearer(key)).status_code == 403
                 assert forbidden == (not path.startswith(own)), (key, path)
             assert locked.request(method, path, headers=bearer("new")).status_code not in (401, 403)

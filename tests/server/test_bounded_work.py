@@ -137,8 +137,8 @@ def test_arithmetic_stops_when_the_client_hangs_up(client, endless, path):
     rows = data.rows([6, 6])
     body = {"task_id": "t", "method": "proca", "options": {"restarts": 1}, "examples": rows}
     client.post("/calibrators", json=body).raise_for_status()
-    started, stopped = endless("_logits")
-    content = json.dumps({"task_id": "t", "inputs": rows * 500} if path == "/predict" else {"examples": rows})
+    (started, stopped), many = endless("_logits"), rows * 500
+    content = json.dumps({"task_id": "t", "inputs": many} if path == "/predict" else {"examples": many})
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
         connection.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n{content}".encode())

@@ -282,7 +282,7 @@ def test_a_refit_can_be_given_the_pool(service, monkeypatch):
     add_inputs(service, "t", PoolRequest(inputs=TICKETS[20:34]))
     plans, run = [], fitting.run_fit
     monkeypatch.setattr(fitting, "run_fit", lambda plan: plans.append(plan) or run(plan))
-    monkeypatch.setattr(fitting, "MAX_POOL_ROWS", 8)
+    monkeypatch.setattr(fitting, "MAX_REFERENCES", 8)
     refit(service, pool=True)
     texts = {row.fields["text"] for row in plans[0].pool}
     assert len(texts) == 8

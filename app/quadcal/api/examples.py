@@ -95,7 +95,7 @@ SUGGEST = {
     "text": _example("Unlabelled texts", inputs=["The invoice page crashes", "Refund please"], count=1)
 }
 TO_LABEL = {"next": _example("Random and chosen texts", count=2)}
-_TEAM = {"type": "choice", "criteria": {"billing": "Charges and refunds", "tech": None}}
+_TEAM = {"type": "choice", "criteria": {"billing": "Charges and refunds", "tech": "Crashes and errors"}}
 QUESTIONS = {
     "both": _example(
         "A task, and a question with no labels",

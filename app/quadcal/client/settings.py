@@ -21,6 +21,7 @@ class FileSettings(TypedDict, total=False):
     label_separator: str | None
     sheet: str | None
     encoding: str | None
+    labelled: bool | None
 
 
 class PreviewSettings(FileSettings, total=False):

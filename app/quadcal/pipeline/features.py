@@ -13,7 +13,6 @@ from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, NAMES, SCORES, STATES, Blocks
 from quadcal.pipeline.model import ModelClient
-from quadcal.task.origins import labels_by_key
 from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -97,7 +96,7 @@ def compute_features(
     precomputed = [row for row in rows if row.log_probs is not None]
     if precomputed and (SCORES in wanted or SCORES not in blocks):
         scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
-        read = partial(precomputed_scores, precomputed, labels_by_key(task), task.exact_tokens)
+        read = partial(precomputed_scores, precomputed, task.labels_by_key, task.exact_tokens)
         found = run_interruptibly(read) if censored.size > QUICK_SCORES else read()
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label

@@ -9,7 +9,7 @@ from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.predict import read_inputs
 from quadcal.pipeline.relabel import relabelled_row
-from quadcal.task.origins import DROPPED, LabelFinder, labels_by_key
+from quadcal.task.origins import DROPPED, LabelFinder
 from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import RawRow, Row, as_object, ignored_text_notices, require_labels
@@ -39,7 +39,7 @@ def read_labelled(
         detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
         raise InvalidInput("text_required", detail)
     if rows and task.prompt is None:
-        precomputed_scores(rows, labels_by_key(task))  # A bad score is refused now, and not in a later job.
+        precomputed_scores(rows, task.labels_by_key)  # A bad score is refused now, and not in a later job.
     return rows, notices + ignored_text_notices(list(map(as_object, examples)), task.fields)
 
 

@@ -8,7 +8,7 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.defaults import default_instruction
 from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, guide, with_guide
 from quadcal.task.labels import Labels
-from quadcal.task.origins import labels_by_key, relabelled_origins
+from quadcal.task.origins import relabelled_origins
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, fold
 from quadcal.task.task import Task
@@ -131,7 +131,7 @@ def _new_names(task: Task, relabel: Mapping[str, str | None]) -> dict[str, str |
 def _words(task: Task, change: LabelChange) -> Labels:
     """Return the labels that are in scope. Each keeps its words, so that the model reads the same."""
     labels: Labels = {}
-    for (old, words), key in zip(task.labels.items(), labels_by_key(task)):
+    for (old, words), key in zip(task.labels.items(), task.labels_by_key):
         if (new := change.names[old]) is None or new in change.out_of_scope:
             continue
         if task.prompt is None and new != old and not any(key in own for own in task.labels.values()):

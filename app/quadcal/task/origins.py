@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from quadcal.task.labels import Labels
 from quadcal.task.rows import fold
 from quadcal.task.task import Task
 
@@ -94,25 +93,7 @@ def imported_origins(active: Task, task: Task) -> Origins:
         return task.origins
     origins = inherited_origins(active, task)
     # Whatever happens to the feedback, an import must read precomputed scores as it always did.
-    return origins if labels_by_key(replace(task, origins=origins)) == labels_by_key(task) else task.origins
-
-
-def labels_by_key(task: Task) -> Labels:
-    """Return the labels under the names by which keys of `log_probs` match them.
-
-    A key keeps its meaning through a rename. So if a label has taken a name that stood for another label,
-    as in a swap, only its words match it.
-    """
-    if not task.origins:
-        return task.labels
-    meanings = {fold(word) for own in (*task.labels.values(), *task.origins.values()) for word in own}
-
-    def key(name: str, words: list[str]) -> str:
-        is_borrowed = name not in (*words, *_identities(task.origins, name)) and fold(name) in meanings
-        return words[0] if is_borrowed else name
-
-    keyed = {key(name, words): words for name, words in task.labels.items()}
-    return keyed if len(keyed) == len(task.labels) else task.labels
+    return origins if replace(task, origins=origins).labels_by_key == task.labels_by_key else task.origins
 
 
 def _identities(origins: Origins, label: str) -> tuple[str, ...]:

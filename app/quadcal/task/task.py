@@ -10,7 +10,7 @@ from quadcal.errors import InvalidInput
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt, Scoring
-from quadcal.task.rows import Row, read_rows
+from quadcal.task.rows import Row, fold, read_rows
 
 TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 
@@ -52,6 +52,24 @@ class Task:
         return sorted(
             (len(json.dumps(name, ensure_ascii=False).encode()) for name in self.labels), reverse=True
         )
+
+    @cached_property
+    def labels_by_key(self) -> Labels:
+        """Return the labels under the names by which keys of `log_probs` match them.
+
+        A key keeps its meaning through a rename. So if a label has taken a name that stood for another label,
+        as in a swap, only its words match it.
+        """
+        if not self.origins:
+            return self.labels
+        meanings = {fold(word) for own in (*self.labels.values(), *self.origins.values()) for word in own}
+
+        def key(name: str, words: list[str]) -> str:
+            is_borrowed = name not in (*words, *self.origins.get(name, (name,))) and fold(name) in meanings
+            return words[0] if is_borrowed else name
+
+        keyed = {key(name, words): words for name, words in self.labels.items()}
+        return keyed if len(keyed) == len(self.labels) else self.labels
 
     @property
     def demonstrations(self) -> list[Row]:
