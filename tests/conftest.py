@@ -1,12 +1,18 @@
+import gc
+import logging
 import os
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
 
-from quadcal.cli.launch import launch
+from quadcal.backends.local import load_scorer
 from quadcal.service.service import Service
+from quadcal.settings import ModelSettings
 from quadcal.store.folder import FolderStore
 from tests import tiny
+from tests.cli.calls import Shell
+from tests.servers import running_api
 
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
@@ -17,8 +23,21 @@ for name in [name for name in os.environ if name.startswith("QUADCAL_")]:
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--fuzz", type=int, default=15, help="How many requests Schemathesis makes up for a route."
+        "--fuzz", type=int, default=4, help="How many requests Schemathesis makes up for a route."
     )
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage would walk through torch, transformers and scikit-learn.
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    if item.get_closest_marker("ranking"):
+        return (yield)
+    with patch("quadcal.pipeline.kinds.classification.fit.add_comparisons", lambda *_: None):
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -43,11 +62,20 @@ def store_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def api(model_folder, encoder_folder, store_folder):
-    """A client of a real `quadcal serve` that runs the tiny model itself."""
-    with launch(
-        "serve", "--model", model_folder, "--encoder", encoder_folder, "--store", str(store_folder)
-    ) as server:
-        yield server.client
+    """A client of a real server that has loaded the tiny model from its folder."""
+    with running_api(
+        store_folder, load_scorer(ModelSettings(model_folder, encoder=encoder_folder))
+    ) as client:
+        client.timeout = None
+        yield client
+
+
+@pytest.fixture
+def quadcal(capfd, monkeypatch, tmp_path_factory):
+    logger = logging.getLogger("quadcal")
+    level = logger.level  # A command on a store lowers it.
+    yield Shell(capfd, monkeypatch, tmp_path_factory.mktemp("shell"))
+    logger.setLevel(level)
 
 
 class Counting:

@@ -65,9 +65,9 @@ class Calibrator:
         return [each for each in (model, self.encoder_in_use, self.entailment_model_in_use) if each]
 
     @cached_property
-    def blocks_read(self) -> set[str]:
+    def blocks_read(self) -> frozenset[str]:
         """Return the blocks of features that a prediction needs."""
-        return {*self.method.reads(), *([self.novelty.block] if self.novelty else [])}
+        return frozenset([*self.method.reads(), *([self.novelty.block] if self.novelty else [])])
 
     @property
     def thresholds(self) -> Floats | None:

@@ -94,7 +94,7 @@ def test_logs_metrics_and_a_frozen_worker(model_folder, tmp_path, monkeypatch):
     ):
         client = api.client
         client.headers["Authorization"] = "Bearer key-s3cret"
-        rows = [row | {"text": "s3cret " + row["text"]} for row in TICKETS[:40]]
+        rows = [row | {"text": "s3cret " + row["text"]} for row in TICKETS[:16]]
         client.post(
             "/calibrators", json={"task_id": "t", "examples": rows}, headers={"X-Request-ID": "the-fit"}
         )

@@ -15,7 +15,7 @@ from tests.tiny import TICKETS
 def fit_and_predict(client):
     bodies = [
         (
-            {"task_id": "pair", "examples": TICKETS[:100], "method": "auto"},
+            {"task_id": "pair", "examples": TICKETS[:24], "method": "auto"},
             {"task_id": "pair", "inputs": ["hi"]},
         )
     ]

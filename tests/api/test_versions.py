@@ -1,12 +1,13 @@
 """Versions and a change of model, against real servers."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from quadcal.backends.remote import RemoteScorer
 from quadcal.failures import WorkerUnreachable
+from quadcal.settings import WorkerSettings
 from quadcal.worker.app import create_worker
 from tests import data, tiny
 from tests.servers import ASYNC, Holding, ended, problem, running_api, serving, until
@@ -32,12 +33,6 @@ def answering(client, inputs=(), **keys):
 
 def listed(client):
     return {item["version"]: item["active"] for item in client.get("/calibrators/t/versions").json()["items"]}
-
-
-def quadcal(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "quadcal", *map(str, arguments)], capture_output=True, text=True, check=False
-    )
 
 
 def test_pin_promote_and_roll_back(client):
@@ -104,7 +99,7 @@ def test_racing_fits_on_two_servers_get_distinct_versions(client, tmp_path):
         assert answering(client) == answering(other) == 12
 
 
-def test_pruning_spares_the_active_version_and_frees_no_number(client, tmp_path):
+def test_pruning_spares_the_active_version_and_frees_no_number(client, tmp_path, quadcal):
     for _ in range(6):
         client.post("/calibrators", json=FIT)
     client.put("/calibrators/t/active", json={"version": 2})
@@ -112,8 +107,8 @@ def test_pruning_spares_the_active_version_and_frees_no_number(client, tmp_path)
     assert client.delete("/calibrators/t/versions/6").status_code == 204
     assert client.delete("/calibrators/t/versions?keep=2").json() == {"removed": [1, 3]}
     assert "keep" in problem(client.delete("/calibrators/t/versions"), 422)
-    result = quadcal("prune", "--store", tmp_path, "--keep", 1, "--keep-jobs-days", 0)
-    assert result.stdout == "t: removed versions 4\nForgot 6 finished jobs.\n", result.stderr
+    printed = quadcal("prune", "--store", tmp_path, "--keep", 1, "--keep-jobs-days", 0)
+    assert printed == "t: removed versions 4\nForgot 6 finished jobs.\n"
     assert (listed(client), client.get("/jobs").json()["items"]) == ({2: True, 5: False}, [])
     assert client.post("/calibrators", json=FIT).json()["version"] == 7
 
@@ -156,19 +151,21 @@ def test_one_call_refits_on_a_new_model(tmp_path, scorer, upgraded):
         assert (answering(old, ["hi"]), answering(new, ["hi"])) == (1, 2)
 
 
-def test_a_roll_out_has_no_outage(tmp_path, scorer, upgraded):
+def test_a_roll_out_has_no_outage(tmp_path, scorer, upgraded, quadcal, monkeypatch):
     with (
         running_api(tmp_path, scorer) as old,
         running_api(tmp_path, upgraded) as new,
         serving(create_worker(upgraded)) as url,
+        closing(RemoteScorer(WorkerSettings(url))) as remote,
     ):
+        # The command leaves its connections for the end of its process to close, so it borrows these.
+        monkeypatch.setattr("quadcal.backends.registry.open_scorer", lambda *_: remote)
         old.post("/calibrators", json=TEXT_FIT)
         old.post("/calibrators", json=TEXT_FIT | {"activate": False})
         old.post("/calibrators", json=FIT | {"task_id": "scores"})
         command = "refit", "--store", tmp_path, "--worker-url", url
-        result = quadcal(*command)
-        assert (result.returncode, "refitted as version 3" in result.stdout) == (0, True), result.stderr
-        assert "t: version 3 already works" in quadcal(*command).stdout
+        assert "refitted as version 3" in quadcal(*command)
+        assert "t: version 3 already works" in quadcal(*command)
         assert (answering(old, ["hi"]), answering(new, ["hi"]), answering(new, ["hi"])) == (1, 3, 3)
         assert (listed(old), listed(new)) == ({1: True, 2: False, 3: False}, {1: False, 2: False, 3: True})
         assert new.post("/calibrators/t/evaluate", json={"examples": TICKETS[30:40]}).json()["version"] == 3
@@ -185,8 +182,8 @@ def test_a_roll_out_has_no_outage(tmp_path, scorer, upgraded):
             == "model_mismatch"
         )
         (tmp_path / "t/4/examples.jsonl").unlink()
-        result = quadcal(*command)
-        assert (result.returncode, "t: FAILED" in result.stdout) == (1, True)
+        quadcal(*command, status=1)
+        assert "t: FAILED" in quadcal.output
 
 
 def test_after_an_upgrade_the_retired_fit_is_never_picked(tmp_path, scorer, upgraded, monkeypatch):

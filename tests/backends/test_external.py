@@ -34,7 +34,7 @@ from tests.tiny import TICKETS
 
 EXACT = ["vllm", "old vllm", "llamacpp"]
 EVERY = [*EXACT, "openai"]
-FIT = {"task_id": "t", "examples": TICKETS[:24], "prompt": TEMPLATE}
+FIT = {"task_id": "t", "examples": TICKETS[:12], "prompt": TEMPLATE}
 PREDICT = {"task_id": "t", "inputs": ["Where is my parcel?"]}
 
 

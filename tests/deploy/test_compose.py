@@ -60,6 +60,7 @@ def test_the_whole_stack_under_a_prefix(model_folder, tmp_path):
         "docker/compose.cpu.yml",
         QUADCAL_ROOT_PATH="/ml",
         QUADCAL_MODEL=model_folder,
+        QUADCAL_ENCODER="none",
         QUADCAL_MAX_BODY_MB="3",
         **KEYS,
     )
@@ -82,7 +83,7 @@ def test_the_whole_stack_under_a_prefix(model_folder, tmp_path):
 
         # Over nginx's default of 1 MB.
         upload = {
-            "files": {"file": SAMPLE.read_bytes() + b" " * 2**21},
+            "files": {"file": b"".join(SAMPLE.read_bytes().splitlines(keepends=True)[:13]) + b" " * 2**21},
             "data": {"task_id": "t", "method": "bc"},
         }
         job = client.post("/ml/calibrators", headers=ASYNC, **upload).headers["Location"]

@@ -117,11 +117,9 @@ def test_the_current_format_is_written_as_in_its_fixture(tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_released_format_can_be_refitted_to_the_same_state(version, tmp_path, monkeypatch):
+def test_every_released_format_can_be_refitted_to_the_same_state(version, tmp_path):
     shutil.unpack_archive(HERE / f"format-{version}.zip", tmp_path)
     service = Service(FolderStore(tmp_path), None)
-    # Ranking the other methods takes most of a refit's time, and changes nothing that is checked here.
-    monkeypatch.setattr("quadcal.pipeline.kinds.classification.fit.add_comparisons", lambda *_: None)
     # The other methods have the model score inputs of their own.
     for task_id in ["scores", *(name for name, method in METHODS.items() if method.learns_from_rows)]:
         versions = service.store.versions(task_id)[-1], refit(service, task_id).version

@@ -94,7 +94,6 @@ def test_bad_feedback_is_refused_and_stale_feedback_skipped(service, tmp_path):
     assert [path.name for path in (tmp_path / "t").iterdir()] == ["deleted-3"]
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_examples_that_share_a_line_number_are_still_separate_rows(service):
     rows = [
         {"log_probs": {k: round(v, 1) for k, v in row["log_probs"].items()}} for row in data.rows([20, 20])
@@ -108,7 +107,6 @@ def test_examples_that_share_a_line_number_are_still_separate_rows(service):
     assert found.earlier.old_accuracy == old.report.accuracy
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_a_corrected_demonstration_is_applied_at_the_next_refit(service):
     shown, keys = (
         {"text": "I was charged twice", "label": "account"},
@@ -131,7 +129,6 @@ def test_a_corrected_demonstration_is_applied_at_the_next_refit(service):
     assert not np.allclose(after, before, atol=1e-5)
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_the_latest_label_wins_on_rounded_scores(service):
     def labels_after(*requests, **keys):
         for request in requests:
@@ -153,7 +150,6 @@ def test_the_latest_label_wins_on_rounded_scores(service):
     assert labels_after([a], [a], sampling="random") == "aaaaa" + "b" * 11
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_feedback_is_counted_after_the_examples_were_erased(service, tmp_path):
     fit(service, examples=data.rows([5, 5]), method="bc")
     send(service, data.rows([1, 2], seed=1))
@@ -162,7 +158,6 @@ def test_feedback_is_counted_after_the_examples_were_erased(service, tmp_path):
     assert (status.received, status.pending) == (3, 3)
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_feedback_past_max_scores_is_refused(service):
     fit(service, examples=data.rows([5, 5]), method="bc")
     limited = Service(service.store, None, Limits(max_scores=20))

@@ -48,6 +48,7 @@ def test_with_no_labels_there_is_a_classifier_but_no_report_and_no_guarantee(ser
     assert "Bugs" not in refit(service, relabel={"technical": None}).prompt.instruction
 
 
+@pytest.mark.ranking
 def test_only_random_labels_give_a_report_and_enough_labels_end_the_guessing(service):
     rows = data.rows([100, 100], signal=3)
     fit(
@@ -73,7 +74,7 @@ def test_only_random_labels_give_a_report_and_enough_labels_end_the_guessing(ser
     assert refit(service, method="lda").report.n_rows == 188
 
 
-def test_descriptions_give_codes_a_word_and_reach_the_encoder(service, scorer, monkeypatch, no_ranking):
+def test_descriptions_give_codes_a_word_and_reach_the_encoder(service, scorer, monkeypatch):
     embedded, embed = [], scorer.embed
     monkeypatch.setattr(scorer, "embed", lambda query: embedded.extend(query.inputs) or embed(query))
     rows = [row | {"label": "Q17" if row["label"] == "billing" else "other team"} for row in ROWS[:16]]
@@ -143,7 +144,7 @@ def test_a_label_column_with_other_labels_is_not_passed_over(api):
     assert (answer.status_code, answer.json()["code"]) == (422, "unknown_label")
 
 
-def test_examples_of_another_scheme_than_the_descriptions_get_a_warning(service, no_ranking):
+def test_examples_of_another_scheme_than_the_descriptions_get_a_warning(service):
     rows = [{"text": text, "label": ("Bug", "billing")[n % 2]} for n, text in enumerate(TEXTS[:8])]
     info = fit(service, examples=[*rows, TEXTS[9]], descriptions=DESCRIBED)
     assert "add the labels 'Bug'" in warnings(info)["labels_added"]

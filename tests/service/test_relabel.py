@@ -17,8 +17,6 @@ from tests import data
 from tests.calls import TEMPLATE, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS
 
-pytestmark = pytest.mark.usefixtures("no_ranking")
-
 ROWS, TEXTS = data.rows([8, 8, 8]), TICKETS[:24]
 LATER = {name: [row for row in data.rows([4, 4, 4], seed=1) if row["label"] == name] for name in "abc"}
 

@@ -49,7 +49,6 @@ def test_the_promises_hold_after_each_kind_of_selected_feedback():
         assert found["Mean probability"] == pytest.approx(0.1, abs=0.025), feedback
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_suggestions_are_learned_from_but_not_measured(service):
     pool, live = (data.rows([900, 100], seed=seed) for seed in (1, 2))
     fit(service, examples=data.rows([180, 20]))
@@ -77,7 +76,7 @@ def test_suggestions_are_learned_from_but_not_measured(service):
     assert (calibrator.novelty.rows, len(calibrator.novelty.references)) == (200, 260)
 
 
-@pytest.mark.usefixtures("no_ranking")
+@pytest.mark.ranking
 def test_probabilities_suit_traffic_although_feedback_shifted_the_shares(service):
     live = data.rows([900, 100], seed=2)
     fit(service, examples=data.rows([270, 30]), method="logistic")
@@ -95,7 +94,6 @@ def test_probabilities_suit_traffic_although_feedback_shifted_the_shares(service
     assert max(losses["quadcal"], losses["lda"], losses["auto"]) < 1.2 * losses["logistic"]
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_the_picture_shows_the_corrected_boundary(service):
     fit(service, examples=data.rows([40, 10]), options={"shrinkage": 0}, priors={"b": 0.3})
     send(service, data.rows([0, 60], seed=1))
@@ -107,6 +105,7 @@ def test_the_picture_shows_the_corrected_boundary(service):
     assert ["ab"[plane.regions[y][x]] for x, y in cells] == [each.label for each in found.predictions]
 
 
+@pytest.mark.ranking
 def test_the_ranking_and_the_suspects_after_selected_feedback(service):
     rows = data.rows([20, 20], seed=1, signal=8)
     rows[3] |= {"label": "ab"[rows[3]["label"] == "a"], "id": "slip"}
@@ -117,7 +116,6 @@ def test_the_ranking_and_the_suspects_after_selected_feedback(service):
     assert {each.accuracy.value for each in report.methods if each.method in ("logistic", "lda")} == {1}
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_an_input_is_random_if_it_was_ever_drawn_at_random(service):
     rows, (first, second, third) = data.rows([10, 10]), data.rows([3, 0], seed=1)
     fit(service, examples=rows, method="logistic")
@@ -132,7 +130,6 @@ def test_an_input_is_random_if_it_was_ever_drawn_at_random(service):
     assert stored(service, 4).calibrator().correction is None
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_too_few_random_rows_promise_nothing(service):
     rows = data.rows([20, 20])
     fit(service, examples=data.rows([3, 3], seed=1), method="logistic")
@@ -150,7 +147,6 @@ def test_too_few_random_rows_promise_nothing(service):
         predict(service, rows, coverage=0.5)
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_a_label_with_only_selected_rows_is_pointed_out(service):
     fit(service, examples=data.rows([10, 10, 0]), labels=["a", "b", "c"], method="bc")
     send(service, data.rows([0, 0, 10], seed=1))
@@ -158,7 +154,6 @@ def test_a_label_with_only_selected_rows_is_pointed_out(service):
     assert ("'c'" in warnings(info)["few_random_rows"], info.report.per_class[2].recall) == (True, None)
 
 
-@pytest.mark.usefixtures("no_ranking")
 def test_an_earlier_release_keeps_its_rule_and_its_feedback_is_selected(service, tmp_path):
     shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)
     old = stored(service, 4, "chosen").calibrator()

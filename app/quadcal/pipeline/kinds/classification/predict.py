@@ -67,7 +67,7 @@ def _features(
     fast = calibrator.model is not None and calibrator.model.profile == "fast"
     # If the method does not read the label scores, they are computed only where that costs next to nothing.
     if request.raw or not (wanted <= FROM_HELPERS or fast or len(calibrator.task.labels) > FEW_LABELS):
-        wanted.add(SCORES)
+        wanted |= {SCORES}
     check_text(calibrator.method, rows)
     return compute_features(calibrator.task, rows, model, wanted)
 
