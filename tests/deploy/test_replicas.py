@@ -211,6 +211,10 @@ def test_fits_promotions_and_deletions_reach_both(cluster, task):
     first.put(f"{path}/active", json={"version": 2})
     time.sleep(BOUND_S)
     assert predict(second, task).json()["version"] == 2
+    exported = first.get(f"{path}/export", params={"version": 1}).content
+    assert second.post(f"{path}/import", files={"file": exported}).json()["version"] == 3
+    original, imported = (predict(first, task, version=version).json() for version in (1, 3))
+    assert imported["predictions"] == original["predictions"]
     assert second.delete(path).status_code == 204
     time.sleep(BOUND_S)
     assert [predict(each, task).status_code for each in (first, second)] == [404, 404]
