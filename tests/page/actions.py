@@ -93,4 +93,6 @@ def count_jobs(page, task_id):
 
 
 def percent(share):
-    return f"{int(100 * share + 0.5)}%"
+    """Write a share as the page does, which never rounds one to impossible or certain."""
+    shown = f"{int(100 * share + 0.5)}%"
+    return {"0%": "<1%", "100%": ">99%"}.get(shown, shown) if 0 < share < 1 - 1e-12 else shown
