@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from quadcal import Client
-from quadcal.errors import InvalidInput
+from quadcal.errors import InvalidInput, Unavailable
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.methods import Auto
 from quadcal.methods.guided import Guided
@@ -167,6 +167,19 @@ def test_a_fit_is_refused_if_the_pool_has_no_room_for_its_texts(tmp_path, scorer
         assert [fitted(TEXTS[start : start + 4]).status_code for start in (0, 1)] == [201, 201]
         assert "The pool would hold 8 rows" in fitted(TEXTS[4:8]).json()["detail"]
         assert api.get("/calibrators/t/pool").json()["size"] == 5
+
+
+def test_a_fit_warns_if_its_texts_could_not_join_the_pool(tmp_path, scorer, monkeypatch):
+    def fail(*_):
+        raise Unavailable("store_unavailable", "The store is away.")
+
+    monkeypatch.setattr("quadcal.registry.pool.add_to_pool", fail)
+    with running_api(tmp_path, scorer) as api:
+        body = {"task_id": "t", "descriptions": DESCRIBED, "examples": TEXTS[:4]}
+        warning = api.post("/calibrators", json=body).json()["warnings"][-1]
+        assert (warning["code"], "The store is away." in warning["detail"]) == ("pool_not_filled", True)
+        [job] = api.get("/jobs").json()["items"]
+        assert (job["status"], job["version"], job["error"]) == ("succeeded", 1, None)
 
 
 def test_a_draft_does_not_outlast_what_it_was_made_from(service):

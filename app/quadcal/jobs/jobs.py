@@ -108,6 +108,9 @@ class Jobs:
         if job.version:
             with suppress(NotFound, Conflict):
                 job.result = tasks.describe(self._service, job.task_id, job.version)
+        if job.result and row.error_code:
+            warnings = [*job.result.warnings, Notice(row.error_code, row.error_detail)]
+            job.result = job.result.model_copy(update={"warnings": warnings})
         return job
 
     def page(self, task_id: str | None, cursor: str | None, limit: int) -> JobList:

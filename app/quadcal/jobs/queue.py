@@ -12,7 +12,7 @@ from quadcal import metrics
 from quadcal.caller import Progress
 from quadcal.database.connection import Database
 from quadcal.database.schema import JOBS
-from quadcal.errors import QuadCalError
+from quadcal.errors import Notice, QuadCalError
 from quadcal.failures import ModelMismatch
 from quadcal.registry.registry import Registry
 
@@ -111,12 +111,18 @@ class Queue:
             connection.execute(owned.values(status="queued", owner=None, lease_until=0, **vars(Progress())))
 
     def end(
-        self, job_id: str, outcome: Callable[[], int] | QuadCalError | None, progress: Progress | None = None
+        self,
+        job_id: str,
+        outcome: Callable[[], int] | QuadCalError | None,
+        progress: Progress | None = None,
+        warning: Notice | None = None,
     ) -> JobRow | None:
         """End a job: publish its version, record an error, or cancel it with None, as any process may.
 
         The row is locked throughout, and the store is asked first. So a job makes at most one version, and
         has succeeded exactly if it made one, whenever a process dies. Returns None if it could not be ended.
+
+        A `warning` is for what went wrong after the version was stored. It is kept in the error's columns.
         """
         conditions = (JOBS.c.id == job_id, _OPEN) if outcome is None else self._owned(job_id)
         with self._database.writing() as connection:
@@ -128,6 +134,8 @@ class Queue:
             if version is None and callable(outcome):
                 version = outcome()
             values = vars(progress or Progress(job.stage, job.done, job.total)) | _ending(version, outcome)
+            if warning:
+                values |= {"error_code": warning.code, "error_detail": warning.detail}
             job = connection.execute(update(JOBS).where(*conditions).values(values).returning(JOBS)).one()
         metrics.JOBS.labels(job.status).inc()
         return job

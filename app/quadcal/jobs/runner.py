@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 from quadcal import metrics
 from quadcal.caller import CALLER, Caller
-from quadcal.errors import QuadCalError, Unavailable, internal_error
+from quadcal.errors import Notice, QuadCalError, Unavailable, internal_error
 from quadcal.failures import Abandoned
 from quadcal.jobs.queue import JobRow, Queue
 from quadcal.jobs.uploads import JobRequest, discard_upload, read_upload, require_upload
@@ -134,11 +134,9 @@ class Runner:
             # A task that was deleted while the database was down could not cancel its jobs in it.
             require_upload(self._service.store, job)
         self._queue.restore(job)
-        if (follow_up := _follow_up(self._service, job.task_id, request)) and self._queue.publish(
-            job.id, publish
-        ):
-            follow_up()
-        if ended := self._queue.end(job.id, publish, run.caller.progress):
+        follow_up = _follow_up(self._service, job.task_id, request)
+        warning = follow_up() if follow_up and self._queue.publish(job.id, publish) else None
+        if ended := self._queue.end(job.id, publish, run.caller.progress, warning):
             _log(ended)
             discard_upload(self._service.store, job)
 
@@ -198,7 +196,7 @@ class Runner:
             self.enqueue(job)
 
 
-def _follow_up(service: Service, task_id: str, request: JobRequest) -> Callable[[], None] | None:
+def _follow_up(service: Service, task_id: str, request: JobRequest) -> Callable[[], Notice | None] | None:
     """Return what a job must do once its version exists. It is repeated if the process dies meanwhile."""
     if isinstance(request, FitRequest) and request.has_texts_for_pool:
         return partial(keep_unlabelled, service, task_id, request)

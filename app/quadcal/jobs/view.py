@@ -35,7 +35,7 @@ class Job(BaseModel):
         status = row.status
         error = (
             Failure(status=row.error_status, code=row.error_code, detail=row.error_detail)
-            if row.error_code
+            if status == "failed"
             else None
         )
         if unrecorded and is_open(row):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from quadcal.errors import InvalidInput, Notice, listed
+from quadcal.errors import InvalidInput, Notice, QuadCalError, listed
 from quadcal.limits import MB
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.registry import pool
@@ -32,9 +32,14 @@ def add_inputs(service: Service, task_id: str, request: PoolRequest) -> PoolRece
     )
 
 
-def keep_unlabelled(service: Service, task_id: str, request: FitRequest) -> None:
-    """Add to the pool the unlabelled texts of a fit that has made its version."""
-    pool.add_to_pool(service.store, task_id, _unlabelled(request), service.limits)
+def keep_unlabelled(service: Service, task_id: str, request: FitRequest) -> Notice | None:
+    """Add to the pool the unlabelled texts of a fit that has made its version. Warn if that fails."""
+    try:
+        pool.add_to_pool(service.store, task_id, _unlabelled(request), service.limits)
+    except QuadCalError as error:
+        detail = f"The unlabelled texts did not join the pool, so add them to it again. {error.detail}"
+        return Notice("pool_not_filled", detail)
+    return None
 
 
 def require_room(service: Service, task_id: str, request: FitRequest) -> None:
