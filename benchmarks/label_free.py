@@ -28,6 +28,7 @@ from quadcal.task.rows import read_rows
 
 SETS = ("trec", "sib200_en", "financial_phrasebank", "tweet_emotion", "agnews")
 RARE = "sms_spam"
+MANY_LABELS = ("dbpedia", "banking77")
 _TEXTS, _SEEDS = 250, 3
 # A language model wrote these, without seeing any of the rows' labels.
 _DESCRIPTIONS = {
@@ -199,13 +200,26 @@ def describing(trial: Trial) -> str:
     return table([trial.dataset.name, "Without descriptions", "With them"], rows)
 
 
+def many_labels(trials: list[Trial]) -> str:
+    rows = [
+        [
+            trial.dataset.name,
+            *(percent(trial.accuracy(trial.fit(method=method))) for method in ("bc", "auto")),
+            *(percent(trial.with_labels(trial.draws(count))) for count in (10, 30, 100)),
+        ]
+        for trial in trials
+    ]
+    return table(["Set", "`bc`", "`auto`", "10 labels", "30", "100"], rows)
+
+
 def main() -> None:
     flags = splits.parser(__doc__).parse_args()
     scorer = splits.cached_scorer(flags)
     trials = [Trial(dataset, scorer) for dataset in read_datasets(flags.data, [*SETS, RARE], _TEXTS)]
     for part in (no_labels, curve, choosing):
         print(part(trials), flush=True)
-    print(describing(trials[0]))
+    print(describing(trials[0]), flush=True)
+    print(many_labels([Trial(dataset, scorer) for dataset in read_datasets(flags.data, MANY_LABELS, _TEXTS)]))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,24 @@ def test_the_guess_beats_batch_calibration_and_labels_only_help():
     assert hundred > none + 0.03
 
 
+@pytest.mark.parametrize(("labels", "texts"), [(77, 200), (20, 200), (20, 30)])
+def test_with_few_texts_for_each_label_the_guess_is_no_worse_than_the_names_alone(labels, texts):
+    draw = np.random.default_rng(0)
+    y = draw.choice(labels, 1500)
+    true = np.eye(labels)[y]
+    blocks = {
+        name: signal * true + draw.normal(size=true.shape) for name, signal in [("scores", 1), ("names", 3)]
+    }
+    blocks |= {
+        name: 0.4 * true @ draw.normal(size=(labels, 60)) + draw.normal(size=(len(y), 60))
+        for name in ("mean", "encoder")
+    }
+    seen = {name: block[:texts] for name, block in blocks.items()}
+    fitted = Guided().fitted_on(seen, np.full(texts, -1), np.arange(texts), np.ones(texts, bool))
+    found = np.mean(fitted.predict(fitted.matrix(blocks))[texts:] == y[texts:])
+    assert found > np.mean(blocks["names"].argmax(axis=1)[texts:] == y[texts:]) - 0.02
+
+
 def test_priors_undo_the_assumption_of_balance():
     blocks, y = world(0, shares := (0.7, 0.1, 0.1, 0.1))
     told = Guided().with_priors(np.array(shares))

@@ -11,10 +11,12 @@ from scipy.special import log_softmax, softmax
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.blocks import ENCODER, NAMES, SCORES, STATES, Blocks
 
-# Label scores are trusted less, the more labels there are beyond this.
+# Label scores, and the method's own answers, are trusted less, the more labels there are beyond this.
 _FEW_LABELS = 8
+# With fewer texts than this for each label, a regression on them mostly spreads their errors.
+_ENOUGH_TEXTS = 25
 _ROUNDS, _SHARPNESS = 3, 3.0
-# The first guess keeps this share in every round, so that learning from its own answers cannot run away.
+# The first guess keeps at least this share in every round, so that learning from its own answers cannot run away.
 _ANCHOR = 0.45
 _VIEW_RIDGE, _TEXT_RIDGE, _LABEL_RIDGE = 3.0, 5.0, 0.5
 # A guess's logits have this spread, and the correction has this weight until the labels show a better one.
@@ -81,14 +83,17 @@ class Texts:
 
 def guessed(texts: Texts, priors: Floats | None) -> Logits:
     """Add the language model's scores to the encoder's similarities, and smooth them over the texts."""
-    first = min(_FEW_LABELS / texts.labels, 1) * _vouched_for(texts, SCORES, [ENCODER])
+    few_labels = min(_FEW_LABELS / texts.labels, 1)
+    enough_texts = min(len(texts.X) / (_ENOUGH_TEXTS * texts.labels), 1)
+    first = few_labels * _vouched_for(texts, SCORES, [ENCODER], enough_texts)
     if NAMES in texts.blocks:
-        first += _vouched_for(texts, NAMES, STATES)
+        first += _vouched_for(texts, NAMES, STATES, enough_texts)
     guess = first = first.standard()
+    share = (1 - _ANCHOR) * few_labels * enough_texts
     for _ in range(_ROUNDS if texts.views != [SCORES] else 0):
         answers = softmax(_balanced(_SHARPNESS * guess, priors).held_out, axis=1)
         learned = texts.regress(texts.views, answers - answers.mean(axis=0), _TEXT_RIDGE).standard()
-        guess = (_ANCHOR * first + (1 - _ANCHOR) * learned).standard()
+        guess = ((1 - share) * first + share * learned).standard()
     return _balanced(_SPREAD * guess, priors)
 
 
@@ -117,12 +122,12 @@ def corrected(guess: Logits, texts: Texts, y: Ints, random: Bools) -> Logits:
     return ours * guess + theirs * correction
 
 
-def _vouched_for(texts: Texts, block: str, other_views: Collection[str]) -> Logits:
+def _vouched_for(texts: Texts, block: str, other_views: Collection[str], weight: float) -> Logits:
     """Return a block's logits plus the part of them that the other model's features can predict."""
     own = texts.column_by_column(block).standard()
     if not (views := texts.blocks & other_views):
         return own
-    return (own + texts.regress(views, own.held_out, _VIEW_RIDGE).standard()).standard()
+    return (own + weight * texts.regress(views, own.held_out, _VIEW_RIDGE).standard()).standard()
 
 
 def _balanced(logits: Logits, priors: Floats | None) -> Logits:
