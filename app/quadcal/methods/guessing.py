@@ -16,7 +16,7 @@ _FEW_LABELS = 8
 # With fewer texts than this for each label, a regression on them mostly spreads their errors.
 _ENOUGH_TEXTS = 25
 _ROUNDS, _SHARPNESS = 3, 3.0
-# The first guess keeps at least this share in every round, so that learning from its own answers cannot run away.
+# The first guess always keeps at least this share, so that learning from its own answers cannot run away.
 _ANCHOR = 0.45
 _VIEW_RIDGE, _TEXT_RIDGE, _LABEL_RIDGE = 3.0, 5.0, 0.5
 # A guess's logits have this spread, and the correction has this weight until the labels show a better one.
