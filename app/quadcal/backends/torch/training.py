@@ -39,6 +39,8 @@ _SORTED_BATCHES = 8
 # The encoder's rate is for this width, and falls as the width grows.
 _ENCODER_RATE, _RATE_WIDTH = 1.5e-4, 384
 _HEAD_RATE = 2e-3
+# Independent labels are each rare, and at those rates are barely learned. These factors raise the two.
+_INDEPENDENT_FACTORS = 2, 5
 _WARM_UP = 0.1
 # Tokens times trained parameters in one pass on a CPU. A prediction may have to wait for one pass.
 _CPU_PASS_SIZE = 2.5e9
@@ -113,7 +115,8 @@ class _Lesson:
 
     def _start(self) -> None:
         student = self._student.to(self._device)
-        self._rates = _ENCODER_RATE * min(_RATE_WIDTH / student.head.in_features, 1) ** 2, _HEAD_RATE
+        rates = _ENCODER_RATE * min(_RATE_WIDTH / student.head.in_features, 1) ** 2, _HEAD_RATE
+        self._rates = np.multiply(rates, _INDEPENDENT_FACTORS if student.independent else 1).tolist()
         groups = [
             {"params": [weight for weight in part.parameters() if weight.requires_grad]}
             for part in (student.encoder, student.head)
