@@ -18,9 +18,7 @@ def main() -> None:
 
         def measured(name: str, defer: bool) -> list[str]:
             answers = client.predict("t", [row["text"] for row in dataset.test], defer=defer)["predictions"]
-            pairs = [
-                (set(own["labels"] or ()), set(row["label"])) for own, row in zip(answers, dataset.test)
-            ]
+            pairs = [(set(own["labels"] or ()), set(row["label"])) for own, row in zip(answers, dataset.test)]
             f1 = 2 * sum(len(a & b) for a, b in pairs) / sum(len(a) + len(b) for a, b in pairs)
             by_model = sum(own["answered_by"] == "model" for own in answers) / len(answers)
             return [name, percent(f1), percent(by_model)]
