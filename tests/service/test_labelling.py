@@ -171,7 +171,7 @@ def test_a_fit_is_refused_if_the_pool_has_no_room_for_its_texts(tmp_path, scorer
 
 def test_a_fit_warns_if_its_texts_could_not_join_the_pool(tmp_path, scorer, monkeypatch):
     def fail(*_):
-        raise Unavailable("store_unavailable", "The store is away.")
+        raise Unavailable("store_unavailable", "The store is\0away.")
 
     monkeypatch.setattr("quadcal.registry.pool.add_to_pool", fail)
     with running_api(tmp_path, scorer) as api:

@@ -135,7 +135,7 @@ class Queue:
                 version = outcome()
             values = vars(progress or Progress(job.stage, job.done, job.total)) | _ending(version, outcome)
             if warning:
-                values |= {"error_code": warning.code, "error_detail": warning.detail}
+                values |= _error_columns(warning)
             job = connection.execute(update(JOBS).where(*conditions).values(values).returning(JOBS)).one()
         metrics.JOBS.labels(job.status).inc()
         return job
@@ -183,10 +183,9 @@ def _ending(version: int | None, outcome: object) -> dict[str, Any]:
     if outcome.status >= 429 or isinstance(outcome, ModelMismatch):
         # The fault was not the request's, so a retry with the same key should try again.
         values["idempotency_key"] = None
-    detail = outcome.detail.replace("\0", " ")  # PostgreSQL cannot store a NUL character.
-    return values | {
-        "status": "failed",
-        "error_status": outcome.status,
-        "error_code": outcome.code,
-        "error_detail": detail,
-    }
+    return values | {"status": "failed", "error_status": outcome.status} | _error_columns(outcome)
+
+
+def _error_columns(problem: QuadCalError | Notice) -> dict[str, str]:
+    detail = problem.detail.replace("\0", " ")  # PostgreSQL cannot store a NUL character.
+    return {"error_code": problem.code, "error_detail": detail}
