@@ -54,8 +54,8 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[float], list[
         seconds = time.perf_counter() - started - (scorer.own_seconds - scoring)
         predictions = client.predict("t", dataset.test)["predictions"]
     truth, given = (
-        _matrix(dataset.test, labels),
-        _matrix([{"label": each["labels"]} for each in predictions], labels),
+        label_matrix(dataset.test, labels),
+        label_matrix([{"label": each["labels"]} for each in predictions], labels),
     )
     chances = np.array([[(each["probabilities"] or {})[label] for label in labels] for each in predictions])
     # Most pairs of a row and a label are plainly absent, and would hide any error in the others.
@@ -65,7 +65,7 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[float], list[
     reported = "{} ({} to {})".format(
         *map(percent, (info["report"]["micro_f1"][key] for key in ("value", "low", "high")))
     )
-    return _f1s(truth, given), [reported, percent(ece), f"{seconds:.1f}"]
+    return f1_scores(truth, given), [reported, percent(ece), f"{seconds:.1f}"]
 
 
 def _peer(dataset: Dataset, scorer: CachedScorer) -> list[list[float]]:
@@ -81,15 +81,15 @@ def _peer(dataset: Dataset, scorer: CachedScorer) -> list[list[float]]:
         peer = LogisticRegression(C=strength, class_weight=weight, max_iter=1000)
         given = [
             peer.fit(known, y).predict(new) if y.any() else np.zeros(len(new), bool)
-            for y in _matrix(train, labels).T
+            for y in label_matrix(train, labels).T
         ]
-        results.append(_f1s(_matrix(dataset.test, labels), np.transpose(given)))
+        results.append(f1_scores(label_matrix(dataset.test, labels), np.transpose(given)))
     return results
 
 
-def _matrix(rows: list[Record], labels: list[str]) -> Bools:
+def label_matrix(rows: list[Record], labels: list[str]) -> Bools:
     return np.array([[label in row["label"] for label in labels] for row in rows])
 
 
-def _f1s(truth: Bools, given: Bools) -> list[float]:
+def f1_scores(truth: Bools, given: Bools) -> list[float]:
     return [f1_score(truth, given, average=average, zero_division=np.nan) for average in ("micro", "macro")]

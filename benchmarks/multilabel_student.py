@@ -2,6 +2,7 @@
 
 from benchmarks import splits
 from benchmarks.in_process import in_process
+from benchmarks.multilabel import f1_scores, label_matrix
 from quadcal.backends.local import load_scorer
 from quadcal.bench.datasets import read_datasets
 from quadcal.bench.tables import percent, table
@@ -14,12 +15,13 @@ def main() -> None:
     flags = splits.parser(__doc__).parse_args()
     [dataset] = read_datasets(flags.data, ["nlupp_banking"], _TEST_ROWS)
     scorer = load_scorer(ModelSettings(flags.model, dtype=flags.dtype, profile=flags.profile))
+    labels = list(dataset.task["labels"])
+    truth = label_matrix(dataset.test, labels)
     with in_process(scorer) as (client, _):
 
         def measured(name: str, defer: bool) -> list[str]:
             answers = client.predict("t", [row["text"] for row in dataset.test], defer=defer)["predictions"]
-            pairs = [(set(own["labels"] or ()), set(row["label"])) for own, row in zip(answers, dataset.test)]
-            f1 = 2 * sum(len(a & b) for a, b in pairs) / sum(len(a) + len(b) for a, b in pairs)
+            f1, _ = f1_scores(truth, label_matrix([{"label": own["labels"]} for own in answers], labels))
             by_model = sum(own["answered_by"] == "model" for own in answers) / len(answers)
             return [name, percent(f1), percent(by_model)]
 
