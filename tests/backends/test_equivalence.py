@@ -91,7 +91,7 @@ def test_real_models(name):
     scorer = TorchScorer(copy.deepcopy(model), tokenizer, revision, ModelSettings(name))
     assert scorer.plan.passes.name == ("packed" if "gpt2" in name else "fused")
     assert len(scorer.identity().revision) == 40
-    assert_scores_match(scorer, model, tokenizer, TEXTS[2:4])
+    assert_scores_match(scorer, model, tokenizer, TEXTS[1:4])
     if tokenizer.chat_template:
         chat = Prompt(instruction="Route it.", template="{text} {label}", chat=True)
         messages = [{"role": "system", "content": "Route it."}, {"role": "user", "content": "hi"}]
