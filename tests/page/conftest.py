@@ -1,4 +1,4 @@
-"""One server and one Chromium for every test: with a key and, where nginx is installed, under a prefix."""
+"""A server and a Chromium for each test file: with a key and, where nginx is installed, under a prefix."""
 
 import re
 from contextlib import ExitStack

@@ -1,10 +1,21 @@
-"""The steps from unlabelled texts to a promoted classifier, and the keys of the labelling screen."""
+"""The labelling screen in real Chromium, from unlabelled texts to a promoted classifier."""
 
 import zipfile
 
 from playwright.sync_api import expect
 
-from tests.page.actions import MARKUP, button, choose, percent, section, shows, tab_to, unfold
+from tests.page.actions import (
+    MARKUP,
+    button,
+    choose,
+    drop,
+    percent,
+    section,
+    shows,
+    sign_in,
+    tab_to,
+    unfold,
+)
 from tests.tiny import TICKETS
 
 LABELS = [MARKUP, "account", "shipping", "technical"]
@@ -159,3 +170,62 @@ def export_and_import(page, client):
     button(page, "Import").click()
     shows(page, "version 1, active")
     assert client.predict("copy", texts)["predictions"] == client.predict("inbox", texts)["predictions"]
+
+
+def test_labelling_from_unlabelled_texts_to_a_promoted_classifier(page, client):
+    fit_from_names(page, client)
+    given = correct_mistakes(page, client)
+    other = page.context.new_page()
+    other.goto(page.url)
+    sign_in(other)
+    label_together(page, other, client, given)
+    promote(page, other, client)
+    other.close()
+    export_and_import(page, client)
+
+
+def test_labelling_by_search(page, client):
+    names = [f"queue_{number}" for number in range(77)]
+    drop(page, "queues.csv", [["text", "label"], *zip([row["text"] for row in TICKETS], ["old", "new", ""])])
+    button(page, "Keep them").click()
+    expect(page.get_by_label("The labels, one on each line")).to_be_visible()
+    page.get_by_label("This file has no labels yet").check()
+    page.get_by_label("The labels, one on each line").fill("\n".join(names))
+    page.get_by_label("Description of queue_70").fill("Cards that were stolen")
+    page.keyboard.press("Tab")
+    button(page, "Fit").click()
+    page.get_by_role("link", name="Label texts").click()
+    page.set_viewport_size({"width": 360, "height": 740})
+    expect(page.get_by_role("option")).to_have_count(77)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    skipped = label_with(page, "ArrowRight")
+    with saving(page):
+        first = label_with(page, *"zz", "Enter", "Escape", *"stolen", "Enter")
+    with saving(page):
+        second = label_with(page, *"queue 1", "ArrowDown", "Enter")
+    button(page, "Go back to 1 skipped text").click()
+    assert shown_text(page) == skipped
+    assert saved_labels(client, "queues") == sorted([(*first, "queue_70"), (*second, "queue_10")])
+
+
+def test_labelling_several_labels_from_an_empty_pool(page, client):
+    cells = ["Q1;Q2", "Q1", "Q2"] * 4
+    drop(page, "codes.csv", [["text", "labels"], *([row["text"], cell] for row, cell in zip(TICKETS, cells))])
+    page.get_by_role("radio", name="Any number of labels").check()
+    expect(page.get_by_text("12 rows and 2 labels")).to_be_visible()
+    unfold(page, "Describe the labels")
+    page.get_by_label("Description of Q2").fill("Late parcels")
+    button(page, "Fit").click()
+    page.get_by_role("link", name="Label texts").click()
+    expect(page.get_by_text("The pool is empty. Add some texts.")).to_be_visible()
+    page.get_by_label("paste texts").fill("First\nSecond\nThird")
+    button(page, "Add to the pool").click()
+    expect(page.get_by_role("option", name="Q2")).to_contain_text("Late parcels")
+    # A chosen text starts with its guess ticked.
+    unticked = page.locator("[aria-selected=false] kbd").all_text_contents()
+    with saving(page):
+        both = label_with(page, *unticked, "Enter")
+    with saving(page):
+        neither = label_with(page, "1", "-")
+    assert saved_labels(client, "codes") == sorted([(*both, ["Q1", "Q2"]), (*neither, [])])

@@ -1,0 +1,286 @@
+"""A classifier's life in real Chromium. The flows are long and few, because each fit takes seconds."""
+
+import json
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.page.actions import (
+    MARKUP,
+    button,
+    choose,
+    count_jobs,
+    drop,
+    exchange,
+    percent,
+    predict,
+    run_snippet,
+    section,
+    shows,
+    unfold,
+)
+from tests.tiny import TICKETS
+
+OFF_TOPIC = [[f"What is {number} times {number + 7}?", "other"] for number in range(8)]
+
+
+def ticket_rows(start, end):
+    return [[MARKUP + row["text"], row["label"].replace("billing", MARKUP)] for row in TICKETS[start:end]]
+
+
+def test_the_life_of_a_classifier(page, client):
+    fit_from_a_file(page, client)
+    try_and_correct(page, client)
+    decide_and_explain(page, client)
+    refit_and_check(page, client)
+    change_labels(page, client)
+    assert page.title() == "my-tickets · QuadCal"
+    button(page, "Delete task").click()
+    expect(page.get_by_role("heading", name="New classifier")).to_be_visible()
+    assert "my-tickets" not in [each["task_id"] for each in client.calibrators()]
+
+
+def fit_from_a_file(page, client):
+    drop(page, "My Tickets.csv", [[MARKUP, "Equipo"], *ticket_rows(0, 48), *OFF_TOPIC[:5], ["No label", ""]])
+    expect(section(page, "Confirm the columns")).to_contain_text("choose where the labels are")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.get_by_role("checkbox", name=MARKUP).check()
+    page.get_by_label("Label column").select_option("Equipo")
+    expect(page.get_by_text("54 rows and 5 labels")).to_be_visible()
+    expect(section(page, "Confirm the columns")).to_contain_text("line 55")
+    unfold(page, "none of these")
+    page.get_by_role("checkbox", name="other").check()
+    prompt = page.get_by_label("The prompt", exact=True)
+    expect(prompt).not_to_contain_text("other, shipping")
+    before = prompt.text_content()
+    unfold(page, "Edit the prompt")
+    page.get_by_label("Template").fill("Ticket: {text}\nTeam: {label}")
+    page.get_by_label("The word for account").fill("Login")
+    page.get_by_role("radio", name="quadcal The").check()
+    expect(prompt).to_contain_text("Team: Login")
+    after = (
+        before.replace("Text:", "Ticket:")
+        .replace("Category:", "Team:")
+        .replace("Team: account", "Team: Login")
+    )
+    assert prompt.text_content() == after.replace(", account,", ", Login,")
+    button(page, "Fit").dblclick()
+
+    shows(page, "version 1, active")
+    info = client.get("my-tickets")
+    assert count_jobs(page, "my-tickets") == 1
+    assert (info["method"], info["label_words"]["account"]) == ("quadcal", ["Login"])
+    assert info["out_of_scope"] == ["other"]
+    expect(page.locator(".tile strong").first).to_have_text(percent(info["report"]["accuracy"]["value"]))
+    for title in ("How much can be automated", "Reliability", "classes and boundary", "Learning curve"):
+        expect(section(page, title).locator("svg").first).to_be_visible()
+    expect(section(page, "classes and boundary").locator("polygon")).to_have_count(4)
+    expect(section(page, "None of these")).to_contain_text("leave out 5 rows")
+    cells = section(page, "Confusion matrix").locator("td").all_inner_texts()
+    assert list(map(int, cells)) == [count for row in info["report"]["confusion"] for count in row]
+
+
+def try_and_correct(page, client):
+    box, feedback = page.get_by_label("Text", exact=True), section(page, "Feedback")
+    box.fill("An earlier text")
+    predict(page)
+    expect(button(page, "Save as feedback")).to_be_visible()
+    box.fill(text := f'It\'s $(broken) "now" \\ {MARKUP}')
+    expect(button(page, "Save as feedback")).to_have_count(0)
+    _, prediction = predict(page)
+    expect(page.locator(".verdict")).to_have_text(prediction["label"])
+    expect(section(page, "Try it")).to_contain_text("Novelty is")
+    assert run_snippet(page, "curl")["predictions"] == [prediction]
+    expect(section(page, "Drift")).to_contain_text("2 predictions")
+
+    page.get_by_label("The right label is").select_option("other")
+    button(page, "Save as feedback").click()
+    expect(feedback).to_contain_text("1 row received")
+    button(page, "Undo").click()
+    expect(feedback).to_contain_text("None yet")
+    page.get_by_label("The right label is").select_option("shipping")
+    button(page, "Save as feedback").click()
+    unfold(page, "Add feedback from a file")
+    choose(page.get_by_label("A file of feedback"), [[MARKUP, "Equipo"], ["A mistake", "other"]])
+    button(page, "Save the rows").click()
+    expect(feedback).to_contain_text("2 rows received")
+    unfold(page, "The rows, oldest first")
+    button(feedback.locator("li", has_text="A mistake"), "Remove").click()
+    expect(feedback).to_contain_text("1 row received")
+    expect(feedback.locator("li")).to_contain_text([text])
+
+
+def decide_and_explain(page, client):
+    card, trying = section(page, "Precision and recall"), section(page, "Try it")
+    [curve] = [
+        own["curve"] for own in client.get("my-tickets")["report"]["per_class"] if own["label"] == "account"
+    ]
+    card.get_by_label("Curve of the label").select_option("account")
+    card.get_by_label("Threshold").press("End")
+    expect(card).to_contain_text(f"and recall is {percent(curve[-1]['recall'])}")
+    card.locator(".dot").hover(force=True)
+    page.mouse.down()
+    edge = card.locator("polyline.line").evaluate(
+        "line => { const { x, y } = line.points[0].matrixTransform(line.getScreenCTM()); return [x, y]; }"
+    )
+    page.mouse.move(*edge)
+    page.mouse.up()
+    expect(card).to_contain_text(f"precision is {percent(curve[0]['precision'])} and recall is 100%")
+    card.get_by_label("Ask for").select_option("recall")
+    assert json.loads(card.locator("pre").inner_text())["target_recall"] == {"account": 0.99}
+    button(page, "Try this target").click()
+    assert predict(page)[0]["target_recall"] == {"account": 0.99}
+    expect(trying.locator(".decision")).to_have_text("Decision:account")
+    expect(trying).to_contain_text("every decision is 'account'")
+
+    page.get_by_label("Decide by").select_option("target_precision")
+    assert predict(page)[0]["target_precision"] == {MARKUP: 0.9}
+    expect(trying).to_contain_text("cannot show a precision of 0.9")
+    page.get_by_label("Decide by").select_option("costs")
+    button(page, "Add another").click()
+    button(page, "Try this limit").click()
+    request, prediction = predict(page)
+    assert (request["costs"], request["max_error"]) == ({MARKUP: {"account": 5}, "account": {MARKUP: 5}}, 0.1)
+    expect(trying.locator(".decision .badge")).to_have_text(prediction["decision"])
+    expect(trying).to_contain_text("Leave this one to a person")
+    _, answer = exchange(page, "/predict", button(page, "Why this answer?"))
+    similar = [each["text"] for each in answer["predictions"][0]["similar_examples"]]
+    expect(trying.locator("td .text")).to_have_text(similar)
+
+
+def refit_and_check(page, client):
+    button(page, "Refit with feedback").click()
+    shows(page, "version 2, not active")
+    expect(page.get_by_label("Accuracy on the same rows")).to_contain_text("Earlier examples")
+    expect(section(page, "Feedback")).to_contain_text("0 would change version 2")
+
+    check = section(page, "Check before release")
+    button(page, "Compare them on a file").click()
+    rows = [[*row, ["web", MARKUP][n % 2]] for n, row in enumerate(ticket_rows(48, 68) + OFF_TOPIC[5:])]
+    choose(check.locator("[type=file]"), [[MARKUP, "Equipo", "Channel"], *rows, ["Hello", "chat", "web"]])
+    check.get_by_label("each value of").select_option("Channel")
+    unfold(check, "a limit on errors")
+    check.get_by_label("under this percentage").fill("50")
+    button(page, "Check version 2").click()
+    expect(check.get_by_role("alert")).to_contain_text("'chat'")
+    _, found = exchange(page, "/evaluate", button(page, "Count them as none of these"))
+    expect(check).to_contain_text("Against version 1, on the same 20 rows")
+    expect(check).to_contain_text("leave out 4 rows")
+    expect(check).to_contain_text("against a limit of 50%" if found["abstention"]["error"] else "no row was")
+    gain = check.locator(".tile strong").first.inner_text()
+    assert float(gain) == round(100 * found["comparison"]["gain"]["value"], 1)
+    expect(check.get_by_label("Slices").locator("td:first-child")).to_have_text(list(found["slices"]))
+    changed = [each["row"] for each in found["comparison"]["changed_rows"]]
+    expect(check.get_by_label("Changed rows").locator("td:first-child")).to_have_text(changed)
+
+    # Another tab rolls back while this one still shows version 2.
+    button(section(page, "Versions"), "Promote version 2").click()
+    shows(page, "version 2, active")
+    client.activate("my-tickets", 1)
+    predict(page)
+    button(page, "Show version 1").click()
+    shows(page, "version 1, active")
+
+
+def change_labels(page, client):
+    card, labels = (
+        section(page, "Labels and examples"),
+        page.get_by_label("Labels", exact=True).locator(".badge"),
+    )
+    unfold(page, "Labels and examples")
+    with page.expect_download() as saved:
+        button(page, "Download the examples").click()
+    shown = client.dry_run(saved.value.path(), method="quadcal", prompt={"shots": 0})
+    assert (shown["n_examples"], len(shown["label_counts"])) == (53, 5)
+
+    card.get_by_label(f"New name for {MARKUP}").fill("payments")
+    card.get_by_label("New name for account").fill("payments")
+    card.get_by_label("Use of other").select_option("drop")
+    card.get_by_label("Use of technical").select_option("outside")
+    expect(card.locator(".plan")).to_contain_text("“account” is merged into “payments”.")
+    choose(card.locator("[type=file]"), [["text", "label"], *([f"Price of {n}?", "sales"] for n in range(4))])
+    button(page, "Make a new version").click()
+    shows(page, "version 3, not active")
+    expect(labels).to_have_text(["payments", "shipping", "sales", "technical"])
+    for name, version in (("Promote version 3", 3), ("Roll back to version 1", 1)):
+        button(section(page, "Versions"), name).click()
+        shows(page, f"version {version}, active")
+    expect(labels).to_have_text([MARKUP, "account", "shipping", "technical", "other"])
+    assert client.get("my-tickets")["version"] == 1
+
+
+def test_several_labels_for_a_text(page, client):
+    def flags(row):
+        return {"late": row["label"] == "shipping", "money": row["label"] in ("billing", "shipping")}
+
+    found, tickets = section(page, "Confirm the columns"), TICKETS[:24]
+    cells = ["late money", "late", "money"] * 8
+    drop(page, "tags.csv", [["text", "labels"], *([row["text"], cell] for row, cell in zip(tickets, cells))])
+    page.get_by_role("radio", name="Any number of labels").check()
+    expect(found.get_by_role("alert")).to_contain_text("Choose the separator “space” to split it")
+    page.get_by_label("Separator between").select_option("space")
+    expect(found).to_contain_text("24 rows and 2 labels")
+
+    page.get_by_role("radio", name="Exactly one label").check()
+    rows = [
+        [row["text"], "a, b"[: 1 + 3 * (n % 2)] if n % 3 else "b", *map(int, flags(row).values())]
+        for n, row in enumerate(tickets)
+    ]
+    drop(page, "tags.csv", [["text", "tags", "late", MARKUP], *rows])
+    button(page, "Allow any number of labels").click()
+    expect(found.get_by_role("alert")).to_contain_text("Tick the one, or each of the others.")
+    for name in ("late", MARKUP):
+        page.get_by_role("group", name="Columns of labels").get_by_label(name).check()
+    expect(found).to_contain_text("24 rows and 2 labels")
+    button(page, "Fit").click()
+
+    shows(page, "version 1, active")
+    report = client.get("tags")["report"]
+    figures = [percent(report[name]["value"]) for name in ("micro_f1", "macro_f1", "accuracy")]
+    expect(page.locator("main > .tiles strong")).to_have_text(figures)
+    expect(page.locator("nav a", has_text="tags")).to_have_text(f"tags{figures[0]}")
+    expect(section(page, "Each label")).to_contain_text("Threshold")
+    expect(section(page, "Confusion matrix")).to_have_count(0)
+
+    pool = section(page, "Unlabelled texts")
+    pool.get_by_label("paste texts").fill(f"{MARKUP}\n\nSecond\n")
+    button(page, "Add to the pool").click()
+    expect(pool).to_contain_text("holds 2 texts")
+    choose(pool.get_by_label("Add a file"), b"Second\nThird\n", "more.txt")
+    button(page, "Add to the pool").click()
+    expect(pool).to_contain_text("Added 1 text, and left out 1 duplicate.")
+    button(page, "Suggest texts to label").click()
+    _, answer = exchange(page, "/predict", button(pool.locator("li", has_text="Third"), "Try it"))
+    expect(page.locator(".verdict")).to_have_text(answer["predictions"][0]["labels"] or ["No label applies"])
+    expect(section(page, "Drift")).to_contain_text("Largest shift in a label")
+    for ticked in (True, False):
+        predict(page)
+        for name in ("late", MARKUP):
+            page.get_by_role("group", name="The right labels").get_by_label(name).set_checked(ticked)
+        button(page, "Save as feedback").click()
+        expect(button(page, "Undo")).to_be_visible()
+    unfold(page, "The rows, oldest first")
+    expect(section(page, "Feedback").locator("li .badges")).to_have_text([f"{MARKUP}late", "no label"])
+    button(page, "Try this target").click()
+    _, prediction = predict(page)
+    expect(page.locator(".decision .badges")).to_have_text("".join(prediction["decision"]) or "no label")
+
+    button(page, "Distil a student").click()
+    expect(page.get_by_role("alert")).to_contain_text("needs 200 unlabelled texts")
+    client.add_to_pool("tags", [f"Ticket {number}" for number in range(200)])
+    button(page, "Distil a student").click()
+    shows(page, "version 2, active")
+    expect(section(page, "Student")).to_contain_text("rows a second")
+    with page.expect_download() as saved:
+        button(page, "Download for ONNX Runtime").click()
+    assert "model.onnx" in zipfile.ZipFile(saved.value.path()).namelist()
+    check = section(page, "Check before release")
+    button(page, "Compare them on a file").click()
+    choose(check.locator("[type=file]"), [["text", "tags", "late", MARKUP], *rows[:12]])
+    check.get_by_label("each value of").select_option("tags")
+    _, found = exchange(page, "/evaluate", button(page, "Check version 2"))
+    expect(check).to_contain_text("Points of micro-F1 gained")
+    scores = [percent(own["micro_f1"]["value"]) for own in found["slices"].values()]
+    expect(check.get_by_label("Slices").locator(".meter")).to_have_text(scores)
+    button(page, "Clear the pool").click()
+    expect(pool).to_contain_text("The pool is empty")
