@@ -33,6 +33,16 @@ FOREIGN = [
     "No puedo entrar en mi cuenta desde ayer por la tarde",
     "Saya tidak bisa masuk ke akun saya sejak kemarin",
 ]
+SHORT_FOREIGN = ["Wo ist mein Paket?", "Je veux un remboursement", "Ne mogu se prijaviti na svoj račun"]
+SHORT_ENGLISH = [
+    "card lost",
+    "pls refund asap",
+    "lol ok thx",
+    "WHERE IS MY ORDER",
+    "sms otp delay",
+    "Jack Miller",
+]
+NO_LANGUAGE = ["", "404 \0\ud800", "👍", "a8f3b2c1-4d5e-6f70-8192-a3b4c5d6e7f8", '{"code": [1, 2, 3]}']
 PROBE = {"method": "probe", "options": {"features": "encoder"}}
 
 
@@ -49,14 +59,14 @@ def labelled(texts, names=("a", "b")):
     return [{"text": f"{text} {n}", "label": names[n % len(names)]} for n, text in enumerate(texts)]
 
 
-@pytest.mark.parametrize("text", FOREIGN)
+@pytest.mark.parametrize("text", FOREIGN + SHORT_FOREIGN)
 def test_one_text_in_twenty_makes_a_task_multilingual(text):
     assert is_multilingual([{"text": each} for each in [*ENGLISH[:19], text]])
     assert not is_multilingual([{"text": each} for each in [*ENGLISH[:99], text]])
 
 
 @pytest.mark.parametrize(
-    "text", ["", "reset password", "404 \0\ud800", "👍", "Café fee of 5 €", "The test takes 10 µs for π"]
+    "text", [*SHORT_ENGLISH, *NO_LANGUAGE, "reset password", "Café fee of 5 €", "The test takes 10 µs for π"]
 )
 def test_short_and_odd_texts_are_no_other_language(text):
     assert not is_multilingual([{"text": text}])
@@ -86,6 +96,14 @@ def test_the_encoder_follows_the_language_through_feedback(tmp_path, helpers):
     assert predict(Service(service.store, tiny.scorer(**moved)), FOREIGN).predictions == after
     with pytest.raises(ModelMismatch):
         predict(Service(service.store, tiny.scorer(encoder=helpers["encoder"])), FOREIGN)
+
+
+def test_a_stored_task_keeps_its_encoder_whatever_the_detector_says(tmp_path, helpers, monkeypatch):
+    service = Service(FolderStore(tmp_path), tiny.scorer(**helpers))
+    fit(service, examples=labelled(ENGLISH[:12]), **PROBE)
+    before = predict(service, ENGLISH[:12]).predictions
+    monkeypatch.setattr("quadcal.task.language._is_foreign", lambda text: True)
+    assert predict(Service(service.store, service.scorer), ENGLISH[:12]).predictions == before
 
 
 def test_a_fit_goes_on_with_the_models_that_load(tmp_path, helpers):
