@@ -14,6 +14,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from quadcal.backends.torch import devices
+from quadcal.backends.torch.sources import model_source
 from quadcal.errors import InvalidInput, QuadCalError, quoted
 from quadcal.settings import PINNED_REVISIONS
 
@@ -35,15 +36,15 @@ def load(
 
     Whatever its configuration can show to be wrong is refused before the weights are downloaded.
     """
-    with explaining_load_errors(name):
-        revision, source = locate(name, revision)
-        config = transformers.AutoConfig.from_pretrained(name, **source)
+    with model_source(name, revision, auto_class) as (path, _, revision, source):
+        config = transformers.AutoConfig.from_pretrained(path, **source)
+        config.name_or_path = name  # transformers corrects the tokenizers of some models by their names.
         if auto_class is transformers.AutoModelForCausalLM:
             _check_causal(name, config)
         if not (quantised := _check_quantisation(name, config)):
             _check_size(auto_class, name, config, dtype, device)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
-        model, report = auto_class.from_pretrained(name, dtype=dtype, output_loading_info=True, **source)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path, config=config, **source)
+        model, report = auto_class.from_pretrained(path, dtype=dtype, output_loading_info=True, **source)
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         # transformers fills these at random, so every start would give other scores.
         detail = f"{name!r} has no weights for {missing[0]}. Check that it is the right type of model."
