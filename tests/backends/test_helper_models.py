@@ -108,6 +108,40 @@ def test_the_entailment_model_reads_each_pair_as_it_would_alone(encoder_folder):
         scorer.embed(EmbeddingQuery(inputs=[""]))
 
 
+def growing(count):
+    """Texts that each have one token more than the last, and then one whose end is never tokenised."""
+    return ["~" * n for n in range(1, count)] + ["a" + " " * 20_000 + "b"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"prompts": {"query": "ask: "}}, {"chat": True}])
+def test_an_encoder_says_that_it_cut_just_the_texts_whose_end_changes_nothing(tmp_path, keys):
+    scorer, texts = tiny.scorer(encoder=save(tmp_path / "model", **keys)), growing(70)
+    found, other = (
+        scorer.embed(EmbeddingQuery.of("encoder", None, [text + end for text in texts])) for end in "~^"
+    )
+    assert found.truncated.tolist() == (found.vectors == other.vectors).all(axis=1).tolist()
+    assert 2 < found.truncated.sum() < 68
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(None, [0, 0, 1]), (5, [0, 1, 1])])
+def test_an_encoder_with_no_attention_says_what_it_cut(tmp_path, limit, expected):
+    table = StaticEmbedding(tiny.tokenizer("pieces"), embedding_dim=8)
+    table.tokenizer.enable_truncation(limit) if limit else table.tokenizer.no_truncation()
+    SentenceTransformer(modules=[table]).save(str(tmp_path), create_model_card=False)
+    query = EmbeddingQuery.of("encoder", None, ["~" * 4, "~" * 5, "~" * 300_000])
+    assert tiny.scorer(encoder=str(tmp_path)).embed(query).truncated.tolist() == expected
+
+
+def test_the_entailment_model_says_which_pairs_it_cut(encoder_folder):
+    texts = ["short", *growing(512)[-12:]]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder_folder)
+    expected = [len(tokenizer(text, "Yes").input_ids) > 512 for text in texts]
+    scorer = tiny.scorer(entailment_model=encoder_folder)
+    for pairs in (texts, ["Yes"] * 13), (["Yes"] * 13, texts):
+        assert scorer.embed(EmbeddingQuery.of("entailment", None, *pairs)).truncated.tolist() == expected
+    assert 2 < sum(expected) < 11
+
+
 def test_the_least_used_model_is_unloaded_to_stay_within_the_budget(tmp_path, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "quadcal")
     # Each tiny model takes 375 kB, so two of them fit.

@@ -113,6 +113,7 @@ WRONG_ARRAYS = {
     ("states", "/score", "states"): WRONG_LAYOUTS | NOT_REAL | NARROWER,
     ("choices", "/score", "log_probs"): {"no padding": lambda array: np.nan_to_num(array, neginf=-1)},
     ("vectors", "/embed", "vectors"): WRONG_LAYOUTS | NOT_REAL | NARROWER | {"long": with_last(9)},
+    ("vectors", "/embed", "truncated"): WRONG_LAYOUTS,
     ("generation", "/next-tokens", "tokens"): WRONG_LAYOUTS
     | NARROWER
     | {"negative": with_last(-1), "unknown": with_last(800), "repeated": np.zeros_like},

@@ -10,7 +10,7 @@ from quadcal.backends.training_wire import FailureLine, read_answer, request_bod
 from quadcal.backends.upstream import Upstream, retry_after
 from quadcal.caller import CALLER, Progress
 from quadcal.errors import QuadCalError, Unavailable, UpstreamFailed
-from quadcal.failures import NoEncoder, WorkerUnreachable, rebuild_error
+from quadcal.failures import WorkerUnreachable, rebuild_error
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
@@ -71,9 +71,9 @@ class RemoteScorer:
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         answer = _parse(Embeddings, self._post("/embed", query))
         self._check.embeddings(query, answer)
-        if query.role == "entailment" and not answer.model.own_pooling:
-            # An older worker ignores the role, and answers with its sentence encoder.
-            raise NoEncoder("This needs an entailment model, which the worker is too old to offer.")
+        if query.truncation and answer.truncated is None:
+            detail = "The worker is from a release that does not say which texts its encoders cut."
+            raise UpstreamFailed("worker_outdated", f"{detail} Upgrade it to the API's release.")
         return answer
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:

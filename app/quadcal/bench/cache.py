@@ -91,8 +91,12 @@ class CachedScorer:
         query = EmbeddingQuery.of(
             "entailment" if query.hypotheses else "encoder", helper, query.inputs, query.hypotheses
         )
-        [vectors] = self._columns(query, lambda missing: [self._scorer.embed(missing).vectors], helper)
-        return Embeddings(helper, np.array(vectors))
+
+        def compute(missing: EmbeddingQuery) -> list[Any]:
+            found = self._scorer.embed(missing)
+            return [found.vectors, *([] if found.truncated is None else [found.truncated])]
+
+        return Embeddings(helper, *map(np.array, self._columns(query, compute, helper)))
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
         def compute(missing: NextTokenQuery) -> list[Any]:

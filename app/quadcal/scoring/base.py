@@ -1,7 +1,7 @@
 """Defines the scorer, which turns prompts and continuations into log-probabilities, without calibration."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -117,6 +117,7 @@ class EmbeddingQuery(BaseModel):
     hypotheses: list[str] | None = None  # For the entailment model, this has the second text of each pair.
     own_pooling: bool = False  # If false, an encoder gives its mean or first state, and reads no prefix.
     like: ModelIdentity | None = None  # If the scorer offers this encoder, in either role, it is used.
+    truncation: bool = False  # If false, a worker leaves `truncated` out of its answer.
 
     @classmethod
     def of(
@@ -124,7 +125,14 @@ class EmbeddingQuery(BaseModel):
     ) -> Self:
         """Return the query for the vectors that `like` gave, or with None for the best ones on offer."""
         own_pooling = like is None or like.own_pooling
-        return cls(inputs=inputs, role=role, hypotheses=hypotheses, own_pooling=own_pooling, like=like)
+        return cls(
+            inputs=inputs,
+            role=role,
+            hypotheses=hypotheses,
+            own_pooling=own_pooling,
+            like=like,
+            truncation=True,
+        )
 
     @model_validator(mode="after")
     def _check_pairs(self) -> Self:
@@ -148,6 +156,13 @@ class Scores:
 class Embeddings:
     model: ModelIdentity  # This identifies the helper model.
     vectors: Floats  # (inputs, width) in float16
+    truncated: Bools | None = None  # It is true where the model did not read all of an input.
+
+    def __post_init__(self) -> None:
+        # A helper model gives one record for each input, which holds both arrays.
+        records: Any = self.vectors
+        for name in getattr(getattr(records, "dtype", None), "names", None) or ():
+            object.__setattr__(self, name, records[name].copy())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Defines the worker's routes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -12,6 +13,7 @@ from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
     EmbeddingQuery,
+    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     Rendering,
@@ -56,7 +58,12 @@ def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Acces
 
     @app.post("/embed")
     async def embed(query: EmbeddingQuery, request: Request) -> Response:
-        return await binary_response(scorer.embed, query, request)
+        def work(query: EmbeddingQuery) -> Embeddings:
+            # An API refuses an array that it did not ask for, and workers are upgraded before it.
+            answer = scorer.embed(query)
+            return answer if query.truncation else replace(answer, truncated=None)
+
+        return await binary_response(work, query, request)
 
     @app.post("/next-tokens")
     async def next_tokens(query: NextTokenQuery, request: Request) -> Response:

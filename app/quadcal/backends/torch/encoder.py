@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
+from sentence_transformers.sentence_transformer.modules import (
+    Normalize,
+    Pooling,
+    StaticEmbedding,
+    Transformer,
+)
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Bools, Floats, Ints
 from quadcal.backends.torch.helper import MAX_TOKENS, HelperModel
 from quadcal.backends.torch.loading import explaining_load_errors, locate
 from quadcal.scoring.base import ModelIdentity
@@ -51,9 +57,11 @@ class SentenceEncoder(HelperModel):
         )
         max_tokens = int(min(model.max_seq_length or MAX_TOKENS, 16 * MAX_TOKENS))
         super().__init__(model.eval(), identity, max_tokens)
+        # Several of a model's settings can limit its tokens, so the limit is measured on a very long text.
+        self._limit = int(self._count_tokens(["a " * 16 * max_tokens])[0])
 
-    def embed(self, batch: Sequence[Sequence[str]]) -> Floats:
-        texts = [self.start_of(text) for [text] in batch]
+    def _read(self, batch: Sequence[Sequence[str]]) -> tuple[Floats, Bools]:
+        texts = [text for [text] in batch]
         for marker in self._markers:
             texts = [text.replace(marker, f"{marker[0]} {marker[1:]}") for text in texts]
         vectors = self.network.encode(
@@ -64,7 +72,21 @@ class SentenceEncoder(HelperModel):
             convert_to_tensor=True,
             show_progress_bar=False,
         )
-        return vectors.half().cpu().numpy()
+        return vectors.half().cpu().numpy(), self._overflowing(texts)
+
+    def _overflowing(self, texts: list[str]) -> Bools:
+        if isinstance(first := self.network[0], StaticEmbedding):
+            prefixed = [self.identity.text_prefix + text for text in texts]
+            encodings = first.tokenizer.encode_batch(prefixed, add_special_tokens=False)
+            return np.array([bool(encoding.overflowing) for encoding in encodings])
+        # Only room for one more token tells a text that was cut from one that just fits.
+        longer = {"text": {"max_length": self._limit + 1}}
+        return self._count_tokens(texts, processing_kwargs=longer) > self._limit
+
+    def _count_tokens(self, texts: list[str], **options: Any) -> Ints:
+        """Count the tokens that the model would read. A model with no attention reads all, and gets 0."""
+        mask = self.network.preprocess(texts, self.identity.text_prefix, **options).get("attention_mask")
+        return np.zeros(len(texts), int) if mask is None else mask.numpy().sum(axis=1)
 
 
 def _loading_options(source: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from quadcal.arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from quadcal.arrays import Bools, Floats
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.text import head
 
@@ -34,6 +37,15 @@ class HelperModel(ABC):
         """Return as much of the text as the model could read, which bounds the work of tokenising it."""
         return head(text, self.max_tokens * _CHARS_PER_TOKEN)
 
+    def embed(self, batch: Sequence[Sequence[str]]) -> NDArray[Any]:
+        """Return a record for each input's texts, with the fields of `Embeddings`."""
+        starts = [[self.start_of(text) for text in texts] for texts in batch]
+        vectors, overflowing = self._read(starts)
+        records = np.empty(len(batch), [("vectors", np.float16, vectors.shape[1:]), ("truncated", bool)])
+        records["vectors"] = vectors
+        records["truncated"] = overflowing | [start != list(texts) for start, texts in zip(starts, batch)]
+        return records
+
     @abstractmethod
-    def embed(self, batch: Sequence[Sequence[str]]) -> Floats:
-        """Return a unit vector in float16 for each input's texts."""
+    def _read(self, batch: Sequence[Sequence[str]]) -> tuple[Floats, Bools]:
+        """Return a unit vector for each input's texts, and whether they had more tokens than were read."""
