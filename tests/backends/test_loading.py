@@ -35,7 +35,7 @@ def refusal(folder):
         ("modernbert", "masked language"),
         ("t5", "encoder-decoder"),
         ("bart", "encoder-decoder"),
-        ("mistral3", "multimodal"),
+        ("paligemma", "multimodal"),
     ],
 )
 def test_other_kinds_of_model_are_refused_by_their_configuration(tmp_path, model_type, kind):

@@ -69,7 +69,11 @@ def describe(device: torch.device) -> str:
 
 def free_bytes(device: torch.device) -> int | None:
     """Return the free memory of a CUDA device, or None for any other."""
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    # The driver counts as used what torch has freed but keeps for its next tensors.
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + kept
 
 
 def does_not_fit(name: str, parameters: int, dtype: torch.dtype, free: int | None) -> InvalidInput:

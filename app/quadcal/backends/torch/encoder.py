@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import SentenceTransformer, SentenceTransformerModelCardData
 from sentence_transformers.sentence_transformer.modules import (
     Normalize,
     Pooling,
@@ -20,7 +18,8 @@ from sentence_transformers.sentence_transformer.modules import (
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.backends.torch.helper import MAX_TOKENS, HelperModel
-from quadcal.backends.torch.loading import explaining_load_errors, locate
+from quadcal.backends.torch.loading import explaining_device_errors
+from quadcal.backends.torch.sources import Source, model_source
 from quadcal.scoring.base import ModelIdentity
 
 # The E5 models were trained with this prefix, but only their model cards say so.
@@ -35,17 +34,22 @@ class SentenceEncoder(HelperModel):
     """
 
     def __init__(self, name: str, device: torch.device, own_pooling: bool) -> None:
-        with explaining_load_errors(name):
-            revision, source = locate(name)
-            model = SentenceTransformer(name, device=str(device), **source, **_loading_options({}))
+        with model_source(name, None, SentenceTransformer) as source:
+            # The model card would look the name up on the hub.
+            card = SentenceTransformerModelCardData(local_files_only=True)
+            model = SentenceTransformer(
+                source.path, device="cpu", model_card_data=card, **source.arguments, **_loading_options({})
+            )
             prefix, differs = _prefix(name, model), True
             if isinstance(model[0], Transformer):
-                mode, length = _plain_pooling(name, revision, model[0])
+                mode, length = _plain_pooling(source.folder, model[0])
                 model.max_seq_length = min(model.max_seq_length, max(length, MAX_TOKENS))
                 differs = bool(prefix) or not _is_plain(model, mode, length)
                 self.pools_plainly = not differs
                 if differs and not own_pooling:
-                    model, prefix, differs = _plain_model(name, source, mode, length, device), "", False
+                    model, prefix, differs = _plain_model(source, mode, length), "", False
+        with explaining_device_errors(name, model, device):
+            model.to(device)
         # A chat template needs its own special tokens, so those in a text are broken up with a space instead.
         self._markers: list[str] = []
         if "message" in model.modalities:
@@ -53,7 +57,7 @@ class SentenceEncoder(HelperModel):
             added = model.tokenizer.added_tokens_decoder.values()
             self._markers = [token.content for token in added if token.special]
         identity = ModelIdentity(
-            name=name, revision=revision, dtype="float32", own_pooling=differs, text_prefix=prefix
+            name=name, revision=source.revision, dtype="float32", own_pooling=differs, text_prefix=prefix
         )
         max_tokens = int(min(model.max_seq_length or MAX_TOKENS, 16 * MAX_TOKENS))
         super().__init__(model.eval(), identity, max_tokens)
@@ -96,17 +100,17 @@ def _loading_options(source: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plain_model(name: str, source: dict[str, Any], mode: Any, length: int, device: torch.device) -> Any:
+def _plain_model(source: Source, mode: Any, length: int) -> Any:
     first = Transformer(
-        name,
+        source.path,
         max_seq_length=length,
-        config_kwargs=source,
+        config_kwargs=source.arguments,
         modality_config={"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
         module_output_name="token_embeddings",
-        **_loading_options(source),
+        **_loading_options(source.arguments),
     )
     modules = [first, Pooling(first.get_embedding_dimension(), mode)]
-    return SentenceTransformer(modules=modules, device=str(device))
+    return SentenceTransformer(modules=modules, device="cpu")
 
 
 def _prefix(name: str, model: Any) -> str:
@@ -116,11 +120,11 @@ def _prefix(name: str, model: Any) -> str:
     return declared or (_E5_PREFIX if _E5.search(Path(name).name) else "")
 
 
-def _plain_pooling(name: str, revision: str, first: Any) -> tuple[str, int]:
+def _plain_pooling(folder: Path, first: Any) -> tuple[str, int]:
     """Return the mode of plain pooling for this model, and the number of tokens that it reads."""
-    first_token = _read_config(name, revision, "1_Pooling/config.json").get("pooling_mode_cls_token")
+    first_token = _read_config(folder / "1_Pooling/config.json").get("pooling_mode_cls_token")
     limits = first.tokenizer.model_max_length, getattr(first.config, "max_position_embeddings", 512), 512
-    configured = _read_config(name, revision, "sentence_bert_config.json").get("max_seq_length")
+    configured = _read_config(folder / "sentence_bert_config.json").get("max_seq_length")
     return "cls" if first_token else "mean", configured or min(limits)
 
 
@@ -131,9 +135,5 @@ def _is_plain(model: Any, mode: str, length: int) -> bool:
     return same_text and [isinstance(each, Pooling) and each.pooling_mode for each in rest] == [mode]
 
 
-def _read_config(name: str, revision: str, file: str) -> dict[str, Any]:
-    try:
-        path = Path(name, file) if Path(name).is_dir() else hf_hub_download(name, file, revision=revision)
-        return json.loads(Path(path).read_bytes())
-    except (FileNotFoundError, EntryNotFoundError):
-        return {}
+def _read_config(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.exists() else {}

@@ -14,9 +14,10 @@ from transformers import AutoModel, AutoModelForCausalLM
 
 from quadcal.backends.torch.entailment import EntailmentModel
 from quadcal.backends.torch.helper import HelperModel
-from quadcal.backends.torch.loading import explaining_load_errors, load, locate
+from quadcal.backends.torch.loading import load, loading_helper
+from quadcal.backends.torch.sources import revision_of
 from quadcal.errors import InvalidInput
-from quadcal.failures import EncoderNotLoaded, NoEncoder
+from quadcal.failures import NoEncoder
 from quadcal.limits import MB
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity
 from quadcal.settings import DEFAULT_STUDENT_ENCODER, ModelSettings, Role
@@ -39,7 +40,7 @@ class HelperModels:
         self._plain: set[str] = set()
         self._lock = threading.Lock()
         self._loading: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._revision = cache(_revision)
+        self._revision = cache(revision_of)
 
     def name(self, role: Role) -> str:
         """Return the model for that role. The main encoder stands in if there is no multilingual one."""
@@ -71,7 +72,7 @@ class HelperModels:
 
     def _load(self, name: str, pairs: bool, own_pooling: bool) -> HelperModel:
         model: HelperModel
-        try:
+        with loading_helper():
             if pairs:
                 model = EntailmentModel(name, self._device)
             else:
@@ -79,8 +80,6 @@ class HelperModels:
                 from quadcal.backends.torch.encoder import SentenceEncoder
 
                 model = SentenceEncoder(name, self._device, own_pooling)
-        except InvalidInput as error:
-            raise EncoderNotLoaded(error.detail) from error
         with self._lock:
             if model.pools_plainly:
                 self._plain.add(name)
@@ -117,8 +116,3 @@ def download_models(settings: ModelSettings) -> Iterator[str]:
     if not settings.encoder:
         load(AutoModel, DEFAULT_STUDENT_ENCODER, None, torch.float32)
         yield DEFAULT_STUDENT_ENCODER
-
-
-def _revision(name: str) -> str:
-    with explaining_load_errors(name):
-        return locate(name)[0]

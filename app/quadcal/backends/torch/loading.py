@@ -1,25 +1,23 @@
 """Loads a model's files, and refuses a model that would score wrongly or does not fit."""
 
-import hashlib
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
-from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from quadcal.backends.torch import devices
+from quadcal.backends.torch.quantisation import prepare_quantisation
 from quadcal.backends.torch.sources import model_source
-from quadcal.errors import InvalidInput, QuadCalError, quoted
-from quadcal.settings import PINNED_REVISIONS
+from quadcal.errors import InvalidInput, Unavailable
+from quadcal.failures import EncoderNotLoaded
 
-_MODEL_FILES = {".safetensors", ".bin", ".json", ".model", ".txt"}
 _SCALES = re.compile(r"(weight_scale\w*|scale_inv|\.scales|\.SCB)$")
+# These rename the language model's weights, in the older layout of the checkpoints and in the newer.
+_MISTRAL3_TEXT_KEYS = {r"^language_model\.": "", r"^model\.language_model\.": "model."}
 _CPU = torch.device("cpu")
 
 
@@ -36,45 +34,48 @@ def load(
 
     Whatever its configuration can show to be wrong is refused before the weights are downloaded.
     """
-    with model_source(name, revision, auto_class) as (path, _, revision, source):
+    with model_source(name, revision, auto_class) as (path, folder, revision, source):
         config = transformers.AutoConfig.from_pretrained(path, **source)
         config.name_or_path = name  # transformers corrects the tokenizers of some models by their names.
+        network, options = config, dict[str, Any]()
         if auto_class is transformers.AutoModelForCausalLM:
-            _check_causal(name, config)
-        if not (quantised := _check_quantisation(name, config)):
-            _check_size(auto_class, name, config, dtype, device)
+            if config.model_type == "mistral3":
+                network = _mistral3_text(config)
+                options |= {"key_mapping": _MISTRAL3_TEXT_KEYS}
+            _check_causal(name, network)
+        if quantised := prepare_quantisation(name, network):
+            options |= {"device_map": {"": device}}  # Some quantised weights cannot be moved later.
+        else:
+            _check_size(auto_class, name, network, dtype, device)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, config=config, **source)
-        model, report = auto_class.from_pretrained(path, dtype=dtype, output_loading_info=True, **source)
+        if network is not config:
+            # Some were published with a wrong pattern for splitting words. Given a hub name, transformers
+            # would ask the hub whether to correct it.
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                folder, fix_mistral_regex=True, trust_remote_code=False
+            )
+        model, report = auto_class.from_pretrained(
+            path, config=network, dtype=dtype, output_loading_info=True, **options, **source
+        )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         # transformers fills these at random, so every start would give other scores.
         detail = f"{name!r} has no weights for {missing[0]}. Check that it is the right type of model."
         raise InvalidInput("model_not_loaded", detail)
-    if not quantised and (scales := sorted(filter(_SCALES.search, report["unexpected_keys"]))):
+    if quantised is None and (scales := sorted(filter(_SCALES.search, report["unexpected_keys"]))):
         detail = f"{name!r} has quantisation scales that would be ignored ({scales[0]}), so use its original."
         raise InvalidInput("model_not_loaded", detail)
     with explaining_device_errors(name, model, device):
-        return Loaded(model.to(device).eval(), tokenizer, revision)
-
-
-@contextmanager
-def explaining_load_errors(name: str) -> Iterator[None]:
-    """Turn a failure to find or read a model into a message for the operator."""
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    except QuadCalError:
-        raise
-    except Exception as error:  # The hub, safetensors and transformers share no base exception.
-        cause = devices.first_line(error)
-        detail = f"Cannot load {name!r}, which must be a hub name or a model's folder: {cause}."
-        raise InvalidInput("model_not_loaded", detail) from error
+        return Loaded((model if quantised else model.to(device)).eval(), tokenizer, revision)
 
 
 @contextmanager
 def explaining_device_errors(name: str, model: Any, device: torch.device) -> Iterator[None]:
     """Turn a failure of the device while a model is being set up into a message for the operator."""
-    parameters, dtype, free = model.num_parameters(), model.dtype, devices.free_bytes(device)
-    if free is not None and model.device == device:
+    weights = list(model.parameters())
+    parameters, free = sum(weight.numel() for weight in weights), devices.free_bytes(device)
+    dtype, moved = weights[0].dtype, weights[0].device == device
+    del weights  # The block may free them.
+    if free is not None and moved:
         free += parameters * dtype.itemsize
     try:
         yield
@@ -89,17 +90,29 @@ def explaining_device_errors(name: str, model: Any, device: torch.device) -> Ite
         raise
 
 
-def locate(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
-    """Return the revision that identifies the model, and the arguments that load it."""
-    if Path(name).is_dir():
-        return _folder_digest(Path(name)), {"trust_remote_code": False}
-    revision = revision or PINNED_REVISIONS.get(name)
+@contextmanager
+def loading_helper() -> Iterator[None]:
+    """Raise `EncoderNotLoaded` if a helper model is missing or unsuitable, so that a fit can do without it.
+
+    A device that is full or failing stops the fit instead. Otherwise its result would depend on that.
+    """
     try:
-        config = hf_hub_download(name, "config.json", revision=revision)
-    except RemoteEntryNotFoundError:  # A sentence encoder need not be built on transformers.
-        config = hf_hub_download(name, "modules.json", revision=revision)
-    commit = Path(config).parent.name
-    return commit, {"trust_remote_code": False, "revision": commit}
+        yield
+    except InvalidInput as error:
+        if error.code == "model_too_large":
+            raise Unavailable("out_of_memory", error.detail) from None
+        if error.code == "invalid_settings":
+            raise Unavailable("device_failed", error.detail) from None
+        raise EncoderNotLoaded(error.detail) from error
+
+
+def _mistral3_text(config: Any) -> Any:
+    """Return the configuration of the language model inside one that also reads images."""
+    text = config.get_text_config()
+    text.tie_word_embeddings |= config.tie_word_embeddings
+    if quantisation := getattr(config, "quantization_config", None):
+        text.quantization_config = quantisation
+    return text
 
 
 def _check_causal(name: str, config: Any) -> None:
@@ -116,36 +129,11 @@ def _check_causal(name: str, config: Any) -> None:
     raise InvalidInput("model_not_loaded", detail)
 
 
-def _check_quantisation(name: str, config: Any) -> bool:
-    """Return whether the model is quantised. transformers would load an unknown format without its scales."""
-    found = (getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
-    if not (settings := next(filter(None, found), None)):
-        return False
-    method = settings.get("quant_method")
-    bits_and_bytes = settings.get("load_in_4bit") or settings.get("load_in_8bit")
-    if not bits_and_bytes and method not in AUTO_QUANTIZATION_CONFIG_MAPPING:
-        detail = (
-            f"{name!r} is quantised by an unknown method ({quoted(method)}), so use its original instead."
-        )
-        raise InvalidInput("model_not_loaded", detail)
-    return True
-
-
 def _check_size(auto_class: Any, name: str, config: Any, dtype: torch.dtype, device: torch.device) -> None:
     """Refuse weights that the GPU cannot hold, before they fill the host's memory on their way there."""
     if (free := devices.free_bytes(device)) is None:
         return
     with torch.device("meta"):
-        parameters = auto_class.from_config(config, trust_remote_code=False).num_parameters()
+        parameters = auto_class.from_config(copy.deepcopy(config), trust_remote_code=False).num_parameters()
     if parameters * dtype.itemsize > free:
         raise devices.does_not_fit(name, parameters, dtype, free)
-
-
-def _folder_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    # A sentence encoder that is not built on transformers may keep all its files in folders of their own.
-    for path in sorted(folder.glob("*" if (folder / "config.json").exists() else "**/*")):
-        if path.suffix in _MODEL_FILES:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:40]

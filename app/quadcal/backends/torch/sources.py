@@ -11,7 +11,7 @@ import transformers
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
-from quadcal.backends.torch.devices import first_line
+from quadcal.backends.torch.devices import first_line, is_out_of_memory
 from quadcal.errors import InvalidInput, QuadCalError
 from quadcal.settings import PINNED_REVISIONS
 
@@ -76,7 +76,13 @@ def _explaining_errors(name: str) -> Iterator[None]:
         yield
     except QuadCalError:
         raise
+    except ImportError as error:
+        detail = f"{name!r} needs a package that is not installed: {first_line(error)}."
+        raise InvalidInput("model_not_loaded", detail) from error
     except Exception as error:  # The hub, safetensors and transformers share no base exception.
+        if is_out_of_memory(error):
+            detail = f"{name!r} does not fit in memory. Free some memory, or choose a smaller model."
+            raise InvalidInput("model_too_large", detail) from None
         detail = f"Cannot load {name!r}, which must be a hub name or a model's folder: {first_line(error)}."
         raise InvalidInput("model_not_loaded", detail) from error
 

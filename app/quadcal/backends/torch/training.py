@@ -15,12 +15,11 @@ from transformers import AutoModel
 from quadcal.arrays import Ints
 from quadcal.backends.torch.devices import is_out_of_memory
 from quadcal.backends.torch.guard import DeviceGuard
-from quadcal.backends.torch.loading import load
+from quadcal.backends.torch.loading import load, loading_helper
 from quadcal.backends.torch.memory import release_freed
 from quadcal.backends.torch.student import Student, unsuitable_encoder
 from quadcal.caller import CALLER
-from quadcal.errors import InvalidInput, Unavailable
-from quadcal.failures import EncoderNotLoaded
+from quadcal.errors import Unavailable
 from quadcal.scoring.base import ModelIdentity
 from quadcal.scoring.scheduler import Pausable, Scheduler, WorkItem
 from quadcal.scoring.training import MAX_STUDENT_BYTES, TrainedStudent, TrainingQuery
@@ -169,10 +168,8 @@ def _split(rows: Ints, size: int) -> list[Ints]:
 
 def _load_student(name: str, query: TrainingQuery) -> tuple[Student, bytes, ModelIdentity]:
     """Return an untrained student on the CPU, its tokenizer.json, and the identity of its encoder."""
-    try:
+    with loading_helper():
         encoder, original, revision = load(AutoModel, name, None, torch.float32)
-    except InvalidInput as error:
-        raise EncoderNotLoaded(error.detail) from error
     student = Student(
         name, encoder, query.targets.shape[1], query.targets.mean(axis=0) if query.independent else None
     )
