@@ -31,7 +31,7 @@ def test_it_fails_on_a_kernel_that_is_wrong(check, monkeypatch):
     monkeypatch.setattr(projections, "fastest", lambda *_: Wrong)
     result = check("--device", "cpu")
     assert (result.exit_code, result.exception.code) == (1, "check_failed")
-    assert re.findall(r"(.*):.*FAILED", result.stdout) == ["Scores", "Hidden states"]
+    assert re.findall(r"(.*):.*FAILED", result.stdout) == ["Scores", "Hidden states", "Odd batches"]
 
 
 def test_it_fails_on_slower_passes_and_on_an_unused_gpu(check, monkeypatch):

@@ -1,8 +1,18 @@
-"""Computes attention over a forest in blocks of queries, each over only the keys that it can see."""
+"""Computes attention over a forest in blocks of queries, each over only the keys that it can see.
+
+No keys may reach torch's attention with a head stride of 0, here or through transformers. Before torch
+2.14.1, its memory-efficient CUDA kernel then gives the last query the first one's row of the mask, if there
+is one query more than a multiple of its block of 32 or 64 (pytorch/pytorch#191937).
+"""
+
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from quadcal.backends.torch.masks import visible
 from quadcal.backends.torch.projections import one_dnn_linear
@@ -46,9 +56,10 @@ class Attention:
 
 
 def _fused_attention(queries: Tensor, kv: Tensor, mask: Tensor, out: Tensor) -> None:
-    keys, values = kv[:, None].expand(-1, queries.shape[2], -1, -1).chunk(2)
-    attended = functional.scaled_dot_product_attention(queries.transpose(1, 2), keys, values, mask)
-    out.copy_(attended.transpose(1, 2))
+    # The queries that share a key head lie along the batch axis, where a stride of 0 is safe.
+    keys, values = kv.expand(queries.shape[2], -1, -1, -1).chunk(2, dim=1)
+    attended = functional.scaled_dot_product_attention(queries.permute(2, 0, 1, 3), keys, values, mask)
+    out.copy_(attended.permute(1, 2, 0, 3))
 
 
 def _matmul_attention(queries: Tensor, kv: Tensor, mask: Tensor, out: Tensor) -> None:
@@ -58,3 +69,18 @@ def _matmul_attention(queries: Tensor, kv: Tensor, mask: Tensor, out: Tensor) ->
         scores = one_dnn_linear(rows, keys)
         scores.unflatten(0, (len(mask), -1)).add_(bias)
         part.copy_(one_dnn_linear(scores.softmax(-1), values.T).view(part.shape))
+
+
+def _transformers_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *arguments: Any, **options: Any
+) -> Any:
+    """Run transformers' attention, which copies several key heads for their queries, but only views one."""
+    if key.shape[1] == 1:
+        key, value = (part.repeat(1, query.shape[1], 1, 1) for part in (key, value))
+        # Without the module's count of groups, transformers does not repeat the keys again.
+        module = SimpleNamespace(is_causal=getattr(module, "is_causal", True))
+    return sdpa_attention_forward(module, query, key, value, *arguments, **options)
+
+
+# Models choose their masks by this name, so the function cannot have a name of its own.
+AttentionInterface.register("sdpa", _transformers_attention)

@@ -15,7 +15,7 @@ from quadcal.backends.torch.engine import TorchScorer, context_tokens, load_lang
 from quadcal.backends.torch.loading import explaining_device_errors
 from quadcal.backends.torch.passes import PlainPasses
 from quadcal.backends.torch.readings import ContinuationReader
-from quadcal.backends.torch.soundness import gives_states
+from quadcal.backends.torch.soundness import Reference, gives_states, sample_tokens
 from quadcal.backends.torch.states import feature_layers
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.datasets import SAMPLE
@@ -29,6 +29,8 @@ _WORDS = ["billing", "shipping", "technical fault", "technical question"]
 # These bound the difference in any log-probability, and in hidden states relative to their size. Rounding
 # stays well within them, and attending to a wrong token does not.
 _TOLERANCES = {"float32": (1e-3, 1e-3), "float16": (0.2, 0.02), "bfloat16": (1, 0.1), "int8": (5, 0.5)}
+# Each is one more than a multiple of a block size that attention kernels use.
+_BATCH_LENGTHS = 1, 33, 49, 65, 129, 257
 
 
 class Finding(NamedTuple):
@@ -51,7 +53,9 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     compared = _query(prompt, [*texts[:4], " ".join(texts)[:2000]])
     # The scorer may take the weights out of the model, so the plain passes come first.
     with explaining_device_errors(settings.model, model, device):
-        expected = _plain_scores(model, TextTokenizer(tokenizer), compared, settings)
+        text_tokenizer = TextTokenizer(tokenizer)
+        expected = _plain_scores(model, text_tokenizer, compared, settings)
+        reference = Reference(model, sample_tokens(text_tokenizer), _BATCH_LENGTHS)
     scorer = TorchScorer(model, tokenizer, revision, settings)
     plan, dtype = scorer.plan, scorer.identity().dtype
     yield Finding("Model", f"{settings.model} (revision {revision[:12]}, {settings.profile} profile)")
@@ -63,6 +67,8 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     if found.states is not None and expected.states is not None:
         error = np.linalg.norm(found.states - expected.states) / np.linalg.norm(expected.states)
         yield _comparison("Hidden states", float(error), state_limit)
+    worst = max(reference.errors(plan.passes, length).max().item() for length in _BATCH_LENGTHS)
+    yield _comparison("Odd batches", worst, score_limit)
     if encoder := settings.helpers().get("encoder"):
         vectors = scorer.embed(EmbeddingQuery.of("encoder", None, texts[:2])).vectors
         fault = None if np.isfinite(vectors).all() else "The sentence encoder gives NaN."

@@ -19,7 +19,7 @@ from quadcal.backends.torch.helper_models import HelperModels
 from quadcal.backends.torch.loading import Loaded, explaining_device_errors, load
 from quadcal.backends.torch.plan import make_plan
 from quadcal.backends.torch.readings import ContinuationReader, to_checked_array, top_tokens
-from quadcal.backends.torch.soundness import SAMPLE
+from quadcal.backends.torch.soundness import sample_tokens
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.backends.torch.training import Trainer
 from quadcal.failures import EncoderNotLoaded
@@ -71,7 +71,7 @@ class TorchScorer:
         self._prompt_encoder = lru_cache(maxsize=64)(partial(PromptEncoder, self._tokenizer))
         self._device = model.device
         self._helpers = HelperModels(settings, self._device)
-        sample = self._tokenizer.start_tokens + self._tokenizer.encode([SAMPLE])[0]
+        sample = sample_tokens(self._tokenizer)
         with explaining_device_errors(settings.model, model, self._device):
             self.plan = make_plan(model, sample, settings)
         self._scheduler = Scheduler(self.plan.batch_tokens)

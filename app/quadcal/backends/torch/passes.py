@@ -21,6 +21,8 @@ Reader: TypeAlias = Callable[[Tensor], None]
 
 # A token costs about as much again for each of this many tokens that it attends to.
 _KEYS_PER_DOUBLING = 4096
+# transformers starts each scan of these models from nothing. In 16 bits, the error can pass for rounding.
+_FORGETFUL = ("falcon_mamba", "jamba", "mamba", "zamba")
 
 
 class Passes(Protocol):
@@ -206,6 +208,8 @@ class ForkedPasses(PlainPasses):
     name = "forked"
 
     def __init__(self, model: Any, cache_bytes: int) -> None:
+        if model.config.model_type in _FORGETFUL:
+            raise NotImplementedError("its layers ignore their cached state when given several tokens")
         super().__init__(model)
         self._prefixes = PrefixCache(self._compute_prefix, cache_bytes)
 

@@ -111,7 +111,8 @@ def fastest(device: torch.device, dtype: torch.dtype) -> type[Projection]:
 
 def _take_weights(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     """Return the joined weight and bias. The layers are emptied, so the model is never in memory twice."""
-    weight = torch.cat([linear.weight for linear in linears])
+    # A copy of an output layer that is tied to the embeddings would be memory that nothing has allowed for.
+    weight = torch.cat([linear.weight for linear in linears]) if linears[1:] else linears[0].weight.detach()
     bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
     for linear in linears:
         del linear.weight
