@@ -185,6 +185,14 @@ class PromptEncoder:
         return alone, len(alone) - stable, [tokens[stable:] for tokens in joined]
 
 
+def open_answer_channel(chat: str) -> str:
+    """Return a rendered chat prompt, continued to where the answer starts if it is in gpt-oss's format.
+
+    That template stops where the model would choose between its channels for reasoning and for the answer.
+    """
+    return chat + "<|channel|>final<|message|>" * chat.endswith("<|end|><|start|>assistant")
+
+
 def reasoning_notices(context: str) -> list[Notice]:
     """Return a warning if a rendered chat prompt ends by opening the model's reasoning."""
     if not (found := _OPENS_REASONING.search(context[-_TAIL_CHARS:])):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
+from quadcal.scoring.encoding import open_answer_channel
 from quadcal.scoring.tree import Tokens
 from quadcal.task.prompt import Message
 
@@ -74,8 +75,8 @@ class ExternalTokenizer:
             message | {"content": escape_special_tokens(message["content"], filler=self._guard)}
             for message in messages
         ]
-        text = _MARKER.sub(lambda match: self._template_mark + match[0], self._apply_template(guarded))
-        return text.replace(self._guard, "")
+        text = open_answer_channel(self._apply_template(guarded))
+        return _MARKER.sub(lambda match: self._template_mark + match[0], text).replace(self._guard, "")
 
     def _segments(self, text: str) -> list[str]:
         markers = sorted((each for regex in _PATTERNS for each in regex.finditer(text)), key=re.Match.start)

@@ -13,6 +13,7 @@ from typing import Any
 from transformers import AddedToken
 
 from quadcal.errors import InvalidInput
+from quadcal.scoring.encoding import open_answer_channel
 from quadcal.scoring.tree import Tokens
 from quadcal.task.prompt import Message
 
@@ -75,7 +76,7 @@ class TextTokenizer:
             for message in messages
         ]
         try:
-            text = self._apply_template(guarded)
+            text = open_answer_channel(self._apply_template(guarded))
         except Exception as error:  # A template may raise any exception.
             if guarded[0]["role"] != "system":
                 detail = f"The chat template refused the prompt: {error}"
@@ -86,7 +87,6 @@ class TextTokenizer:
         return self._special.sub(lambda found: self._aliases[found[0]], text).replace(self._guard, "")
 
     def _prepare_chat(self, specials: dict[int, Any]) -> None:
-        self.chat_digest = hashlib.sha256(str(self._tokenizer.chat_template).encode()).hexdigest()[:16]
         secret = secrets.token_hex(6)
         self._aliases = {token.content: f"<{secret}{index}>" for index, token in specials.items()}
         self._tokenizer.add_tokens(
@@ -102,11 +102,17 @@ class TextTokenizer:
         longest_first = sorted(self._aliases, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         question = [{"role": "user", "content": "Q"}]
+        template = str(self._tokenizer.chat_template)
         # A template that fails here is reported when a prompt first asks for chat.
         with suppress(Exception):
-            answered = self._apply_template([*question, {"role": "assistant", "content": "A"}])
-            if answered.startswith(self._apply_template(question) + " A"):
+            asked = self._apply_template(question)
+            # What is added to the template moves the scores, so it is part of the digest.
+            template += open_answer_channel(asked).removeprefix(asked)
+            if self._apply_template([*question, {"role": "assistant", "content": "A"}]).startswith(
+                asked + " A"
+            ):
                 self.answer_lead = " "
+        self.chat_digest = hashlib.sha256(template.encode()).hexdigest()[:16]
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
         return self._tokenizer.apply_chat_template(
