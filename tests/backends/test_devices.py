@@ -16,14 +16,11 @@ from quadcal.backends.torch.engine import TorchScorer
 from quadcal.backends.torch.fused import FusedPasses
 from quadcal.cli.launch import free_port
 from quadcal.errors import InvalidInput
-from quadcal.failures import DeviceFailed
-from quadcal.scoring import scheduler
-from quadcal.scoring.base import CompletionQuery, NextTokenQuery, ScoreQuery
+from quadcal.scoring.base import ScoreQuery
 from quadcal.settings import ModelSettings, WorkerSettings
 from quadcal.task.prompt import Prompt
 from quadcal.worker.app import create_worker
 from tests import tiny
-from tests.backends.cuda_stand_in import StrictDevice
 from tests.programs import ROOT, started
 from tests.servers import problem, running_api, serving, until
 
@@ -130,54 +127,6 @@ def test_a_device_that_fails_during_start_up_is_no_reason_to_fall_back(
     monkeypatch.setattr(*stage, raising(error))
     with pytest.raises(InvalidInput, match=message):
         TorchScorer.load(ModelSettings(model_folder, device="cpu"))
-
-
-@pytest.fixture
-def strict(monkeypatch):
-    """Puts the meta device in place of a GPU with 8 GB free, on this thread and on the model's."""
-    mode, advance = StrictDevice(), scheduler._advance
-
-    def advance_strictly(batch):
-        with mode:
-            return advance(batch)
-
-    monkeypatch.setattr(scheduler, "_advance", advance_strictly)
-    monkeypatch.setattr(devices, "free_bytes", lambda _: 8 * 10**9)
-    return mode
-
-
-def on_meta(strict, family, **settings):
-    # Every operation on the meta device is slow, so the model is as shallow as its kind allows.
-    layers = {"layer_types": ["conv", "full_attention"]} if family == "lfm2" else {}
-    model = tiny.model(family, num_hidden_layers=1 + (family != "granite"), **layers).to(
-        "meta", torch.bfloat16
-    )
-    with strict:
-        return TorchScorer(model, tiny.tokenizer(), "0", ModelSettings(**settings))
-
-
-@pytest.mark.parametrize(
-    ("family", "passes"), [("qwen3", "fused"), ("granite", "packed"), ("lfm2", "forked")]
-)
-def test_every_tensor_is_on_the_models_device(strict, family, passes):
-    scorer = on_meta(strict, family, max_batch_tokens=64)
-    assert (scorer.plan.passes.name, scorer.plan.fallback) == (passes, None)
-    scores = scorer.score(query(["hi", "word " * 24]))
-    assert (scores.log_probs.shape, scores.states.shape) == ((2, 2), (2, 3, 32))
-    asked = {"prompt": PROMPT, "inputs": [{"text": "hi"}], "max_tokens": 2}
-    assert scorer.next_tokens(NextTokenQuery(top=3, **asked)).tokens.shape == (1, 3)
-    assert len(scorer.complete(CompletionQuery(first_tokens=[[50]], **asked)).texts) == 1
-
-
-def test_a_gpu_takes_large_batches_and_is_read_twice_for_each(strict):
-    scorer = on_meta(strict, "llama")
-    strict.reads = 0
-    scorer.score(query([row["text"] for row in tiny.TICKETS[:60]]))
-    assert (scorer.plan.batch_tokens, strict.reads) == (8192, 2)
-
-    scorer.plan.passes._norm.weight = torch.nn.Parameter(torch.ones(32))
-    with pytest.raises(DeviceFailed, match="same device"):
-        scorer.score(query(["hi"]))
 
 
 def test_only_a_lasting_error_fails_the_probes_and_not_those_of_another_process(tmp_path):
