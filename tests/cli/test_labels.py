@@ -50,7 +50,14 @@ def test_a_multilabel_task(quadcal, api, tmp_path):
     answers = api.post("/predict", json={"task_id": "tags", "inputs": texts}).json()["predictions"]
     unlabelled = table([["text"], *([text] for text in texts)])
     rows = rows_of(predicted := quadcal("predict", "tags", given=unlabelled))
-    assert list(rows[0]) == ["text", "prediction", "atypical", *(f"p_{tag}" for tag in TAGS), "novelty"]
+    assert list(rows[0]) == [
+        "text",
+        "prediction",
+        "atypical",
+        *(f"p_{tag}" for tag in TAGS),
+        "novelty",
+        "truncated",
+    ]
     assert [json.loads(row["prediction"]) for row in rows] == [own["labels"] for own in answers]
     # Its own answers, read back as labels, are all right.
     checks = "--min-accuracy", 1, "--min-f1", 1, "--baseline", 1, "--max-drop", 0

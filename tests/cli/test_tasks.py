@@ -87,6 +87,7 @@ def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(quadcal, server, api
     assert list(rows[0])[7:] == [
         *(f"p_{label}" for label in api.get("/models/shell").json()["labels"]),
         "novelty",
+        "truncated",
     ]
     assert [row["Message"] for row in rows] == ["'=1+1", "' @cmd", "-5", texts[3], "'\tx", "é"]
     assert {(row["'=id"], row["prediction"]) for row in rows} == {("007", "'+x")}
@@ -160,7 +161,7 @@ def test_a_killed_run_resumes_on_the_same_version(quadcal, scorer, tmp_path):
 def test_a_run_of_an_earlier_release_resumes_in_its_own_layout(quadcal, server, tmp_path):
     source, output = tmp_path / "in.txt", tmp_path / "out.csv"
     source.write_text("one\ntwo\nthree\n")
-    # That release wrote no novelty, and recorded its options and rows like this.
+    # That release wrote no last column, and recorded its options and rows like this.
     lines = [
         line.rpartition(",")[0] + "\n" for line in quadcal("predict", "shell", source, *server).splitlines()
     ]
@@ -185,7 +186,7 @@ def test_decisions_and_similar_examples(quadcal, server, api, tmp_path):
         '{"billing": {"account": 1e9, "shipping": 1e9, "technical": 1e9}}'
     )
     [row] = rows_of(quadcal("predict", "shell", "--costs", costs, "--explain", 2, *server, given="Hello\n"))
-    assert list(row)[-3:] == ["novelty", "decision", "similar_examples"]
+    assert list(row)[-4:] == ["novelty", "decision", "similar_examples", "truncated"]
     assert (row["decision"], len(json.loads(row["similar_examples"]))) == ("billing", 2)
     assert 0 <= float(row["novelty"]) <= 1
     texts = [own["text"] for own in TICKETS[40:50]]

@@ -59,6 +59,7 @@ class Layout:
         last = ["novelty"]
         last += ["decision"] if _DECIDING & set(options) else []
         last += ["similar_examples"] if "explain" in options else []
+        last += ["truncated"]
         # The input's separator is kept, unless the two names ask for a conversion.
         converts = suffix == ".csv" and ".tsv" in Path(source.lower()).suffixes
         separator = "\t" if suffix == ".tsv" else "," if converts else table.info.separator or ","
@@ -89,6 +90,8 @@ class Layout:
     def summary(self, pairs: Sequence[tuple[Record, Prediction]]) -> tuple[list[str], list[list[str]]]:
         """Return a header and rows to show on a terminal."""
         keys = [key for key in (*self.added, *self.last) if key != "similar_examples"]
+        if not any(each["truncated"] for _, each in pairs):
+            keys.remove("truncated")
         rows = [
             [record["text"], *(as_text(_rounded(each.get(key))) for key in keys)] for record, each in pairs
         ]
@@ -131,12 +134,12 @@ class Checkpoint:
             raise self._resume_error()
 
     def continued(self, layout: Layout) -> Layout:
-        """Return the layout of the rows so far. A run of an earlier release wrote no `last` columns."""
+        """Return the layout of the rows so far. A run of an earlier release wrote no `truncated`."""
         if not (self._path and self._bytes):
             return layout
         with self._path.open("rb") as file:
             start = file.read(len(layout.head()))
-        for candidate in (layout, replace(layout, last=[])):
+        for candidate in (layout, replace(layout, last=layout.last[:-1])):
             if start.startswith(candidate.head()):
                 return candidate
         raise self._resume_error()

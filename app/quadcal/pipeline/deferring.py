@@ -1,10 +1,11 @@
-"""Predicts with a student, which leaves the inputs that it is unsure of to the full calibrator."""
+"""Predicts with a student, which leaves the inputs that it cuts or is unsure of to the full calibrator."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from quadcal.arrays import Floats, Ints
+from quadcal.errors import Notice
 from quadcal.pipeline.kinds.base import Answers
 from quadcal.schemas.requests import PredictRequest
 from quadcal.schemas.responses import Prediction, Predictions
@@ -31,7 +32,7 @@ def predict_with_student(
     output, labels = student.network.run(student_texts(task, rows)), list(task.labels)
     probabilities, unsure = student.decide(np.exp(output.log_probs), priors)
     # A row that came as log_probs has no text, so it is always deferred.
-    deferred = unsure & request.defer | [row.log_probs is not None for row in rows]
+    deferred = (unsure | output.truncated) & request.defer | [row.log_probs is not None for row in rows]
     predictions = [
         Prediction.of(labels, row, request.top_k, truncated=truncated, answered_by="student")
         for row, truncated in zip(probabilities, output.truncated.tolist())
@@ -49,8 +50,14 @@ def predict_with_student(
                 )
             else:
                 answers.result.predictions[index].raw = answer.raw
-    # One detector judges all of the texts, whoever answers, so that its rate of false alarms holds.
+    if request.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
+        detail = (
+            f"The student cut {count} of these texts, and {request.guarantees[0]} does not hold for those."
+        )
+        answers.result.warnings.append(Notice("truncated", f"{detail} Let it defer them."))
+    # One detector judges all of the texts that it read whole, whoever answers, so that its rate of false
+    # alarms holds. The others keep the full calibrator's judgement if that answered.
     if student.novelty:
         judged = student.novelty.judge(output.features, np.exp(output.log_probs))
-        answers.add_novelty(judged, [row.log_probs is None for row in rows])
+        answers.add_novelty(judged, ~(output.truncated & deferred) & [row.log_probs is None for row in rows])
     return answers

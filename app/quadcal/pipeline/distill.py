@@ -14,7 +14,7 @@ from quadcal.errors import InvalidInput, Notice, UpstreamFailed
 from quadcal.pipeline.deferring import student_texts
 from quadcal.pipeline.features import compute_features, target_matrix
 from quadcal.pipeline.model import ModelClient, call_with_retries
-from quadcal.pipeline.student_measures import measure_student, student_novelty
+from quadcal.pipeline.student_measures import measure_student, student_novelty, with_cut_rows_deferred
 from quadcal.schemas.requests import DistillRequest
 from quadcal.scoring.base import Scorer
 from quadcal.scoring.training import MAX_ROWS, TrainedStudent, TrainingQuery
@@ -108,6 +108,11 @@ def train_student(
 
     texts = student_texts(task, rows[:held])
     uncalibrated = Network(trained.onnx, trained.tokenizer)
+    first = uncalibrated.run(texts)
+    # A text that the student cuts is always deferred, so only the others say when to trust it. If they are
+    # too few, all of the texts are used, which can only overstate the disagreement.
+    whole = ~first.truncated
+    tested = whole | (whole.sum() < max(rows_needed(request.max_disagreement), _MIN_HELD_OUT // 2))
     if query.independent:
         # Offsets change the answers, so they are not fitted on the texts that choose the threshold.
         seen = slice(min(len(rows) - held, _MAX_HELD_OUT))
@@ -117,10 +122,7 @@ def train_student(
     else:
         # A temperature changes neither the student's labels nor the order of its certainties, so these texts
         # can still choose the threshold.
-        calibration = (
-            best_scale(uncalibrated.run(texts).log_probs, answers[:held]),
-            np.zeros(len(task.labels)),
-        )
+        calibration = best_scale(first.log_probs[tested], answers[:held][tested]), np.zeros(len(task.labels))
     del uncalibrated
     files = StudentFiles(with_calibration(trained.onnx, *calibration), trained.tokenizer)
     network, started = Network(*files), time.perf_counter()
@@ -128,7 +130,8 @@ def train_student(
     rows_per_second = held / (time.perf_counter() - started)
 
     shares = calibrator.shares if calibrator.priors is None else calibrator.priors
-    trial = Trial(own, answers[:held], shares, calibrator.thresholds)
+    everything = Trial(own, answers[:held], shares, calibrator.thresholds)
+    trial = replace(everything, student=own[tested], teacher=answers[:held][tested])
     out_of_fold = calibrator.expected(calibrator.priors)
     student = Student(
         network,
@@ -137,9 +140,16 @@ def train_student(
         teacher.checksum,
         stand_ins(out_of_fold.probabilities, trial, request.seed) if out_of_fold else None,
     )
-    distilled = replace(calibrator, student=replace(student, novelty=student_novelty(student, fit, rows)))
+    student = replace(student, novelty=student_novelty(student, fit, rows))
+    distilled = replace(calibrator, student=with_cut_rows_deferred(student, fit))
     report, alone = measure_student(distilled, fit)
-    deferred, same = student.decide(own, None)[1], ~trial.differ(own, trial.teacher)
+    if out_of_fold and (distilled.student is not student or not tested.all()):
+        # A student that does not defer answers the texts that it cuts too.
+        never_deferring = replace(
+            student, stand_ins=stand_ins(out_of_fold.probabilities, everything, request.seed)
+        )
+        alone = measure_student(replace(calibrator, student=never_deferring), fit)[1]
+    deferred, same = student.decide(own, None)[1] | ~whole, ~trial.differ(own, everything.teacher)
     info = StudentInfo(
         encoder=trained.model,
         teacher_version=teacher.version,
@@ -154,7 +164,9 @@ def train_student(
         rows_per_second=round(rows_per_second, 1),
     )
     changes = {"created_at": datetime.now(UTC), "report": report, "comparison": None, "student": info}
-    summary = fit.summary.model_copy(update=changes | {"warnings": _notices(fit.summary.warnings, info)})
+    summary = fit.summary.model_copy(
+        update=changes | {"warnings": _notices(fit.summary.warnings, info, 1 - whole.mean())}
+    )
     return Fit(distilled, fit.training_set, summary, files)
 
 
@@ -167,7 +179,7 @@ def _train(scorer: Scorer, query: TrainingQuery) -> TrainedStudent:
     return trained
 
 
-def _notices(earlier: list[Notice], info: StudentInfo) -> list[Notice]:
+def _notices(earlier: list[Notice], info: StudentInfo, cut_share: float) -> list[Notice]:
     notices = [
         notice
         for notice in earlier
@@ -175,5 +187,8 @@ def _notices(earlier: list[Notice], info: StudentInfo) -> list[Notice]:
     ]
     if info.deferred_share > _MUCH_DEFERRED:
         detail = f"The student defers {info.deferred_share:.0%} of the inputs, so it saves little time."
-        notices.append(Notice("weak_student", f"{detail} Add texts to the pool, or raise max_disagreement."))
+        advice = "Add texts to the pool, or raise max_disagreement."
+        if cut_share > info.deferred_share / 2:
+            advice = f"{cut_share:.0%} of the texts are longer than it reads. Send shorter ones."
+        notices.append(Notice("weak_student", f"{detail} {advice}"))
     return notices

@@ -2,10 +2,14 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
+from heapq import nlargest
 
-from quadcal.errors import InvalidInput, Notice, QuadCalError
+from quadcal.errors import InvalidInput, Notice, QuadCalError, listed
 from quadcal.failures import NoModel
 from quadcal.limits import Limits
+from quadcal.methods.blocks import ENCODER, ENTAILMENT
+from quadcal.pipeline.features import with_helper_blocks
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
@@ -17,6 +21,8 @@ from quadcal.task.prompt import as_text
 from quadcal.task.rows import Row
 
 _PREVIEW_ROWS = 5
+# Shorter rows are so seldom cut that they are not worth loading a helper model for.
+_LONG_BYTES = 256
 
 
 def dry_run(request: FitRequest, scorer: Scorer | None, limits: Limits) -> DryRun:
@@ -47,8 +53,31 @@ def _describe(plan: FitPlan) -> DryRun:
         label_words=plan.task.labels,
         prompt=plan.task.prompt,
         rendered=rendered,
-        warnings=plan.notices + notices,
+        warnings=plan.notices + notices + _cut_notices(plan),
     )
+
+
+def _cut_notices(plan: FitPlan) -> list[Notice]:
+    """Warn if a model that the method may use would cut any of the few longest examples."""
+
+    def size(row: Row) -> int:
+        return sum(len(text.encode(errors="replace")) for text in row.fields.values())
+
+    rows = [row for row in nlargest(_PREVIEW_ROWS, plan.rows, key=size) if size(row) > _LONG_BYTES]
+    if not (rows and plan.task.prompt):
+        return []
+    helpers = {ENCODER, ENTAILMENT}.intersection(plan.method.wants())
+    with suppress(QuadCalError):  # A dry run works without the models.
+        if ENCODER in helpers:
+            plan.model.choose_encoder([row.fields for row in plan.rows])
+        with_helper_blocks(plan.task, rows, plan.model, {}, helpers)
+    cut = [
+        row.where
+        for row, by_helper in zip(rows, plan.model.was_cut([row.fields for row in rows], helpers))
+        if by_helper or ((rendered := _render(plan, row)[0]) and rendered.truncated)
+    ]
+    detail = f"A model that this fit may use would cut the longest texts, such as {listed(cut)}."
+    return [Notice("truncated", detail)] if cut else []
 
 
 def _render(plan: FitPlan, row: Row | None) -> tuple[Rendering | None, list[Notice]]:

@@ -27,7 +27,7 @@ class Features:
 
     blocks: Blocks  # A row that came as log_probs has zeros in every block but the scores.
     has_text: Bools
-    truncated: Bools
+    truncated: Bools  # A model that was asked for these blocks did not read all of the row.
     censored: Bools  # Its shape is (rows, labels).
     unmatched: Bools  # The likeliest token of the row's log_probs counts for no label.
 
@@ -73,7 +73,6 @@ def compute_features(
     states = task.scoring != "channel" and not missing.isdisjoint(STATES)
     if inputs and (states or SCORES in missing):
         scored = model.score(inputs, states=states, states_only=SCORES not in missing)
-        truncated[has_text] = scored.truncated
         if SCORES in missing:
             blocks[SCORES], censored[has_text] = for_all_rows(scored.log_probs), scored.censored
         if scored.states is not None:
@@ -87,6 +86,7 @@ def compute_features(
         names = model.embed_names().astype(np.float32)
         if by_field.shape[2] == names.shape[1]:
             blocks[NAMES] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(np.float16)
+    truncated[has_text] = model.was_cut(inputs, wanted)
     for name in missing.intersection(model.widths) if inputs else ():
         if name not in blocks or blocks[name].shape[1] != model.widths[name]:
             detail = f"The worker's {name!r} features do not have the {model.widths[name]} values that this"

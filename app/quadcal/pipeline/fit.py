@@ -4,9 +4,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from quadcal.calibrator import Fit, Summary, TrainingSet
+from quadcal.errors import Notice
+from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.dry_run import chat_template_notices
 from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.kinds.base import FitPlan
+from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
 from quadcal.schemas.requests import FitRequest
 from quadcal.scoring.base import Scorer
@@ -41,7 +43,16 @@ def run_fit(plan: FitPlan) -> Fit:
         scoring=task.scoring,
         seed=plan.seed,
         created_at=datetime.now(UTC).replace(microsecond=0),
-        warnings=list(dict.fromkeys(plan.notices + chat_template_notices(plan) + result.notices)),
+        warnings=list(dict.fromkeys(plan.notices + chat_template_notices(plan) + _notices(plan, result))),
         report=result.report,
     )
     return Fit(calibrator, TrainingSet(plan.rows, result.blocks), summary)
+
+
+def _notices(plan: FitPlan, result: KindResult) -> list[Notice]:
+    """Return the fit's warnings. A text counts as cut by a helper model only if the fit kept that model."""
+    truncated = plan.model.was_cut(
+        [row.fields for row in plan.rows], result.calibrator.blocks_read | {SCORES}
+    )
+    cut = truncation_notices(plan.rows, truncated)
+    return cut + [notice for notice in result.notices if not cut or notice.code != "truncated"]

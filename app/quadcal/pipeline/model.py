@@ -1,19 +1,21 @@
 """Calls the scorer on behalf of one request, in chunks and with retries."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
 
 from quadcal import metrics
-from quadcal.arrays import Floats
+from quadcal.arrays import Bools, Floats
 from quadcal.caller import CALLER
 from quadcal.errors import Notice, Unavailable
 from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoModel, Transient
-from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scorer, Scores
+from quadcal.methods.blocks import ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL
+from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scorer, Scores
 from quadcal.settings import Role
 from quadcal.task.descriptions import meaning
 from quadcal.task.language import is_multilingual
@@ -42,6 +44,8 @@ class ModelClient:
     entailment_model: ModelIdentity | None = None
     name_vectors: Floats | None = None
     notices: list[Notice] = field(default_factory=list)  # These are about the choice of the encoder.
+    # This has each input that a model has cut, with the blocks of features that come from such a model.
+    _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
 
     @property
     def scorer(self) -> Scorer:
@@ -55,6 +59,11 @@ class ModelClient:
 
     def check_model(self, model: ModelIdentity) -> None:
         self.model = self._matching(self.model, model, self.task.text_prompt.chat)
+
+    def was_cut(self, inputs: Sequence[Fields], blocks: Collection[str]) -> Bools:
+        """Return a mask of the inputs that a model behind these blocks has cut, in this client's calls."""
+        found = (self._cut.get(tuple(fields.items()), set()) for fields in inputs)
+        return np.array([not own.isdisjoint(blocks) for own in found], bool)
 
     def score(
         self,
@@ -99,6 +108,8 @@ class ModelClient:
             features += [] if scores.states is None else [scores.states]
             progress.done += len(chunk)
         progress.stage = "fitting"
+        if prompt is None:
+            self._note_cut(inputs, truncated[positions], FROM_LANGUAGE_MODEL)
         return Scores(
             self.identity(),
             log_probs[positions],
@@ -128,14 +139,16 @@ class ModelClient:
                 if described is None
                 else [meaning(*each, described) for each in labels]
             )
-            self.name_vectors = self._embed_texts(texts, role)
+            self.name_vectors = self._embed_texts(texts, role)[0]
         return self.name_vectors
 
     def embed(self, inputs: Sequence[Fields]) -> Floats:
         """Return one row for each input, which holds the embeddings of its fields side by side."""
         normalised = map(self.task.text_prompt.normalised, inputs)
         texts = [text for fields in normalised for text in fields.values()]
-        return self._embed_texts(texts).reshape(len(inputs), -1)
+        vectors, truncated = self._embed_texts(texts)
+        self._note_cut(inputs, truncated.reshape(len(inputs), -1).any(axis=1), FROM_ENCODER)
+        return vectors.reshape(len(inputs), -1)
 
     def embed_pairs(self, inputs: Sequence[Fields]) -> Floats:
         """Return the entailment model's states for inputs with two fields.
@@ -145,24 +158,30 @@ class ModelClient:
         prompt = self.task.text_prompt
         pairs = ([fields[name] for name in prompt.fields] for fields in map(prompt.normalised, inputs))
         distinct, positions = _distinct([(b, a) if len(b) > 2 * len(a) else (a, b) for a, b in pairs])
-        vectors = []
+        answers = []
         for _, chunk in chunks(distinct):
             premises, hypotheses = map(list, zip(*chunk))
             query = EmbeddingQuery.of("entailment", self.entailment_model, premises, hypotheses)
             states = call_with_retries(self.scorer.embed, query)
             self.entailment_model = self._matching(self.entailment_model, states.model, chat=False)
-            vectors.append(states.vectors)
-        return np.concatenate(vectors)[positions]
+            answers.append(states)
+        vectors, truncated = _joined(answers, positions)
+        self._note_cut(inputs, truncated, {ENTAILMENT})
+        return vectors
 
-    def _embed_texts(self, texts: Sequence[str], role: Role = "encoder") -> Floats:
+    def _note_cut(self, inputs: Sequence[Fields], truncated: Bools, blocks: Collection[str]) -> None:
+        for fields in compress(inputs, truncated):
+            self._cut.setdefault(tuple(fields.items()), set()).update(blocks)
+
+    def _embed_texts(self, texts: Sequence[str], role: Role = "encoder") -> tuple[Floats, Bools]:
         distinct, positions = _distinct(texts)
-        vectors = []
+        answers = []
         for _, chunk in chunks(distinct):
             query = EmbeddingQuery.of(role, self.encoder, list(chunk))
             embeddings = call_with_retries(self.scorer.embed, query)
             self.encoder = self._matching(self.encoder, embeddings.model, chat=False)
-            vectors.append(embeddings.vectors)
-        return np.concatenate(vectors)[positions]
+            answers.append(embeddings)
+        return _joined(answers, positions)
 
     def _matching(self, expected: ModelIdentity | None, current: ModelIdentity, chat: bool) -> ModelIdentity:
         if expected and not expected.scores_like(current, chat):
@@ -197,6 +216,14 @@ def chunks(items: Sequence[T]) -> Iterator[tuple[slice, Sequence[T]]]:
         span = slice(start, start + size)
         metrics.QUERY_ROWS.observe(len(items[span]))
         yield span, items[span]
+
+
+def _joined(answers: Sequence[Embeddings], positions: list[int]) -> tuple[Floats, Bools]:
+    """Return the vectors at these positions, and a mask of those whose inputs were cut."""
+    cut = [
+        np.zeros(len(each.vectors), bool) if each.truncated is None else each.truncated for each in answers
+    ]
+    return np.concatenate([each.vectors for each in answers])[positions], np.concatenate(cut)[positions]
 
 
 def _distinct(keys: Sequence[Key]) -> tuple[list[Key], list[int]]:

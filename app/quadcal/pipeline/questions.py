@@ -8,6 +8,7 @@ from scipy.special import log_softmax, softmax
 
 from quadcal.arrays import Floats
 from quadcal.failures import EncoderNotLoaded, NoEncoder
+from quadcal.methods.blocks import ENCODER, SCORES
 from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.questions import NoulQuestion, Question, as_text
 from quadcal.scoring.base import ModelIdentity, Scorer
@@ -42,6 +43,7 @@ class Prepared:
     model: ModelIdentity | None
     encoder: ModelIdentity | None
     name_vectors: Floats | None
+    truncated: bool  # An option's description was cut.
 
     @property
     def size(self) -> int:
@@ -62,24 +64,26 @@ def prepare(question: Question, state: str, scorer: Scorer | None) -> Prepared:
     if model.name_vectors is None or len(task.labels) <= _MAX_SCORED:
         scores = model.score([asked | {"text": text} for text in _PLAIN_TEXTS]).log_probs
         bias = log_softmax(scores, axis=1).mean(axis=0)
-    return Prepared(task, asked, bias, model.model, model.encoder, model.name_vectors)
+    truncated = any(
+        len(" ".join(text.split())) > MAX_DESCRIPTION_CHARS for text in question.options().values()
+    )
+    return Prepared(task, asked, bias, model.model, model.encoder, model.name_vectors, truncated)
 
 
 def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, bool]:
-    """Return the options' probabilities, and whether the state was cut to fit the model."""
+    """Return the options' probabilities, and whether the state or a description was cut."""
     model = ModelClient(scorer, prepared.task, prepared.model, prepared.encoder, stored=True)
-    logits, truncated = np.zeros(len(prepared.task.labels)), False
+    logits, inputs = np.zeros(len(prepared.task.labels)), [prepared.asked | {"text": state}]
     if prepared.bias is not None:
-        scored = model.score([prepared.asked | {"text": state}])
+        scored = model.score(inputs)
         logits += _SCORE_WEIGHT * (log_softmax(scored.log_probs[0]) - prepared.bias)
-        truncated = bool(scored.truncated[0])
     if prepared.name_vectors is not None:
         logits += (
             _COSINE_WEIGHT
             * (2 if prepared.bias is None else 1)
-            * (prepared.name_vectors @ model.embed([{"text": state}])[0].astype(float))
+            * (prepared.name_vectors @ model.embed(inputs)[0].astype(float))
         )
-    return softmax(logits), truncated
+    return softmax(logits), prepared.truncated or bool(model.was_cut(inputs, {SCORES, ENCODER})[0])
 
 
 def _as_task(question: Question) -> tuple[Task, dict[str, str]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import softmax
 
+from quadcal.arrays import Bools
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES, Examples, fit_score
@@ -54,6 +56,27 @@ def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty 
     return replace(novelty, score=fit_score(examples, marked, unlabelled))
 
 
+def with_cut_rows_deferred(student: Student, fit: Fit) -> Student:
+    """Give each measured row that the student cuts the teacher's answer, as a prediction would."""
+    teacher, rows = fit.calibrator, fit.training_set.rows
+    if student.stand_ins is None or (out_of_fold := teacher.expected(teacher.priors)) is None:
+        return student
+    cut = student.network.cuts(student_texts(teacher.task, list(compress(rows, _measured(fit)))))
+    if not cut.any():
+        return student
+    return replace(student, stand_ins=np.where(cut[:, None], out_of_fold.probabilities, student.stand_ins))
+
+
+def _measured(fit: Fit) -> Bools:
+    """Return a mask of the examples that the teacher's held-out predictions are for."""
+    teacher, rows = fit.calibrator, fit.training_set.rows
+    measured = (targets(teacher.task, rows) >= 0) | (teacher.thresholds is not None)
+    # Before format 3, selected rows were measured too.
+    if teacher.held_out and np.count_nonzero(measured) > len(teacher.held_out.y):
+        measured &= ~selected_rows(rows)
+    return measured
+
+
 def measure_student(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Report | None]:
     """Return the reports of the combined answers, and of the student alone."""
     teacher, training, old = fit.calibrator, fit.training_set, fit.summary.report
@@ -67,11 +90,7 @@ def measure_student(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Rep
     if (thresholds := teacher.thresholds) is not None:
         combined, alone = (build_tag_report(each, thresholds, thresholds, labels) for each in results)
         return combined, alone
-    measured = targets(teacher.task, training.rows) >= 0
-    if np.count_nonzero(measured) > len(
-        teacher.held_out.y
-    ):  # Before format 3, selected rows were measured too.
-        measured &= ~selected_rows(training.rows)
+    measured = _measured(fit)
     blocks = {name: block[measured] for name, block in training.blocks.items()}
     if (instability := teacher.instability) is None:
         # Older versions did not store it. It is at most how far the final fit differs from the folds.

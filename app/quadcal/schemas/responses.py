@@ -132,7 +132,7 @@ class Prediction(Answer):
     atypical: bool | None = Field(
         default=None, description="Whether the input is unlike the estimate set. Null if that is unknown."
     )
-    truncated: bool = Field(default=False, description="The text was cut to fit the model's context.")
+    truncated: bool = Field(default=False, description="A model that answered did not read the whole text.")
     censored: bool = Field(default=False, description="A label had no exact score, so a bound was used.")
     answered_by: Literal["student", "model"] = Field(
         default="model", description="`model` is the full calibrator."

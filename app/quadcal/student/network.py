@@ -69,6 +69,10 @@ class Network:
         collect(leaving=0)
         return Output(log_probs, features, truncated)
 
+    def cuts(self, rows: Sequence[Sequence[str]]) -> Bools:
+        """Return a mask of the rows that `run` would not read whole."""
+        return np.array([self._tokenizer.encode(row).truncated for row in rows], bool)
+
     def _batches(
         self, rows: Sequence[Sequence[str]], truncated: Bools
     ) -> Iterator[tuple[list[int], list[list[int]]]]:

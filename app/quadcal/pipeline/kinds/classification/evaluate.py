@@ -19,7 +19,7 @@ from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.failures import ModelMismatch
 from quadcal.methods.blocks import FROM_ENCODER, SCORES, STATES
 from quadcal.pipeline.features import Features, check_text, compute_features, targets, with_helper_blocks
-from quadcal.pipeline.kinds.base import Measured
+from quadcal.pipeline.kinds.base import Measured, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
 from quadcal.pipeline.kinds.classification.decisions import check_decisions
 from quadcal.pipeline.kinds.classification.predict import answer, live_priors
@@ -41,12 +41,15 @@ def evaluate(
     check_decisions(calibrator, asking)
     check_text(method, rows)
     features = compute_features(task, rows, model, {SCORES, *STATES, *calibrator.blocks_read})
-    notices = score_notices(task, rows, features)
+    notices = [each for each in score_notices(task, rows, features) if each.code != "truncated"]
     with suppress(ModelMismatch):  # With another encoder, auto is ranked without one.
         wanted = FROM_ENCODER.intersection(training.blocks) if features.has_text.all() else ()
         blocks, _ = with_helper_blocks(task, rows, model, features.blocks, wanted)
         features = replace(features, blocks=blocks)
     answers = answer(calibrator, rows, asking, model, features)
+    # A student may have cut a text that the full calibrator would have read.
+    cut = features.truncated | [each.truncated for each in answers.result.predictions]
+    notices[:0] = truncation_notices(rows, cut)
     notices += [each for each in answers.result.warnings if each.code == "max_error_unsupported"]
     probabilities = answers.probabilities
     if len(inside := np.flatnonzero(targets(task, rows) >= 0)) < len(rows):
