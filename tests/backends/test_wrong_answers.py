@@ -1,5 +1,6 @@
 """A worker that gives wrong answers, behind a real API. Each must be a 502 that leaves nothing stored."""
 
+import gzip
 import json
 from contextlib import closing
 from dataclasses import replace
@@ -172,6 +173,17 @@ WRONG_BODIES = {
 @pytest.mark.parametrize("fault", WRONG_BODIES)
 def test_a_wrong_body(liar, fault):
     assert_refused(liar, "scores", "/score", WRONG_BODIES[fault], fit=fault == "an error with no code")
+
+
+def test_an_answer_that_unpacks_past_the_limit(liar, monkeypatch):
+    liar.path, liar.lie = (
+        "/score",
+        lambda body: Response(gzip.compress(body), headers={"Content-Encoding": "gzip"}),
+    )
+    assert predict(liar.api, "scores").status_code == 200
+    monkeypatch.setattr("quadcal.backends.upstream.MAX_ANSWER_BYTES", 2**20)
+    liar.lie = lambda _: Response(gzip.compress(bytes(2**21)), headers={"Content-Encoding": "gzip"})
+    assert "over 1 MB" in problem(predict(liar.api, "scores"), 502)
 
 
 def with_keys(**keys):

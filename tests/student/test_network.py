@@ -21,6 +21,7 @@ from quadcal.backends.torch.student_onnx import to_onnx
 from quadcal.caller import CALLER, Caller
 from quadcal.failures import Abandoned
 from quadcal.student import network as network_module
+from quadcal.student.cost import check_cost
 from quadcal.student.export import export_zip
 from quadcal.student.graph import with_calibration
 from quadcal.student.network import Network
@@ -135,6 +136,7 @@ def test_the_manuals_recipe_agrees_with_the_server(trained, tmp_path, monkeypatc
     graph = with_calibration(trained.onnx, 2.0, np.array([0.3, 0, 0]))
     archive = zipfile.ZipFile(io.BytesIO(export_zip(graph, trained.tokenizer, "abé", ["x", "y"], trim)))
     archive.extractall(tmp_path)
+    check_cost(graph, trained.tokenizer, 2)
     assert (archive.read("model.onnx"), json.loads(archive.read("fields.json"))) == (graph, ["x", "y"])
     monkeypatch.chdir(tmp_path)
     exec(blocks("student.md", "python")[-1], recipe := {})
@@ -147,6 +149,11 @@ def test_the_manuals_recipe_agrees_with_the_server(trained, tmp_path, monkeypatc
     assert list(found[0]) == ["a", "b", "é"]
     expected = np.exp(Network(graph, trained.tokenizer).run(rows).log_probs)
     np.testing.assert_allclose([list(row.values()) for row in found], expected, atol=1e-3)
+    cut = Network(graph, trained.tokenizer).cuts(rows)
+    told = [recipe["is_cut"](text, "refund") for text in texts]
+    # The recipe counts spaces that the server may have trimmed.
+    assert told[-2:] == [True, True]
+    assert (told[:-2], cut[-1]) == (cut[:-2].tolist(), True)
 
 
 def test_the_libraries_are_imported_only_when_a_student_is_loaded():

@@ -32,6 +32,8 @@ _RETRY_DELAYS_S = (0.1, 0.5)
 _RATE_LIMIT_DELAYS_S = (0.5, 1.0, 2.0, 4.0, 8.0)
 _MAX_RETRY_DELAY_S = 10
 _BUSY_STATUSES = (408, 409, 503)
+# The largest real answer, a whole vocabulary's scores for a full query, takes about half of this.
+MAX_ANSWER_BYTES = 2**30
 
 
 class Upstream:
@@ -122,8 +124,8 @@ class Upstream:
             delays = failure_delays
             try:
                 response = await self._send_while_alive(request, timeout_s, stream)
-                if not response.is_success:
-                    await asyncio.wait_for(response.aread(), _SILENCE_S)
+                if stream and not response.is_success:
+                    response = await asyncio.wait_for(_read_within_limit(response), _SILENCE_S)
             except (httpx.HTTPError, TimeoutError) as cause:
                 error: QuadCalError = _connection_error(cause)
             else:
@@ -149,7 +151,12 @@ class Upstream:
         Model work can take minutes, so only a probe can tell a frozen server from a busy one.
         """
         deadline = time.monotonic() + timeout_s
-        sending = asyncio.ensure_future(self._client.send(request, stream=stream))
+
+        async def send() -> httpx.Response:
+            response = await self._client.send(request, stream=True)
+            return response if stream else await _read_within_limit(response)
+
+        sending = asyncio.ensure_future(send())
         try:
             while not (await asyncio.wait([sending], timeout=min(PROBE_S, deadline - time.monotonic())))[0]:
                 if time.monotonic() >= deadline and request.method == "POST":
@@ -176,6 +183,21 @@ class Upstream:
         shared = self._probe
         await asyncio.wait([shared, sending], return_when=asyncio.FIRST_COMPLETED)
         return sending.done() or shared.result()
+
+
+async def _read_within_limit(response: httpx.Response) -> httpx.Response:
+    """Return a streamed response with its whole body, which is measured after it is decompressed."""
+    chunks, size = [], 0
+    async with aclosing(response):
+        async for chunk in response.aiter_bytes():
+            if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                detail = f"The server at --worker-url sent an answer of over {MAX_ANSWER_BYTES >> 20} MB."
+                raise UpstreamFailed("worker_failed", f"{detail} Check its address and its log.")
+            chunks.append(chunk)
+    headers = [pair for pair in response.headers.raw if pair[0].lower() != b"content-encoding"]
+    return httpx.Response(
+        response.status_code, headers=headers, content=b"".join(chunks), request=response.request
+    )
 
 
 def retry_after(response: httpx.Response) -> float | None:

@@ -4,11 +4,15 @@ import io
 import json
 import zipfile
 
+from numpy.lib import format as npy
+
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Conflict, InvalidInput, QuadCalError, listed, quoted
 from quadcal.limits import Limits
 from quadcal.registry.format import FILE_NAMES, TRAINING_FILES, Lineage, StoredVersion, dump_lineage
+from quadcal.registry.plain import check_claim
 from quadcal.store.base import MANIFEST
+from quadcal.student.cost import check_cost
 
 
 def pack(stored: StoredVersion, with_examples: bool) -> bytes:
@@ -34,7 +38,7 @@ def unpack(content: bytes, limits: Limits) -> tuple[dict[str, bytes], Calibrator
             raise ValueError(f"it differs from its manifest in {listed(map(quoted, sorted(strays)))}")
         for name in files.keys() - {MANIFEST}:
             stored.file(name)
-        return files, _consistent_calibrator(stored, files, limits)
+        return files, _consistent_calibrator(stored, files)
     except Conflict as error:
         if error.code == "format_too_new":
             raise InvalidInput("invalid_archive", error.detail[0].upper() + error.detail[1:]) from None
@@ -89,13 +93,28 @@ def _opened(content: bytes, limits: Limits) -> zipfile.ZipFile:
     return archive
 
 
-def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes], limits: Limits) -> Calibrator:
+def _check_arrays(content: bytes) -> None:
+    """Check the headers in a zip of arrays, because NumPy allocates whatever they claim."""
+    members = (archive := zipfile.ZipFile(io.BytesIO(content))).infolist()
+    if any(each.compress_type for each in members) or sum(each.file_size for each in members) > len(content):
+        raise ValueError("its features are compressed, or claim more than the file holds")
+    for member in members:
+        with archive.open(member) as file:
+            if npy.read_magic(file) != (1, 0):
+                raise ValueError("its features are not plain arrays")
+            shape, _, dtype = npy.read_array_header_1_0(file)
+            check_claim(shape, dtype, member.file_size - file.tell())
+
+
+def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes]) -> Calibrator:
+    if student := stored.student_files():  # Loading a graph already runs it.
+        check_cost(*student, len(stored.calibrator(with_student=False).task.fields))
     calibrator, summary = stored.calibrator(), stored.summary()
     if (summary.kind, summary.labels) != (calibrator.task.kind, list(calibrator.task.labels)):
         raise ValueError("its manifest describes another calibrator")
     if has_examples(files):
         stored.file(TRAINING_FILES[0])
-        _opened(files[TRAINING_FILES[1]], limits)  # The arrays are a zip of their own.
+        _check_arrays(files[TRAINING_FILES[1]])
         training = stored.training_set()
         if any(len(block) != len(training.rows) for block in training.blocks.values()):
             raise ValueError("its examples and their features differ in number")

@@ -31,12 +31,15 @@ class RowTokenizer:
         self._tokenizer = Tokenizer.from_buffer(definition)
         if not self._tokenizer.truncation or self._tokenizer.truncation["max_length"] > MAX_FIELD_TOKENS:
             raise ValueError(f"The tokenizer does not cut a field to {MAX_FIELD_TOKENS} tokens or fewer.")
+        if self._tokenizer.padding or self._tokenizer.truncation["stride"]:
+            raise ValueError("The tokenizer pads or repeats a field's tokens.")
+        self.field_tokens: int = self._tokenizer.truncation["max_length"]
 
     def encode(self, fields: Sequence[str]) -> Tokens:
         ids, truncated = [], False
         for text in fields:
             encoding = self._tokenizer.encode(text[:MAX_FIELD_CHARS])
-            ids += encoding.ids
+            ids += encoding.ids[: self.field_tokens]
             truncated |= len(text) > MAX_FIELD_CHARS or bool(encoding.overflowing)
         return Tokens(ids, truncated)
 
