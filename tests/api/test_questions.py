@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import zstandard
-from typesafe_sdk import AsyncTypeSafeClient, Choice, Noul, Score, TypeSafeClient, TypeSafeError
+from typesafe_sdk import AsyncTypeSafeClient, Choice, Image, Noul, Score, TypeSafeClient, TypeSafeError
 
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.schemas.questions import ChoiceQuestion, QuestionsRequest, ScoreQuestion
@@ -119,6 +119,22 @@ def test_bad_and_oversized_bodies(server):
     for questions in ({}, {"a": {"type": "box"}}, {str(n): {"type": "noul"} for n in range(65)}):
         body = json.dumps({"state": STATE, "questions": questions}).encode()
         assert "questions" in problem(post(zstandard.compress(body)), 422)
+
+
+def test_structured_levels_come_back_as_they_were_sent(sdk):
+    levels = ["It can wait", {"within": {"hours": 1.5}, "paged": False}, ["now", None, 3]]
+    reply = sdk.system_one(state=STATE, questions={"when": Score(criteria=levels)})
+    assert reply.scores["when"].legend == dict(enumerate(levels))
+
+
+def test_a_question_about_an_image_gets_no_probability(server, sdk):
+    with pytest.raises(TypeSafeError, match="reads only text"):
+        sdk.system_one(state=["Look:", Image(b"\x89PNG\r\n\x1a\n" + bytes(20))], questions=FREE)
+    noul, assets = {"type": "noul"}, {"assets": {"photo": {"type": "image", "data": "aGk="}}}
+    for body in ({"questions": {"cat": noul}} | assets, {"questions": {"cat": noul | assets}}):
+        assert "reads only text" in problem(server.post("/v1/systemone", json=body | {"state": "photo"}), 422)
+    body = {"state": STATE, "questions": {"cat": noul}, "assets": None}
+    assert server.post("/v1/systemone", json=body).status_code == 200
 
 
 def test_confidence_follows_the_formats_definition():

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from quadcal.arrays import Floats
 from quadcal.schemas.responses import Optional
 
 MAX_QUESTIONS, MAX_OPTIONS, MAX_LEVELS = 64, 255, 26
+NO_ASSETS = "This server reads only text, and no assets such as images. Describe them in state, as JSON"
 
 Content: TypeAlias = str | dict[str, Any] | list[Any]
 Source: TypeAlias = Literal["task", "label_free"]
@@ -48,14 +49,23 @@ class NoulAnswer(_Answer):
 class ScoreAnswer(_Answer):
     type: Literal["score"] = "score"
     score: float = Field(description="The expected level, counted from 0.")
-    legend: dict[str, str]
+    legend: dict[str, Content] = Field(description="Each level's criteria, as they were sent.")
     probabilities: dict[str, float]
     confidence: float = Field(
         description="1 if one level is certain, falling as the probability spreads from it."
     )
 
 
-class _Question(BaseModel):
+class _TextOnly(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_assets(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("assets"):
+            raise ValueError(NO_ASSETS)
+        return given
+
+
+class _Question(_TextOnly):
     instructions: Content | None = None
 
 
@@ -114,7 +124,7 @@ class ScoreQuestion(_Question):
         spread = probabilities @ np.abs(levels - probabilities.argmax())
         return ScoreAnswer(
             score=probabilities @ levels,
-            legend=self.options(),
+            legend=dict(zip(self.options(), self.criteria)),
             probabilities=dict(zip(self.options(), probabilities.tolist())),
             confidence=max(1 - spread / (np.abs(levels - levels.mean()).mean() or 1), 0),
         )
@@ -124,7 +134,7 @@ Question: TypeAlias = Annotated[ChoiceQuestion | NoulQuestion | ScoreQuestion, F
 TypedAnswer: TypeAlias = ChoiceAnswer | NoulAnswer | ScoreAnswer
 
 
-class QuestionsRequest(BaseModel):
+class QuestionsRequest(_TextOnly):
     """Asks questions about one state. As in other servers of this format, unknown keys are ignored."""
 
     model: str = Field(default="quadcal", description="Any name is accepted.")

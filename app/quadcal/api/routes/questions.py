@@ -1,20 +1,37 @@
 """Defines the routes of the typed-question format."""
 
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
 
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
+from quadcal.api.forms import MULTIPART
+from quadcal.errors import InvalidInput
 from quadcal.logs import REQUEST_ID
-from quadcal.schemas.questions import ModelCards, QuestionsRequest, QuestionsResponse
+from quadcal.schemas.questions import NO_ASSETS, ModelCards, QuestionsRequest, QuestionsResponse
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service.questions import answer_questions
 from quadcal.service.service import Service
 
 
+class _TextRoute(BodyRoute):
+    """Explains why a form is refused, which is how a client sends assets."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            if request.headers.get("content-type", "").lower().startswith(MULTIPART):
+                raise InvalidInput("wrong_content_type", f"{NO_ASSETS}.")
+            return await handler(request)
+
+        return handle
+
+
 def question_routes(service: Service, predictions: BoundedExecutor) -> APIRouter:
-    routes = APIRouter(prefix="/v1", route_class=BodyRoute)
+    routes = APIRouter(prefix="/v1", route_class=_TextRoute)
 
     @routes.post("/systemone", response_model=QuestionsResponse)
     async def answer(
