@@ -87,7 +87,6 @@ def test_bad_feedback_is_refused_and_stale_feedback_skipped(service, tmp_path):
     )
     [file] = (tmp_path / "t/feedback").iterdir()
     assert "private" not in file.read_text()
-    file.with_name("torn.jsonl").write_text(file.read_text()[:20])
     fit(service, examples=[row for row in TICKETS[:30] if row["label"] != "account"], prompt=TEMPLATE)
     assert "1 rows" in warnings(refit(service, feedback=True))["feedback_skipped"]
     tasks.delete(service, "t")

@@ -221,7 +221,7 @@ def test_a_damaged_pool_says_so_and_can_be_cleared(service, pattern):
     add(store, secrets(0, 6))
     path = next((store.root / "t/pool-0").glob(pattern))
     path.write_bytes(path.read_bytes()[:-3])
-    with pytest.raises(Conflict, match="Clear the pool"):
+    with pytest.raises(Conflict, match=f"{path.name} .* clear the pool"):
         add(store, ["a"]) if "digests" in pattern else texts(store)
     clear_pool(service, "t")
     assert (stored(store), add(store, secrets(0, 6))) == (0, (6, 6))

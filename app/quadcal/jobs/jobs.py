@@ -127,17 +127,22 @@ class Jobs:
 
     def delete_task(self, task_id: str) -> None:
         """Cancel the task's jobs and delete it. If the database is down, its records are erased later."""
-        jobs = []
-        with suppress(Unavailable):
-            jobs = self._queue.open_jobs(task_id)
-            for job in jobs:
-                self._cancel(job)
+        jobs = self._cancel_all(task_id)
         try:
             tasks.delete(self._service, task_id)
         except NotFound:
             if not jobs:
                 raise
         finally:
+            with suppress(Unavailable):
+                erase_records(self._store, self._database, task_id)
+
+    def delete_version(self, task_id: str, version: int) -> None:
+        """Remove a version. Removing the last one deletes the task, with its jobs and its records."""
+        if tasks.check_removable(self._service, task_id, version).versions == [version]:
+            self._cancel_all(task_id)
+        tasks.delete_version(self._service, task_id, version)
+        if not self._store.versions(task_id):
             with suppress(Unavailable):
                 erase_records(self._store, self._database, task_id)
 
@@ -176,6 +181,14 @@ class Jobs:
         if needs_model and service.scorer and not submission.waits_for_model:
             service.scorer.identity()
         return stored, plan
+
+    def _cancel_all(self, task_id: str) -> list[JobRow]:
+        jobs = []
+        with suppress(Unavailable):
+            jobs = self._queue.open_jobs(task_id)
+            for job in jobs:
+                self._cancel(job)
+        return jobs
 
     def _cancel(self, job: JobRow) -> None:
         if self._queue.end(job.id, None):

@@ -8,7 +8,7 @@ from quadcal.errors import Notice, Unavailable
 from quadcal.jobs.queue import JobRow
 from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
 from quadcal.service.fit import FitContext
-from quadcal.store.base import Store
+from quadcal.store.base import JOBS, Store
 from quadcal.task.columns import Columns
 
 JobRequest: TypeAlias = FitRequest | RefitRequest | DistillRequest
@@ -29,7 +29,14 @@ def write_upload(store: Store, task_id: str, request: dict[str, Any], context: F
 def read_upload(store: Store, job: JobRow) -> tuple[JobRequest, FitContext]:
     if (content := store.read_upload(job.task_id, job.id)) is None:
         raise _lost()
-    upload = json.loads(content)
+    try:
+        return _parse(json.loads(content), job)
+    except (ValueError, KeyError, TypeError):
+        detail = f"The job's upload, {JOBS}/{job.task_id}~{job.id}, was damaged in the store. Send it again."
+        raise Unavailable("upload_lost", detail) from None
+
+
+def _parse(upload: dict[str, Any], job: JobRow) -> tuple[JobRequest, FitContext]:
     notices = [Notice(notice["code"], notice["detail"]) for notice in upload["notices"]]
     request = next(model for model, name in OPERATIONS.items() if name == job.operation)(**upload["request"])
     columns = Columns(**upload["columns"]) if "columns" in upload else None

@@ -10,8 +10,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from quadcal.errors import Conflict
 from quadcal.registry.serializers import dump_rows, load_rows
-from quadcal.store.base import Store
+from quadcal.store.base import FEEDBACK, Store
 from quadcal.task.rows import Row, Sampling
 
 # The file's name holds the sampling, because earlier releases drop a file whose rows have an unknown key.
@@ -19,6 +20,8 @@ _SUFFIXES: dict[Sampling, str] = {"random": ".random.jsonl", "selected": ".jsonl
 
 # A row's handle is its batch and its position in the request, which no removal changes.
 HANDLE_PATTERN = r"^[0-9a-f]{20}-(0|[1-9][0-9]{0,14})$"
+# A batch alone names a damaged file, whose rows cannot be told apart.
+REMOVABLE_PATTERN = r"^[0-9a-f]{20}(-(0|[1-9][0-9]{0,14}))?$"
 _THREADS = 16
 
 
@@ -46,16 +49,19 @@ def feedback_after(store: Store, task_id: str, cursor: str | None) -> Iterator[R
 
 
 def remove_feedback(store: Store, task_id: str, row_handle: str) -> bool:
-    """Erase one row, and return whether it was there."""
+    """Erase one row, or a damaged file that is named by its batch alone. Return whether it was there."""
+    if "-" not in row_handle:
+        return any(_erase_if_damaged(store, task_id, row_handle + suffix) for suffix in _SUFFIXES.values())
     batch, position = _place(row_handle)
     where = f"feedback {batch}[{position}]"
 
-    def without_row(content: bytes) -> bytes:
+    def without_row(name: str, content: bytes) -> bytes:
         # The other rows stay as they were written, byte for byte.
-        found = {index for index, row in enumerate(_rows(content)) if row.where == where}
+        found = {index for index, row in enumerate(_rows(task_id, name, content)) if row.where == where}
         return b"".join(line for index, line in enumerate(content.splitlines(True)) if index not in found)
 
-    return any(store.shorten_feedback(task_id, batch + suffix, without_row) for suffix in _SUFFIXES.values())
+    names = [batch + suffix for suffix in _SUFFIXES.values()]
+    return any(store.shorten_feedback(task_id, name, partial(without_row, name)) for name in names)
 
 
 def handle(row: Row) -> str:
@@ -73,10 +79,32 @@ def _place(row_handle: str) -> tuple[str, int]:
 
 def _read(store: Store, task_id: str, name: str) -> list[Row]:
     sampling: Sampling = "random" if name.endswith(_SUFFIXES["random"]) else "selected"
-    return [replace(row, sampling=sampling) for row in _rows(store.read_feedback(task_id, name) or b"")]
+    if (content := store.read_feedback(task_id, name)) is None:
+        return []  # It has just been removed.
+    return [replace(row, sampling=sampling) for row in _rows(task_id, name, content)]
 
 
-def _rows(content: bytes) -> list[Row]:
-    with suppress(ValueError, KeyError, TypeError):  # A file that a crash cut short was never acknowledged.
-        return load_rows(content)
-    return []
+def _erase_if_damaged(store: Store, task_id: str, name: str) -> bool:
+    try:
+        _read(store, task_id, name)
+    except Conflict:
+        store.erase_feedback(task_id, name)
+        return True
+    return False
+
+
+def _rows(task_id: str, name: str, content: bytes) -> list[Row]:
+    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        rows = load_rows(content)
+        if content.endswith(b"\n") and all(map(_is_sound, rows)):
+            return rows
+    detail = (
+        f"The stored file {task_id}/{FEEDBACK}/{name} is damaged. Restore it from a backup. To give up its "
+        f"rows, remove it or send DELETE /calibrators/{task_id}/feedback/rows/{name.partition('.')[0]}."
+    )
+    raise Conflict("feedback_damaged", detail)
+
+
+def _is_sound(row: Row) -> bool:
+    texts = [*row.fields.values(), *([row.label] if row.labels is None else row.labels)]
+    return bool(row.batch) and all(isinstance(text, str) for text in texts)

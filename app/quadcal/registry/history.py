@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from quadcal.calibrator import TrainingSet
 from quadcal.errors import Conflict, NotFound
-from quadcal.registry.format import Lineage, StoredVersion
+from quadcal.registry.format import TRAINING_FILES, Lineage, StoredVersion
 from quadcal.scoring.base import ModelIdentity
 from quadcal.store.base import ACTIVATIONS, MANIFEST, VERSIONS, Listing, Store
 
@@ -73,9 +73,12 @@ class History:
         return self._infos[version]
 
     def training_set_if_kept(self, version: int) -> TrainingSet:
-        """Return the version's stored examples, or an empty set if they were erased or are unreadable."""
-        with suppress(Conflict):
+        """Return the version's stored examples, or an empty set if they were erased. Damage is an error."""
+        try:
             return self.open(version).training_set()
+        except Conflict:
+            if all(self._read(version, name) for name in TRAINING_FILES):
+                raise
         return TrainingSet([], {})
 
     @cached_property
@@ -101,7 +104,13 @@ class History:
     def drafts(self) -> list[int]:
         """Return the drafts that have never been active, oldest first."""
         drafts = [info.version for info in reversed(self._readable(1)) if info.lineage.draft]
-        activated = {self._activated(count)[0] for count in self.listing.numbers(ACTIVATIONS) if drafts}
+        activated, latest = set(), self._next_version
+        for count in reversed(self.listing.numbers(ACTIVATIONS) if drafts else []):
+            try:
+                version, latest = self._activated(count)
+                activated.add(version)
+            except Conflict:  # A damaged record may have named any version that existed by the next one.
+                activated.update(version for version in drafts if version <= latest)
         return [version for version in drafts if version not in activated]
 
     def has_successor(self) -> bool:
@@ -130,7 +139,10 @@ class History:
             record = json.loads(self._store.read(self.task_id, count, MANIFEST, ACTIVATIONS) or b"")
             return int(record["version"]), int(record["latest"])
         except (ValueError, KeyError, TypeError):
-            detail = f"The record of which version of {self.task_id!r} is active is damaged. Set it again."
+            detail = (
+                f"The stored file {self.task_id}/{ACTIVATIONS}{count}/{MANIFEST}, which names the active "
+                f"version, is damaged. Set it again with PUT /calibrators/{self.task_id}/active."
+            )
             raise Conflict("calibrator_damaged", detail) from None
 
     def _readable(self, oldest: int) -> list[VersionInfo]:

@@ -53,7 +53,9 @@ def pool_size(store: Store, task_id: str) -> int:
 
 def read_pool(store: Store, task_id: str) -> list[Row]:
     """Return every row, oldest first. Each has the fields of the version that it was added for."""
-    return _read(store, task_id, lambda state: [_row(*found) for found in state.lines(range(state.n_rows))])
+    return _read(
+        store, task_id, lambda state: [_row(state, *found) for found in state.lines(range(state.n_rows))]
+    )
 
 
 def read_some(
@@ -70,7 +72,7 @@ def read_some(
         for position, line in state.lines(choose(state.n_rows)):
             if (left := left - len(line)) < 0 and rows:
                 break
-            rows[position] = _row(position, line)
+            rows[position] = _row(state, position, line)
         return state.n_rows, rows
 
     return _read(store, task_id, read)
@@ -177,7 +179,8 @@ class _Addition:
 
     def tail_and_fresh(self, state: PoolState) -> tuple[dict[str, bytes], dict[str, bytes]]:
         """Return the state's newest rows, and those that it lacks. Refuse those if they would not fit."""
-        tail = {row_digest(_row(0, line)): line for line in state.tail}
+        lines = enumerate(state.tail, state.n_rows - len(state.tail))
+        tail = {row_digest(_row(state, position, line)): line for position, line in lines}
         if fresh := self._missing_from(state, tail):
             size = state.n_bytes + sum(map(len, fresh.values()))
             self._limits.check("max_pool_rows", state.n_rows + len(fresh), "The pool would hold {} rows")
@@ -270,12 +273,12 @@ def _line(row: Row) -> bytes:
     return json.dumps(data, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
-def _row(position: int, line: bytes) -> Row:
+def _row(state: PoolState, position: int, line: bytes) -> Row:
     try:
         data = json.loads(line)
         return Row(f"pool[{position}]", data["fields"], id=data.get("id"))
     except (ValueError, KeyError, TypeError):
-        raise damaged() from None
+        raise damaged(state.folder, state.file_of(position)) from None
 
 
 def _answer_files(state: PoolState) -> list[tuple[str, str]]:

@@ -24,6 +24,7 @@ from quadcal.store.base import PoolFolder
 # This many files are read or written at once.
 PARALLEL = 16
 _DIGEST_CHARS = 32
+_DIGESTS = re.compile(rb"[0-9a-f\n]*")
 
 
 class Part(NamedTuple):
@@ -70,10 +71,16 @@ class PoolState:
                     yield from found
 
     def digests(self, part: Part) -> list[str]:
-        content = self.folder.read(f"{self.contents}/{part.name}.digests") or b""
-        if len(content) != part.n_rows * (_DIGEST_CHARS + 1):
-            raise damaged()
-        return content.decode(errors="replace").split()
+        content = self.folder.read(name := f"{self.contents}/{part.name}.digests") or b""
+        if len(content) != part.n_rows * (_DIGEST_CHARS + 1) or not _DIGESTS.fullmatch(content):
+            raise damaged(self.folder, name)
+        return content.decode().split()
+
+    def file_of(self, position: int) -> str:
+        """Return the name of the file that holds the row at this position."""
+        index = bisect_right(list(accumulate(part.n_rows for part in self.parts)), position)
+        in_tail = index == len(self.parts)
+        return _state_path(self.number) if in_tail else f"{self.contents}/{self.parts[index].name}.jsonl"
 
     def write_part(self, name: str, lines: Sequence[bytes], digests: Sequence[str]) -> Part:
         self.folder.put(f"{self.contents}/{name}.jsonl", content := b"".join(lines))
@@ -102,9 +109,9 @@ class PoolState:
                     self.folder.erase(f"{series}-{number}")
 
     def _part_lines(self, part: Part) -> list[bytes]:
-        content = self.folder.read(f"{self.contents}/{part.name}.jsonl") or b""
+        content = self.folder.read(name := f"{self.contents}/{part.name}.jsonl") or b""
         if (len(lines := content.splitlines(keepends=True)), len(content)) != (part.n_rows, part.n_bytes):
-            raise damaged()
+            raise damaged(self.folder, name)
         return lines
 
 
@@ -127,8 +134,11 @@ def latest_state(folder: PoolFolder) -> PoolState:
     return PoolState(folder)
 
 
-def damaged() -> Conflict:
-    detail = "A file of this task's pool is missing or damaged. Clear the pool, and add its texts again."
+def damaged(folder: PoolFolder, name: str) -> Conflict:
+    detail = (
+        f"The stored file {folder.path(name)} is missing or damaged. Restore it from a backup, or clear the "
+        f"pool with DELETE /calibrators/{folder.task_id}/pool and add its texts again."
+    )
     return Conflict("pool_damaged", detail)
 
 
@@ -142,7 +152,7 @@ def _parse_state(folder: PoolFolder, number: int, content: bytes) -> PoolState:
             return state
     except (ValueError, KeyError, TypeError):
         pass
-    raise damaged()
+    raise damaged(folder, _state_path(number))
 
 
 def _state_path(number: int) -> str:

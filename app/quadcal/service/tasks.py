@@ -79,12 +79,19 @@ def activate(service: Service, task_id: str, version: int) -> CalibratorInfo:
 
 
 def delete_version(service: Service, task_id: str, version: int) -> None:
+    """Remove a version. If it is the last, the task's pool and feedback go with it."""
+    check_removable(service, task_id, version)
+    service.store.remove(task_id, version)
+    service.registry.history(task_id)  # reading an empty history drops the task from memory
+
+
+def check_removable(service: Service, task_id: str, version: int) -> History:
     history = service.registry.history(task_id)
     history.require(version)
     if _is_in_use(service, history, version):
         detail = f"Version {version} of {task_id!r} is the active one, or its fit on this server's model."
         raise Conflict("version_active", detail + " Activate another first, or delete the task.")
-    service.store.remove(task_id, version)
+    return history
 
 
 def prune(service: Service, task_id: str, keep: int) -> list[int]:

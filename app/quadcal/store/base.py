@@ -3,7 +3,7 @@
 <task_id>/7/            version 7
 <task_id>/active-2/     the second entry of another series
 <task_id>/deleted-4     versions up to 4 are gone, and their numbers are never used again
-<task_id>/dropped-8     version 8, then the latest, is gone
+<task_id>/dropped-8     version 8 was removed by hand
 <task_id>/feedback/     a file for each batch of corrected labels
 <task_id>/pool-4/       the unlabelled texts of the task that began after version 4 was deleted
 _jobs/<task_id>~<job>   the upload of a job that has not ended
@@ -85,19 +85,25 @@ class Store(ABC):
         return sorted(name for name in self._names("") if re.fullmatch(TASK_ID_PATTERN, name))
 
     def remove(self, task_id: str, version: int) -> None:
-        """Remove one version, so that its number is never used again."""
-        if version == self.listing(task_id).highest():
+        """Remove one version, so that its number is never used again. The task goes with its last one."""
+        if (listing := self.listing(task_id)).numbers() == [version]:
+            self.delete(task_id, listing)
+        else:
             self._put(f"{task_id}/{_DROPPED}{version}", b"")
-        self.remove_earlier(task_id, version)
+            self.remove_earlier(task_id, version)
+            self.finish_delete(task_id)  # The other versions may have been removed meanwhile.
 
     def remove_earlier(self, task_id: str, version: int) -> None:
         """Remove a version that is known not to be the latest, which needs no listing."""
         self._erase(f"{task_id}/{version}/{MANIFEST}")
         self._erase(f"{task_id}/{version}")
 
-    def delete(self, task_id: str) -> None:
-        """Delete all of a task's files that could hold a user's text, or finish an interrupted delete."""
-        listing = self.listing(task_id)
+    def delete(self, task_id: str, listing: Listing | None = None) -> None:
+        """Delete all of a task's files that could hold a user's text, or finish an interrupted delete.
+
+        A version that is later than `listing` is spared.
+        """
+        listing = listing or self.listing(task_id)
         if listing.numbers() or listing.deleted() or listing.taken(_DROPPED):
             # The marker is written first: it hides every version at once, even if the rest is interrupted.
             self._put(f"{task_id}/{_DELETED}{listing.highest()}", b"")
@@ -114,6 +120,15 @@ class Store(ABC):
         return self._finish_delete(task_id, self.listing(task_id))
 
     def _finish_delete(self, task_id: str, listing: Listing) -> bool:
+        dropped = {n for n in listing.taken(_DROPPED) if n > listing.deleted()}
+        for version in dropped.intersection(listing.taken()).difference(listing.numbers()):
+            self._erase(f"{task_id}/{version}")
+        left = listing.numbers() or {n for n in listing.taken() if n > listing.deleted()} - dropped
+        # A listing is not taken at one instant, so a second one confirms that no version is left.
+        if dropped and not left and not self.versions(task_id):
+            self._put(f"{task_id}/{_DELETED}{max(dropped)}", b"")
+            self._erase_contents(task_id, max(dropped))
+            return True
         if is_deleted := 0 < listing.deleted() == listing.highest():
             self._erase_contents(task_id, listing.deleted())
         return is_deleted
@@ -146,7 +161,12 @@ class Store(ABC):
         return False
 
     def feedback_names(self, task_id: str) -> list[str]:
-        return sorted(self._names(f"{task_id}/{FEEDBACK}"))
+        """Return the names of the files of feedback, without those that other programs leave in a folder."""
+        names = self._names(f"{task_id}/{FEEDBACK}")
+        return sorted(name for name in names if name.endswith(".jsonl") and not name.startswith("."))
+
+    def erase_feedback(self, task_id: str, name: str) -> None:
+        self._erase(f"{task_id}/{FEEDBACK}/{name}")
 
     def clear_feedback(self, task_id: str) -> None:
         self._erase(f"{task_id}/{FEEDBACK}")
@@ -177,7 +197,8 @@ class Store(ABC):
         """Write a folder whose manifest never exists without the rest. Return False if `path` is taken."""
 
     @abstractmethod
-    def _put(self, path: str, content: bytes) -> None: ...
+    def _put(self, path: str, content: bytes) -> None:
+        """Write a file, wholly or not at all."""
 
     @abstractmethod
     def _put_new(self, path: str, content: bytes) -> bool:
@@ -212,20 +233,20 @@ class PoolFolder:
     has_task: bool
 
     def read(self, name: str) -> bytes | None:
-        return self.store._get(self._path(name))
+        return self.store._get(self.path(name))
 
     def names(self, folder: str = "") -> list[str]:
-        return self.store._names(self._path(folder))
+        return self.store._names(self.path(folder))
 
     def put(self, name: str, content: bytes) -> None:
-        self.store._put(self._path(name), content)
+        self.store._put(self.path(name), content)
 
     def put_new(self, name: str, content: bytes) -> bool:
         """Write the only file of a folder, wholly or not at all. Return False if it already exists."""
-        return self.store._put_new(self._path(name), content)
+        return self.store._put_new(self.path(name), content)
 
     def erase(self, name: str) -> None:
-        self.store._erase(self._path(name))
+        self.store._erase(self.path(name))
 
     def erase_if_deleted(self) -> bool:
         """Erase the whole folder if its task has been deleted, and return whether it has."""
@@ -233,5 +254,5 @@ class PoolFolder:
             self.erase("")
         return is_deleted
 
-    def _path(self, name: str) -> str:
+    def path(self, name: str) -> str:
         return f"{self.task_id}/{_POOL}{self.deleted}/{name}".removesuffix("/")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from quadcal.errors import Unavailable
-from quadcal.store.base import MANIFEST, Listing, Store
+from quadcal.store.base import ACTIVATIONS, JOBS, MANIFEST, Listing, Store
 
 if sys.platform != "win32":
     import fcntl
@@ -39,10 +39,14 @@ class FolderStore(Store):
     def listing(self, task_id: str) -> Listing:
         with _disk_errors("read the store"):
             folder = f"{self.root}/{task_id}"
-            return Listing({name: _stamp(f"{folder}/{name}/{MANIFEST}") for name in self._names(task_id)})
+            stamps = {name: _stamp(f"{folder}/{name}/{MANIFEST}") for name in self._names(task_id)}
+        # An activation appears whole and is never removed, so one with no file is damaged and still counts.
+        return Listing(
+            {n: stamp or ("lost" if n.startswith(ACTIVATIONS) else None) for n, stamp in stamps.items()}
+        )
 
-    def delete(self, task_id: str) -> None:
-        super().delete(task_id)
+    def delete(self, task_id: str, listing: Listing | None = None) -> None:
+        super().delete(task_id, listing)
         for staging in self.root.glob(f"{_STAGING}{task_id}~*"):
             self._erase(staging.name)
 
@@ -78,14 +82,22 @@ class FolderStore(Store):
 
     def _put_once(self, path: str, content: bytes) -> None:
         target, folders = self.root / path, self._make_folders(path)
-        try:
-            _write(target, content)
-        except OSError:
-            if content:  # A partial file would only waste space.
-                target.unlink(missing_ok=True)
-            raise
+        if content:
+            self._move_in(path, content)
+        else:
+            _write(target, content)  # A marker needs no staging, so a delete works on a full disk.
         for folder in folders:
             _sync(folder)
+
+    def _move_in(self, path: str, content: bytes) -> None:
+        """Write a file elsewhere and then rename it, so that nobody ever reads a part of it."""
+        staging = self._staging(path)
+        try:
+            staging.mkdir()
+            _write(staging / "file", content)
+            (staging / "file").replace(self.root / path)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
     def _put_new(self, path: str, content: bytes) -> bool:
         folder, _, name = path.rpartition("/")
@@ -118,7 +130,8 @@ class FolderStore(Store):
             yield
 
     def _staging(self, path: str) -> Path:
-        return self.root / f"{_STAGING}{path.partition('/')[0]}~{uuid.uuid4().hex}"
+        task_id = path.removeprefix(f"{JOBS}/").partition("/")[0].partition("~")[0]
+        return self.root / f"{_STAGING}{task_id}~{uuid.uuid4().hex}"
 
     def _make_folders(self, path: str) -> list[Path]:
         """Make the folders above a path, and return them from the nearest up to the root."""

@@ -65,8 +65,8 @@ def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
 
     @routes.delete("/{task_id}/versions/{version}", status_code=204)
     def delete_version(task_id: TaskId, version: Version) -> None:
-        """Remove one version, unless it is active."""
-        tasks.delete_version(service, task_id, version)
+        """Remove one version, unless it is active. Removing the last one deletes the task."""
+        jobs.delete_version(task_id, version)
 
     @routes.delete("/{task_id}/versions")
     def prune_versions(task_id: TaskId, keep: Annotated[int, Query(ge=1)]) -> Pruned:

@@ -11,7 +11,7 @@ from quadcal.api.parameters import Limit, TaskId
 from quadcal.api.uploads import file_info
 from quadcal.evaluation.plane import Plane
 from quadcal.monitoring.drift import KEPT_HOURS, USUAL_HOURS, DriftMonitor, TaskDrift
-from quadcal.registry.feedback import HANDLE_PATTERN
+from quadcal.registry.feedback import HANDLE_PATTERN, REMOVABLE_PATTERN
 from quadcal.schemas.examples import ExampleList, FeedbackRowList, FlatExampleList
 from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus, Suggestions
@@ -64,9 +64,9 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
 
     @routes.delete("/feedback/rows/{row}", status_code=204)
     def remove_feedback_row(
-        task_id: TaskId, row: Annotated[str, Path(pattern=HANDLE_PATTERN, description="The row's `row`.")]
+        task_id: TaskId, row: Annotated[str, Path(pattern=REMOVABLE_PATTERN, description="The row's `row`.")]
     ) -> None:
-        """Erase one row of feedback. Versions that were fitted with it keep their copies."""
+        """Erase one row of feedback, or a damaged file. Versions fitted with it keep their copies."""
         feedback.remove_feedback_row(service, task_id, row)
 
     @routes.post("/suggest")
