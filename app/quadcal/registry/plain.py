@@ -68,7 +68,7 @@ class _PlainUnpickler(pickle._Unpickler):
         if opcode == "BUILD":
             self._build()
         else:
-            pickle._Unpickler.dispatch[getattr(pickle, opcode)[0]](self)
+            pickle._Unpickler.dispatch[getattr(pickle, opcode)[0]](self)  # type: ignore[arg-type]
         if opcode.endswith("BINGET"):
             # A few containers that each hold the last one twice would be vast once they are copied.
             if isinstance(repeated := self.stack[-1], list | dict | tuple | np.ndarray):
