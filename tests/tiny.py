@@ -55,6 +55,7 @@ FAMILIES = {
     | {"sliding_window": 16, "layer_types": _ALTERNATING, "final_logit_softcapping": 2.0},
     "mistral": _LLAMA | {"sliding_window": 16},
     "granite": _LLAMA | {"logits_scaling": 4.0},
+    "gpt_oss": _LLAMA | {"sliding_window": 16, "num_local_experts": 2, "num_experts_per_tok": 2},
     "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"] * 2},
     "gpt_neo": {"window_size": 40, "attention_types": [[["global", "local"], 2]]},
     "bloom": {},
@@ -108,9 +109,10 @@ def save_model(folder, seed=0):
     return str(folder)
 
 
-def save_encoder(folder, seed=0, kind="pieces", chat=False):
+def save_encoder(folder, seed=0, kind="pieces", chat=False, **changes):
     torch.manual_seed(seed)
-    transformers.BertModel(transformers.BertConfig(**_SIZE, intermediate_size=64)).save_pretrained(folder)
+    config = transformers.BertConfig(**_SIZE | changes, intermediate_size=64)
+    transformers.BertModel(config).save_pretrained(folder)
     tokenizer(kind).save_pretrained(folder)
     if not chat:
         Path(folder, "chat_template.jinja").unlink()

@@ -10,9 +10,9 @@ from quadcal.backends.torch.checkup import Finding
 from quadcal.client import Client
 
 _WORDS = {
-    "billing": "invoice refund charged payment card",
-    "shipping": "parcel delivery tracking package address",
-    "technical": "app error screen update password",
+    "billing": "invoice refund card",
+    "shipping": "parcel delivery address",
+    "technical": "app error screen",
 }
 # Guessing gets a third right.
 _MIN_ACCURACY = 0.8

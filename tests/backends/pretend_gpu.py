@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
 _PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False}
@@ -24,7 +23,9 @@ def on_gpu(tensor):
 
 
 def _tensors(value):
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in _tensors(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 def _marked(result):
@@ -53,7 +54,7 @@ class PretendGpu(TorchFunctionMode):
         if name in _MIXING or name == "_parse_to":
             return function(*arguments, **keys)
 
-        tensors = _tensors((arguments, keys))
+        tensors = _tensors((*arguments, *keys.values()))
         inside = any(map(on_gpu, tensors))
         if (device := keys.get("device")) is not None:
             if torch.device(device).type != "cuda":

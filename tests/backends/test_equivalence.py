@@ -37,6 +37,7 @@ ONE_TOKEN = [["billing"], ["account"]]
 PASSES = dict.fromkeys(["llama", "qwen2", "qwen3", "mistral"], "fused") | {
     "gemma3_text": "packed",
     "granite": "packed",
+    "gpt_oss": "packed",
 }
 
 

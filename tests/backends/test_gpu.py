@@ -121,16 +121,20 @@ def test_quadcal_check_finds_one_wrong_row_at_other_lengths(gpu, monkeypatch, mo
     assert [finding.topic for finding in findings if finding.fault] == ["Odd batches"]
 
 
-def test_a_whole_fit_prediction_and_distillation_over_http(gpu, model_folder, encoder_folder, tmp_path):
-    scorer = TorchScorer.load(ModelSettings(model_folder, encoder=encoder_folder))
+def test_a_whole_fit_prediction_and_distillation_over_http(gpu, model_folder, tmp_path):
+    # A narrower student learns too slowly to show that its training works.
+    size = {"hidden_size": 128, "num_hidden_layers": 2, "initializer_range": 0.1}
+    encoder = tiny.save_encoder(tmp_path / "encoder", **size)
+    scorer = TorchScorer.load(ModelSettings(model_folder, encoder=encoder))
     assert scorer.identity().dtype == "bfloat16"
     with (
         serving(create_worker(scorer)) as url,
         closing(RemoteScorer(WorkerSettings(url))) as remote,
-        running_api(tmp_path, remote) as api,
+        running_api(tmp_path / "store", remote) as api,
         Client(str(api.base_url), "") as client,
     ):
-        assert [finding for finding in run_whole_job(client, pool_rows=200) if finding.fault] == []
+        findings = list(run_whole_job(client, pool_rows=200))
+    assert [finding.fault for finding in findings] == [None] * 4, findings
     assert gpu.trained
 
 

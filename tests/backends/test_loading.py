@@ -10,12 +10,15 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from quadcal.backends.torch import fused
+from quadcal.backends.torch import fused, quantisation
 from quadcal.backends.torch.engine import TorchScorer
+from quadcal.backends.torch.loading import load
 from quadcal.errors import InvalidInput
+from quadcal.scoring.base import ScoreQuery
 from quadcal.scoring.encoding import reasoning_notices
 from quadcal.settings import ModelSettings
-from tests import tiny
+from quadcal.task.prompt import Prompt
+from tests import oracle, tiny
 from tests.servers import running_api
 
 
@@ -48,11 +51,83 @@ def test_a_model_that_looks_ahead_is_refused_whatever_its_configuration_says():
         tiny.scorer(tiny.model("gemma3_text", use_bidirectional_attention=True))
 
 
-@pytest.mark.parametrize("quantisation", [{"quant_method": "novel"}, {"bits": 4, "group_size": 64}])
-def test_unknown_quantisation_is_refused(tmp_path, quantisation):
-    config = Path(tiny.save_model(tmp_path), "config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": quantisation}))
-    assert "quantised by an unknown method" in refusal(tmp_path)
+def mark_quantised(folder, settings):
+    config = Path(folder, "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": settings}))
+
+
+def change_weights(folder, change):
+    path = Path(folder, "model.safetensors")
+    weights = {name: weight.clone() for name, weight in load_file(path).items()}
+    change(weights)
+    save_file(weights, path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"quant_method": "novel"}, "quantised by an unknown method"),
+        ({"bits": 4, "group_size": 64}, "quantised by an unknown method"),
+        ({"quant_method": "fp8"}, r"\(fp8\).*pip install accelerate$"),
+        ({"load_in_4bit": True}, "pip install accelerate bitsandbytes$"),
+        ({"quant_method": "awq"}, "pip install accelerate gptqmodel$"),
+        ({"quant_method": "gptq", "bits": 4}, "pip install accelerate gptqmodel optimum$"),
+        ({"quant_method": "compressed-tensors"}, "pip install accelerate compressed-tensors$"),
+    ],
+)
+def test_a_quantised_model_that_cannot_load_is_refused_by_its_configuration(
+    tmp_path, monkeypatch, settings, message
+):
+    monkeypatch.setattr(quantisation, "find_spec", lambda _: None)
+    transformers.LlamaConfig().save_pretrained(tmp_path)
+    mark_quantised(tmp_path, settings)
+    assert re.search(message, refusal(tmp_path))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_mxfp4_weights_are_expanded_with_no_other_package(tmp_path, dtype):
+    model, values = tiny.model("gpt_oss"), torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    model.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+
+    def quantise(weights):
+        for name in [name for name in weights if name.endswith(("gate_up_proj", "down_proj"))]:
+            # A code is a sign and one of eight values, and 32 of them share a power of two.
+            codes = torch.randint(16, weights.pop(name).mT.shape)
+            model.get_parameter(name).data = (values[codes % 8] * (1 - codes // 8 * 2) / 16).mT.contiguous()
+            blocks = (codes[..., ::2] + 16 * codes[..., 1::2]).byte().unflatten(2, (-1, 16))
+            weights[f"{name}_blocks"] = blocks
+            weights[f"{name}_scales"] = torch.full(blocks.shape[:3], 127 - 4, dtype=torch.uint8)
+
+    change_weights(tmp_path, quantise)
+    mark_quantised(tmp_path, {"quant_method": "mxfp4"})
+    loaded = load(transformers.AutoModelForCausalLM, str(tmp_path), None, dtype).model
+    torch.testing.assert_close(loaded.state_dict(), model.to(dtype).state_dict(), atol=0, rtol=0)
+    assert tiny.scorer(loaded).plan.fallback is None
+
+
+@pytest.mark.parametrize("old_layout", [True, False])
+@pytest.mark.parametrize(("text_type", "tied"), [("mistral", False), ("ministral3", True)])
+def test_mistral_3_loads_as_its_language_model(tmp_path, text_type, tied, old_layout):
+    text = tiny.model("mistral", sliding_window=None).config.to_dict() | {"model_type": text_type}
+    text.pop("rope_parameters")
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Mistral3Config(text_config=text, vision_config=vision, tie_word_embeddings=tied)
+    whole = transformers.Mistral3ForConditionalGeneration(config).eval()
+    # Published checkpoints leave this at its default, whether or not they have an output layer of their own.
+    config.tie_word_embeddings = True
+    whole.save_pretrained(tmp_path, save_original_format=old_layout)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    scorer = TorchScorer.load(ModelSettings(str(tmp_path), device="cpu"))
+    assert scorer.plan.passes.name == ("fused" if text_type == "mistral" else "packed")
+    query = ScoreQuery(prompt=Prompt(template="{text}: {label}"), inputs=[{"text": "hi"}], words=[["refund"]])
+    expected = sum(oracle.continuation(whole, tiny.tokenizer(), "hi:", " refund"))
+    assert scorer.score(query).log_probs[0, 0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_mamba_uses_plain_passes_even_where_rounding_would_hide_the_fault_in_its_cache():
+    plan = tiny.scorer(tiny.model("mamba").bfloat16()).plan
+    assert (plan.passes.name, plan.fallback) == ("plain", None)
 
 
 @pytest.mark.parametrize(
@@ -64,10 +139,7 @@ def test_unknown_quantisation_is_refused(tmp_path, quantisation):
     ],
 )
 def test_unusable_weights_are_refused(tmp_path, change, message):
-    path = Path(tiny.save_model(tmp_path), "model.safetensors")
-    weights = {name: weight.clone() for name, weight in load_file(path).items()}
-    change(weights)
-    save_file(weights, path)
+    change_weights(tiny.save_model(tmp_path), change)
     assert message in refusal(tmp_path)
 
 

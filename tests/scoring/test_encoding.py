@@ -1,12 +1,14 @@
 """Where the prompt ends and the label begins."""
 
 import copy
+import hashlib
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from quadcal.backends.external.tokenizer import ExternalTokenizer
 from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.errors import InvalidInput
 from quadcal.scoring.base import ScoreQuery
@@ -119,6 +121,33 @@ def test_a_chat_template_with_no_system_role_gets_the_instruction_in_the_first_t
     context, [label], _ = encode(CHAT, {"text": "hi"}, ["billing"], tokenizer=TextTokenizer(tokenizer))
     assert decode(context).startswith("[Q] Route it.\n\nTicket: Late")
     assert decode(label) == " billing"
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_gpt_oss_is_scored_where_its_answer_starts(external):
+    own = copy.deepcopy(tiny.tokenizer())
+    own.add_tokens(["<|start|>", "<|channel|>", "<|message|>", "<|end|>"], special_tokens=True)
+    own.chat_template = (
+        "{% for m in messages %}<|start|>{{ m.role }}{{ '<|channel|>final' if m.role == 'assistant' }}"
+        "<|message|>{{ m.content }}<|end|>{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}"
+    )
+    tokenizer = TextTokenizer(own)
+    # Calibrators that were fitted on scores from the wrong place must not pass for this model's.
+    assert tokenizer.chat_digest != hashlib.sha256(own.chat_template.encode()).hexdigest()[:16]
+    if external:
+        tokenizer = ExternalTokenizer(
+            lambda text, add: own.encode(text, add_special_tokens=add),
+            own.decode,
+            lambda messages: own.apply_chat_template(messages, tokenize=False, add_generation_prompt=True),
+        )
+    context, [label], _ = encode(CHAT, {"text": "hi"}, ["billing"], tokenizer=tokenizer)
+    answered = [*CHAT.context({"text": "hi"}, ""), {"role": "assistant", "content": "billing"}]
+    assert context + label == own.apply_chat_template(answered)["input_ids"][:-1]
+    assert decode(label) == "billing"
+
+
+def test_any_other_chat_template_is_known_by_its_text_alone():
+    assert TOKENIZERS["bytes"].chat_digest == hashlib.sha256(tiny.CHAT_TEMPLATE.encode()).hexdigest()[:16]
 
 
 def test_chat_needs_a_chat_template():
