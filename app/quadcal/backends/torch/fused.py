@@ -86,7 +86,8 @@ class FusedPasses:
             raise NotImplementedError("it is not of the Llama family")
         config, body = model.config, model.model
         linears = [part for name, part in body.named_modules() if name.endswith("_proj")]
-        quantised = any(type(linear) is not nn.Linear for linear in linears)
+        # compressed-tensors keeps the class of a layer, and changes what it computes.
+        quantised = any(type(x) is not nn.Linear or hasattr(x, "quantization_scheme") for x in linears)
         if config.hidden_act != "silu" or quantised:
             raise NotImplementedError("it is quantised, or its activation is not SiLU")
         window_by_type = windows(config)
