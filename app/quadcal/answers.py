@@ -63,6 +63,7 @@ class _Source(TypedDict):
 class Columns(TypedDict):
     names: dict[str, str]
     ignored: list[str]
+    positions: NotRequired[list[str]]
 
 
 class TaskInterface(TypedDict):

@@ -164,9 +164,21 @@ def test_one_message_names_the_fix(api, content, message):
     assert message in problem(dry_run(api, content), 422)
 
 
-@pytest.mark.parametrize("pair", [("1", "1.0"), ("01", "1"), ("spam", "sp\u200bam"), ("ok", "ok\ufe0f")])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *[("1", "1.0"), ("01", "1"), ("spam", "sp\u200bam"), ("ok", "ok\ufe0f"), ("Return", "Returns")],
+        *[
+            ("log_in", "login"),
+            ("Hot-fixes", "hotfix"),
+            ("query", "queries"),
+            ("R&D", "RandD"),
+            ("cafe", "café"),
+        ],
+    ],
+)
 def test_labels_that_look_alike_are_pointed_out(api, pair):
-    rows = [{"text": "a", "label": label} for label in (*pair, "10", "1.05")]
+    rows = [{"text": "a", "label": label} for label in (*pair, "10", "1.05", "1-0", "-1", "B", "B-", "B+")]
     detail = warning(api.post("/calibrators?dry_run=true", json={"examples": rows}).json(), "similar_labels")
     assert (detail.count(" and "), repr(pair[1]) in detail) == (1, True)
 

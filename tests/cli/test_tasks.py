@@ -115,8 +115,8 @@ def test_a_predict_key_reads_the_layout_of_the_fit(quadcal, scorer, tmp_path, mo
         # A variable holds one name, whatever spaces it has.
         monkeypatch.setenv("QUADCAL_TEXT_COLUMN", "My note")
         lines = '{"First line": "a", "My note": "b"}\n{"First line": "a", "id": 2}'
-        message = "Line 2 lacks 'My note', which the task needs. It has 'First line', 'id'."
-        assert message in quadcal(*arguments, given=lines, status=1)
+        assert json.loads(quadcal(*arguments, given=lines).splitlines()[1])["My note"] is None
+        assert "lack a key that the model reads, so its text is empty: line 2" in quadcal.errors
 
 
 def test_json_typed_texts_and_a_closed_pipe(quadcal, server):

@@ -40,7 +40,7 @@ def zipped(**members):
 
 def opened(content, limits=DEFAULT_LIMITS, **options):
     file = io.BytesIO(content if isinstance(content, bytes) else content.encode())
-    return open_table(file, ReadOptions(**options), limits)
+    return open_table(file, ReadOptions(**{"whole": True} | options), limits)
 
 
 def read(content, **options):
@@ -52,5 +52,5 @@ def read(content, **options):
 
 def texts(content, **options):
     """Yield the texts that `quadcal predict` would send to a task with one field."""
-    found = opened(content, fields=["text"], labelled=False, **options)
+    found = opened(content, fields=["text"], labelled=False, whole=False, **options)
     return (record[found.chosen["text"]] for record in found.records)

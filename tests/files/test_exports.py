@@ -104,6 +104,11 @@ def test_only_free_text_is_read(name, save):
     assert len(found.examples()) == 24
 
 
+def test_a_date_does_not_stand_in_for_a_text_that_is_missing():
+    rows = ([f"2025-03-{n + 1:02}", "", label] for n, label in enumerate(VALUES["label"]))
+    assert opened(table([["Opened", "Description", "Category"], *rows])).info.text_columns == []
+
+
 def test_an_unclear_label_is_not_guessed_but_suggested():
     columns = {
         "Key": "key",

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import random
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from quadcal.errors import InvalidInput, QuadCalError, TooLarge
 from quadcal.files.reader import read_examples
 from quadcal.limits import Limits
-from tests.files.saving import read, table, texts, workbook, zipped
+from tests.files.saving import opened, read, table, texts, workbook, zipped
 from tests.tiny import TICKETS
 
 PAIRS = [
@@ -117,6 +118,39 @@ def test_a_guess_gives_the_same_rows_and_a_warning(name):
 )
 def test_other_code_pages(encoding, text):
     assert read(table([HEADER, [text, "a"], [text, "b"]]).encode(encoding))[0][0]["text"] == text
+
+
+def test_the_warning_shows_every_letter_that_a_wrong_guess_could_spoil():
+    content = "text\nle numéro du reçu\nun thé très fort\noù est le café".encode("cp1252")
+    found = opened(content)
+    [detail] = [own.detail for own in found.notices()]
+    words = [word.encode("cp1252").decode(found.info.encoding) for word in ("numéro", "reçu", "très", "où")]
+    assert f"as in {', '.join(map(repr, words))}. If" in detail
+
+
+@pytest.mark.parametrize(
+    "text", ["BMW stalls", "ID3 tags", "MZ 250", "\x1b[31mred\x1b[0m", '<meta charset="utf-16">', "GIF89a is"]
+)
+def test_plain_text_is_not_taken_for_another_format(text):
+    assert list(texts(f"{text}\nand more", plain_lines=True)) == [text, "and more"]
+
+
+@pytest.mark.parametrize("order", [list, reversed, lambda rows: random.Random(0).sample(rows, len(rows))])
+def test_an_upload_is_read_alike_in_any_order(order):
+    pairs = [(f"The parcel of order {n} is late", "ab"[n > 1100]) for n in range(1300)]
+    assert sorted((row["text"], row["label"]) for row in read(table(order(pairs)))[0]) == sorted(pairs)
+    rows = [
+        {"subject": text} | ({"body": text, "team": "xy"[len(text) % 2]} if y == "b" else {})
+        for text, y in pairs
+    ]
+    found = opened("\n".join(map(json.dumps, order(rows))))
+    assert (found.info.text_columns, found.info.label_column) == (["subject", "body"], "team")
+
+
+def test_a_header_that_reads_like_a_row_is_pointed_out():
+    content = table([["legal", "Please erase all that you hold on me"], *(pair[::-1] for pair in PAIRS)])
+    assert "lines_skipped" in read(content, label_column="legal")[1]
+    assert len(read(content, label_column="column_1")[0]) == 5
 
 
 def test_an_encoding_can_be_named():

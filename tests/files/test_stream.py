@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from quadcal.errors import InvalidInput
-from quadcal.files import archives, grid, reader
+from quadcal.files import archives, grid, reader, reading
 from tests.files.saving import opened, read, table, texts, zipped
 
 HEADER = ["text", "label"]
@@ -27,6 +27,7 @@ LONG = {
 def test_a_long_file_takes_no_more_memory_than_its_start(name, monkeypatch):
     monkeypatch.setattr(archives, "BLOCK_BYTES", 2**13)
     monkeypatch.setattr(reader, "HEAD_CHARS", 2**13)
+    monkeypatch.setattr(reading, "_HEAD_BLOCKS", 4)
     monkeypatch.setattr(grid, "SAMPLED_ROWS", 100)
     next(texts(LONG[name]))  # so that imports are not counted
     tracemalloc.start()
@@ -36,12 +37,15 @@ def test_a_long_file_takes_no_more_memory_than_its_start(name, monkeypatch):
     assert (same, peak < 10**6) == (True, True), peak
 
 
+PLEADING = ["Message, please", "Hello, again"], ["Hi, you", "Question, comment, anything", "No"]
+
+
 def test_plain_lines_are_texts_unless_a_column_is_recognised():
     lines = ['Hello, "there', "", "message", "a;b"]
     assert list(texts("\n".join(lines), plain_lines=True)) == lines
-    for lines in (["Question"], ["Wrong category", "Hi"], ["Well, no", "Yes, please"]):
+    for lines in (["Question"], ["Wrong category", "Hi"], ["Well, no", "Yes, please"], *PLEADING):
         assert list(texts("\n".join(lines), plain_lines=True)) == lines
-    for table_text in ("id,message\n1,hi there\n", "text\nhi there\n"):
+    for table_text in ("id,message\n1,hi there\n", "text\nhi there\n", "id, message\n1, hi there"):
         assert list(texts(table_text, plain_lines=True)) == ["hi there"]
     assert opened("n,Texto\n1,hola\n", plain_lines=True).columns == [
         "n",
@@ -58,7 +62,7 @@ def test_rows_between_stray_quotes_are_pointed_out_however_far_down():
     ("content", "message"),
     [
         (LONG["csv"] + b"a,b,c\n", "has 3 cells"),
-        (LONG["csv"] * 6 + b"caf\xe9,b\n", "Line 120007 of the file is not valid utf-8"),
+        (LONG["csv"] + b"caf\xe9,b\n", "Line 20002 of the file is not valid utf-8"),
         (LONG["json"][:-1], "ends early"),
         (LONG["json"][:-1] + b",1]", "Item 10000"),
         (LONG["json"] * 2, "More follows"),
@@ -66,7 +70,8 @@ def test_rows_between_stray_quotes_are_pointed_out_however_far_down():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_fault_far_down_is_named(content, message):
+def test_a_fault_far_down_is_named(content, message, monkeypatch):
+    monkeypatch.setattr(reading, "_HEAD_BLOCKS", 1)
     with pytest.raises(InvalidInput, match=message):
         list(texts(content))
 
@@ -87,6 +92,12 @@ def test_what_first_appears_far_down_is_read_as_at_the_top(separator, last_line,
     content = (table([HEADER, *[[FILLER, "a"]] * 12_000], delimiter=separator) + last_line).encode(encoding)
     rows, _ = read(content)
     assert (len(rows), rows[-1]["text"], list(texts(content))[-1]) == (12_001, text, text)
+
+
+def test_one_way_of_quoting_holds_for_the_whole_file():
+    content = table([HEADER, ["C:\\\\temp", "a"], *[[FILLER, "a"]] * 12_000]) + r'"It says \"no\"",b'
+    rows, _ = read(content)
+    assert (rows[0]["text"], rows[-1]["text"]) == ("C:\\temp", 'It says "no"')
 
 
 @pytest.mark.parametrize("block_bytes", [17, 64])

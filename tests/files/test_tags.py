@@ -91,6 +91,12 @@ LAYOUTS = {
     "yes and no": table(flagged("Yes", "no"), delimiter=";"),
     "x and blank": table(flagged("x", "")),
     "booleans in a workbook": workbook(data=flagged(True, False)),
+    "a cell for each label": table([text, *own, "", ""][:3] for text, own in ROWS),
+    "0 and 1, and their list": jsonl(
+        lambda text, own: (
+            {"text": text, "labels": [int(y in own) for y in NAMES]} | {y: y in own for y in NAMES}
+        )
+    ),
     "booleans in JSON": jsonl(lambda text, own: {"text": text} | {name: name in own for name in NAMES}),
     "doccano": jsonl(lambda text, own: {"text": text, "label": own, "Comments": []}),
     "tags": jsonl(lambda text, own: {"body": text, "tags": own}),
@@ -241,6 +247,44 @@ def test_a_flag_that_is_neither_yes_nor_no_is_named(options):
 )
 def test_labels_that_cannot_be_read_are_refused(content, message):
     assert message in refusal(content)
+
+
+@pytest.mark.parametrize(
+    "form", ["{},{},{}", "{} {} {}", "{}|{}|{}", "[{}. {}. {}.]", "({}, {}, {})", "{}{}{}"]
+)
+def test_zeros_and_ones_are_labels_only_by_their_declared_places(form):
+    content = cells(*(form.format(*(int(name in own) for name in NAMES)) for own in LABELS))
+    assert "declare the 3 labels in that order" in refusal(content)
+    assert "declare the 3 labels in that order" in refusal(content, labels=NAMES[:2], positions=NAMES[:2])
+    assert labels_of(content, labels=NAMES, positions=NAMES) == LABELS
+
+
+@pytest.mark.parametrize("header", [[], [["text", "labels"]]])
+def test_a_row_may_end_with_as_many_cells_as_it_has_labels(header):
+    content = table([*header, *([text, *own] for text, own in ROWS)])
+    found = opened(content, tagging=Tagging())
+    assert [(row["text"], row["labels"]) for row in found.examples()] == ROWS
+    assert labels_of(content, found.layout(), labels=NAMES, is_closed=True) == LABELS
+
+
+def test_labels_may_be_numbers_or_codes():
+    assert labels_of(cells("0,1", "1", "2,0")) == [["0", "1"], ["1"], ["0", "2"]]
+    assert labels_of(cells("0,1"), labels=["0", "1", "2"], is_closed=True) == [["0", "1"]]
+    assert labels_of(cells("101", "110"), separators=()) == [["101"], ["110"]]
+
+
+@pytest.mark.parametrize("first", ["login|billing", "sales|billing", "parcel"])
+def test_a_first_row_whose_cell_of_labels_is_unique_is_not_a_header(first):
+    tags = [first, *["billing", "login", "refund|parcel"] * 3]
+    assert labels_of(table(zip(tags, TEXTS))) == [sorted(own.split("|")) for own in tags]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Hello, world,billing", "Hello,world,billing", "I paid 1,200,billing", "Well,that is not it.,login"],
+)
+def test_an_unquoted_comma_does_not_make_a_label(line):
+    assert "has 3 cells" in refusal(cells("billing", "login", "billing") + line)
 
 
 def test_labels_count_towards_the_limit_on_values():

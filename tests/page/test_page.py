@@ -200,3 +200,21 @@ def test_addresses_and_signing_out(tab, url):
     button(page, "Sign out").click()
     expect(page.get_by_label("API key")).to_be_focused()
     page.close()
+
+
+def test_the_advice_on_a_doubtful_or_nested_column_can_be_followed(page):
+    found, control = section(page, "Confirm the columns"), page.locator("input[type=file]")
+    rows = [[row["text"], f"See page {n} of it", row["label"]] for n, row in enumerate(TICKETS[:16])]
+    tags = [["a"], ["b"], ["a", "b"], ["b"]] * 2
+    choose(control, [["text", "labels"], *([row[0], *own] for row, own in zip(rows, tags))])
+    button(page, "Allow any number of labels").click()
+    expect(found).to_contain_text("8 rows and 2 labels")
+    page.get_by_role("radio", name="Exactly one label").check()
+    choose(control, [["question", "answer", "label"], *rows])
+    expect(found.get_by_role("alert")).to_contain_text("'answer' may have been written after the label")
+    page.get_by_role("checkbox", name="question").check()
+    expect(found).to_contain_text("16 rows and")
+    lines = (json.dumps({"text": text, "meta": {"desk": label}}) for text, _, label in rows[:12])
+    choose(control, "\n".join(lines).encode(), "nested.jsonl")
+    page.get_by_label("Label column").select_option("meta.desk")
+    expect(found).to_contain_text("12 rows and")

@@ -3,10 +3,13 @@
 import json
 import socket
 import threading
+import time
 
+import httpx
 import numpy as np
 import pytest
 
+from quadcal.files import workbook
 from quadcal.limits import Limits
 from quadcal.methods import PrototypicalCalibration
 from quadcal.pipeline.predict import answer_bytes
@@ -14,6 +17,7 @@ from quadcal.schemas.requests import PredictRequest
 from quadcal.service import tasks
 from tests import data
 from tests.calls import fit, predict
+from tests.files import saving
 from tests.servers import ASYNC, problem, running_api, until
 from tests.tiny import TICKETS
 
@@ -145,3 +149,26 @@ def test_arithmetic_stops_when_the_client_hangs_up(client, endless, path):
         assert started.acquire(timeout=60)
     until(lambda: stopped == [True])
     assert client.get("/calibrators/t").status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/calibrators", "/files"])
+def test_a_file_is_not_read_on_after_the_client_hangs_up(client, monkeypatch, path):
+    started, stopped = threading.Event(), threading.Event()
+
+    def endless_sheet(*_):
+        started.set()
+        try:
+            for _ in range(9000):
+                yield 1, ["a"]
+                time.sleep(0.01)
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(workbook, "_rows", endless_sheet)
+    form = httpx.Request("POST", "http://localhost", files={"file": saving.workbook(Rows=[["a"]])})
+    head = f"POST {path} HTTP/1.1\r\n" + "".join(f"{key}: {value}\r\n" for key, value in form.headers.items())
+    monkeypatch.setattr(workbook, "_choose_sheet", lambda sheets, _: sheets[0])
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+        connection.sendall(f"{head}\r\n".encode() + form.read())
+        assert started.wait(60)
+    assert stopped.wait(60)

@@ -79,7 +79,7 @@ async def _read(
     if known and media_type == MULTIPART:
         parts = await read_form(request, known, limits)
         limits = replace(limits, max_inputs=limits.max_rows)  # Every file may have as many rows.
-        return await state.parsing.run(lambda: checked(read_file(request, parts)))
+        return await state.parsing.run(lambda: checked(read_file(request, parts)), watch=request)
     if media_type != "application/json":
         expected = "application/json" + (f", or {MULTIPART} for a file (curl -F file=@…)" if known else "")
         raise InvalidInput(

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from quadcal.api.forms import REPEATABLE, Parts
 from quadcal.errors import InvalidInput, Notice, explain, listed, quoted
-from quadcal.files.annotations import label_value
 from quadcal.files.columns import parse_names, parse_text_columns
 from quadcal.files.reader import open_table
 from quadcal.files.reading import FileInfo, ReadOptions, Record, Tagging, is_placeholder
@@ -24,6 +23,7 @@ from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns
 from quadcal.task.free_text import MAX_COLUMNS
+from quadcal.task.labels import joined_label
 from quadcal.task.rows import field_names, fold, label_text
 from quadcal.task.slots import braced, is_identifier, slots
 from quadcal.task.task import Kind, Task
@@ -51,6 +51,9 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
     """Return the JSON request that a form stands for, and keep what is known of its file with the request."""
     payload, table, rows = read_upload(request, parts)
     is_fit = "task_id" not in request.path_params
+    _refuse_nested(table, rows)
+    if is_fit and "kind" not in payload and not _declares_labels(payload):
+        _refuse_joined_labels(rows)
     if table.has_tags:
         labelled = sum(row.get("labels") is not None for row in rows)
     else:
@@ -67,6 +70,8 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
         # Naming a column would not help a file that is over a limit, so that is reported first.
         request.app.state.service.limits.check_payload({"examples": rows})
         raise _no_labels(table, is_fit, asks_for_text=is_fit and not has_text)
+    if table.doubt:
+        raise InvalidInput("missing_field", table.doubt)
     if is_fit and not has_text:
         detail = (
             f"No column is clearly the text. The columns are {listed(map(quoted, table.info.columns), 30)}."
@@ -115,26 +120,24 @@ def read_upload(
     payload |= given
     task = _task(request, payload)
     by = payload.get("by") if isinstance(payload.get("by"), str) else None
-    options = _with_fields(ReadOptions(text_columns, sheet=sheet, encoding=encoding, by=by), task, payload)
+    options = _with_fields(
+        ReadOptions(text_columns, sheet=sheet, encoding=encoding, by=by, whole=True), task, payload
+    )
     kind = KINDS.get(task.kind if task else str(payload.get("kind")))
     if not (kind and "tags" in kind.supports):
         options = replace(options, label_column=_only_label_column(label_columns, separator))
     elif key == "examples" and labelled:
         options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
+    is_labelled = labelled and key == "examples"
+    if is_labelled and task is None and _starts_from_names(payload) and not label_columns:
+        options = replace(options, known_labels=_declared_names(payload))
     # Only its name tells a table with an unknown header from a file with a text on each line.
     is_table = re.search(r"\.[ct]sv\b", request.state.file_name, re.IGNORECASE)
-    content = parts["file"][0]
-    if labelled and key == "examples" and task is None and _starts_from_names(payload) and not label_columns:
-        labelled = _has_labels(content, options, payload, service)
-    if key == "inputs":
-        options = replace(options, labelled=False, plain_lines=options.fields == ["text"] and not is_table)
-    elif not labelled:
-        options = replace(
-            options, labelled=False, plain_lines=options.fields in (None, ["text"]) and not is_table
-        )
-    table = open_table(io.BytesIO(content), options, service.limits)
+    may_be_lines = (options.known_labels or not is_labelled) and options.fields in (None, ["text"])
+    options = replace(options, labelled=is_labelled, plain_lines=bool(may_be_lines and not is_table))
+    table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
     rows = table.examples()
-    if not labelled:
+    if not labelled or (options.known_labels and not table.info.label_column):
         rows = [
             {name: value for name, value in row.items() if name not in ("label", "labels")} for row in rows
         ]
@@ -183,6 +186,7 @@ def _tagging(
         labels,
         other_labels=[*names("out_of_scope"), *(task.out_of_scope if task else ()), *renamed],
         is_closed=bool(labels) and not request.url.path.endswith("/refit"),
+        positions=(task.columns.positions if task.columns else ()) if task else labels,
     )
 
 
@@ -217,17 +221,32 @@ def _starts_from_names(payload: dict[str, Any]) -> bool:
     return is_auto and _declares_labels(payload) and payload.get("kind", "classification") == "classification"
 
 
-def _has_labels(content: bytes, options: ReadOptions, payload: dict[str, Any], service: Service) -> bool:
-    """Return whether the likely column of labels is called `label`, or holds one that the fit names."""
+def _declared_names(payload: dict[str, Any]) -> set[str]:
     given = (payload.get(key) for key in ("labels", "descriptions", "out_of_scope"))
-    names = {fold(str(scalar_to_text(name))) for own in given if isinstance(own, list | dict) for name in own}
-    try:
-        table = open_table(io.BytesIO(content), options, service.limits)
-        column = table.info.label_column or ""
-        cells = (label_text(label_value(record.get(column))) for record in table.records)
-        return fold(column) == "label" or any(fold(str(cell)) in names for cell in cells if cell is not None)
-    except InvalidInput:  # Lines of text need not make a table. Any other fault is found again.
-        return False
+    return {fold(str(scalar_to_text(name))) for own in given if isinstance(own, list | dict) for name in own}
+
+
+def _refuse_nested(table: Table, rows: list[Record]) -> None:
+    """Refuse a chosen column whose cells are objects, and name the paths into it."""
+    for field, column in table.chosen.items():
+        inside = [name for name in table.info.columns if name.startswith(f"{column}.")]
+        if inside and any(isinstance(row.get(field), dict) for row in rows):
+            option = "label_column (--label-column)" if field == "label" else "text_column (--text-column)"
+            detail = (
+                f"{quoted(column)} holds objects. With {option}, name one of {listed(map(quoted, inside))}."
+            )
+            raise InvalidInput("invalid_row", detail)
+
+
+def _refuse_joined_labels(rows: list[Record]) -> None:
+    names = {name for row in rows if isinstance(name := label_text(row.get("label")), str)}
+    if joined := joined_label(names):
+        detail = (
+            f"{quoted(joined)} could be one label or several, because each part also occurs elsewhere. If a"
+            " row may have several, give kind=multilabel (--kind multilabel). To keep each cell as one"
+            " label, give kind=classification."
+        )
+        raise InvalidInput("ambiguous_labels", detail)
 
 
 def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:

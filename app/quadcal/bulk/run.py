@@ -44,7 +44,7 @@ def predicted(
     remembered = info["columns"]["names"] if info["columns"] else {}
     missing = [remembered.get(field, field) for field in info["fields"] if field not in table.chosen]
     if missing and table.sample and "log_probs" not in table.columns:
-        needed, found = (listed(map(quoted, names), 30) for names in (missing, table.columns))
+        needed, found = (listed(map(quoted, names), 30) for names in (missing, table.info.columns))
         several = (
             f"each of its {count} text columns" if (count := len(info["fields"])) > 1 else "the text column"
         )
@@ -54,12 +54,6 @@ def predicted(
     forwarded = "_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))
 
     def as_input(record: Record) -> Record:
-        lacking = [column for column in columns.values() if column not in record]
-        if lacking and record.get("log_probs") is None:
-            where = f"Line {record['_line']}" if "_line" in record else f"The row {quoted(record)}"
-            found = listed(quoted(key) for key in record if key != "_line") or "no keys"
-            detail = f"{where} lacks {listed(map(quoted, lacking))}, which the task needs. It has {found}."
-            raise InvalidInput("missing_field", detail)
         texts = {field: scalar_to_text(record[own]) for field, own in columns.items() if own in record}
         return texts | {key: record[key] for key in forwarded if key in record}
 

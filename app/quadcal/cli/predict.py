@@ -128,7 +128,7 @@ def read_options(reading: FileSettings, info: "TaskInterface", file: str) -> "Re
         fields=info["fields"],
         remembered=Columns(**info["columns"]) if info["columns"] else None,
         labelled=False,
-        plain_lines=info["fields"] == ["text"] and (file == "-" or ".txt" in Path(file).suffixes),
+        plain_lines=info["fields"] == ["text"] and (file == "-" or ".txt" in Path(file.lower()).suffixes),
     )
 
 

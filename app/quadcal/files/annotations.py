@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.reading import Reading, ReadOptions, Record, place_of
+from quadcal.task.values import parse_json
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+)\s*(?:,\s*)?")
 # Label Studio, Jira and HubSpot keep a row's own values under one of these keys.
 _NESTS = "data", "fields", "properties"
+# Label Studio's CSV export writes a taxonomy, or several choices, as JSON in a cell.
+_WRAPPED = re.compile(r'\s*(?:\[\s*)?\{\s*"(?:taxonomy|choices)"')
 _VERDICTS = "accept", "reject", "ignore"
 # A spreadsheet writes these into a CSV file for a formula that failed.
 _ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
@@ -25,8 +29,8 @@ def is_fasttext(head: str, options: ReadOptions) -> bool:
 def read_fasttext(lines: Iterable[str], reading: Reading) -> Iterator[Record]:
     reading.info.format = "fasttext"
     for number, line in enumerate(lines, start=1):
-        reading.limits.check_values(number + line.count("__label__"), "The file")
         if line.strip():
+            reading.check_values(number + line.count("__label__"))
             labels = _FASTTEXT_LABEL.findall(line)
             text = _FASTTEXT_LABEL.sub("", line).strip()
             is_single = len(labels) == 1 and not reading.options.tagging
@@ -52,12 +56,24 @@ def flattened(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
 
 
 def label_value(cell: Any) -> Any:
-    """Return the label in a cell, which trackers wrap in an object with a name. A list stays a list."""
+    """Return the label in a cell, which tools wrap in an object. A list stays a list."""
+    if isinstance(cell, str) and _WRAPPED.match(cell):
+        with suppress(InvalidInput):
+            cell = parse_json(cell, "A cell")
     if isinstance(cell, list):
-        return [own.get("name", own) if isinstance(own, dict) else own for own in cell]
+        values = ((own, label_value(own) if isinstance(own, dict) else own) for own in cell)
+        return [name for own, value in values for name in (value if _is_choice(own) else [value])]
+    if _is_choice(cell):
+        # A taxonomy gives each choice as its path.
+        choices = cell.get("choices", cell.get("taxonomy"))
+        return [" > ".join(map(str, own)) if isinstance(own, list) else own for own in choices]
     if isinstance(cell, dict):
         return next((cell[key] for key in ("name", "value", "choices") if key in cell), cell)
     return None if isinstance(cell, str) and cell.strip() in _ERRORS else cell
+
+
+def _is_choice(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("choices", value.get("taxonomy")), list)
 
 
 def _is_prodigy(record: Record) -> bool:
@@ -100,12 +116,11 @@ def _with_label(record: Record, label: Any, reading: Reading) -> Record:
 
 def _choices(annotation: Record, place: str) -> list[Any]:
     values = _objects([result.get("value") for result in _objects(annotation.get("result"))])
-    lists = [own for value in values if isinstance(own := value.get("choices", value.get("taxonomy")), list)]
-    if values and not lists:
+    chosen = list(filter(_is_choice, values))
+    if values and not chosen:
         detail = f"{place} is a Label Studio task whose annotation has no choice, but {quoted(values[0])}."
         raise InvalidInput("invalid_file", detail + " Export a project that labels whole texts with Choices.")
-    # A taxonomy gives each choice as its path.
-    return [" > ".join(map(str, own)) if isinstance(own, list) else own for each in lists for own in each]
+    return label_value(chosen)
 
 
 def _objects(value: Any) -> list[Record]:

@@ -16,6 +16,9 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import Limits
 
 BLOCK_BYTES = 2**18
+# Zstandard can make 16 MB of this much. A member counts as at least this size, since an empty one takes time.
+_PIECE_BYTES = 512
+_MAX_MEMBERS = 10_000
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
 _OTHER_FORMATS = {
@@ -25,6 +28,10 @@ _OTHER_FORMATS = {
     b"SQLite format": "a database",
     b"{\\rtf": "rich text",
 }
+# These are the signatures of gzip, Zstandard, xz, bzip2, 7-Zip, RAR and tar.
+_PACKED = re.compile(
+    rb"(?s)\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf|Rar!\x1a|.{257}ustar[ \0]{1,2}[0\0]"
+)
 
 
 class WorkbookFile(NamedTuple):
@@ -41,38 +48,24 @@ class _Rejoined(io.RawIOBase):
         return self._head.read(size) or self._rest.read(size)
 
 
-def inflate(content: bytes, limits: Limits, what: str) -> bytes:
-    """Decompress a request's gzip or zlib body, and stop as soon as it passes the limit."""
-    parts: list[bytes] = []
-    size = 0
-    source = io.BytesIO(content)
-    try:
-        # gzip allows several members in a row.
-        while source.tell() < len(content):
-            stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
-            while not stream.eof:
-                if not (piece := source.read(4096)):
-                    raise zlib.error("it ends too soon")
-                parts.append(stream.decompress(piece))
-                size += len(parts[-1])
-                limits.check_bytes(size, f"{what}, decompressed,")
-            source.seek(-len(stream.unused_data), io.SEEK_CUR)
-    except zlib.error as error:
-        raise InvalidInput("invalid_compression", f"{what} cannot be decompressed: {error}.") from None
-    return b"".join(parts)
-
-
-def from_zstd(content: bytes, limits: Limits, what: str) -> bytes:
-    """Decompress a request's Zstandard body, and stop as soon as it passes the limit."""
+def decompress(content: bytes, encoding: str, limits: Limits) -> bytes:
+    """Decompress a request's body, and stop as soon as it passes the limit."""
     # HTTP allows a window of 8 MB (RFC 9659). A larger one would take memory before any output.
-    reader = zstandard.ZstdDecompressor(max_window_size=2**23).stream_reader(content, read_across_frames=True)
-    body = bytearray()
+    zstd = zstandard.ZstdDecompressor(max_window_size=2**23)
+    source, body, members = io.BytesIO(content), bytearray(), 0
     try:
-        while block := reader.read(BLOCK_BYTES):
-            body += block
-            limits.check_bytes(len(body), f"{what}, decompressed,")
-    except zstandard.ZstdError as error:
-        raise InvalidInput("invalid_compression", f"{what} cannot be decompressed: {error}.") from None
+        # Each format allows several members in a row.
+        while source.tell() < len(content):
+            stream = zstd.decompressobj() if encoding == "zstd" else zlib.decompressobj(32 + zlib.MAX_WBITS)
+            members += 1
+            while not stream.eof:
+                if not (piece := source.read(_PIECE_BYTES)):
+                    raise EOFError("it ends too soon")
+                body += stream.decompress(piece)
+                limits.check_bytes(max(len(body), members * _PIECE_BYTES), "The body, decompressed,")
+            source.seek(-len(stream.unused_data), io.SEEK_CUR)
+    except (EOFError, zlib.error, zstandard.ZstdError) as error:
+        raise InvalidInput("invalid_compression", f"The body cannot be decompressed: {error}.") from None
     return bytes(body)
 
 
@@ -94,6 +87,11 @@ def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile:
     for start, name in _OTHER_FORMATS.items():
         if head.startswith(start):
             raise InvalidInput("invalid_file", f"The file is {name}. Save it as XLSX or as CSV UTF-8.")
+    if _PACKED.match(head):
+        detail = (
+            "The file is packed in a form that is not read. Unpack it, or send a gzip or zip of one file."
+        )
+        raise InvalidInput("invalid_compression", detail)
     return _inner_workbook(chain([head], blocks), limits) if head.startswith(_ZIP) else chain([head], blocks)
 
 
@@ -112,8 +110,15 @@ def _open_zip(file: IO[bytes], limits: Limits) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        detail = "The file starts like a workbook or a zip archive, but is damaged. Save it again."
+        detail = (
+            "The file starts like a workbook or a zip archive, but is cut short or damaged. Save it again."
+        )
         raise InvalidInput("invalid_file", detail) from None
+    if len(archive.infolist()) > _MAX_MEMBERS:
+        detail = (
+            f"The archive or workbook has over {_MAX_MEMBERS:,} parts, which is the limit. Send a CSV file."
+        )
+        raise InvalidInput("over_limit", detail)
     # zipfile never reads past a declared size, but only for these two methods is each step bounded.
     limits.check_bytes(sum(member.file_size for member in archive.infolist()), "The file, unzipped,")
     if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:

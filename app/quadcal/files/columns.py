@@ -10,7 +10,8 @@ from quadcal.files.annotations import label_value
 from quadcal.files.reading import Reading, ReadOptions, Record, is_placeholder
 from quadcal.task.column_names import names_label, names_metadata, names_tags, names_workflow, plain
 from quadcal.task.free_text import MAX_COLUMNS, Profile, coded_columns, short_text_columns, text_columns
-from quadcal.task.rows import is_reserved, label_text
+from quadcal.task.hindsight import doubt_message, followers, outcomes
+from quadcal.task.rows import fold, is_reserved, label_text
 from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS
 
 
@@ -35,6 +36,7 @@ def parse_names(values: Iterable[str], message: str, limit: int) -> list[str]:
 
 
 def guess_columns(
+    records: Sequence[Record],
     sample: Sequence[Record],
     columns: list[str],
     chosen: dict[str, str],
@@ -45,7 +47,8 @@ def guess_columns(
     options, guessed = reading.options, {}
     free = [own for own in columns[:MAX_COLUMNS] if own not in chosen.values() and not is_reserved(own)]
     needs_label = options.labelled and not options.tagging and "label" not in chosen
-    if needs_label and (label := guess_label(sample, free)) is not None:
+    label = guess_label(sample, free) if needs_label else None
+    if label is not None and _holds_known_label(records, label, options):
         guessed["label"] = label
         free.remove(label)
     needs_text = options.fields is None or "text" in options.fields
@@ -53,7 +56,7 @@ def guess_columns(
         label = (chosen | guessed).get("label", tag_column)
         by = options.by and find_column(columns, options.by)
         free = [own for own in free if own != by]
-        guessed = _guess_texts(sample, free, label, options) | guessed
+        guessed = _guess_texts(sample, free, label, reading) | guessed
     if guessed:
         texts = [quoted(column) for field, column in guessed.items() if field != "label"]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
@@ -63,6 +66,11 @@ def guess_columns(
         )
         reading.warn(Notice("columns_guessed", f"Read the column{' and'.join(said)}. {advice}."))
     return guessed
+
+
+def _holds_known_label(records: Sequence[Record], column: str, options: ReadOptions) -> bool:
+    cells = (label_text(label_value(record.get(column))) for record in records)
+    return not options.known_labels or any(fold(str(cell)) in options.known_labels for cell in cells if cell)
 
 
 def label_candidates(sample: Sequence[Record], columns: Sequence[str]) -> list[str]:
@@ -159,8 +167,9 @@ def guess_label(sample: Sequence[Record], columns: list[str]) -> str | None:
 
 
 def _guess_texts(
-    sample: Sequence[Record], columns: list[str], label: str | None, options: ReadOptions
+    sample: Sequence[Record], columns: list[str], label: str | None, reading: Reading
 ) -> dict[str, str]:
+    options = reading.options
     # How often a name repeats, as Jira's Comment does, differs from one export to the next.
     repeats = {
         f"{name} ({count})"
@@ -169,12 +178,24 @@ def _guess_texts(
         for count in range(2, len(columns) + 1)
     }
     columns = [name for name in columns if name not in repeats]
+    later = outcomes(sample, columns)
+    columns = [name for name in columns if name not in later]
     found = text_columns(sample, columns, label, only_one=options.fields is not None)
     # With no column recognised, the header itself is in doubt, unless there is none.
     if not found and (label is not None or all(map(is_placeholder, columns))):
         found = short_text_columns(sample, columns, label)
     if not found and label is not None:
         found = coded_columns(sample, columns, label)
+    if label is not None and options.fields is None:
+        following, doubtful = followers(sample, found, label, reading.info.columns)
+        later, found = later + following, [name for name in found if name not in following]
+        if doubtful:
+            reading.doubt = doubt_message(doubtful, found, "text_column (--text-column)")
+            return {}
+    if later and options.fields is None:
+        detail = f"Left out {listed(map(quoted, later))}, which seems to be written after the label is known."
+        advice = " If new inputs will have it too, name it and the other texts with text_column."
+        reading.warn(Notice("columns_left_out", detail + advice))
     return _own_fields(found) if len(found) <= (MAX_SLOTS if options.fields is None else 1) else {}
 
 
@@ -186,7 +207,10 @@ def require_column(columns: list[str], name: str, option: str) -> str:
     if (column := find_column(columns, name)) is None:
         detail = f"{option} is {quoted(name)}, but the columns are {listed(map(quoted, columns), 30)}."
         several = option == "text_column" and "," in name
-        raise InvalidInput("missing_column", detail + " To name several, repeat text_column." * several)
+        detail += " To name several, repeat text_column." * several
+        raise InvalidInput(
+            "missing_column", detail + " A path to a nested value is case-sensitive." * ("." in name)
+        )
     return column
 
 

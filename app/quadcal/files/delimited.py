@@ -8,10 +8,12 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
-from quadcal.errors import InvalidInput, Notice
+from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.decoding import split_lines
-from quadcal.files.lines import HEAD_ROWS, Line
+from quadcal.files.lines import HEAD_CELLS, HEAD_ROWS, Line, non_blank
 from quadcal.files.reading import MAX_ITEM_CHARS, Reading, ReadOptions
+from quadcal.task.column_names import names_companion, names_metadata
+from quadcal.task.rows import fold
 
 csv.field_size_limit(MAX_ITEM_CHARS)
 
@@ -22,13 +24,15 @@ _SAMPLED_CHARS = 2**17
 _HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])')
 
 
-def read_delimited(head: str, lines: Iterator[str], reading: Reading) -> Iterator[Line]:
-    """Yield every row, blank ones included. `head` is the start of the text, which decides the dialect."""
+def read_delimited(head: str, pieces: Iterator[str], reading: Reading) -> Iterator[Line]:
+    """Yield the rows that are not blank. `head` is the start of the text, which decides the separator."""
+    start = reading.look_ahead(pieces)
     if hint := _HINT.match(head):
-        next(lines)
-        head, lines = head[hint.end() :], chain(["\n"], lines)
+        head, start[0] = head[hint.end() :], start[0][hint.end() :]
     separator = reading.info.separator = hint[1] if hint else _separator(head, reading.options)
-    for line in _rows(lines, _dialects(head, separator, reading.options), reading):
+    dialect = _dialect(head, start, separator, reading)
+    pieces, start = chain(iter(start), pieces), []  # The head is freed once it has been read.
+    for line in non_blank(_rows(pieces, dialect, reading), reading):
         cells = line.cells
         if len(cells) > 1 and any(_holds_rows(cell, separator, len(cells)) for cell in cells if "\n" in cell):
             detail = "A quoted text seems to hold other rows, from {}. Look for a stray quote there."
@@ -36,82 +40,96 @@ def read_delimited(head: str, lines: Iterator[str], reading: Reading) -> Iterato
         yield line
 
 
-def is_table(head: str, options: ReadOptions) -> bool:
-    """Return whether a text is a table. The commas of sentences vary in number and precede a space."""
+def is_table(head: str, reading: Reading) -> bool:
+    """Return whether a text is a table, and not a text on each line, whose commas precede a space."""
+    options = reading.options
     rows = _first_rows(head, _separator(head, options))
-    if _HINT.match(head) or len(rows) < 2 or any(line.count_names(options) >= 2 for line in rows[:5]):
+    if _HINT.match(head) or len(rows) < 2:
         return len(rows) >= 2
-    first, *others = rows
+    if any(_is_sure_header(line, options) for line in rows[:5]):
+        return True
+    first = rows[0]
     if len(first.cells) == 1:
         return options.expects(first.cells[0])
-    even = all(len(line.cells) == len(first.cells) for line in others)
-    tight = not re.match(r".*[,;|] ", head)
-    return bool(first.count_names(options)) + even + tight >= 2
+    if sum(fold(cell) in options.known_labels for line in rows for cell in line.cells) > len(rows) / 2:
+        return True
+    even, named = all(len(line.cells) == len(first.cells) for line in rows), first.count_names(options) > 0
+    if not _is_spaced(first):
+        return even or named
+    if even and named:
+        detail = f"Read each line as one text, from {quoted(','.join(first.cells))} on. If that is the header"
+        reading.warn(Notice("no_header", detail + " of a table, name the text's column with text_column."))
+    return False
 
 
-def _rows(lines: Iterator[str], dialects: list[Dialect], reading: Reading) -> Iterator[Line]:
-    """Parse with the first dialect. If a row breaks its rules, parse from there with the next."""
-    separator, number, error = dialects[0]["delimiter"], 1, None
-    taken: list[str] = []  # These are the lines of the row that is being parsed.
+def _is_spaced(line: Line) -> bool:
+    return any(cell.startswith(" ") for cell in line.cells[1:])
 
-    def counted(source: Iterable[str]) -> Iterator[str]:
-        cells = 0
-        for line in source:
+
+def _is_sure_header(line: Line, options: ReadOptions) -> bool:
+    """Return whether a line names columns, and could not be a sentence such as "Message, please"."""
+    if not _is_spaced(line):
+        return line.count_names(options) >= 2
+    others = [cell for cell in line.filled[:HEAD_CELLS] if not options.recognises(cell)]
+    are_names = all(names_metadata(cell) or names_companion(cell) for cell in others)
+    return any(map(options.expects, line.cells[:HEAD_CELLS])) or (
+        are_names and len(others) < len(line.filled)
+    )
+
+
+def _rows(pieces: Iterable[str], dialect: Dialect, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's cells after the number of its first line."""
+    number, separators, separator, limit = 1, 0, dialect["delimiter"], reading.limits.max_values
+
+    def counted() -> Iterator[str]:
+        nonlocal separators
+        for line in split_lines(pieces):
             # The csv module builds a whole row before its cells can be counted.
-            cells = line.count(separator) + (cells if taken else 0)
-            reading.limits.check_values(max(cells, len(taken)), "The file")
-            taken.append(line)
+            if (separators := separators + line.count(separator)) > limit:
+                reading.check_values(separators)
             yield line
 
-    for dialect in dialects:
-        again = taken.copy()
-        if error and "escapechar" in dialect and not any('\\"' in line for line in again):
-            continue
-        taken.clear()
-        lines = chain(again, lines)
-        try:
-            for cells in csv.reader(counted(lines), **dialect):
-                yield Line(number, cells)
-                number += len(taken)
-                taken.clear()
-            return
-        except csv.Error as failure:
-            error = failure
-    detail = f"The row that starts on line {number} has a stray or unclosed quote ({error})."
-    raise InvalidInput("invalid_file", detail + " Put the text in quotes, and double those inside it.")
+    reader = csv.reader(counted(), **dialect)
+    try:
+        for cells in reader:
+            yield number, cells
+            number, separators = reader.line_num + 1, 0
+    except csv.Error as error:
+        detail = f"The row that starts on line {number} has a stray or unclosed quote ({error})."
+        raise InvalidInput(
+            "invalid_file", detail + " Put the text in quotes, and double those inside it."
+        ) from None
 
 
-def _dialects(head: str, separator: str, options: ReadOptions) -> list[Dialect]:
-    """Return the dialect that fits the start of the file, and then those that it does not rule out."""
-    header = max(
-        _first_rows(head, separator), key=lambda line: line.count_names(options), default=Line(1, [])
-    )
+def _dialect(head: str, start: list[str], separator: str, reading: Reading) -> Dialect:
+    """Return the way of quoting that reads the most rows of `start`. It holds for the whole file."""
+    rows = _first_rows(head, separator)
+    header = max(rows, key=lambda line: line.count_names(reading.options), default=Line(1, []))
     padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.filled[1:])
     # Parsing is strict, because an unclosed quote would otherwise swallow the rows after it.
     usual: Dialect = {"delimiter": separator, "skipinitialspace": padded, "strict": True}
     escaped, unquoted = usual | {"escapechar": "\\"}, usual | {"quoting": csv.QUOTE_NONE}
-    if '"' not in head:
-        return [usual, escaped, *[unquoted] * (separator == "\t")]
-    # The last line of a long file's head may be cut short.
-    lines = list(split_lines([head[: 8 * _SAMPLED_CHARS]]))
-    lines = lines[:-1] if len(head) >= _SAMPLED_CHARS else lines
-    widths = {line.count(separator) for line in lines if line.strip()}
-    count, failed = _count_rows(lines, usual)
+    if not any('"' in piece for piece in start):
+        return usual
+    widths, failed = _widths(start, usual, reading)
     # Many TSV files quote nothing, and then a quotation mark is just a character.
-    if separator == "\t" and len(widths) == 1:
-        return [unquoted] if count < _count_rows(lines, unquoted)[0] else [usual, unquoted]
-    return [escaped] if failed and _count_rows(lines, escaped)[0] > count else [usual, escaped]
+    bare = _widths(start, unquoted, reading)[0] if separator == "\t" else Counter()
+    # A long table may have a title, and a stream's head may end in the middle of a row.
+    uneven = bare.total() // 1000 if failed else 0
+    if bare.total() > widths.total() and bare.total() - max(bare.values()) <= uneven:
+        return unquoted
+    return escaped if failed and _widths(start, escaped, reading)[0].total() > widths.total() else usual
 
 
-def _count_rows(lines: list[str], dialect: Dialect) -> tuple[int, bool]:
-    """Return how many rows the dialect reads, and whether it then fails."""
-    count = 0
+def _widths(start: list[str], dialect: Dialect, reading: Reading) -> tuple[Counter[int], bool]:
+    """Count the rows of each width that a dialect reads, and return whether it then fails."""
+    widths: Counter[int] = Counter()
     try:
-        for _ in csv.reader(lines, **dialect):
-            count += 1
-    except csv.Error:
-        return count, True
-    return count, False
+        for line in non_blank(_rows(start, dialect, reading), reading):
+            widths[len(line.cells)] += 1
+    except InvalidInput:
+        return widths, True
+    return widths, False
 
 
 def _first_rows(head: str, separator: str) -> list[Line]:

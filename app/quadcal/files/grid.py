@@ -1,26 +1,30 @@
 """Turns a table's lines into records, leaving out the lines that are not data."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import TypeVar
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.files.header import distinct_names, find_header, folded, skip
+from quadcal.files.header import distinct_names, find_header, folded, repeats, skip
 from quadcal.files.lines import HEAD_ROWS, Line
-from quadcal.files.reading import Reading, Record
+from quadcal.files.ragged import ragged_start, with_label_list
+from quadcal.files.reading import Item, Reading, Record
 from quadcal.task.free_text import SAMPLED_ROWS
 from quadcal.task.rows import fold
-
-Item = TypeVar("Item")
 
 _SAMPLED_CHARS = 2**22
 _MAX_FOOTER_LINES = 10
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|count:?")
 
 
-def take_sample(items: Iterator[Item], size: Callable[[Item], int]) -> list[Item]:
-    """Take the first rows, from which guesses are made. Long rows make a shorter sample."""
+def take_sample(items: Iterator[Item], size: Callable[[Item], int], reading: Reading) -> list[Item]:
+    """Take the rows from which guesses are made: all of a file that is held whole, or a stream's first."""
+    # A rare label may first occur in the last row, so a multilabel file is always judged whole.
+    if reading.options.whole or reading.options.tagging:
+        return list(islice(items, reading.limits.max_rows + SAMPLED_ROWS))  # Any more are refused.
     sample, chars = [], 0
     for item in items:
         sample.append(item)
@@ -30,16 +34,29 @@ def take_sample(items: Iterator[Item], size: Callable[[Item], int]) -> list[Item
     return sample
 
 
+def spread(records: Sequence[Record]) -> list[Record]:
+    """Return a sample from all over the records, which is the same in whatever order they come."""
+
+    def rank(record: Record) -> int:
+        return zlib.crc32(repr([value for key, value in record.items() if key != "_line"]).encode())
+
+    return sorted(records, key=rank)[:: math.ceil(len(records) / SAMPLED_ROWS) or 1]
+
+
 def to_records(lines: Iterator[Line], reading: Reading) -> Iterator[Record]:
     """Yield a record for each row. `lines` are the table's lines that are not blank."""
-    if not (sample := take_sample(lines, lambda line: sum(map(len, line.cells)) + len(line.cells))):
+    if not (sample := take_sample(lines, lambda line: sum(map(len, line.cells)) + len(line.cells), reading)):
         return
     header, body = find_header(sample, reading)
-    names = reading.header = distinct_names(header, reading.options)
-    rows = _without_repeats(chain(body, lines), header, reading)
+    options, rows = reading.options, _without_repeats(chain(body, lines), header, reading)
+    # A stream's later rows could not be checked, so an unquoted comma there would cut a text.
+    start = ragged_start(header, body, options) if options.labelled else None
+    if start is not None and options.tagging:
+        header, rows = [*header, ""][: start + 1], map(partial(with_label_list, start), rows)
+    names = reading.header = distinct_names(header, options)
     for line in _without_footer(rows, len(header), reading):
         if len(line.cells) != len(header):
-            _check_extra_cells(line, header)
+            _check_extra_cells(line, header, has_labels=start is not None)
         record: Record = dict(zip(names, line.cells + [""] * (len(names) - len(line.cells))))
         record["_line"] = line.number
         yield record
@@ -48,7 +65,7 @@ def to_records(lines: Iterator[Line], reading: Reading) -> Iterator[Record]:
 def _without_repeats(lines: Iterable[Line], header: list[str], reading: Reading) -> Iterator[Line]:
     same = folded(header)
     for line in lines:
-        if same and folded(line.cells) == same:
+        if same and repeats(line, same):
             skip(line, "that repeat the header", reading)
         else:
             yield line
@@ -88,12 +105,12 @@ def _is_total(line: Line) -> bool:
     )
 
 
-def _check_extra_cells(line: Line, header: list[str]) -> None:
+def _check_extra_cells(line: Line, header: list[str], has_labels: bool) -> None:
     if any(cell.strip() for cell in line.cells[len(header) :]):
         names = f": {listed(map(quoted, header))}" if any(header) else ""
         detail = (
             f"Line {line.number} has {len(line.cells)} cells, but the table has {len(header)} columns{names}."
+            " Name every column, and put a text with separators in quotes."
         )
-        raise InvalidInput(
-            "invalid_file", detail + " Name every column, and put a text with separators in quotes."
-        )
+        advice = " If the last cells are a row's several labels, use kind multilabel (--kind multilabel)."
+        raise InvalidInput("invalid_file", detail + advice * has_labels)

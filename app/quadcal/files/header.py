@@ -6,8 +6,9 @@ from collections import Counter
 from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.lines import HEAD_CELLS, HEAD_ROWS, Line
 from quadcal.files.reading import Reading, ReadOptions, is_placeholder, placeholder
-from quadcal.task.column_names import names_companion, names_metadata, plain
+from quadcal.task.column_names import names_companion, names_label_list, names_metadata, names_text, plain
 from quadcal.task.free_text import count_words, is_code
+from quadcal.task.labels import label_parts
 
 _MAX_EXTRA_ROWS = 2
 _COMPARED_ROWS = 200
@@ -27,6 +28,9 @@ def find_header(lines: list[Line], reading: Reading) -> tuple[list[str], list[Li
         reading.warn(Notice("no_header", f"{detail} {placeholder(0)}, {placeholder(1)} and so on."))
         return [""] * width, lines[start:]
     header = [cell.strip() for cell in first.cells]
+    if any(map(is_sentence, header[:HEAD_CELLS])) and not any(map(_is_usual, header[:HEAD_CELLS])):
+        detail = f"Line {first.number} was taken for the header, although it reads like a row. If it is one,"
+        reading.warn(Notice("lines_skipped", f"{detail} name the columns as column_1, column_2 and so on."))
     if body and all(re.fullmatch(r"\s*:?-{3,}:?\s*", cell) for cell in body[0].filled):
         skip(body.pop(0), "that only draw a rule", reading)
     # R writes no name over its row numbers.
@@ -66,6 +70,21 @@ def folded(cells: list[str]) -> list[str]:
     return [cell.strip(" \t\ufeff").lower() for cell in cells if cell.strip()]
 
 
+def repeats(line: Line, header: list[str]) -> bool:
+    """Return whether a line repeats a header, which has been `folded`."""
+    first = next(filter(str.strip, line.cells), "")
+    return folded([first]) == header[:1] and folded(line.cells) == header
+
+
+def is_sentence(cell: str) -> bool:
+    """Return whether a cell reads like a row's text, and not like a name or a survey's question."""
+    return count_words(cell) > 4 and not cell.rstrip().endswith((":", "?", "\uff1f"))
+
+
+def _is_usual(name: str) -> bool:
+    return names_text(name) or names_label_list(name) or names_metadata(name)
+
+
 def _start(lines: list[Line], options: ReadOptions) -> int:
     """Return where the table begins. Possible examples are passed over only for a sure header."""
     head = lines[:HEAD_ROWS]
@@ -96,12 +115,17 @@ def _is_data(first: Line, body: list[Line], options: ReadOptions) -> bool:
     if given and all(map(is_placeholder, given)):
         return not set(given) & set(first.cells) and not _has_unnamed(first, given, options)
     same = folded(first.cells)
-    others = [line for line in body if folded(line.cells) != same]
+    others = [line for line in body if not repeats(line, same)]
     cells = {place: cell for place, cell in enumerate(first.cells[:HEAD_CELLS]) if cell.strip()}
-    recurring = {place for place, cell in cells.items() if _recurs(cell, place, others)}
-    names = [cell for place, cell in cells.items() if place not in recurring]
-    if any(options.recognises(cell) or names_companion(cell) for cell in names):
+    usual = (place for place, cell in cells.items() if options.recognises(cell) or names_companion(cell))
+    if not all(_recurs(cells[place], place, others) for place in usual):
         return False
+    recurring = {
+        place
+        for place, cell in cells.items()
+        if _recurs(cell, place, others) or (len(cells) > 1 and _lists_labels(cell, place, others))
+    }
+    names = [cell for place, cell in cells.items() if place not in recurring]
     # A header's cells do not come again in their own columns, as a label does.
     if recurring or (options.remembered and all(map(is_placeholder, options.remembered_names.values()))):
         return not any(map(names_metadata, names)) or len(recurring) == len(cells) or len(cells) == 2
@@ -180,6 +204,15 @@ def _is_checkbox(place: int, lines: list[Line]) -> bool:
 def _recurs(cell: str, place: int, lines: list[Line]) -> bool:
     value = cell.strip().casefold()
     return any(line.cell(place).strip().casefold() == value for line in lines)
+
+
+def _lists_labels(cell: str, place: int, lines: list[Line]) -> bool:
+    """Return whether a cell such as `a|b` shares a label with the cells of labels below it."""
+    if is_sentence(cell) or is_code(cell):
+        return False
+    parts = set(label_parts(cell[:300]))
+    below = (value for value in _values(place, lines) if any(part in value for part in parts))
+    return any(parts & set(own) and max(map(count_words, own)) < 3 for own in map(label_parts, below))
 
 
 def _squeezed(name: str) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from quadcal.files.reading import ReadOptions, check_width
-from quadcal.limits import Limits
+from quadcal.files.reading import Reading, ReadOptions, check_width
 
 # The header is looked for among this many rows, and in this many of their cells.
 HEAD_ROWS, HEAD_CELLS = 30, 500
@@ -30,13 +29,13 @@ class Line(NamedTuple):
         return sum(map(options.recognises, others if len(cells) - len(others) > 1 else cells))
 
 
-def non_blank(lines: Iterable[Line], limits: Limits) -> Iterator[Line]:
-    """Yield the lines that hold something, and stop as soon as the table has too many cells."""
-    width, gap = 1, False
-    for count, line in enumerate(lines, start=1):
-        width = max(width, len(line.cells))
-        limits.check_values(count * width, "The file")
-        check_width(width)
-        if filled := any(map(str.strip, line.cells)):
-            yield line._replace(after_gap=True) if gap else line
+def non_blank(rows: Iterable[tuple[int, list[str]]], reading: Reading) -> Iterator[Line]:
+    """Yield the numbered rows that hold something, and stop as soon as the table has too many cells."""
+    count, width, gap = 0, 1, False
+    for number, cells in rows:
+        if filled := bool(cells) and bool("".join(cells).strip()):
+            count, width = count + 1, max(width, len(cells))
+            reading.check_values(count * width)
+            check_width(width)
+            yield Line(number, cells, gap)
         gap = not filled

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import IO
 
@@ -11,7 +12,6 @@ from quadcal.files.archives import WorkbookFile, unpack
 from quadcal.files.decoding import decode, split_lines
 from quadcal.files.delimited import is_table, read_delimited
 from quadcal.files.grid import to_records
-from quadcal.files.lines import non_blank
 from quadcal.files.reading import Reading, ReadOptions, Record
 from quadcal.files.structured import is_json, read_json
 from quadcal.files.table import Table
@@ -35,10 +35,13 @@ def open_table(file: IO[bytes], options: ReadOptions, limits: Limits = NO_LIMITS
 
 def read_examples(content: bytes, options: ReadOptions | None = None) -> list[Record]:
     """Return the rows of a trusted file, under their fields' names."""
-    return open_table(io.BytesIO(content), options or ReadOptions()).examples()
+    return open_table(io.BytesIO(content), replace(options or ReadOptions(), whole=True)).examples()
 
 
 def _text_records(pieces: Iterator[str], reading: Reading) -> Iterator[Record]:
+    pieces = _counted(pieces, reading)
+    # A file that is over a limit or cannot be decoded is refused before any of it is parsed.
+    pieces = chain(iter(reading.look_ahead(pieces)), pieces)
     head = _read_head(pieces).lstrip("\ufeff")
     # A chat window puts a code fence around a file. The lines keep their numbers without it.
     fence = re.match(r"(\s*)```\w*(?=[\r\n])", head)
@@ -51,10 +54,18 @@ def _text_records(pieces: Iterator[str], reading: Reading) -> Iterator[Record]:
     lines, options = split_lines(pieces), reading.options
     if is_fasttext(head, options):
         return read_fasttext(lines, reading)
-    if options.plain_lines and not options.text_columns and not is_table(head, options):
+    if options.plain_lines and not options.text_columns and not is_table(head, reading):
         reading.info.format = "text"
         return ({"text": line.rstrip("\r\n"), "_line": number} for number, line in enumerate(lines, start=1))
-    return to_records(non_blank(read_delimited(head, lines, reading), reading.limits), reading)
+    return to_records(read_delimited(head, pieces, reading), reading)
+
+
+def _counted(pieces: Iterable[str], reading: Reading) -> Iterator[str]:
+    """Count each line as a value, whether or not it is blank."""
+    lines = 0
+    for piece in pieces:
+        reading.check_values(lines := lines + max(piece.count("\n"), piece.count("\r")))
+        yield piece
 
 
 def _read_head(pieces: Iterator[str]) -> str:

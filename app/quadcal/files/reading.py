@@ -1,13 +1,15 @@
 """Holds what the parts of the reader share: the caller's options, the limits and what has been found."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, Field
 
+from quadcal.caller import CALLER
 from quadcal.errors import InvalidInput, Notice
 from quadcal.limits import Limits
 from quadcal.task.column_names import names_label, names_label_list, names_text, plain
@@ -20,6 +22,10 @@ Record: TypeAlias = dict[str, Any]
 MAX_ITEM_CHARS = 2**26
 _MAX_WIDTH = 16_384  # This is Excel's limit too.
 _LISTED_PLACES = 8
+# The encoding and the quoting of a stream are judged from this many blocks, which come to 8 MB.
+_HEAD_BLOCKS = 32
+
+Item = TypeVar("Item")
 
 
 class FileInfo(BaseModel):
@@ -52,6 +58,7 @@ class Tagging:
     labels: Sequence[str] = ()  # These were declared, or are the task's.
     other_labels: Sequence[str] = ()  # Rows may have these too, such as those that are out of scope.
     is_closed: bool = False  # The file cannot bring new labels.
+    positions: Sequence[str] = ()  # The places of a list of zeros and ones stand for these labels.
 
     @property
     def known(self) -> list[str]:
@@ -73,6 +80,9 @@ class ReadOptions:
     plain_lines: bool = False  # A file in which no column is recognised holds a text on each line.
     tagging: Tagging | None = None  # A row may have several labels. It takes the place of `label_column`.
     by: str | None = None  # An evaluation is sliced by this column.
+    whole: bool = False  # The file is held in memory, so guesses are made from all of its rows.
+    # The file may lack labels. A column is guessed to hold them only if it has one of these, in folded form.
+    known_labels: Collection[str] = ()
 
     @property
     def label_columns(self) -> Sequence[str]:
@@ -112,8 +122,20 @@ class Reading:
     limits: Limits
     info: FileInfo = field(default_factory=lambda: FileInfo(format="csv"))
     header: list[str] | None = None  # It is set for a table, whose records all have these keys.
+    doubt: str | None = None  # This says why the text's columns could not be chosen, and what to do.
+    sheet_cells: int = 0  # This many cells of a workbook's sheets have been looked at.
+    positions: Sequence[str] = ()  # These are `Tagging.positions`, if the file needed them.
     _places: dict[Notice, list[str]] = field(default_factory=dict)
     _counts: dict[Notice, int] = field(default_factory=dict)
+
+    def look_ahead(self, blocks: Iterator[Item]) -> list[Item]:
+        """Take the blocks of bytes or of text from which the whole file is judged."""
+        return list(islice(blocks, None if self.options.whole else _HEAD_BLOCKS))
+
+    def check_values(self, count: int) -> None:
+        """Stop if the file has too many values, or if nobody is waiting for it any longer."""
+        self.limits.check_values(count, "The file")
+        CALLER.get().check_waiting()
 
     def warn(self, notice: Notice, place: str | None = None) -> None:
         """Record a warning. The places that share one are listed where its detail has `{}`."""

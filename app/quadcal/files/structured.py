@@ -9,7 +9,7 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.files.decoding import split_lines
 from quadcal.files.grid import to_records
 from quadcal.files.json_scanner import JsonScanner
-from quadcal.files.lines import Line, non_blank
+from quadcal.files.lines import non_blank
 from quadcal.files.reading import Reading, ReadOptions, Record
 from quadcal.task.values import check_json, count_values, parse_json, scalar_to_text
 
@@ -32,8 +32,8 @@ def read_json(head: str, pieces: Iterator[str], reading: Reading) -> Iterator[Re
     items = _items(JsonScanner(pieces, reading.limits), reading.options)
     for first in items:
         if isinstance(first, list):
-            lines = (Line(n, _cells(row, n)) for n, row in enumerate(chain([first], items), start=1))
-            yield from to_records(non_blank(lines, reading.limits), reading)
+            lines = ((n, _cells(row, n)) for n, row in enumerate(chain([first], items), start=1))
+            yield from to_records(non_blank(lines, reading), reading)
         else:
             yield from (_as_record(item, index) for index, item in enumerate(chain([first], items)))
 
@@ -41,14 +41,15 @@ def read_json(head: str, pieces: Iterator[str], reading: Reading) -> Iterator[Re
 def _json_lines(lines: Iterable[str], reading: Reading) -> Iterator[Record]:
     values = 0
     for number, line in enumerate(lines, start=1):
+        if line.isspace():
+            continue
         subject = f"Line {number} of the file"
         check_json(line, subject, reading.limits)
-        reading.limits.check_values(values := values + max(count_values(line), 1), "The file")
-        if line.strip():
-            record = parse_json(line.lstrip("\ufeff").rstrip(), subject)
-            if not isinstance(record, dict):
-                raise InvalidInput("invalid_file", f"{subject} is not an object.")
-            yield record | {"_line": number}
+        reading.check_values(values := values + count_values(line))
+        record = parse_json(line.lstrip("\ufeff").rstrip(), subject)
+        if not isinstance(record, dict):
+            raise InvalidInput("invalid_file", f"{subject} is not an object.")
+        yield record | {"_line": number}
 
 
 def _items(scanner: JsonScanner, options: ReadOptions) -> Iterator[Any]:

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
-from quadcal.errors import InvalidInput, Notice
+from quadcal.caller import CALLER
+from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.annotations import label_value
 from quadcal.files.columns import field_name, guess_columns, label_candidates, named_columns, require_column
 from quadcal.files.flags import flag_columns, tallies
-from quadcal.files.grid import take_sample
-from quadcal.files.reading import Reading, Record, check_width, is_placeholder
+from quadcal.files.grid import spread, take_sample
+from quadcal.files.lines import HEAD_ROWS
+from quadcal.files.nested import found_paths, named_paths, with_chat
+from quadcal.files.reading import Reading, Record, check_width, is_placeholder, place_of
 from quadcal.files.tag_columns import TagColumns, choose_tag_columns
-from quadcal.task.column_names import names_index
+from quadcal.task.column_names import names_index, names_text
 from quadcal.task.columns import Columns
+from quadcal.task.paths import with_paths
 
 
 class Table:
@@ -22,23 +26,41 @@ class Table:
         self._reading, self.info = reading, reading.info
         self.has_tags = reading.options.tagging is not None  # The examples then have `labels`, a list.
         records = self._counted(records)
-        self.sample = take_sample(records, lambda record: len(repr(record)))
-        # A rare label may first occur in the last row, so a multilabel file is judged whole.
-        self._judged = [*self.sample, *records] if reading.options.tagging else self.sample
-        self.records = chain(self._judged, records)
-        self.columns = reading.header or _keys(self._judged)  # JSON rows further down may have other keys.
+        # Guesses are made from these records, which are all of an upload's.
+        self._judged = take_sample(records, lambda record: len(repr(record)), reading)
+        self._spread, paths = spread(self._judged), []
+        if not reading.header:
+            reading.options = with_chat(self._spread, _keys(self._judged), reading)
+            paths = named_paths(reading.options)
+        if paths:
+            reading.check_values(len(paths) * len(self._judged))
+            records = (with_paths(record, paths) for record in records)
+            self._judged = [with_paths(record, paths) for record in self._judged]
+        self.columns = reading.header or _keys(self._judged)  # A stream's later rows may have other keys.
         check_width(len(self.columns))
+        self._nested = [] if reading.header else found_paths(self._spread, self.columns)
+        self._spread = [with_paths(record, [*paths, *self._nested]) for record in self._spread]
+        self.sample = [with_paths(record, self._nested) for record in self._judged[:HEAD_ROWS]]
         by = reading.options.by
         self._by = require_column(self.columns, by, "by") if by and self.sample else None
         self._padding = self._find_padding() - {self._by} if reading.header else set()
         self.info.columns = [name for name in self.columns if name not in self._padding]
         # This maps each field, and `label`, to its column.
         self.chosen, self._tags = self._choose_columns() if self.sample else ({}, TagColumns())
+        self.info.columns = self.info.columns + self._nested
         self.fields = [field for field in self.chosen if field not in ("label", "id")]
         self.info.text_column, self.info.label_column = self.chosen.get("text"), self.chosen.get("label")
         self.info.text_columns = list(dict.fromkeys(self.chosen[field] for field in self.fields))
         labels = [self.chosen["label"]] if "label" in self.chosen else []
         self.info.label_columns = self._tags.columns or labels
+        self.records: Iterator[Record] = chain(self._judged, records)
+        if not reading.header and self.fields:
+            self.records = self._completed(self.records)
+
+    @property
+    def doubt(self) -> str | None:
+        """Return the question that the caller must answer before the text's columns can be chosen."""
+        return self._reading.doubt
 
     @property
     def by_key(self) -> str | None:
@@ -55,9 +77,8 @@ class Table:
         keys = self._renamed
         if self._by is not None and self.by_key is not None and keys.get(self._by) == []:
             keys = keys | {self._by: [self.by_key]}
-        rows, seen = [], dict.fromkeys(self.columns)
+        rows = []
         for record in self.records:
-            seen |= dict.fromkeys(record)
             row = {key: value for column, value in record.items() for key in keys.get(column, (column,))}
             rows.append(row | {"label": label_value(row["label"])} if "label" in row else row)
         if not rows:
@@ -66,28 +87,30 @@ class Table:
         if (tagging := self._reading.options.tagging) and self._tags.columns:
             for row, labels in zip(rows, self._tags.read(self._judged, tagging, self._reading)):
                 row["labels"] = labels
-        self.info.columns = [name for name in seen if name != "_line" and name not in self._padding]
         return rows
 
     def layout(self) -> Columns | None:
         """Return what a version must remember to read this layout again, or None if it needs nothing."""
         names = {field: column for field, column in self.chosen.items() if field != "id"}
         own_names = {*zip(names, names), *[("label", "labels")] * bool(self._tags.tags)}
-        if own_names.issuperset(names.items()) and not self._tags.passed_over:
+        positions = list(self._reading.positions)
+        is_nested = not self._reading.header and any("." in column for column in names.values())
+        if own_names.issuperset(names.items()) and not (self._tags.passed_over or positions or is_nested):
             return None
         others = {name.casefold() for name in self.columns if name not in names.values()}
         ignored = [field for field in names if field.casefold() in others]
-        return Columns(names=names, ignored=list(dict.fromkeys([*ignored, *self._tags.passed_over])))
+        ignored = list(dict.fromkeys([*ignored, *self._tags.passed_over]))
+        return Columns(names=names, ignored=ignored, positions=positions)
 
     def label_candidates(self) -> list[str]:
         return label_candidates(
-            self.sample, [own for own in self.info.columns if own not in self.chosen.values()]
+            self._spread, [own for own in self.info.columns if own not in self.chosen.values()]
         )
 
     def flag_candidates(self) -> list[str]:
         """Return the columns that could each say whether a row has one label."""
-        counts = tallies(self.sample)
-        return [own for own in flag_columns(self.info.columns, counts, len(self.sample)) if counts[own].yes]
+        counts = tallies(self._spread)
+        return [own for own in flag_columns(self.info.columns, counts, len(self._spread)) if counts[own].yes]
 
     def _choose_columns(self) -> tuple[dict[str, str], TagColumns]:
         reading, columns = self._reading, self.info.columns
@@ -98,7 +121,7 @@ class Table:
             unread = {*tags.columns, *tags.passed_over}
             columns = [name for name in columns if name not in unread]
         tag_column = next(iter(tags.columns), None)
-        return chosen | guess_columns(self.sample, columns, chosen, reading, tag_column), tags
+        return chosen | guess_columns(self._judged, self._spread, columns, chosen, reading, tag_column), tags
 
     @cached_property
     def _renamed(self) -> dict[str, list[str]]:
@@ -116,8 +139,26 @@ class Table:
     def _counted(self, records: Iterable[Record]) -> Iterator[Record]:
         for count, record in enumerate(records, start=1):
             self._reading.limits.check("max_rows", count, "The file has {} rows or more")
+            CALLER.get().check_waiting()
             self.info.n_rows = count
             yield record
+
+    def _completed(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Give null to a JSON row that lacks a text, unless it seems to have that under another key."""
+        texts = self.info.text_columns
+        usual = set(_keys(record for record in self._judged if all(name in record for name in texts)))
+        for index, record in enumerate(records):
+            lacking = [name for name in texts if name not in record and record.get("log_probs") is None]
+            if lacking:
+                place = place_of(record, index)
+                if other := next(
+                    (key for key in record if key not in usual and key not in texts and names_text(key)), None
+                ):
+                    detail = f"{place} lacks {quoted(lacking[0])}, but has {quoted(other)}."
+                    raise InvalidInput("missing_field", detail + " Use the same key in every row.")
+                detail = "These rows lack a key that the model reads, so its text is empty: {}."
+                self._reading.warn(Notice("keys_missing", detail), place)
+            yield record | dict.fromkeys(lacking) if lacking else record
 
     def _find_padding(self) -> set[str]:
         """Return the unnamed columns that are empty, and a first column that only numbers the rows."""
@@ -125,8 +166,8 @@ class Table:
         unnamed = (name for name in self.columns if is_placeholder(name) and not expects(name))
         padding = {name for name in unnamed if not any(record[name].strip() for record in self._judged)}
         first = self.columns[0]
-        numbers = {number for record in self.sample if (number := record[first].strip()).isdecimal()}
-        is_index = (is_placeholder(first) or names_index(first)) and len(numbers) == len(self.sample)
+        numbers = {number for record in self._judged if (number := record[first].strip()).isdecimal()}
+        is_index = (is_placeholder(first) or names_index(first)) and len(numbers) == len(self._judged)
         return (
             padding | {first}
             if is_index and not expects(first) and len(self.columns) - len(padding) > 2

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.files.columns import find_column, guess_label, require_column
 from quadcal.files.flags import Tally, flag_columns, read_flags, tallies
+from quadcal.files.grid import spread
 from quadcal.files.reading import Reading, Record, Tagging, place_of
-from quadcal.files.tag_cells import read_tags
+from quadcal.files.tag_cells import read_tags, vectors
 from quadcal.task.column_names import names_label_list, names_own_labels, plain, without_number
-from quadcal.task.free_text import SAMPLED_ROWS
 from quadcal.task.rows import fold
 
 
@@ -59,7 +59,7 @@ class _Chooser:
         self, records: Sequence[Record], columns: list[str], tagging: Tagging, reading: Reading
     ) -> None:
         self._records, self._columns, self._tagging, self._reading = records, columns, tagging, reading
-        self._counts = tallies(records)
+        self._counts, self._sample = tallies(records), spread(records)
         self._ignored = remembered.ignored if (remembered := reading.options.remembered) else []
         self._by = reading.options.by and find_column(columns, reading.options.by)
         self.flags = _without(flag_columns(columns, self._counts, len(records)), [self._by])
@@ -122,9 +122,7 @@ class _Chooser:
         )
         if names:
             return (names[0], plain(names[0]) in ("labels", "label")) if len(names) == 1 else (None, False)
-        return guess_label(
-            self._records[:SAMPLED_ROWS], _without(self._columns, self.flags + self.usual)
-        ), False
+        return guess_label(self._sample, _without(self._columns, self.flags + self.usual)), False
 
     def _prefers_flags(self, column: str, flags: list[str]) -> bool:
         """Choose between a tag column and 0/1 columns, or ask if nothing settles it."""
@@ -132,6 +130,10 @@ class _Chooser:
             return False
         if column in self._ignored and self.known:
             return True
+        # Some datasets have both a column for each label and a list of the same zeros and ones.
+        if found := vectors(self._records, column, self._tagging):
+            n_ones = sum(map(sum, filter(None, found)))
+            return bool(self.known) or n_ones == sum(self._counts[name].yes for name in flags)
         if self._tagging.separators is not None:
             return False
         if self._tagging.labels:
@@ -154,7 +156,7 @@ class _Chooser:
         raise InvalidInput("ambiguous_labels", detail)
 
     def _mentions_known(self, column: str) -> bool:
-        cells = (str(record.get(column))[:1000] for record in self._records[:SAMPLED_ROWS])
+        cells = (str(record.get(column))[:1000] for record in self._sample)
         parts = {fold(part) for cell in cells for part in (cell, *re.split(r"""[,;|\n'"\[\]]""", cell))}
         return not parts.isdisjoint(map(fold, self._tagging.labels))
 

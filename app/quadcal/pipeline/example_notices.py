@@ -8,7 +8,7 @@ import numpy as np
 from quadcal.errors import Notice, listed, quoted
 from quadcal.evaluation.crossval import Sample
 from quadcal.methods.base import Method
-from quadcal.task.labels import loose_spelling
+from quadcal.task.labels import joined_label, loose_spelling
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -37,6 +37,11 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
         notices.append(
             Notice("similar_labels", f"These are separate labels: {listed(similar)}. Fix any typo.")
         )
+    if task.kind == "classification" and (joined := joined_label(task.labels)):
+        detail = (
+            f"{quoted(joined)} is one label, although each of its parts is a label too. If a row may have"
+        )
+        notices.append(Notice("joined_labels", detail + " several, use kind multilabel."))
     if repeats := len(rows) - len(by_input):
         detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
         notices.append(Notice("duplicate_examples", detail))

@@ -139,7 +139,11 @@ def dump_task(task: Task) -> dict[str, Any]:
         "trim": task.prompt.trim,
         **({"slots": task.prompt.slots} if task.prompt.slots else {}),
     }
-    columns = task.columns and {"names": task.columns.names, "ignored": task.columns.ignored}
+    columns = task.columns and {
+        "names": task.columns.names,
+        "ignored": task.columns.ignored,
+        **({"positions": task.columns.positions} if task.columns.positions else {}),
+    }
     return {
         "kind": task.kind,
         "labels": task.labels,
@@ -172,7 +176,10 @@ def _load_task(data: Data) -> Task:
         data["scoring"],
         data["max_tokens"],
         exact_tokens=data.get("exact_tokens", True),
-        columns=columns and Columns(names=columns["names"], ignored=columns["ignored"]),
+        columns=columns
+        and Columns(
+            names=columns["names"], ignored=columns["ignored"], positions=columns.get("positions", [])
+        ),
         descriptions=data.get("descriptions"),
         out_of_scope=tuple(data.get("out_of_scope", ())),
         origins={name: tuple(own) for name, own in data.get("origins", {}).items()},

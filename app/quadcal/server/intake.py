@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quadcal import metrics
 from quadcal.errors import Busy, InvalidInput, TimedOut, quoted
-from quadcal.files.archives import from_zstd, inflate
+from quadcal.files.archives import decompress
 from quadcal.limits import MB, Limits
 
 # Under this key, the ASGI scope has a function for reporting how many bytes the request now holds, as after
@@ -21,7 +21,7 @@ RESERVE_MEMORY = "quadcal.hold"
 MIN_BYTES_PER_S = 8192
 # A body this small is not counted, so that large uploads cannot keep predictions out.
 _SMALL_BYTES = 2**16
-_DECOMPRESSORS = {"gzip": inflate, "x-gzip": inflate, "deflate": inflate, "zstd": from_zstd}
+_ENCODINGS = "identity", "gzip", "x-gzip", "deflate", "zstd"
 
 
 class BodyMiddleware:
@@ -63,7 +63,7 @@ class BodyMiddleware:
 
     async def _read(self, headers: Headers, receive: Receive, hold: Callable[[int], None]) -> bytes:
         limits, encoding = self._limits, headers.get("content-encoding", "identity").strip().lower()
-        if encoding not in ("identity", *_DECOMPRESSORS):
+        if encoding not in _ENCODINGS:
             detail = f"Content-Encoding must be gzip, deflate or zstd, not {quoted(encoding)}."
             raise InvalidInput("invalid_compression", detail)
         limits.check_bytes(int(headers.get("content-length", 0)), "The body")
@@ -86,8 +86,6 @@ class BodyMiddleware:
             more = message.get("more_body", False)
         if encoding == "identity":
             return bytes(body)
-        content = await run_sync(
-            _DECOMPRESSORS[encoding], bytes(body), limits, "The body", limiter=self._inflating
-        )
+        content = await run_sync(decompress, bytes(body), encoding, limits, limiter=self._inflating)
         hold(len(content))
         return content

@@ -89,15 +89,15 @@ def names_workflow(name: str) -> bool:
 
 
 def names_metadata(name: str) -> bool:
-    words = _words(name)
+    words = words_of(name)
     return len(words.split()) <= _MAX_METADATA_WORDS and bool(_METADATA.fullmatch(words))
 
 
 def names_id_or_date(name: str) -> bool:
-    return bool(re.fullmatch(_ID_OR_DATE, _words(name).rpartition(" ")[2])) or names_index(name)
+    return bool(re.fullmatch(_ID_OR_DATE, words_of(name).rpartition(" ")[2])) or names_index(name)
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """Return a plain name in which camel case is split into words too."""
     return plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:300]))
 

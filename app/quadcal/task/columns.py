@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from quadcal.task.paths import with_paths
 from quadcal.task.rows import is_reserved
 
 
@@ -19,6 +20,11 @@ class Columns(BaseModel):
         description="Columns that were not read, although they have the name of a field "
         "or could have held a multilabel task's labels.",
     )
+    positions: list[str] = Field(
+        default=[],
+        exclude_if=lambda value: not value,
+        description="The label of each place, if the file gave its labels as lists of zeros and ones.",
+    )
 
     def source(self, field: str, keys: Container[str]) -> str:
         """Return the key that holds a field. Its own name wins, unless the fit passed over such a column."""
@@ -29,6 +35,7 @@ class Columns(BaseModel):
         """Return the row with its values also under their fields' names."""
         # A file's header is read without the spaces around its names, but a data frame keeps them.
         row = {**{key.strip(): value for key, value in row.items()}, **row}
+        row = with_paths(row, [name for name in self.names.values() if "." in name])
         sources = {field: key for field in self.names if (key := self.source(field, row)) in row}
         # A column with a reserved name, such as `choices`, was read as text and has no other meaning.
         taken = {key for field, key in sources.items() if key != field and key != "id" and is_reserved(key)}

@@ -7,6 +7,7 @@ from typing import Any
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.column_names import names_restatement
 from quadcal.task.free_text import MAX_COLUMNS, SAMPLED_ROWS, Profile, text_columns
+from quadcal.task.hindsight import doubt_message, followers, outcomes
 from quadcal.task.labels import FEW_LABELS, Labels
 from quadcal.task.prompt import Scoring
 from quadcal.task.rows import Row, field_names
@@ -23,11 +24,13 @@ def default_fields(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return `text` if any row has that field, and otherwise the fields that the model should see.
 
     Rows whose keys are all identifiers were written for this API, so every key counts that does not
-    restate the label. Other rows come from an export, and only their free text does.
+    restate the label or follow from it. Other rows come from an export, and only their free text does.
     """
     names = field_names(rows)
     if "text" in names or not rows:
         return ["text"]
+    ended = outcomes(rows[:SAMPLED_ROWS], names[:MAX_COLUMNS])
+    names = [name for name in names if name not in ended]
     if all(map(is_identifier, names)):
         profiles = [Profile(rows[:SAMPLED_ROWS], name) for name in names[:MAX_COLUMNS]]
         unused = {own.name for own in profiles if own.restates("label")}
@@ -43,6 +46,10 @@ def default_fields(rows: Sequence[Mapping[str, Any]]) -> list[str]:
             "column with text_column, check that its first line is a header, or give prompt.template."
         )
         raise InvalidInput("missing_field", detail)
+    later, doubtful = followers(rows[:SAMPLED_ROWS], fields[:MAX_COLUMNS], "label", list(rows[0]))
+    fields = [name for name in fields if name not in later]
+    if doubtful:
+        raise InvalidInput("missing_field", doubt_message(doubtful, fields, "prompt.slots"))
     return fields
 
 

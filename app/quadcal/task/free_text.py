@@ -29,6 +29,7 @@ _FEW_VALUES = 6
 # These scripts put no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _DATE = re.compile(r"[\d\s./:+TZ-]*(?:[AP]M|UTC)?")
+_DAY = re.compile(r"(?:\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{2,4})(?:[T ]|$)")
 _NAME_PARTICLES = {"da", "de", "del", "den", "der", "di", "dos", "du", "la", "le", "van", "von", "al", "bin"}
 
 
@@ -156,6 +157,7 @@ def coded_columns(rows: Sequence[Mapping[str, Any]], names: Sequence[str], label
         if column.n_distinct > 1
         and not column.restates(label_column)
         and plain(column.name) != "ticket"  # With no words in it, this holds the ticket's ID.
+        and not (len(names) > 1 and all(map(_DAY.match, column.values)))
         and not (column.is_categorical and names_metadata(column.name))
     ]
     return found if len(names) == 1 or all(map(is_identifier, names)) else []

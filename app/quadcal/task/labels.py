@@ -18,6 +18,9 @@ FEW_LABELS = 16
 
 # Variation selectors and fillers show nothing, although they are not format characters.
 _INVISIBLE = re.compile("[\u034f\u115f\u1160\u2800\ufe00-\ufe0f]")
+_ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+# A sign at the end, as in `A-`, or between digits, as in `1-2`, tells labels apart.
+_WORD_GAP = re.compile(r"(?<=[^\s\d_./-])[\s_./-]++(?=\w)")
 
 
 def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]]) -> Labels:
@@ -54,7 +57,7 @@ def out_of_scope_names(given: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def loose_spelling(name: str) -> str:
-    """Return a form that is equal for labels that look alike, such as `1` and `1.0`."""
+    """Return a form that is equal for labels such as `1` and `1.0`, or `Bug fixes` and `bugfix`."""
     visible = (
         own
         for own in unicodedata.normalize("NFKC", name)
@@ -63,7 +66,25 @@ def loose_spelling(name: str) -> str:
     spelling = fold("".join(visible)).rstrip(".,;:")
     if number := re.fullmatch(r"\+?(-?)0*?(0|[1-9]\d*)(?:[.,](\d*?)0*)?", spelling[:100]):
         return f"{number[1]}{number[2]}.{number[3] or ''}"
-    return spelling
+    words = _WORD_GAP.split(unicodedata.normalize("NFKD", spelling.replace("&", "and")))
+    return "".join(_singular(_ACCENT.sub("", word)) for word in words)
+
+
+def _singular(word: str) -> str:
+    word = re.sub(r"(?<=[a-z]{2})ies$", "y", word)
+    return re.sub(r"(?<=ss|ch|sh|us)es$|(?<=x)es$|(?<=[a-z]{2}[a-rtv-z])s$", "", word)
+
+
+def label_parts(cell: str) -> list[str]:
+    """Return the labels that a cell such as `a, b` or `["a", "b"]` would hold if it held several."""
+    return [part for own in re.split(r"[,;|\n]", cell) if (part := fold(own).strip("[]{}'\" "))]
+
+
+def joined_label(names: Collection[str]) -> str | None:
+    """Return a label that seems to be several, because each of its parts also occurs in another label."""
+    parts = {tuple(label_parts(name[:1000])): name for name in sorted(names)}
+    counts = Counter(part for own in parts for part in set(own))
+    return next((name for own, name in parts.items() if own[1:] and all(counts[p] > 1 for p in own)), None)
 
 
 def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row], list[Notice]]:

@@ -111,7 +111,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
     async def preview(request: Request) -> FilePreview:
         """Show how a file would be read: its columns and first rows. Nothing is stored."""
         parts = await read_form(request, part_names(preview_form), service.limits)
-        _, table, _ = await request.app.state.parsing.run(read_upload, request, parts)
+        _, table, _ = await request.app.state.parsing.run(read_upload, request, parts, watch=request)
         rows = [
             {name: str(scalar_to_text(record.get(name)) or "")[:500] for name in table.info.columns[:100]}
             for record in table.sample[:5]

@@ -91,7 +91,11 @@ export class Reading {
     let found = await this.#look(undefined, { kind: this.kind });
     // The columns are needed most when the choice among them is what failed.
     const isGuess = !(found instanceof Error);
-    if (!isGuess && found.status < 429) found = await this.#look(["sheet", "encoding", "labelled"]);
+    // A table whose rows end with several labels can be read only as such.
+    for (const parts of this.kind === "multilabel" ? [{}, { kind: this.kind }] : [{}]) {
+      if (found instanceof Error && found.status < 429)
+        found = await this.#look(["sheet", "encoding", "labelled"], parts);
+    }
     const error = found instanceof Error ? found : null;
     if (own !== this.#turn) return error;
     this.preview = error ? null : found;

@@ -11,8 +11,8 @@ import { PromptEditor } from "./prompt.js";
 import { Reading } from "./reading.js";
 
 const KINDS = { classification: "Exactly one label", multilabel: "Any number of labels" };
-// The ticked columns already show what these warnings say.
-const SHOWN_BY_CONTROLS = ["columns_guessed", "fields_ignored", "no_labels"];
+// The ticked columns and the offers already show what these warnings say.
+const SHOWN_BY_CONTROLS = ["columns_guessed", "fields_ignored", "joined_labels", "no_labels"];
 const UNCHOSEN =
   "Tick the columns that the model should read, and choose where the labels are, or say that the file has none.";
 const UNNAMED =
@@ -74,12 +74,6 @@ export async function uploadView() {
     ),
     upload.element,
   ];
-}
-
-/** Whether a label such as "billing, refund" or "['billing']" seems to stand for a list of labels. */
-function looksLikeLists(labels) {
-  const parts = labels.flatMap((label) => label.split(/[,;|\n]/).map((part) => part.trim()));
-  return new Set(parts).size < parts.length || labels.some((label) => /^\[.*\]$/s.test(label));
 }
 
 class Upload {
@@ -293,7 +287,8 @@ class Upload {
     put(this.#problem);
     put(
       this.#found,
-      !hasNoLabels && looksLikeLists(labels) && this.#offerSeveral("Some cells seem to hold several labels."),
+      shown.warnings.some(({ code }) => code === "joined_labels") &&
+        this.#offerSeveral("Some cells seem to hold several labels."),
       h(
         "p",
         null,
