@@ -66,12 +66,19 @@ def _save_models(folder: Path, size: str, device: torch.device) -> ModelSettings
 
 
 def _whole_job(settings: ModelSettings, store: Path) -> Iterator[Finding]:
-    with (
-        launch("worker", *as_flags(settings)) as worker,
-        launch("serve", "--store", str(store), "--worker-url", worker.url) as api,
-        Client(api.url, "", timeout=None) as client,
-    ):
-        yield from run_whole_job(client, pool_rows=2000)
+    log = ""
+    try:
+        with (
+            launch("worker", *as_flags(settings)) as worker,
+            launch("serve", "--store", str(store), "--worker-url", worker.url) as api,
+            Client(api.url, "", timeout=None) as client,
+        ):
+            try:
+                yield from run_whole_job(client, pool_rows=2000)
+            finally:
+                log = worker.log.read_text(errors="replace")
+    except QuadCalError as error:
+        yield Finding("Job", f"{error.detail}\n{log[-4000:]}", "The job failed, as shown above.")
 
 
 def _program(module: str, *arguments: str) -> Iterator[Finding]:

@@ -119,7 +119,7 @@ def _attempt(peer: Peer, rows: Rows) -> tuple[Rows, float, list[Floats]]:
     sums: list[Floats] = []
     step = 1 if len(trees[0].continuations) > 16 else len(trees)
     while len(sums) < len(trees) and seconds <= _TIME_LIMIT_S:
-        elapsed, found = _timed(peer, trees[len(sums) : len(sums) + step])
+        elapsed, found = _timed(peer, trees[len(sums) : len(sums) + step], rest=not sums)
         seconds, sums = seconds + elapsed, sums + found
     return rows[: len(sums)], seconds, sums
 
@@ -128,8 +128,8 @@ def _trees(rows: Rows) -> list[Tree]:
     return [row.trees[0] for row in rows.encoded]
 
 
-def _timed(work: Callable[..., Any], *arguments: Any, **keys: Any) -> tuple[float, Any]:
-    time.sleep(0.25)  # the last contender's threads spin for a while
+def _timed(work: Callable[..., Any], *arguments: Any, rest: bool = True, **keys: Any) -> tuple[float, Any]:
+    time.sleep(0.25 * rest)  # the last contender's threads spin for a while
     started = time.perf_counter()
     result = work(*arguments, **keys)
     return time.perf_counter() - started, result
