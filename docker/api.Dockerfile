@@ -12,7 +12,10 @@ RUN pip install --no-cache-dir --no-deps . \
 
 USER 10001
 ENV QUADCAL_HOST=0.0.0.0 QUADCAL_STORE=/models_store
+# QuadCal sets this itself. Here it also covers other programs that are run in the image.
+ENV ORT_DISABLE_TELEMETRY=1
 EXPOSE 8000
+# Docker may give a container the host's proxy, which cannot reach this address.
 HEALTHCHECK --interval=5s --start-period=60s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/healthz')"]
 CMD ["quadcal", "serve"]

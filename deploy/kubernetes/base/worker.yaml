@@ -43,6 +43,7 @@ spec:
           lifecycle:
             preStop: { exec: { command: [sleep, "5"] } }
           securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+          # It keeps downloads when the container restarts. The image links any models of its own into it.
           volumeMounts: [{ name: models, mountPath: /model_cache }]
       volumes: [{ name: models, emptyDir: {} }]
 ---
