@@ -4,7 +4,7 @@ BIN := .venv/bin
 RUNTIME := .venv/runtime
 DEVELOPMENT := .venv/development
 
-.PHONY: demo serve test test-ray lint wheel install tools
+.PHONY: demo serve test test-ray lint wheel pins images gpu-check install tools
 
 demo: $(RUNTIME)
 	$(BIN)/quadcal demo $(ARGS)
@@ -32,6 +32,17 @@ lint: $(DEVELOPMENT)
 
 wheel: $(DEVELOPMENT)
 	$(BIN)/python -m tests.installed
+
+# It asks the package index, which the other tests do not need.
+pins: $(DEVELOPMENT)
+	$(BIN)/pytest tests/pins.py $(ARGS)
+
+# It needs a Docker engine, or else buildah, debootstrap, iproute2 and root. See docs/deployment.md.
+images: $(DEVELOPMENT)
+	REQUIRE_TEST_TOOLS=1 $(BIN)/pytest --capture=no --exitfirst tests/images/check.py $(ARGS)
+
+gpu-check: $(DEVELOPMENT)
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 install: $(DEVELOPMENT)
 

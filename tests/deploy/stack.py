@@ -12,7 +12,7 @@ from quadcal.cli.launch import free_port
 from tests.programs import ROOT, program, started
 
 
-def services(*files, **variables):
+def configuration(*files, **variables):
     command = [program("docker-compose"), "--env-file", os.devnull, "-f", "docker-compose.yml"]
     command += [part for file in files for part in ("-f", file)]
     result = subprocess.run(
@@ -23,7 +23,11 @@ def services(*files, **variables):
         check=True,
     )
     assert not result.stderr
-    return json.loads(result.stdout)["services"]
+    return json.loads(result.stdout)
+
+
+def services(*files, **variables):
+    return configuration(*files, **variables)["services"]
 
 
 def environment(service, **local):
@@ -31,22 +35,33 @@ def environment(service, **local):
     return {name: value for name, value in service["environment"].items() if value is not None} | local
 
 
-@contextmanager
-def gateway(service, api_url, folder):
-    port = free_port()
-    local = {"GATEWAY_LISTEN": f"127.0.0.1:{port}", "GATEWAY_API": api_url.removeprefix("http://")}
-    values = environment(service, **local, GATEWAY_LOG=str(folder / "access.log"))
+def gateway_server(service, **local):
+    """The shipped template, filled in as nginx's image does it."""
+    values = environment(service, **local)
     template = (ROOT / service["volumes"][0]["source"]).read_text()
-    own = re.sub(r"\$\{(\w+)\}", lambda found: values[found[1]], template)
+    return re.sub(r"\$\{(\w+)\}", lambda found: values[found[1]], template)
+
+
+def nginx(servers, folder):
+    """The command that runs nginx with those servers, and with all its files in that folder."""
     paths = "".join(
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     user = "user root;" if os.geteuid() == 0 else ""  # some builds look for a group that Debian lacks
-    main = f"{user} daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {paths}\n{own} }}"
+    main = (
+        f"{user} daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {paths}\n{servers} }}"
+    )
     (folder / "nginx.conf").write_text(main)
-    command = [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+    return [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+
+
+@contextmanager
+def gateway(service, api_url, folder):
+    port = free_port()
+    local = {"GATEWAY_LISTEN": f"127.0.0.1:{port}", "GATEWAY_API": api_url.removeprefix("http://")}
+    server = gateway_server(service, **local, GATEWAY_LOG=str(folder / "access.log"))
     with (
-        started(command, port, folder / "error.log"),
+        started(nginx(server, folder), port, folder / "error.log"),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
         yield client

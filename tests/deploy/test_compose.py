@@ -1,23 +1,27 @@
 """The compose files, and real nginx with the shipped configuration before a real API and worker."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from quadcal import _ENVIRONMENT
 from quadcal.backends.registry import EXTERNAL
 from quadcal.cli.launch import launch
 from quadcal.datasets import SAMPLE
 from quadcal.limits import Limits
 from quadcal.worker.app import create_worker
-from tests.deploy.stack import environment, gateway, services
+from tests.deploy.stack import configuration, environment, gateway, services
+from tests.images import compose
 from tests.programs import ROOT
 from tests.servers import ASYNC, Holding, problem, serving, until
 
 KEYS = {"QUADCAL_API_KEY": "admin-s3cret", "QUADCAL_WORKER_TOKEN": "token"}
+CPU = {"TORCH_INDEX_URL": "file:///cpu"}
 
 
 def test_only_the_gateway_is_published_and_one_file_switches_to_the_cpu():
-    gpu, cpu = services(QUADCAL_MODEL="a/b"), services("docker/compose.cpu.yml")
+    gpu, cpu = services(QUADCAL_MODEL="a/b"), services("docker/compose.cpu.yml", **CPU)
     assert {
         name: [port["host_ip"] for port in own["ports"]] for name, own in gpu.items() if "ports" in own
     } == {"gateway": ["127.0.0.1"]}
@@ -36,9 +40,9 @@ def test_only_the_gateway_is_published_and_one_file_switches_to_the_cpu():
 
 
 def test_the_worker_and_its_image_name_their_device():
-    gpu, cpu = services()["worker"], services("docker/compose.cpu.yml")["worker"]
+    gpu, cpu = services()["worker"], services("docker/compose.cpu.yml", **CPU)["worker"]
     assert [worker["environment"]["QUADCAL_DEVICE"] for worker in (gpu, cpu)] == ["cuda", "cpu"]
-    assert cpu["build"]["args"] == {"DEVICE": "cpu", "TORCH_INDEX_URL": "", "INCLUDE_MODELS": ""}
+    assert cpu["build"]["args"] == {"DEVICE": "cpu", "INCLUDE_MODELS": "", **CPU}
     recipe = (ROOT / gpu["build"]["dockerfile"]).read_text()
     needed = (
         "ARG DEVICE=cuda",
@@ -47,6 +51,28 @@ def test_the_worker_and_its_image_name_their_device():
         "PATH=/usr/local/nvidia/lib64",
     )
     assert [line for line in needed if line not in recipe] == []
+
+
+def test_the_cpu_image_gets_cuda_only_on_request(monkeypatch):
+    monkeypatch.delenv("TORCH_INDEX_URL", raising=False)
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        services("docker/compose.cpu.yml")
+    assert b"TORCH_INDEX_URL" in refused.value.stderr
+    assert (
+        services("docker/compose.cpu.yml", TORCH_INDEX_URL="")["worker"]["build"]["args"]["DEVICE"] == "cpu"
+    )
+
+
+def test_the_check_of_the_images_takes_the_worker_off_the_network():
+    stack = configuration(*compose.FILES[1:], **CPU)
+    assert [stack["networks"][name]["internal"] for name in stack["services"]["worker"]["networks"]] == [True]
+
+
+def test_the_images_set_no_variable_differently_from_the_package():
+    for name, least in ("api", 1), ("worker", 4):
+        recipe = (ROOT / f"docker/{name}.Dockerfile").read_text()
+        named = {key: value for key, value in _ENVIRONMENT.items() if key in recipe}
+        assert sum(f" {key}={value}" in recipe for key, value in named.items()) == len(named) >= least
 
 
 @pytest.mark.parametrize("backend", EXTERNAL)
@@ -63,6 +89,7 @@ def test_the_whole_stack_under_a_prefix(model_folder, tmp_path):
         QUADCAL_ENCODER="none",
         QUADCAL_MAX_BODY_MB="3",
         **KEYS,
+        **CPU,
     )
     with (
         launch("worker", environment=environment(stack["worker"])) as worker,
@@ -80,6 +107,8 @@ def test_the_whole_stack_under_a_prefix(model_folder, tmp_path):
         assert "/ml/openapi.json" in client.get("/ml/docs").text
         assert client.get("/ml/openapi.json").json()["servers"] == [{"url": "/ml"}]
         client.headers["Authorization"] = "Bearer admin-s3cret"
+        # A scheme in the address would take a caller off TLS, which ends before the gateway.
+        assert client.get("/ml/calibrators/?limit=1").headers["Location"] == "/ml/calibrators?limit=1"
 
         # Over nginx's default of 1 MB.
         upload = {
