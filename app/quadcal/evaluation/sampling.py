@@ -1,13 +1,14 @@
 """Shuffles rows, groups those that belong together, and draws stratified samples."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from quadcal.arrays import Bools, Ints
+from quadcal.task.copies import copy_groups
+from quadcal.task.near_copies import linked_groups
 from quadcal.task.rows import Row
 
 RARE_CLASS_FLOOR = 3
@@ -16,26 +17,31 @@ RARE_CLASS_FLOOR = 3
 def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
     """Shuffle the rows into an order that depends on the seed and their content, not their input order."""
 
+    copies: Counter[tuple[str, object]] = Counter()
+
     def sort_key(row: Row) -> tuple[bytes, str, tuple[str, ...], str]:
-        digest = hashlib.sha256(f"{seed}:{row.content}".encode()).digest()
+        content = row.content
+        # Many inputs may have the same scores, and they must not end up side by side and sorted by label.
+        if row.log_probs is not None:
+            earlier = copies[content, row.answer]
+            copies[content, row.answer] += 1
+            content += f"{row.answer} {earlier}" if earlier else ""
+        digest = hashlib.sha256(f"{seed}:{content}".encode()).digest()
         return digest, row.label or "", row.labels or (), repr(row.fields)
 
     return sorted(rows, key=sort_key)
 
 
 def row_groups(rows: Sequence[Row]) -> Ints:
-    """Give one number to rows that are duplicates or share a `group`, counting in order of appearance."""
-    first: dict[tuple[str, str], int] = {}
+    """Give one number to rows that are copies, near-copies or of one `group`, in order of appearance."""
+    first: dict[int | str, int] = {}
     links = [
-        (index, first.setdefault((relation, key), index))
-        for index, row in enumerate(rows)
-        for relation, key in (("content", row.duplicate_key), ("group", row.group))
+        (index, first.setdefault(key, index))
+        for index, (copies, row) in enumerate(zip(copy_groups(rows).tolist(), rows))
+        for key in (copies, row.group)
         if key is not None
     ]
-    if not links:
-        return np.arange(len(rows))
-    graph = coo_array((np.ones(len(links)), tuple(zip(*links))), shape=(len(rows), len(rows)))
-    return connected_components(graph, directed=False)[1]
+    return linked_groups(links, len(rows))
 
 
 def selected_rows(rows: Sequence[Row]) -> Bools:

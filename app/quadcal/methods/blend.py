@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 from quadcal.arrays import Floats, Ints
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, NAMES, Blocks
-from quadcal.methods.folds import groups_by_scores
+from quadcal.methods.blocks import ENCODER, NAMES, SCORES, Blocks
+from quadcal.methods.folds import groups_by_scores, separate_groups
 from quadcal.methods.ridge import MAX_LANDMARKS, Ridge, fit_kernel_ridge, fit_ridge
 from quadcal.methods.stacking import apply_heads, blend_weights, fit_heads
 from quadcal.methods.tempering import best_temperature
@@ -68,7 +68,8 @@ class BlendMethod(Method):
     def _fit(self, X: Floats, y: Ints, groups: Ints | None) -> None:
         blocks = self._split(X)
         if groups is None:
-            groups = groups_by_scores(X)
+            # Equal features of a text mean that it is the same text. Equal scores do not.
+            groups = separate_groups(X, y) if list(blocks) == [SCORES] else groups_by_scores(X)
         targets = np.eye(len(self.classes_))[y]
         held_out, ridges, scales = self._fit_others(blocks, y, groups), {}, {}
         for name, block in blocks.items():

@@ -21,6 +21,11 @@ def folds(y: Ints, groups: Ints, count: int) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
 
 
+def separate_groups(X: Floats, y: Ints) -> Ints:
+    """Give each row a group of its own, with numbers that do not depend on the order of the rows."""
+    return np.argsort(np.lexsort((y, groups_by_scores(X))))
+
+
 def groups_by_scores(X: Floats) -> Ints:
     """Give equal rows the same group number, whatever the order or the common scale of the columns."""
     _, row_ids = np.unique(np.ascontiguousarray(X).view(f"V{X.itemsize * X.shape[1]}"), return_inverse=True)

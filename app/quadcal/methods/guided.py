@@ -60,9 +60,8 @@ class Guided(Auto):
         blocks = {name: blocks[name] for name in self.wants() if name in blocks}
         # A copy of a text would vouch for it.
         order = np.argsort(y < 0, kind="stable")
-        rows = order[np.sort(np.unique(groups_by_scores(blocks[SCORES][order]), return_index=True)[1])][
-            :MAX_ROWS
-        ]
+        inputs = np.column_stack([groups, groups_by_scores(blocks[SCORES])])[order]
+        rows = order[np.sort(np.unique(inputs, axis=0, return_index=True)[1])][:MAX_ROWS]
         blocks, y = {name: block[rows] for name, block in blocks.items()}, y[rows]
         fitted = type(self)(
             **self.get_params() | {"blocks": {name: own.shape[1] for name, own in blocks.items()}}

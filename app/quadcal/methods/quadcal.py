@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from quadcal.arrays import Floats, Ints
 from quadcal.errors import Notice, listed, quoted
 from quadcal.methods.base import Method
-from quadcal.methods.folds import folds, groups_by_scores
+from quadcal.methods.folds import folds, separate_groups
 from quadcal.methods.gaussians import Gaussians
 from quadcal.methods.tempering import best_temperature
 
@@ -66,7 +66,7 @@ class GaussianMethod(Method):
         ridges = _RIDGES if self.shrinkage == "auto" else (0.0,)
         trials = []
         if "auto" in (self.shrinkage, self.temperature):
-            groups = groups_by_scores(X) if groups is None else groups
+            groups = separate_groups(X, y) if groups is None else groups
             trials = [trial for ridge in ridges for trial in self._trials(X, y, groups, ridge, shrinkages)]
         # With too few rows to hold any out, the most cautious settings are used.
         best = min(trials, key=lambda trial: trial.loss, default=_Trial(0, ridges[-1], shrinkages[0], 1))

@@ -22,9 +22,10 @@ from quadcal.pipeline.predict import client_for, read_inputs
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest
 from quadcal.schemas.responses import Findings, Prediction
 from quadcal.scoring.base import Scorer
+from quadcal.task.copies import resembling
 from quadcal.task.labels import match_labels, out_of_scope_names
 from quadcal.task.origins import map_label
-from quadcal.task.rows import Row, fold, ignored_text_notices, repeating, require_labels
+from quadcal.task.rows import Row, fold, ignored_text_notices, require_labels
 from quadcal.task.task import Task
 from quadcal.task.values import scalar_to_text
 
@@ -114,7 +115,7 @@ def _out_of_scope(task: Task, request: EvaluateRequest) -> tuple[str, ...]:
 
 
 def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Notice]:
-    seen = repeating(rows, version.calibrator.task.demonstrations + version.training.rows)
+    seen = resembling(rows, version.calibrator.task.demonstrations + version.training.rows)
     if not (repeats := [row.where for row, is_old in zip(rows, seen) if is_old]):
         return []
     effect = f"by the {role}, which makes it look better" if role else "which makes the report look better"

@@ -9,6 +9,7 @@ from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.predict import read_inputs
 from quadcal.pipeline.relabel import relabelled_row
+from quadcal.task.copies import telling_scores
 from quadcal.task.origins import DROPPED, LabelFinder
 from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.prompt import Prompt
@@ -69,7 +70,7 @@ def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) 
         and set(task.fields) <= set(row.fields)
         and (row.labels is not None) == takes_tags
     ]
-    finder, keys = LabelFinder(task), _input_keys(readable, per_request=True)
+    finder, keys = LabelFinder(task), _input_keys(earlier, readable)
     latest: dict[Hashable, Row] = {}
     skipped, unknown = len(feedback) - len(readable), set[str]()
     for sent in readable:
@@ -90,13 +91,12 @@ def merge_feedback(task: Task, earlier: Sequence[Row], feedback: Sequence[Row]) 
 
 def merge_examples(task: Task, earlier: Sequence[Row], examples: Sequence[Row]) -> Merged:
     """Add the examples, duplicates included, as a fit would. One that repeats a stored input corrects it."""
-    return _merge(task, earlier, examples, _input_keys(examples, per_request=True))
+    return _merge(task, earlier, examples, _input_keys(earlier, examples))
 
 
 def _merge(task: Task, earlier: Sequence[Row], later: Sequence[Row], keys: Mapping[str, Hashable]) -> Merged:
     """Give each input its last label among the `later` rows, and add those that the version lacks."""
     latest = {keys[row.key]: row for row in later}
-    keys = _input_keys(earlier, per_request=False) | dict(keys)
     earlier_keys = [keys[row.key] for row in earlier]
     rows = [_updated(row, latest[key]) if key in latest else row for row, key in zip(earlier, earlier_keys)]
     changed = {new.key for new, old in zip(rows, earlier) if new != old}
@@ -128,25 +128,26 @@ def _updated(row: Row, later: Row) -> Row:
     return replace(row, label=later.label, labels=later.labels, sampling=sampling)
 
 
-def _input_keys(rows: Sequence[Row], per_request: bool) -> dict[str, Hashable]:
+def _input_keys(earlier: Sequence[Row], later: Sequence[Row]) -> dict[str, Hashable]:
     """Map each row's own key to one that all rows for the same input share.
 
-    Different inputs may have the same rounded scores, and only an `id` tells them apart. Without one, each
-    random row is a separate draw, and the nth selected row with those scores in a request replaces the nth
-    from earlier requests. A version has kept one of each, so its rows are not counted `per_request`.
+    Where different inputs may have the same scores, only an `id` tells them apart. Without one, each random
+    row is a separate draw, and the nth selected row with those scores in a request replaces the nth from
+    earlier requests. A version has kept one of each, so its rows count as one request.
     """
     keys: dict[str, Hashable] = {}
-    copies: Counter[tuple[str, str | None]] = Counter()
-    # The key of a feedback row ends in its position in the request, so this is the order of arrival.
-    for row in sorted(rows, key=lambda row: (row.batch or "", len(row.key), row.key)):
-        if (content := row.duplicate_key) is not None:
-            keys[row.key] = content
-        elif row.id is not None:
-            keys[row.key] = row.content, "id", str(row.id)
-        elif row.sampling == "random":
-            keys[row.key] = row.content, "row", row.key
-        else:
-            counted = row.content, row.batch if per_request else None
-            copies[counted] += 1
-            keys[row.key] = row.content, "copy", copies[counted]
+    telling = telling_scores(earlier, later)
+    for rows in (earlier, later):
+        copies: Counter[tuple[str, str | None]] = Counter()
+        # The key of a feedback row ends in its position in the request, so this is the order of arrival.
+        for row in sorted(rows, key=lambda row: (row.batch or "", len(row.key), row.key)):
+            if (content := row.content) in telling:
+                keys[row.key] = content
+            elif row.duplicate_key is not None:
+                keys[row.key] = row.duplicate_key
+            elif row.sampling == "random":
+                keys[row.key] = content, "row", row.key
+            else:
+                copies[counted := (content, row.batch if rows is later else None)] += 1
+                keys[row.key] = content, "copy", copies[counted]
     return keys

@@ -73,7 +73,9 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
         [_with_fields(row, fields) for row in rows], [_with_fields(row, fields) for row in demonstrations]
     )
     if repeats := len(rows) - len(kept) - len(drawn):
-        detail = f"{repeats} examples repeat a demonstration, and were left out of the estimate set."
+        detail = (
+            f"{repeats} examples repeat a demonstration, or nearly do, and were left out of the estimate set."
+        )
         notices.append(Notice("demonstrations_in_examples", detail))
     if problem := group_problem(kept):
         notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))

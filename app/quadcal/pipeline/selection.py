@@ -7,7 +7,8 @@ import numpy as np
 
 from quadcal.errors import InvalidInput
 from quadcal.evaluation.sampling import stratified
-from quadcal.task.rows import Row, repeating
+from quadcal.task.copies import distinct_labelled, resembling
+from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 # A fit from the labels' names scores this many texts, unless `estimate_size` says otherwise.
@@ -15,15 +16,13 @@ TEXTS_SCORED = 500
 
 
 def without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
-    """Return the rows that do not duplicate one of `others`."""
-    return (
-        [row for row, repeats in zip(rows, repeating(rows, others)) if not repeats] if others else list(rows)
-    )
+    """Return the rows that are neither copies nor near-copies of one of `others`."""
+    return [row for row, same in zip(rows, resembling(rows, others)) if not same] if others else list(rows)
 
 
 def draw_shots(rows: Sequence[Row], shots: int, keep_each_label: bool) -> list[Row]:
     """Return the first distinct labelled rows. With `keep_each_label`, skip the last row of a label."""
-    distinct = list({row.content: row for row in rows if row.label is not None}.values()) if shots else []
+    distinct = distinct_labelled(rows) if shots else []
     remaining = Counter(row.label for row in distinct)
     drawn: list[Row] = []
     for row in distinct:

@@ -20,8 +20,9 @@ from quadcal.service import tasks
 from quadcal.service.pool import next_cursor
 from quadcal.service.predict import predict
 from quadcal.service.service import Service
+from quadcal.task.copies import repeating
 from quadcal.task.labels import FEW_LABELS
-from quadcal.task.rows import Row, repeating
+from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from quadcal.limits import MB
 from quadcal.registry import pool
 from quadcal.store.base import Store
-from quadcal.task.rows import Row, repeating
+from quadcal.task.copies import repeating
+from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 _MAX_SAMPLE_BYTES = 32 * MB

@@ -6,6 +6,7 @@ from typing import Any
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.column_names import names_restatement
+from quadcal.task.copies import distinct_labelled
 from quadcal.task.free_text import MAX_COLUMNS, SAMPLED_ROWS, Profile, text_columns
 from quadcal.task.hindsight import doubt_message, followers, outcomes
 from quadcal.task.labels import FEW_LABELS, Labels
@@ -73,7 +74,7 @@ def default_demonstrations(rows: Sequence[Row], labels: Labels) -> list[Row]:
         return []
     strata = len(labels) or 1
     per_stratum = max(_SHOTS // strata, 1)
-    distinct = {row.content: row for row in rows if row.label is not None}.values()
+    distinct = distinct_labelled(rows)
     counts = Counter(row.label if labels else None for row in distinct)
     quota = {stratum: min(per_stratum, count // 10) for stratum, count in counts.items()}
     drawn = []

@@ -4,7 +4,7 @@ import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
@@ -54,25 +54,10 @@ class Row:
 
     @property
     def duplicate_key(self) -> str | None:
-        """Return `content`, or None for scores so rounded or saturated that different texts share them."""
+        """Return what copies of this row share. Equal scores alone do not make two rows one input."""
         if self.log_probs is None:
             return self.content
-        precise = (
-            isinstance(v, float) and abs(v) < 1e12 and abs(v - round(v, 2)) > 1e-4
-            for v in self.log_probs.values()
-        )
-        return self.content if any(precise) else None
-
-
-def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
-    """Return whether each row duplicates one of `others`, which may be demonstrations with no choices."""
-    keys = {other.duplicate_key for other in others} - {None}
-    answers = {(replace(other, choices=None).content, other.label) for other in others if other.fields}
-    return [
-        row.duplicate_key in keys
-        or (bool(row.choices) and (replace(row, choices=None).content, row.label) in answers)
-        for row in rows
-    ]
+        return None if self.id is None else f"{self.id} {self.content}"
 
 
 def require_labels(rows: Sequence[Row], purpose: str, skip: bool = False) -> tuple[list[Row], list[Notice]]:

@@ -1,0 +1,71 @@
+"""Decides which rows are the same input."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from quadcal.arrays import Ints
+from quadcal.task.near_copies import linked_groups, near_copies
+from quadcal.task.rows import Row
+
+# If more of the distinct scores than this repeat, a new input could well have an earlier one's by chance.
+_MAX_REPEATED_SHARE = 0.1
+
+
+def copy_groups(rows: Sequence[Row]) -> Ints:
+    """Give one number to rows that are copies or near-copies, counting in order of appearance."""
+    first: dict[str, int] = {}
+    keys = [row.duplicate_key for row in rows]
+    links = [(index, first.setdefault(key, index)) for index, key in enumerate(keys) if key is not None]
+    texts = {text: index for text, index in first.items() if rows[index].log_probs is None}
+    positions = np.array(list(texts.values()))
+    for same in near_copies(list(texts), [rows[index].answer for index in positions]):
+        links += pairwise(positions[same].tolist())
+    return linked_groups(links, len(rows))
+
+
+def distinct_labelled(rows: Sequence[Row]) -> list[Row]:
+    """Return one of each set of copies and near-copies among the labelled rows, in order."""
+    labelled = [row for row in rows if row.label is not None]
+    return list(dict(zip(copy_groups(labelled).tolist(), labelled)).values())
+
+
+def resembling(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
+    """Return whether each row is a copy or a near-copy of one of `others`."""
+    groups = copy_groups([*rows, *others])
+    return np.logical_or(np.isin(groups[: len(rows)], groups[len(rows) :]), repeating(rows, others)).tolist()
+
+
+def telling_scores(*lists: Sequence[Row]) -> set[str]:
+    """Return the `content` of those precomputed rows whose scores are enough to recognise them by.
+
+    Many inputs get the same scores from a judge that is sure, or that answers in a few steps. So scores tell
+    only if they came no more than once in any list or request, never under two IDs, and if that is so for
+    nearly all the other scores too.
+    """
+    copies: Counter[tuple[str, int, str | None]] = Counter()
+    ids = defaultdict(set)
+    for number, rows in enumerate(lists):
+        for row in {row.key: row for row in rows if row.log_probs is not None}.values():
+            copies[content := row.content, number, row.batch] += 1
+            ids[content].update([] if row.id is None else [str(row.id)])
+    repeated = {key[0] for key, count in copies.items() if count > 1 or len(ids[key[0]]) > 1}
+    return set() if len(repeated) > _MAX_REPEATED_SHARE * len(ids) else ids.keys() - repeated
+
+
+def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
+    """Return whether each row duplicates one of `others`, which may be demonstrations with no choices."""
+    telling = telling_scores(rows, others)
+
+    def key(row: Row) -> str | None:
+        return row.content if telling and row.content in telling else row.duplicate_key
+
+    keys = set(map(key, others)) - {None}
+    answers = {(replace(other, choices=None).content, other.label) for other in others if other.fields}
+    return [
+        key(row) in keys or (bool(row.choices) and (replace(row, choices=None).content, row.label) in answers)
+        for row in rows
+    ]
