@@ -11,14 +11,15 @@ from pydantic import BaseModel, Field
 
 from quadcal.arrays import Floats, Ints
 from quadcal.errors import Notice
+from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.correction import Correction
-from quadcal.evaluation.heldout import ErrorRule, HeldOut
+from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.priors import shifted
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.version_comparison import Comparison
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, Blocks
+from quadcal.methods.blocks import ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks
 from quadcal.scoring.base import ModelIdentity
 from quadcal.student.student import Student, StudentFiles, StudentInfo
 from quadcal.task.columns import Columns
@@ -42,11 +43,10 @@ class Calibrator:
     held_out: HeldOut | None = None  # This has the labelled rows that were drawn at random.
     novelty: Novelty | None = None
     correction: Correction | None = None  # It is None unless selected rows were fitted on.
-    error_rule: ErrorRule = "sequential"
     answers: Ints | None = None  # These are all labelled rows' out-of-fold labels, under the priors.
     entailment_model: ModelIdentity | None = None
     name_vectors: Floats | None = None  # These are the encoder's embeddings of the labels' names.
-    instability: float | None = None  # This is `HeldOut.instability` of the report, from format 4 on.
+    instability: float | None = None  # This is `HeldOut.instability` of the report.
     student: Student | None = None  # With one, all of the above describes its teacher.
 
     @property
@@ -82,8 +82,25 @@ class Calibrator:
 
     def probabilities(self, blocks: Blocks, priors: Floats | None) -> Floats:
         """Return the method's probabilities for traffic with the class shares `priors`, or else `shares`."""
+        found = self._corrected(blocks)
+        if self._surest:
+            scores = blocks[SCORES]
+            # A version from before this rule keeps its answers, except where the model was plainly sure.
+            applies = (scores.max(axis=1) > np.log(0.5)) | (self.task.score_rules == "bounded")
+            found = np.where(applies[:, None], self._surest.apply(scores, found), found)
+        return shifted(found, self.shares, priors)
+
+    def _corrected(self, blocks: Blocks) -> Floats:
         found = self.method.predict_proba(self.method.matrix(blocks))
-        return shifted(self.correction.apply(found) if self.correction else found, self.shares, priors)
+        return self.correction.apply(found) if self.correction else found
+
+    @cached_property
+    def _surest(self) -> SurestAnswers | None:
+        """Return the answers to the surest examples, if the fit had nothing to go by but label scores."""
+        if self.novelty is None or self.blocks_read != {SCORES} or self.thresholds is not None:
+            return None
+        scores = self.novelty.references
+        return SurestAnswers.of(scores, self._corrected({SCORES: scores}))
 
     def expected(self, priors: Floats | None, defer: bool = True) -> HeldOut | None:
         """Return the held-out predictions that the guarantees and the detection of drift rest on."""

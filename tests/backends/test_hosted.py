@@ -55,6 +55,16 @@ def test_a_reasoning_model_gets_the_request_that_it_accepts(hosted):
     assert result.censored == [["zzz"]]
 
 
+@pytest.mark.parametrize("others", [[], [-9999.0], [None]])
+def test_the_other_labels_do_not_tie_with_a_sure_answer(hosted, others):
+    with connect("openai", hosted.url, "gpt-4o") as scorer:
+        scorer.identity()
+        hosted.state.listed = [{"token": t, "logprob": value} for t, value in zip("ba", [0.0, *others])]
+        result = ask(scorer, labels=["a", "b", "c"])
+    np.testing.assert_allclose(np.exp(result.log_probs), [[5e-10, 1, 5e-10]])
+    assert result.censored == [["a", "c"]]
+
+
 @pytest.mark.parametrize(("model", "code"), [("gpt-5-nano", "no_log_probs"), ("gpt-0", "model_not_found")])
 def test_a_model_that_cannot_score_is_not_ready(hosted, model, code):
     with connect("openai", hosted.url, model) as scorer, pytest.raises(QuadCalError) as raised:

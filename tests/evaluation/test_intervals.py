@@ -104,21 +104,16 @@ def test_the_coverage_threshold_is_the_conformal_quantile(rows, coverage, rank):
     assert known(truth).coverage_threshold(coverage) == (rank and np.sort(truth)[::-1][rank - 1])
 
 
-def test_pointwise_error_bounds_are_clopper_pearsons():
-    result = known(np.random.default_rng(0).beta(3, 1, size=200))
-    for threshold, bound in result.error_bounds("pointwise"):
-        wrong = ~result.right[result.confidence >= threshold]
-        assert bound == pytest.approx(
-            binomtest(wrong.sum(), len(wrong), alternative="less").proportion_ci(0.9).high
-        )
+def test_the_error_bound_of_a_single_threshold_is_clopper_pearsons():
+    [(_, bound)] = known(np.where(np.arange(200) < 30, 0.25, 0.75)).error_bounds()
+    assert bound == pytest.approx(binomtest(30, 200, alternative="less").proportion_ci(0.9).high)
 
 
 def test_max_error_allows_for_the_thresholds_that_it_tries():
     """Every threshold has an error rate just over the target, so any that passes breaks the promise."""
-    random, broken = np.random.default_rng(0), {"sequential": 0, "pointwise": 0}
+    random, broken = np.random.default_rng(0), 0
     for _ in range(300):
         confidence = random.uniform(0.6, 1, size=300)
         result = known(np.where(random.random(300) < 0.101, 1 - confidence, confidence))
-        for rule in broken:
-            broken[rule] += min(bound for _, bound in result.error_bounds(rule)) <= 0.1
-    assert broken["sequential"] <= 30 < 45 < broken["pointwise"]
+        broken += min(bound for _, bound in result.error_bounds()) <= 0.1
+    assert broken <= 30

@@ -51,6 +51,8 @@ def observe(root, task_id):
         "task": dump_task(calibrator.task),
         "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
     }
+    # The fixtures of formats 3 to 5 have this key in place of `score_rules`.
+    seen["task"]["exact_tokens"] = calibrator.task.score_rules == "exact"
     seen["feedback"] = [[row.log_probs, row.label] for row in read_feedback(store, task_id)]
     seen["tags"] = [row.labels for row in estimate_set.rows]
     seen["origins"] = [row.origins for row in read_feedback(store, task_id)]
@@ -151,6 +153,18 @@ def test_older_versions_read_texts_and_tokens_as_they_did_until_they_are_refitte
     assert (answers(), refit(service, "scores").active, answers()) == (1, True, 2)
     assert not tasks.load(service, "quadcal", None)[2].task.prompt.trim
     assert not refit(service, "quadcal").prompt.trim
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_older_versions_answer_sure_scores_rightly_and_other_lists_as_they_learned_to(version, tmp_path):
+    shutil.unpack_archive(HERE / f"format-{version}.zip", tmp_path)
+    service = Service(FolderStore(tmp_path), None)
+    sure = [{"account": 0}, {"account": None, "billing": 0}, {"account": 0.0, "billing": -9999}]
+    answer = predict(service, [{"log_probs": each} for each in sure], task_id="scores")
+    assert [each.label for each in answer.predictions] == ["account", "billing", "account"]
+    listed = [{"account": -0.01, "x": -3.0}, {"account": -0.01, "billing": -3.0}]
+    first, second = predict(service, [{"log_probs": each} for each in listed], task_id="scores").predictions
+    assert first.probabilities == second.probabilities
 
 
 def test_a_fitted_attribute_that_is_not_declared_is_never_written(tmp_path, monkeypatch):

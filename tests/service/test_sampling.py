@@ -154,22 +154,20 @@ def test_a_label_with_only_selected_rows_is_pointed_out(service):
     assert ("'c'" in warnings(info)["few_random_rows"], info.report.per_class[2].recall) == (True, None)
 
 
-def test_an_earlier_release_keeps_its_rule_and_its_feedback_is_selected(service, tmp_path):
+def test_an_earlier_release_gets_the_sound_error_bound_and_its_feedback_is_selected(service, tmp_path):
     shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)
     old = stored(service, 4, "chosen").calibrator()
     inputs = data.rows([20, 20], seed=3, names=["account", "billing"])
-    threshold, bound = min(old.held_out.error_bounds("pointwise"), key=lambda pair: pair[1])
+    threshold, bound = min(old.held_out.error_bounds(), key=lambda pair: pair[1])
     response = predict(service, inputs, task_id="chosen", version=4, max_error=bound)
     assert (len(old.held_out.y), response.warnings) == (16, [])
     assert [p.abstain for p in response.predictions] == [
         p.confidence < threshold or p.atypical for p in response.predictions
     ]
-    assert min(each for _, each in old.held_out.error_bounds()) > bound
 
     send(service, inputs[:1], "random", task_id="chosen")
     info = refit(service, "chosen", version=4, feedback=True)
     assert (info.n_examples, info.report.n_rows, info.comparison.earlier.n_rows) == (17, 13, 12)
-    assert stored(service, info.version, "chosen").calibrator().error_rule == "sequential"
 
 
 def test_sampling_can_be_sent_in_every_way_and_earlier_releases_can_read_it(tmp_path):

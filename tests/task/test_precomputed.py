@@ -21,7 +21,7 @@ def test_a_hosted_top_list_is_read_as_it_came():
 @pytest.mark.parametrize(
     "absent", [{}, {"no": None}, {"no": -9999}, {"no": -9999.0}, {"no": -np.inf}, {"no": -3.4e38}]
 )
-def test_a_missing_label_takes_the_lowest_real_score(absent):
+def test_a_missing_label_is_no_likelier_than_any_listed_token(absent):
     assert read({"yes": -0.1, "Hmm": -7.5} | absent) == ([-0.1, -7.5], [False, True])
 
 
@@ -89,3 +89,22 @@ def test_a_token_counts_for_one_label_at_most(labels, log_probs, expected):
 
 def test_a_name_wins_over_the_word_of_another_label():
     assert read({"a": -1, "b": -2, "c": -3}, {"a": ["b"], "b": ["c"]})[0] == [-1, np.logaddexp(-2, -3)]
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ({"a": 0.99}, [0.005, 0.005]),
+        ({"a": 0.4}, [0.04, 0.04]),
+        ({"a": 0.7, "b": 0.29}, [0.01]),
+        ({"a": 0.7, "b": 0.02}, [0.01]),
+        ({"a": 1.0}, [5e-10, 5e-10]),
+    ],
+)
+def test_a_missing_label_ranks_last_and_gets_no_more_than_is_left_over(listed, expected):
+    scores, _ = read({key: float(np.log(p)) for key, p in listed.items()}, {key: [key] for key in "abc"})
+    assert np.exp(scores).tolist() == pytest.approx([*listed.values(), *expected], rel=1e-6, abs=0)
+
+
+def test_the_low_scores_of_a_long_text_are_real():
+    assert read({"yes": -990.0, "no": -1005.0}) == ([-990, -1005], [False, False])

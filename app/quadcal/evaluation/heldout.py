@@ -1,7 +1,7 @@
 """Holds predictions for rows that the calibrator did not see, and derives guarantees from them."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy.special import betaincinv
@@ -15,9 +15,6 @@ ERROR_CONFIDENCE = 0.9
 _THRESHOLDS = 20
 # This share of the risk goes to the threshold that looks likeliest to pass, and the rest to all alike.
 _START_SHARE = 0.7
-
-# The sequential rule allows for trying many thresholds. Versions stored before format 3 have the other.
-ErrorRule: TypeAlias = Literal["sequential", "pointwise"]
 
 
 @dataclass(frozen=True)
@@ -94,9 +91,7 @@ class HeldOut:
         index = np.searchsorted(np.cumsum(weights) / weights.sum(), level - 1e-9)
         return float(self.truth[rows[index]]) if index < len(rows) else None
 
-    def error_bounds(
-        self, rule: ErrorRule = "sequential", in_scope: Floats | float = 1.0
-    ) -> list[tuple[float, float]]:
+    def error_bounds(self, in_scope: Floats | float = 1.0) -> list[tuple[float, float]]:
         """Return rising confidence thresholds, each with the lowest `max_error` that it supports.
 
         Each confidence is first multiplied by `in_scope`, the chance that the row has any of the labels.
@@ -109,10 +104,7 @@ class HeldOut:
             rows[index] = effective_rows(self.weights[kept], self.groups[kept])
             errors[index] = rows[index] * np.average(wrong[kept], weights=self.weights[kept])
             expected[index] = rows[index] * np.average(1 - confidence[kept], weights=self.weights[kept])
-        if rule == "pointwise":
-            bounds = _clopper_pearson(errors, rows, ERROR_CONFIDENCE)
-        else:
-            bounds = sequential_bounds(errors[::-1], expected[::-1], rows[::-1])[::-1]
+        bounds = sequential_bounds(errors[::-1], expected[::-1], rows[::-1])[::-1]
         return list(zip(thresholds.tolist(), bounds.tolist()))
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from quadcal.arrays import Ints
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.evaluation.version_comparison import ComparedRows, Comparison, Results, compare
@@ -27,9 +26,9 @@ def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Rev
     read = {name: blocks[name] for name in old.method.reads()}
     old_answers = old.probabilities(read, old.priors).argmax(axis=1)
     was_fitted = np.zeros(len(rows), dtype=bool)
-    if (out_of_fold := _answers(old)) is not None:
+    if old.answers is not None:
         answered = (row.key for row in earlier.training_set.rows if row.label in old.task.labels)
-        answers = dict(zip(answered, out_of_fold))
+        answers = dict(zip(answered, old.answers))
         fitted_on = [position for position, row in enumerate(rows) if row.key in answers]
         old_answers[fitted_on] = [answers[rows[position].key] for position in fitted_on]
         was_fitted[fitted_on] = old.method.learns_from_rows
@@ -57,10 +56,3 @@ def _same_features(old: Calibrator, now: Calibrator, revision: Revision) -> bool
         and old.encoder_in_use in (None, now.encoder)
         and old.entailment_model_in_use in (None, now.entailment_model)
     )
-
-
-def _answers(calibrator: Calibrator) -> Ints | None:
-    """Return the out-of-fold answers. Before format 3, `held_out` had every labelled row."""
-    if calibrator.answers is not None or calibrator.held_out is None:
-        return calibrator.answers
-    return calibrator.held_out.with_priors(calibrator.shares, calibrator.priors).probabilities.argmax(axis=1)

@@ -66,12 +66,20 @@ def _still_valid(old: Task, task: Task, rows: Sequence[Row], blocks: Blocks) -> 
     if old.prompt is None or task.prompt is None:
         # Which label a key of log_probs counts for depends on all of them, and reading them again is cheap.
         return blocks if list(task.labels.items()) == list(old.labels.items()) else {}
+    if old.score_rules != task.score_rules and SCORES in blocks and _has_sure_ties(blocks[SCORES]):
+        return _without_language_model(blocks)
     before, after = old.prompt, task.prompt
     if before.trim != after.trim and any(
         before.normalised(r.fields) != after.normalised(r.fields) for r in rows
     ):
         return {}
     return blocks if shown_prompt(old) == shown_prompt(task) else _without_language_model(blocks)
+
+
+def _has_sure_ties(scores: Floats) -> bool:
+    """Return whether two labels both have over half of the probability, as when one stood in for another."""
+    top_two = np.sort(scores, axis=1)[:, -2:]
+    return bool(((top_two[:, 0] == top_two[:, -1]) & (top_two[:, 0] > np.log(0.5))).any())
 
 
 def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: ModelClient) -> Blocks:

@@ -45,7 +45,7 @@ def changes_labels(request: RefitRequest) -> bool:
 
 def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row], replaces_draft: bool) -> Revision:
     """Apply the request's changes: first to the labels, then its examples, and last the `feedback`."""
-    task, rows = replace(earlier.calibrator.task, exact_tokens=False), earlier.training_set.rows
+    task, rows = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
     if request.prompt:
         task = _with_trim(task, request.prompt.trim)
     if changes_labels(request):

@@ -1,4 +1,4 @@
-"""Writes and reads a version's files. A change to them needs a higher FORMAT_VERSION and a migration."""
+"""Writes and reads a version's files. A change to them needs a step in `migrations.py`."""
 
 import hashlib
 import io
@@ -12,13 +12,12 @@ from pydantic.dataclasses import dataclass
 from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
 from quadcal.errors import Conflict, QuadCalError
 from quadcal.registry import plain
-from quadcal.registry.serializers import dump_calibrator, dump_rows, load_calibrator, load_identity, load_rows
+from quadcal.registry.migrations import FORMAT_VERSION, migrate_calibrator, migrate_fit, migrate_manifest
+from quadcal.registry.serializers import dump_calibrator, dump_rows, load_calibrator, load_rows
+from quadcal.scoring.base import ModelIdentity
 from quadcal.store.base import MANIFEST
 from quadcal.student.network import Network
 from quadcal.student.student import StudentFiles
-
-# Formats 2 to 5 only added keys. The defaults that their readers use describe the earlier formats.
-FORMAT_VERSION = 5
 
 _CALIBRATOR = "calibrator.joblib"
 # These two can be erased without harming prediction.
@@ -86,21 +85,18 @@ class StoredVersion:
         self._read = read
         self.size = 0  # This becomes the calibrator's size in memory once it is read.
         with self._intact(MANIFEST):
-            self.manifest = json.loads(read(MANIFEST) or b"")
+            self.manifest = migrate_manifest(json.loads(read(MANIFEST) or b""))
             if (found := self.manifest["format_version"]) > FORMAT_VERSION:
                 detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
                 raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
             self.checksum: str = self.manifest["sha256"][_CALIBRATOR]
-            lineage = self.manifest.get("lineage", {})
+            lineage = self.manifest["lineage"]
             self.lineage = Lineage(
-                lineage.get("after_choices", 0),
-                lineage.get("same_as"),
-                lineage.get("job"),
-                lineage.get("draft", False),
+                lineage["after_choices"], lineage["same_as"], lineage["job"], lineage.get("draft", False)
             )
             self.has_student = "student" in self.manifest
             keys = "model", "encoder", "entailment_model"
-            self.models = [load_identity(self.manifest.get(key)) for key in keys]
+            self.models = [own and ModelIdentity.model_validate(own) for own in map(self.manifest.get, keys)]
 
     def summary(self) -> Summary:
         with self._intact(MANIFEST):
@@ -112,7 +108,11 @@ class StoredVersion:
         with self._intact(_CALIBRATOR):
             content = self._checked(_CALIBRATOR)
             self.size = len(content) + (network.bytes if network else 0)
-            return load_calibrator(plain.loads(content), network)
+            return load_calibrator(migrate_calibrator(plain.loads(content)), network)
+
+    def fit(self) -> Fit:
+        """Return what a refit or a distillation starts from: the version with its examples, and no student."""
+        return migrate_fit(Fit(self.calibrator(with_student=False), self.training_set(), self.summary()))
 
     def student_files(self) -> StudentFiles | None:
         return StudentFiles(*map(self.file, _STUDENT_FILES)) if self.has_student else None

@@ -99,7 +99,7 @@ def _revised(
     service: Service, task_id: str, stored: StoredVersion, request: RefitRequest
 ) -> tuple[Fit, Revision]:
     """Return the stored fit, and what the request makes of it."""
-    earlier = Fit(stored.calibrator(with_student=False), stored.training_set(), stored.summary())
+    earlier = stored.fit()
     task = earlier.calibrator.task
     if request.feedback:
         KINDS[task.kind].require("feedback")

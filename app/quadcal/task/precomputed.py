@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,12 +18,21 @@ from quadcal.task.rows import Row
 _LARGEST = 1e12
 # A shorter token could begin too many other words.
 _MIN_PREFIX_BYTES = 3
+# A label with no score is at most a tenth as likely as the likeliest label, and half as likely as any other.
+# A wider gap below the least likely one would cost accuracy, as the scores would jump at the list's end.
+_BELOW_BEST, _BELOW_WORST = math.log(10), math.log(2)
+# A list that seems to hold all the probability is taken to leave this much, as its values are rounded.
+_LEAST_LEFT_OVER = 1e-9
+
+# A version reads scores by the rules that it learned from. Under "lowest", a label with no score takes the
+# lowest in the list unless it would then tie for first. Under "exact", keys must also match to the letter.
+ScoreRules: TypeAlias = Literal["bounded", "lowest", "exact"]
 
 
 class ListedScores(NamedTuple):
     """Holds the label scores that a list of tokens gives. Its arrays have a leading axis for several rows."""
 
-    scores: Floats  # A label that is not listed takes the lowest listed score, which is an upper bound.
+    scores: Floats  # A label that is not listed has the score that `missing_score` gives.
     listed: Bools  # The label has a token in the list.
     whole: Bools  # The label's score comes from whole words, and not from a word's first token.
     top_is_label: Bools  # The likeliest token counts for some label.
@@ -37,13 +46,10 @@ class TokenMatcher:
     """
 
     def __init__(
-        self, words: Sequence[Sequence[str]], names: Sequence[str] = (), exact: bool = False
+        self, words: Sequence[Sequence[str]], names: Sequence[str] = (), rules: ScoreRules = "bounded"
     ) -> None:
-        """Prepare for labels with these `words`. Their `names` match too, and win over another's word.
-
-        With `exact`, case always counts, and no token stands in for a longer word.
-        """
-        self._count = len(words)
+        """Prepare for labels with these `words`. Their `names` match too, and win over another's word."""
+        self._count, self._rules, exact = len(words), rules, rules == "exact"
         scored = {word: column for column, own in enumerate(words) for word in own}
         self._exact = scored | {name: column for column, name in enumerate(names)}
         folded = {(word.strip().casefold(), column) for word, column in self._exact.items()}
@@ -59,7 +65,10 @@ class TokenMatcher:
         np.logaddexp.at(scores, columns[columns >= 0], values[columns >= 0])
         listed = scores > -np.inf
         top_is_label = columns[values.argmax()] >= 0
-        return ListedScores(np.where(listed, scores, values.min()), listed, whole & listed, top_is_label)
+        if not listed.all():
+            keeps_lowest = self._rules != "bounded" and values.min() < scores.max()
+            scores[~listed] = values.min() if keeps_lowest else missing_score(values, scores)
+        return ListedScores(scores, listed, whole & listed, top_is_label)
 
     def _match_tokens(self, tokens: tuple[str, ...]) -> tuple[Ints, Bools]:
         """Return each token's label column or -1, and which labels needed no stand-in."""
@@ -93,25 +102,46 @@ class TokenMatcher:
         return text.strip() if self._cased else text.strip().casefold()
 
 
+def missing_score(tokens: Floats, labels: Floats) -> float:
+    """Return the score of the `labels` that are -inf, given the log-probabilities of the listed `tokens`.
+
+    Such a label is no likelier than any listed token, and ranks below every listed label. Together they get
+    no more than the probability that the list leaves over.
+    """
+    listed = labels[labels > -np.inf]
+    left_over = max(-math.expm1(min(np.logaddexp.reduce(tokens), 0)), _LEAST_LEFT_OVER)
+    gaps = [listed.max() - _BELOW_BEST, listed.min() - _BELOW_WORST] if len(listed) else []
+    return float(min(tokens.min(), math.log(left_over / (len(labels) - len(listed))), *gaps))
+
+
+def is_placeholder(value: float, highest: float) -> bool:
+    """Return whether a log-probability stands for minus infinity, in a list whose best is `highest`.
+
+    Servers write -9999 or the lowest float. Programs write -1000, -1e9 and the like, but the sum over a long
+    text can really be that low, so these count only beside a score that is nowhere near them.
+    """
+    return value == -9999 or value < -1e30 or (value <= -999 and highest > -100)
+
+
 def first_word(word: str) -> str:
     return word.replace("_", " ").strip().partition(" ")[0]
 
 
-def precomputed_scores(rows: Sequence[Row], labels: Labels, exact: bool = False) -> ListedScores:
+def precomputed_scores(rows: Sequence[Row], labels: Labels, rules: ScoreRules = "bounded") -> ListedScores:
     """Return the label scores that the rows' `log_probs` give, with the shape (rows, labels)."""
-    matcher = TokenMatcher(list(labels.values()), list(labels), exact)
+    matcher = TokenMatcher(list(labels.values()), list(labels), rules)
     by_row = (matcher.label_scores(tuple(real), list(real.values())) for real in map(_real_scores, rows))
     return ListedScores(*map(np.array, zip(*by_row)))
 
 
 def _real_scores(row: Row) -> dict[str, float]:
-    real = {}
-    for key, value in (row.log_probs or {}).items():
-        number = isinstance(value, int | float) and not isinstance(value, bool)
-        # Servers write minus infinity as null, -9999 or the lowest float.
-        if value is None or (number and (value == -9999 or value < -1e30)):
+    given = {key: value for key, value in (row.log_probs or {}).items() if value is not None}
+    numbers = {k: v for k, v in given.items() if isinstance(v, int | float) and not isinstance(v, bool)}
+    highest, real = max(numbers.values(), default=0), {}
+    for key, value in given.items():
+        if key in numbers and is_placeholder(value, highest):
             continue
-        if not number or abs(value) > _LARGEST or math.isnan(value):
+        if key not in numbers or abs(value) > _LARGEST or math.isnan(value):
             detail = f"{row.where}: log_probs[{quoted(key)}] must be a log-probability, not {quoted(value)}."
             raise InvalidInput("invalid_scores", detail)
         real[key] = float(value)

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from quadcal.errors import InvalidInput
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
+from quadcal.task.precomputed import ScoreRules
 from quadcal.task.prompt import Prompt, Scoring
 from quadcal.task.rows import Row, fold, read_rows
 
@@ -27,8 +28,7 @@ class Task:
     kind: Kind = "classification"
     scoring: Scoring = "sum"
     max_tokens: int = DEFAULT_MAX_TOKENS  # This limits the answers of a generation task.
-    # Versions stored before format 3 learned from keys of `log_probs` that matched exactly, and still do.
-    exact_tokens: bool = False
+    score_rules: ScoreRules = "bounded"
     columns: Columns | None = None  # It is set if a file's columns were not named after their fields.
     out_of_scope: tuple[str, ...] = ()  # An example with one of these labels belongs to none of `labels`.
     # A label that a refit renamed or merged keeps the identities of those that it came from. Any other

@@ -1,29 +1,25 @@
 """Asks a chat endpoint for the likeliest first tokens of an answer, in the dialect that the server speaks."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from quadcal.backends.external.values import IMPOSSIBLE, as_integer, as_log_prob, as_string
+from quadcal.backends.external.values import as_integer, as_log_prob, as_string
 from quadcal.errors import quoted
 from quadcal.failures import NoLogProbs, RequestRefused
+from quadcal.task.precomputed import is_placeholder
 from quadcal.task.prompt import Message
 
 TOP_LOGPROBS = 20
 # Some reasoning models cannot begin an answer within a smaller limit, even with reasoning off.
 _LONGER_ANSWER = 16
-# A list that seems to hold all the probability is taken to leave this much, as its values are rounded.
-_LEAST_REMAINDER = 1e-6
 
 
 class FirstTokens(NamedTuple):
     """Holds the start of one answer."""
 
     top: list[tuple[str, float]]
-    # A token that is not in `top` has at most this log-probability.
-    bound: float
     prompt_tokens: int  # This is 0 if the server does not say.
     is_reasoning: bool
     from_ollama: bool
@@ -75,22 +71,15 @@ class Dialect:
             count = (answer.get("usage") or {}).get("prompt_tokens")
         entries = (positions[0].get("top_logprobs") or []) if positions else []
         top = [(as_string(each["token"]), as_log_prob(each["logprob"])) for each in entries]
-        if not (top := [(token, value) for token, value in top if value > IMPOSSIBLE]):
+        highest = max((value for _, value in top), default=0)
+        if not (top := [(token, value) for token, value in top if not is_placeholder(value, highest)]):
             raise no_log_probs(model)
         return FirstTokens(
             top,
-            self._bound([value for _, value in top]),
             as_integer(count or 0),
             is_reasoning=any(map(message.get, ("reasoning", "reasoning_content", "thinking"))),
             from_ollama=answer.get("system_fingerprint") == "fp_ollama",
         )
-
-    def _bound(self, listed: Sequence[float]) -> float:
-        if self.top_logprobs == TOP_LOGPROBS:
-            return min(listed)
-        # Models with a lower cap may list a single, near-certain token, which the others must not tie with.
-        remainder = max(1 - sum(map(math.exp, listed)), _LEAST_REMAINDER)
-        return min(*listed, math.log(remainder))
 
 
 def no_log_probs(model: str) -> NoLogProbs:

@@ -23,6 +23,7 @@ from quadcal.scoring.encoding import PromptEncoder
 from quadcal.scoring.labels import check_distinct, label_scores
 from quadcal.scoring.tree import Tokens
 from quadcal.settings import ModelSettings, WorkerSettings
+from quadcal.task.precomputed import missing_score
 from quadcal.task.prompt import Fields, Message
 
 # These stop a chat template from enabling reasoning or printing today's date.
@@ -88,8 +89,8 @@ class ExactScorer(ExternalScorer):
         sums = np.concatenate(per_tree)
         scores = label_scores(encoded, np.where(sums <= IMPOSSIBLE, -np.inf, sums), words, query.scoring)
         censored = np.isneginf(scores)
-        if not censored.all():
-            scores[censored] = scores[~censored].min()
+        if censored.any() and not censored.all():
+            scores[censored] = missing_score(scores[~censored], scores)
         return InputScores(scores, censored, encoded.truncated)
 
     def _encoder(self, query: ScoreQuery) -> PromptEncoder:

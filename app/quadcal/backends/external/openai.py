@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
-
 from quadcal.backends.external.base import ExternalScorer, InputScores, likeliest
 from quadcal.backends.external.chat import Dialect, FirstTokens, no_log_probs
 from quadcal.backends.external.tokenizer import escape_special_tokens
@@ -105,7 +103,7 @@ class OpenAiScorer(ExternalScorer):
         tokens, log_probs = zip(*answer.top)
         found = TokenMatcher(words).label_scores(tokens, log_probs)
         exact = found.listed if query.scoring == "first_token" else found.whole
-        return InputScores(np.where(found.listed, found.scores, answer.bound), ~exact, truncated)
+        return InputScores(found.scores, ~exact, truncated)
 
     def _fit_and_ask(self, query: ScoreQuery, fields: Fields) -> tuple[FirstTokens, bool]:
         """Return the answer to an input, and whether the input was cut for the server to read it all."""

@@ -154,12 +154,12 @@ def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[N
         missed = zip(task.labels, features.censored.sum(axis=0))
         counts = listed(f"{quoted(name)} in {count}" for name, count in missed if count)
         detail = (
-            f"Of {len(rows)} rows, log_probs lack {counts}; its first token's score, or the lowest, stood in."
+            f"Of {len(rows)} rows, log_probs lack {counts}; its first token's score, or a low one, stood in."
         )
         if task.prompt:
             detail = (
                 f"Of {len(rows)} rows, the backend gave no exact score for {counts}; its first token's, "
-                "or the lowest listed, stood in. Use words of one token, spelled as the model would answer."
+                "or a low one, stood in. Use words of one token, spelled as the model would answer."
             )
         notices.append(Notice("censored", detail))
     if task.prompt is None and ((scores >= 0) & (scores <= 1)).all():

@@ -7,7 +7,7 @@ import numpy as np
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.evaluation.heldout import ErrorRule, HeldOut
+from quadcal.evaluation.heldout import HeldOut
 from quadcal.pipeline.kinds.base import Answers
 from quadcal.pipeline.targets import require_held_out, require_known, rows_needed, target_thresholds
 from quadcal.schemas.requests import PredictRequest
@@ -44,7 +44,7 @@ def add_decisions(
     if not request.guarantees or (expected := calibrator.expected_traffic(priors, request.defer)) is None:
         return
     if request.max_error:
-        _add_abstentions(request.max_error, *expected, calibrator.error_rule, answers)
+        _add_abstentions(request.max_error, *expected, answers)
     thresholds, notices = target_thresholds(request, expected[0], labels)
     result.warnings += notices
     for column, threshold in thresholds.items():
@@ -93,10 +93,8 @@ def _add_sets(
         ]
 
 
-def _add_abstentions(
-    max_error: float, traffic: HeldOut, in_scope: Floats | None, rule: ErrorRule, answers: Answers
-) -> None:
-    bounds = traffic.error_bounds(rule, 1.0 if in_scope is None else in_scope)
+def _add_abstentions(max_error: float, traffic: HeldOut, in_scope: Floats | None, answers: Answers) -> None:
+    bounds = traffic.error_bounds(1.0 if in_scope is None else in_scope)
     threshold = next((threshold for threshold, bound in bounds if bound <= max_error), np.inf)
     if threshold == np.inf:
         lowest = np.ceil(1000 * min(bound for _, bound in bounds)) / 1000

@@ -1,6 +1,7 @@
 """Predicts with a classification task's calibrator."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -85,9 +86,8 @@ def _predict_from_features(
     result = Predictions(predictions=[], warnings=features.unmatched_notices())
     if request.batch_mean != "frozen":
         method = _with_batch_mean(cast(BatchCalibration, method), blocks[SCORES], request, result)
-    probabilities = method.predict_proba(method.matrix(blocks))
-    if calibrator.correction:
-        probabilities = calibrator.correction.apply(probabilities)
+        calibrator = replace(calibrator, method=method)
+    probabilities = calibrator.probabilities(blocks, None)
     live = probabilities if priors is None else shifted(probabilities, calibrator.shares, priors)
     answers = Answers(result, live, np.ones(len(rows)))
     for row, truncated, censored in zip(live, features.truncated, np.sum(features.censored, axis=1) > 0):
