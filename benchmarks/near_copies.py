@@ -45,9 +45,8 @@ def main(data: Path) -> None:
             exact, near = np.unique([row.content for row in some], return_inverse=True)[1], row_groups(some)
             if near.max() < exact.max():
                 (before, had), (after, has) = report(some, exact), report(some, near)
-                print(
-                    f"{path.parent.name}, {len(some)}: {before:.1f} to {after:.1f}%, {had:.0f} to {has:.0f} rows"
-                )
+                change = f"{before:.1f} to {after:.1f}%, {had:.0f} to {has:.0f} rows"
+                print(f"{path.parent.name}, {len(some)} rows: {change}")
     rows = [
         replace(row, fields=row.fields | {"reference": f"#{number:06}"})
         for number, row in enumerate(islice(cycle(everything), TIMED_ROWS))

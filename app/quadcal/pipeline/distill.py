@@ -24,6 +24,7 @@ from quadcal.student.graph import with_calibration
 from quadcal.student.network import Network
 from quadcal.student.stand_ins import stand_ins
 from quadcal.student.student import Student, StudentFiles, StudentInfo
+from quadcal.task.copies import copy_groups
 from quadcal.task.language import is_multilingual
 from quadcal.task.rows import Row
 
@@ -88,7 +89,7 @@ def train_student(
     """Return the teacher's fit with a student added. `rows` are texts of the pool, in random order."""
     fit, calibrator, task = teacher.fit, teacher.fit.calibrator, teacher.fit.calibrator.task
     held = int(np.clip(_HELD_OUT_SHARE * len(rows), _MIN_HELD_OUT, _MAX_HELD_OUT))
-    held = max(held, rows_needed(request.max_disagreement))
+    rows, answers, held = _held_out_first(rows, answers, max(held, rows_needed(request.max_disagreement)))
     labelled = [
         row
         for row in task.demonstrations + fit.training_set.rows
@@ -168,6 +169,19 @@ def train_student(
         update=changes | {"warnings": _notices(fit.summary.warnings, info, 1 - whole.mean())}
     )
     return Fit(distilled, fit.training_set, summary, files)
+
+
+def _held_out_first(rows: Sequence[Row], answers: Floats, held: int) -> tuple[list[Row], Floats, int]:
+    """Return the texts to hold out followed by those to train on, their answers, and how many are held out.
+
+    The student would agree on a near-copy of a text that it has learned. So each held-out text comes from a
+    set of near-copies of its own, and the rest of that set is not used.
+    """
+    groups = copy_groups(rows)
+    firsts = np.unique(groups, return_index=True)[1]
+    held = min(held, len(firsts) // 2)
+    order = np.append(firsts[:held], np.flatnonzero(groups >= held))
+    return [rows[index] for index in order], answers[order], held
 
 
 def _train(scorer: Scorer, query: TrainingQuery) -> TrainedStudent:

@@ -96,7 +96,7 @@ def compute_features(
     precomputed = [row for row in rows if row.log_probs is not None]
     if precomputed and (SCORES in wanted or SCORES not in blocks):
         scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
-        read = partial(precomputed_scores, precomputed, task.labels_by_key, task.exact_tokens)
+        read = partial(precomputed_scores, precomputed, task.labels_by_key, task.score_rules)
         found = run_interruptibly(read) if censored.size > QUICK_SCORES else read()
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label

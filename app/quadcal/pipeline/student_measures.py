@@ -40,13 +40,8 @@ def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty 
     # A row with no label is taken to have the student's.
     y = (2 * target_matrix(task, rows) + np.exp(output.log_probs)).argmax(axis=1)
     measured = random & (targets(task, rows) >= 0)
-    # The stand-ins line up with the measured rows, unless the version is from before format 3.
-    held_out = student.stand_ins
-    if (
-        held_out is None
-        or len(held_out) != measured.sum()
-        or not enough_to_rank(len(held_out), novelty, bool(outside.any()))
-    ):
+    held_out = student.stand_ins if fit.calibrator.thresholds is None else None
+    if held_out is None or not enough_to_rank(len(held_out), novelty, bool(outside.any())):
         held_out, measured = None, random
     examples, marked = Examples(X[inside], y[inside], groups[inside], measured[inside], held_out), None
     if outside.any():
@@ -69,12 +64,8 @@ def with_cut_rows_deferred(student: Student, fit: Fit) -> Student:
 
 def _measured(fit: Fit) -> Bools:
     """Return a mask of the examples that the teacher's held-out predictions are for."""
-    teacher, rows = fit.calibrator, fit.training_set.rows
-    measured = (targets(teacher.task, rows) >= 0) | (teacher.thresholds is not None)
-    # Before format 3, selected rows were measured too.
-    if teacher.held_out and np.count_nonzero(measured) > len(teacher.held_out.y):
-        measured &= ~selected_rows(rows)
-    return measured
+    task, rows = fit.calibrator.task, fit.training_set.rows
+    return ((targets(task, rows) >= 0) | (fit.calibrator.thresholds is not None)) & ~selected_rows(rows)
 
 
 def measure_student(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Report | None]:
@@ -90,13 +81,7 @@ def measure_student(distilled: Calibrator, fit: Fit) -> tuple[Report | None, Rep
     if (thresholds := teacher.thresholds) is not None:
         combined, alone = (build_tag_report(each, thresholds, thresholds, labels) for each in results)
         return combined, alone
-    measured = _measured(fit)
-    blocks = {name: block[measured] for name, block in training.blocks.items()}
-    if (instability := teacher.instability) is None:
-        # Older versions did not store it. It is at most how far the final fit differs from the folds.
-        fitted = teacher.probabilities(blocks, None).argmax(axis=1)
-        instability = float(np.mean(fitted != teacher.held_out.probabilities.argmax(axis=1)))
-    raw = softmax(blocks[SCORES], axis=1)
+    raw, instability = softmax(training.blocks[SCORES][_measured(fit)], axis=1), teacher.instability or 0.0
     combined, alone = (build_report(replace(each, instability=instability), raw, labels) for each in results)
     add_out_of_scope(combined, distilled)
     # These parts are about the examples and the method, which are the teacher's.

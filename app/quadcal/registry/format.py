@@ -111,7 +111,7 @@ class StoredVersion:
             return load_calibrator(migrate_calibrator(plain.loads(content)), network)
 
     def fit(self) -> Fit:
-        """Return what a refit or a distillation starts from: the version with its examples, and no student."""
+        """Return what a refit or a distillation starts from: the version and its examples, but no student."""
         return migrate_fit(Fit(self.calibrator(with_student=False), self.training_set(), self.summary()))
 
     def student_files(self) -> StudentFiles | None:

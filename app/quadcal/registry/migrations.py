@@ -18,7 +18,7 @@ from quadcal.pipeline.features import targets
 
 Data: TypeAlias = dict[str, Any]
 
-_MODEL_KEYS = {"model": "language_model", "encoder": "encoder", "entailment_model": "entailment"}
+_MODEL_KEYS = "model", "encoder", "entailment_model"
 
 
 def _to_2(data: Data) -> Data:
@@ -62,7 +62,7 @@ def _to_6(data: Data) -> Data:
     task["prompt"] = task["prompt"] and {"slots": []} | task["prompt"]
     task["columns"] = task["columns"] and {"positions": []} | task["columns"]
     task["score_rules"] = "exact" if task["exact_tokens"] else "lowest"
-    models = {source: data[key] for key, source in _MODEL_KEYS.items() if data.get(key)}
+    models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
     absent = dict.fromkeys(("held_out", "novelty", "correction", "student"))
     return absent | data | {"task": task, "models": models, "answers": answers}
 

@@ -43,7 +43,7 @@ _TRIAL = "student_probabilities", "teacher_probabilities", "shares", "thresholds
 _NOVELTY = "block", "references", "threshold", "rows"
 _SCORE = "weights", "usual"
 _SPACE = "centre", "scale", "directions", "damping", "lift"
-_LANDSCAPE = "means", "examples", "duals", "marked", "pool", "pool_novelty"
+_LANDSCAPE = "means", "duals", "marked", "pool", "pool_novelty"
 _SCOPE = "slope", "offset", "scores", "probabilities", "groups"
 
 # This is the stored name of a row of feedback.
@@ -53,9 +53,9 @@ _FEEDBACK_ROW = re.compile(r"feedback (\w+)\[\d+\]")
 def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
     held_out, correction = calibrator.held_out, calibrator.correction
     models = {
-        "language_model": calibrator.model,
+        "model": calibrator.model,
         "encoder": calibrator.encoder,
-        "entailment": calibrator.entailment_model,
+        "entailment_model": calibrator.entailment_model,
     }
     return {
         "task": dump_task(calibrator.task),
@@ -76,9 +76,9 @@ def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     return Calibrator(
         task=task,
         method=KINDS[task.kind].method_class(data["method"]["name"]).from_state(data["method"]),
-        model=models.get("language_model"),
+        model=models.get("model"),
         encoder=models.get("encoder"),
-        entailment_model=models.get("entailment"),
+        entailment_model=models.get("entailment_model"),
         held_out=data["held_out"] and HeldOut(**_pick(data["held_out"], _HELD_OUT)),
         novelty=data["novelty"] and _load_novelty(data["novelty"]),
         correction=data["correction"] and Correction(**_pick(data["correction"], _CORRECTION)),
@@ -120,13 +120,14 @@ def _dump_score(score: NoveltyScore) -> dict[str, Any]:
     return {
         **_dump(score.landscape.space, _SPACE),
         **_dump(score.landscape, _LANDSCAPE),
+        "examples": score.landscape.undamped,
         **_dump(score, _SCORE),
         "scope": score.scope and _dump(score.scope, _SCOPE),
     }
 
 
 def _load_score(data: Data) -> NoveltyScore:
-    landscape = Landscape(Space(**_pick(data, _SPACE)), **_pick(data, _LANDSCAPE))
+    landscape = Landscape(Space(**_pick(data, _SPACE)), undamped=data["examples"], **_pick(data, _LANDSCAPE))
     scope = data["scope"] and Scope(**_pick(data["scope"], _SCOPE))
     return NoveltyScore(landscape, scope=scope, **_pick(data, _SCORE))
 

@@ -1,11 +1,9 @@
 """Distils a version into a student, and exports that student."""
 
-from dataclasses import replace
 
 import numpy as np
 
 from quadcal.arrays import Floats
-from quadcal.calibrator import Fit
 from quadcal.errors import Conflict, Notice
 from quadcal.pipeline.distill import (
     CHUNK_ROWS,
@@ -81,10 +79,8 @@ def _active_original(history: History) -> int | None:
 def _teacher(history: History, version: int) -> Teacher:
     """Return the version's full calibrator. A version that has a student shares it with an earlier one."""
     stored = history.open(version)
-    calibrator, summary = stored.calibrator(), stored.summary()
-    fit = Fit(replace(calibrator, student=None), stored.training_set(), summary)
-    if calibrator.student and summary.student:
-        return Teacher(fit, summary.student.teacher_version, calibrator.student.teacher_checksum)
+    if (fit := stored.fit()).summary.student and (student := stored.calibrator().student):
+        return Teacher(fit, fit.summary.student.teacher_version, student.teacher_checksum)
     return Teacher(fit, version, stored.checksum)
 
 

@@ -33,13 +33,15 @@ def near_copies(texts: Sequence[str], labels: Sequence[Hashable]) -> Iterator[In
     Texts with different labels are never near-copies, since what they differ in has decided the label.
 
     A signature or a form can make up most of many different texts. The sign of that is a large cluster whose
-    labels disagree, or that holds most of a label. It is searched again without what most of its texts say.
+    labels disagree or are None, or that holds most of a label. It is searched again without what most of its
+    texts say.
     """
     totals = Counter(labels)
 
     def is_one_text(cluster: Ints) -> bool:
         [(label, count)] = Counter(labels[index] for index in cluster).most_common(1)
-        return len(cluster) < _LARGE or _MOST * len(cluster) <= count <= _MOST * totals[label]
+        agree = label is not None and _MOST * len(cluster) <= count <= _MOST * totals[label]
+        return agree or len(cluster) < _LARGE
 
     def search(positions: Ints, ignored: frozenset[int], rounds: int) -> Iterator[Ints]:
         pairs = [_word_pairs(texts[index], ignored) for index in positions]
