@@ -1,6 +1,7 @@
 """Distilling makes a version whose student answers, defers, and works with everything that a version does."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from quadcal import Classifier
 from quadcal.errors import Conflict, InvalidInput, QuadCalError
 from quadcal.failures import NoEncoder, NoModel, WorkerUnreachable
 from quadcal.pipeline import distill as distilling
+from quadcal.registry import pool
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import student, tasks
 from quadcal.service.feedback import add_feedback
@@ -22,7 +24,7 @@ from tests.tiny import TICKETS
 ROWS = [row | {"text": row["text"][:40]} for row in TICKETS]
 EXAMPLES, FRESH = ROWS[:40], ROWS[40:80]
 TEXTS = [row["text"] for row in FRESH]
-POOL = [f"{row['text']} {n}" for n, row in enumerate((2 * ROWS[80:])[:210])]
+POOL = [f"{n} {row['text'][:30]}" for n, row in enumerate((2 * ROWS[80:])[:210])]
 
 
 class Recording:
@@ -212,3 +214,15 @@ def test_a_loaded_student_counts_against_the_budget(service):
         calibrator = (stored := history.open(2)).calibrator(with_student)
         sizes.append(stored.size)
     assert sizes[1] - sizes[0] == calibrator.student.network.bytes > 2**20
+
+
+def test_no_near_copy_of_a_held_out_text_is_trained_on(service):
+    texts = [f"{row['text'][:30]} (case {1000 * copy + 7})" for copy in (1, 2) for row in ROWS[80:]]
+    pool.clear_pool(service.store, "t")
+    add_inputs(service, "t", PoolRequest(inputs=texts))
+    info = distill(service, max_disagreement=0.3).student
+    trained = Counter(
+        text.partition(" (case")[0] for [text] in service.scorer.trained[-1].texts if "(case" in text
+    )
+    assert set(trained.values()) == {2}
+    assert len(trained) + info.n_held_out == len(texts) / 2

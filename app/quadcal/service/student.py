@@ -1,6 +1,5 @@
 """Distils a version into a student, and exports that student."""
 
-
 import numpy as np
 
 from quadcal.arrays import Floats
