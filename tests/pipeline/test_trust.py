@@ -80,7 +80,9 @@ def test_rows_of_one_group_share_a_fold(service):
         row | {"label": str(random.choice(["a", "b"])), "group": index}
         for index, row in enumerate(TICKETS[:60])
     ]
-    twins += [row | {"text": row["text"] + " Thanks"} for row in twins]
+    # With no spaces, a twin is no near-copy, and only its group says where it belongs.
+    twins = [row | {"text": row["text"].replace(" ", "_")} for row in twins]
+    twins += [row | {"text": row["text"] + "_thanks"} for row in twins]
     grouped = fit(service, examples=twins, prompt=TEMPLATE, method="probe").report
     leaky = fit(
         service, examples=[row | {"group": None} for row in twins], prompt=TEMPLATE, method="probe"

@@ -8,7 +8,7 @@ import pytest
 from quadcal.evaluation.sampling import row_groups
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.schemas.requests import FitRequest
-from quadcal.task.rows import Row
+from quadcal.task.rows import Row, read_rows
 from tests import data
 from tests.calls import TEMPLATE, evaluate, fit, warnings
 from tests.tiny import TICKETS
@@ -122,7 +122,11 @@ def test_the_report_holds_on_fresh_rows(service):
     assert "seen_examples" in warnings(evaluate(service, with_references(TICKETS[:8], 1, start=9000)))
 
 
-def test_equal_scores_are_copies_only_under_one_id():
+def test_common_scores_are_copies_only_under_one_id():
     [scores] = (row["log_probs"] for row in data.rows([1, 0]))
     rows = [Row("", {}, "a", id, log_probs=scores) for id in (None, None, 1, 2, "1")]
     assert row_groups(rows).tolist() == [0, 1, 2, 3, 2]
+
+
+def test_a_file_of_precise_scores_that_was_pasted_twice_has_copies():
+    assert row_groups(read_rows(data.rows([10, 10]) * 2, [], "examples")).tolist() == [*range(20)] * 2

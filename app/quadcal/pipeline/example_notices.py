@@ -8,6 +8,7 @@ import numpy as np
 from quadcal.errors import Notice, listed, quoted
 from quadcal.evaluation.crossval import Sample
 from quadcal.methods.base import Method
+from quadcal.task.copies import copy_keys
 from quadcal.task.labels import joined_label, loose_spelling
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -19,8 +20,8 @@ _MIN_RANDOM_ROWS = 10
 def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> list[Notice]:
     notices = []
     by_input = defaultdict(list)
-    for row in rows:
-        by_input[row.key if row.duplicate_key is None else row.duplicate_key].append(row)
+    for row, key in zip(rows, copy_keys(rows)):
+        by_input[row.key if key is None else key].append(row)
     counts = Counter(
         label
         for same in by_input.values()

@@ -11,14 +11,42 @@ from quadcal.arrays import Ints
 from quadcal.task.near_copies import linked_groups, near_copies
 from quadcal.task.rows import Row
 
-# If more of the distinct scores than this repeat, a new input could well have an earlier one's by chance.
-_MAX_REPEATED_SHARE = 0.1
+# Scores tell inputs apart only if they coincide in no more than this share of the cases.
+_RARE = 0.1
+
+
+def copy_keys(rows: Sequence[Row]) -> list[str | None]:
+    """Return a key for each row that its copies share, or None if it can have none.
+
+    Equal scores with no `id` are copies only where chance cannot explain them: they have many digits, few
+    rows share them, and equal scores nearly always come with the same label.
+    """
+    keys, labels = [row.duplicate_key for row in rows], defaultdict(list)
+    for row, key in zip(rows, keys):
+        if key is None:
+            labels[row.content].append(row.answer)
+    mixed = {content for content, own in labels.items() if len(set(own)) > 1}
+    few = {content for content, own in labels.items() if 1 < len(own) <= _RARE * len(rows)} - mixed
+    if not few or len(mixed) > _RARE * len(labels):
+        return keys
+    return [
+        row.content if key is None and row.content in few and _is_precise(row) else key
+        for row, key in zip(rows, keys)
+    ]
+
+
+def _is_precise(row: Row) -> bool:
+    values = (row.log_probs or {}).values()
+    return any(
+        isinstance(value, float) and abs(value) < 1e12 and abs(value - round(value, 2)) > 1e-4
+        for value in values
+    )
 
 
 def copy_groups(rows: Sequence[Row]) -> Ints:
     """Give one number to rows that are copies or near-copies, counting in order of appearance."""
     first: dict[str, int] = {}
-    keys = [row.duplicate_key for row in rows]
+    keys = copy_keys(rows)
     links = [(index, first.setdefault(key, index)) for index, key in enumerate(keys) if key is not None]
     texts = {text: index for text, index in first.items() if rows[index].log_probs is None}
     positions = np.array(list(texts.values()))
@@ -53,7 +81,7 @@ def telling_scores(*lists: Sequence[Row]) -> set[str]:
             copies[content := row.content, number, row.batch] += 1
             ids[content].update([] if row.id is None else [str(row.id)])
     repeated = {key[0] for key, count in copies.items() if count > 1 or len(ids[key[0]]) > 1}
-    return set() if len(repeated) > _MAX_REPEATED_SHARE * len(ids) else ids.keys() - repeated
+    return set() if len(repeated) > _RARE * len(ids) else ids.keys() - repeated
 
 
 def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:
