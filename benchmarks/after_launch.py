@@ -13,7 +13,7 @@ from quadcal.bench.datasets import PAPER_SETS, Dataset, read_datasets
 from quadcal.bench.tables import table
 from quadcal.evaluation.crossval import Sample, held_out
 from quadcal.evaluation.drift import Counts, measure
-from quadcal.evaluation.margins import margins
+from quadcal.evaluation.label_space import OneOf
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.sampling import row_groups, stratified
 from quadcal.methods import Auto, QuadCal
@@ -47,7 +47,9 @@ def labelling(method: Method, sample: Sample, order: Ints) -> Iterator[float]:
         for _ in range(ROUNDS):
             rest = pool[~np.isin(pool, labelled)]
             if suggested:
-                rest = rest[np.argsort(margins(predict(method, sample, labelled, rest)), kind="stable")]
+                rest = rest[
+                    np.argsort(OneOf().margins(predict(method, sample, labelled, rest)), kind="stable")
+                ]
             labelled = np.concatenate([labelled, rest[:ROWS_A_ROUND]])
         found = predict(method, sample, pool[np.isin(pool, labelled)], test)
         yield np.mean(found.argmax(axis=1) == sample.y[test])
@@ -73,7 +75,7 @@ def alarms(sample: Sample, other: Sample, order: Ints) -> Iterator[bool]:
         counts = Counts(
             *(np.bincount(found.argmax(axis=1), each, sample.classes).astype(float) for each in values)
         )
-        yield measure(counts, baseline, list(map(str, range(sample.classes))), novelty.rows).drifted
+        yield measure(counts, baseline, list(map(str, range(sample.classes))), novelty.rows, OneOf()).drifted
 
 
 def main() -> None:

@@ -9,13 +9,13 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks import in_process
 from benchmarks.simulation import Traffic
 from quadcal.bench.tables import percent, table
 from quadcal.files.reading import Record
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.fit import plan_and_fit
-from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import FitRequest, PredictRequest
+from quadcal.schemas.requests import FitRequest
 from quadcal.schemas.responses import Prediction
 
 _TEST_ROWS = 5000
@@ -50,7 +50,7 @@ def predictions(
     # Ranking the other methods would take most of the time, and changes no prediction.
     with patch("quadcal.pipeline.kinds.classification.fit.add_comparisons"):
         calibrator = plan_and_fit(FitRequest(examples=examples, method="lda", **fit), None).calibrator
-    return predict_rows(calibrator, PredictRequest(task_id="t", inputs=test, **keys), None).predictions
+    return in_process.predictions(calibrator, test, None, **keys)
 
 
 def precision_row(case: tuple[Any, ...], trials: int) -> list[str]:

@@ -9,7 +9,7 @@ from benchmarks.simulation import Traffic, holds, measured_fit, predict
 from quadcal.arrays import Floats, Ints
 from quadcal.bench.tables import table
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.margins import margins
+from quadcal.evaluation.label_space import OneOf
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.kinds.classification.measure import Measurement
 
@@ -26,7 +26,7 @@ def trial(name: str, seed: int) -> dict[str, dict[str, float]]:
     fits = {"None": measured_fit(method, sample)}
     answers = predict(fits["None"].calibrator.method, pool)
     chosen = {
-        "60 suggestions": np.argsort(margins(answers), kind="stable")[:60],
+        "60 suggestions": np.argsort(OneOf().margins(answers), kind="stable")[:60],
         "50 mistakes": np.flatnonzero(answers.argmax(axis=1) != pool.y)[:50],
         "40 positives": np.flatnonzero(pool.y == 1)[:40],
     }

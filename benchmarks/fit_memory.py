@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
+from benchmarks.in_process import predictions
 from quadcal.bench.tables import table
 from quadcal.limits import MB, answer_memory
 from quadcal.methods.blocks import ENCODER, STATES
@@ -20,9 +22,10 @@ from quadcal.methods.registry import METHODS
 from quadcal.pipeline.fit import plan_and_fit, run_fit
 from quadcal.pipeline.memory import estimate_fit_bytes
 from quadcal.pipeline.plan import plan_fit
-from quadcal.pipeline.predict import answer_bytes, predict_rows
+from quadcal.pipeline.predict import answer_bytes
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.registry.format import Lineage, to_files
-from quadcal.schemas.requests import FitRequest, PredictRequest
+from quadcal.schemas.requests import FitRequest
 from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scores
 
 # These are the widths of the default model and encoder.
@@ -59,7 +62,7 @@ class _RandomScorer:
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         vectors = self._random.normal(size=(len(query.inputs), WIDTHS[ENCODER]))
-        return Embeddings(self.identity(), vectors.astype(np.float16))
+        return Embeddings(self.identity(), vectors.astype(np.float16), np.zeros(len(vectors), bool))
 
 
 SCORER: Any = _RandomScorer()
@@ -84,9 +87,8 @@ def _answer(rows: int, labels: int, characters: int, top_k: int | None) -> Measu
     names = [str(k).ljust(characters, "x") for k in range(labels)]
     calibrator = plan_and_fit(FitRequest(method="none", labels=names), None).calibrator
     inputs = [{"log_probs": {names[n % labels]: -1.0, "other": -3.3}} for n in range(rows)]
-    request = PredictRequest(task_id="t", inputs=inputs, top_k=top_k)
-    estimate = answer_memory(answer_bytes(calibrator.task, request), rows * labels)
-    return estimate, lambda: predict_rows(calibrator, request, None).model_dump_json().encode()
+    estimate = answer_memory(answer_bytes(calibrator.task, rows, PredictSpec(top_k=top_k)), rows * labels)
+    return estimate, lambda: to_json(predictions(calibrator, inputs, None, top_k=top_k))
 
 
 def _status(key: str) -> int:

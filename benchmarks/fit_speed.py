@@ -34,7 +34,7 @@ def measure(size: tuple[int, int]) -> list[str]:
         )
     task = Task(labels={str(k): [str(k)] for k in range(labels)}, prompt=Prompt(template="{text} {label}"))
     rows = [Row(f"examples[{index}]", {"text": str(index)}, str(label)) for index, label in enumerate(y)]
-    model = ModelClient(None, task, ModelIdentity(name="random", revision="0", dtype="float32"))
+    model = ModelClient(None, task, {"model": ModelIdentity(name="random", revision="0", dtype="float32")})
 
     started = time.perf_counter()
     Sample(blocks, y, np.arange(count)).fit(Auto())

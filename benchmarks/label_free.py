@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from benchmarks import splits
+from benchmarks.in_process import predictions
 from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import Dataset, read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.calibrator import Fit
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.margins import margins
+from quadcal.evaluation.label_space import OneOf
 from quadcal.files.reading import Record
 from quadcal.methods import Auto
 from quadcal.pipeline.choosing import most_instructive
 from quadcal.pipeline.features import compute_features, targets
 from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.model import ModelClient
-from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import FitRequest, PredictRequest
+from quadcal.schemas.requests import FitRequest
 from quadcal.task.rows import read_rows
 
 SETS = ("trec", "sib200_en", "financial_phrasebank", "tweet_emotion", "agnews")
@@ -58,8 +58,7 @@ class Trial:
         )
 
     def answers(self, fit: Fit) -> list[str]:
-        request = PredictRequest(task_id="t", inputs=self.dataset.test)
-        return [each.label for each in predict_rows(fit.calibrator, request, self.scorer).predictions]
+        return [each.label for each in predictions(fit.calibrator, self.dataset.test, self.scorer)]
 
     def accuracy(self, fit: Fit, test: Sequence[Record] = ()) -> float:
         return float(
@@ -109,7 +108,7 @@ class Trial:
             known = [row for row in training.rows if row.label is not None]
             blocks = {name: block[free] for name, block in training.blocks.items()}
             best, probabilities = most_instructive(fit.calibrator, training, blocks, known, 10)
-            best = np.argsort(margins(probabilities)).tolist() if rule == "margin" else best
+            best = np.argsort(OneOf().margins(probabilities)).tolist() if rule == "margin" else best
             labelled.update(
                 numbers[training.rows[free[i]].fields["text"]]
                 for i in best[: {"random": 0, "mixed": 5}.get(rule, 10)]

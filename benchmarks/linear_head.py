@@ -10,6 +10,7 @@ from quadcal.bench.protocol import Cell, Run, probability_measures
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.pipeline.selection import sample
+from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.task.rows import read_rows
 
 
@@ -21,7 +22,8 @@ def linear_head(cell: Cell, scorer: CachedScorer) -> Run:
     )
     model_seconds = scorer.model_seconds
     X, new = (
-        ModelClient(scorer, task).embed([row.fields for row in rows]).astype(float) for rows in (train, test)
+        SENTENCE_ENCODER.embed(ModelClient(scorer, task), [row.fields for row in rows]).astype(float)
+        for rows in (train, test)
     )
     started = time.perf_counter()
     head = LogisticRegression(C=30, max_iter=1000).fit(X, [row.label for row in train])

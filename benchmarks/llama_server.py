@@ -18,8 +18,8 @@ from quadcal.bench.datasets import read_datasets
 from quadcal.bench.tables import table
 from quadcal.cli.launch import free_port
 from quadcal.errors import Unavailable
-from quadcal.pipeline.score import score_labels as score
 from quadcal.schemas.requests import ScoreRequest
+from quadcal.service.score import score_labels as score
 from quadcal.settings import ModelSettings, WorkerSettings
 
 ROWS = {"sst2": 40, "trec": 40, "banking77": 4}

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.in_process import in_process
+from benchmarks.in_process import in_process, predictions
 from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import Dataset
 from quadcal.bench.tables import percent, table
 from quadcal.client import Client
 from quadcal.files.reading import Record
-from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import PredictRequest
 from quadcal.service import tasks
 from quadcal.service.service import Service
 
@@ -108,8 +106,8 @@ def _simple_scores(service: Service, test: list[Record]) -> list[list[Any]]:
     calibrator = tasks.load(service, "t", None)[2]
     assert calibrator.novelty
     plain = replace(calibrator, novelty=replace(calibrator.novelty, score=None))
-    predictions = predict_rows(plain, PredictRequest(task_id="t", inputs=test), service.scorer).predictions
-    return [[-(each.confidence or 0) for each in predictions], [each.novelty for each in predictions]]
+    found = predictions(plain, test, service.scorer)
+    return [[-(each.confidence or 0) for each in found], [each.novelty for each in found]]
 
 
 def _abstention(client: Client, test: list[Record]) -> list[float]:

@@ -61,7 +61,7 @@ def measured_fit(method: Method, sample: Sample) -> Measurement:
     """Fit and measure as the service does, but without ranking the methods, which takes far longer."""
     task = Task({str(label): [str(label)] for label in range(sample.classes)}, prompt=None)
     rows = [Row(f"examples[{index}]", {}, str(label)) for index, label in enumerate(sample.y)]
-    calibrator = Calibrator(task, sample.fit(method), None, shares=sample.assumed_shares(method))
+    calibrator = Calibrator(task, sample.fit(method), shares=sample.assumed_shares(method))
     return measure_fit(calibrator, method, sample, sample.splits(), rows)
 
 

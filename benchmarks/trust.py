@@ -11,8 +11,6 @@ from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import PAPER_SETS, Dataset, read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.pipeline.fit import plan_and_fit
-from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import PredictRequest
 
 
 def trial(
@@ -38,9 +36,7 @@ def trial(
         }
 
     def predict(**keys: Any) -> list[Any]:
-        return predict_rows(
-            fit.calibrator, PredictRequest(task_id="trust", inputs=test, **keys), scorer
-        ).predictions
+        return predictions(fit.calibrator, test, scorer, **keys)
 
     truth = np.array([row["label"] for row in test])
     # The second commonest label is a minority with enough rows to measure.

@@ -1,6 +1,6 @@
 """Defines a calibrator, and the other results of a fit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,13 +14,14 @@ from quadcal.errors import Notice
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.label_space import LabelSpace, label_space
 from quadcal.evaluation.novelty import Novelty
-from quadcal.evaluation.priors import shifted
+from quadcal.evaluation.priors import read_priors, shifted
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.version_comparison import Comparison
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks
-from quadcal.scoring.base import ModelIdentity
+from quadcal.methods.blocks import SCORES, Blocks
+from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
 from quadcal.student.student import Student, StudentFiles, StudentInfo
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
@@ -35,8 +36,8 @@ class Calibrator:
 
     task: Task
     method: Method
-    model: ModelIdentity | None  # It is None when the scores were precomputed.
-    encoder: ModelIdentity | None = None
+    # Each model is under its source's name, even if only the fit used it. Precomputed scores have none.
+    models: Mapping[str, ModelIdentity] = field(default_factory=dict)
     # The rest is for tasks with fixed labels.
     shares: Floats = field(default_factory=lambda: np.empty(0))  # The method assumes these class shares.
     priors: Floats | None = None  # These are the class shares of live traffic, if the fit gave them.
@@ -44,25 +45,14 @@ class Calibrator:
     novelty: Novelty | None = None
     correction: Correction | None = None  # It is None unless selected rows were fitted on.
     answers: Ints | None = None  # These are all labelled rows' out-of-fold labels, under the priors.
-    entailment_model: ModelIdentity | None = None
     name_vectors: Floats | None = None  # These are the encoder's embeddings of the labels' names.
     instability: float | None = None  # This is `HeldOut.instability` of the report.
     student: Student | None = None  # With one, all of the above describes its teacher.
 
     @property
-    def encoder_in_use(self) -> ModelIdentity | None:
-        """Return the sentence encoder if predictions run it. `encoder` is set even if only the fit did."""
-        return None if FROM_ENCODER.isdisjoint(self.blocks_read) else self.encoder
-
-    @property
-    def entailment_model_in_use(self) -> ModelIdentity | None:
-        return self.entailment_model if ENTAILMENT in self.method.reads() else None
-
-    @property
-    def models_in_use(self) -> list[ModelIdentity]:
-        """Return the models whose outputs the probabilities depend on."""
-        model = None if FROM_LANGUAGE_MODEL.isdisjoint(self.blocks_read) else self.model
-        return [each for each in (model, self.encoder_in_use, self.entailment_model_in_use) if each]
+    def model(self) -> ModelIdentity | None:
+        """Return the language model, or None if the scores were precomputed."""
+        return self.models.get(MAIN_MODEL)
 
     @cached_property
     def blocks_read(self) -> frozenset[str]:
@@ -73,6 +63,14 @@ class Calibrator:
     def thresholds(self) -> Floats | None:
         """Return the probability at which each label is given, if the labels are independent."""
         return getattr(self.method, "thresholds_", None)
+
+    @cached_property
+    def space(self) -> LabelSpace:
+        return label_space(self.thresholds)
+
+    def live_priors(self, given: Mapping[str, float] | None) -> Floats | None:
+        """Return the class shares that a request gives, or else those that the fit gave."""
+        return read_priors(given, list(self.task.labels), self.shares) if given else self.priors
 
     @cached_property
     def widths(self) -> dict[str, int]:

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
@@ -18,8 +18,8 @@ from quadcal.backends.registry import model_settings_for, open_scorer
 from quadcal.calibrator import Fit
 from quadcal.errors import InvalidInput, explain
 from quadcal.pipeline.fit import plan_and_fit
-from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import FitRequest, PredictRequest
+from quadcal.pipeline.predict import predict_rows, read_inputs
+from quadcal.pipeline.specs import FitSpec, PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.service import tasks
 from quadcal.service.fit import FitContext, version_files
@@ -27,8 +27,6 @@ from quadcal.service.service import Service
 from quadcal.settings import DEFAULT_MODEL, ModelSettings, WorkerSettings
 from quadcal.store.opening import open_store
 from quadcal.task.values import repaired, scalar_to_text
-
-Request = TypeVar("Request", bound=BaseModel)
 
 # Clones, such as those of cross-validation, share one loaded model.
 _open = lru_cache(maxsize=2)(open_scorer)
@@ -68,19 +66,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "priors": _label_names(self.priors),
         }
         examples = [row | {"label": name} for row, name in zip(rows, names)]
-        request = _validated(
-            FitRequest, examples=examples, **{key: value for key, value in keys.items() if value is not None}
-        )
+        try:
+            request = FitSpec(
+                examples=examples, **{key: value for key, value in keys.items() if value is not None}
+            )
+        except ValidationError as error:
+            raise InvalidInput("invalid_request", explain(error.errors()) + ".") from None
         return self._set_fit(plan_and_fit(request, self._scorer(rows), self.report), classes)
 
     def predict_proba(self, X: Iterable[Any]) -> Floats:
         """Return the probabilities, with a column for each of `classes_`."""
         check_is_fitted(self)
         rows = _rows(X)
-        request = _validated(PredictRequest, task_id="own", inputs=rows)
-        predictions = predict_rows(self._fit.calibrator, request, self._scorer(rows)).predictions
-        table = [[(each.probabilities or {})[name] for name in self._names] for each in predictions]
-        return np.reshape(table, (len(rows), len(self._names)))
+        calibrator = self._fit.calibrator
+        inputs, labels = read_inputs(calibrator.task, rows, "inputs"), list(calibrator.task.labels)
+        answers = predict_rows(calibrator, inputs, PredictSpec(), self._scorer(rows))
+        return answers.probabilities[:, list(map(labels.index, self._names))]
 
     def predict(self, X: Iterable[Any]) -> Any:
         best = self.predict_proba(X).argmax(axis=1)
@@ -185,10 +186,3 @@ def _label_names(labels: Any) -> Any:
     if isinstance(labels, Mapping):
         return {_label_name(label): value for label, value in labels.items()}
     return None if labels is None else list(map(_label_name, labels))
-
-
-def _validated(request_class: type[Request], **keys: Any) -> Request:
-    try:
-        return request_class(**keys)
-    except ValidationError as error:
-        raise InvalidInput("invalid_request", explain(error.errors()) + ".") from None

@@ -6,6 +6,8 @@ from typing import Any, Literal
 Profile = Literal["standard", "fast"]
 # A helper model is a small model that runs beside the language model. These are the parts that one can play.
 Role = Literal["encoder", "multilingual", "entailment"]
+# The models in these roles read two texts together.
+PAIR_ROLES: tuple[Role, ...] = ("entailment",)
 LogFormat = Literal["auto", "json", "text"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

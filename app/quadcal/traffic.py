@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge
 from quadcal.arrays import Floats
 
 if TYPE_CHECKING:
-    from quadcal.schemas.responses import Prediction
+    from quadcal.pipeline.answers import Answers
 
 # A task's ID, a version, an hour since the epoch, and the index of a total in `drift.Counts`.
 Key: TypeAlias = tuple[str, int, int, int]
@@ -42,25 +42,38 @@ class TrafficCounts:
         self._unsaved: dict[Key, Floats] = {}
         self._active_tasks: set[str] = set()
 
-    def record(
-        self, task_id: str, version: int, labels: Sequence[str], predictions: Sequence["Prediction"]
-    ) -> None:
-        hour, columns = current_hour(), {label: column for column, label in enumerate(labels)}
+    def record(self, task_id: str, version: int, labels: Sequence[str], answers: "Answers") -> None:
+        count, given = len(answers.names), answers.given
+        # A multilabel task has all of its predictions in the last total, and only a count for each label.
+        columns = (
+            answers.probabilities.argmax(axis=1) if given is None and labels else np.full(count, len(labels))
+        )
+        signals = (
+            np.ones(count),
+            answers.probabilities.max(axis=1),
+            answers.is_judged,
+            answers.judged.atypical,
+        )
+        sums = np.column_stack([np.bincount(columns, each, len(labels) + 1) for each in signals]).astype(
+            float
+        )
+        # With no fixed labels, an answer is a user's text, which must not name a series.
+        named = sums[:, 0].copy()
+        if given is not None:
+            named[:-1] = sums[:-1, 0] = given.sum(axis=0)
+            named[-1] = np.count_nonzero(~given.any(axis=1))
+        hour = current_hour()
         with _lock:
-            for each in predictions:
-                # With no fixed labels, an answer is a user's text, which must not name a series.
-                for label in each.labels or [each.label if labels and each.labels is None else ""]:
-                    series = task_id, label[:100]
-                    if len(_prediction_series) < _MAX_SERIES:
-                        _prediction_series.add(series)
-                    _PREDICTIONS.labels(*(series if series in _prediction_series else ("", ""))).inc()
-                if labels:
-                    sums = [1, each.confidence, each.atypical is not None, bool(each.atypical)]
-                    column = columns[each.label] if each.labels is None else len(labels)
-                    self._add((task_id, version, hour, column), np.array(sums, float))
-                    for label in each.labels or ():
-                        self._add((task_id, version, hour, columns[label]), np.array([1.0, 0, 0, 0]))
-                    self._active_tasks.add(task_id)
+            for column in np.flatnonzero(named).tolist():
+                series = task_id, labels[column][:100] if column < len(labels) else ""
+                if len(_prediction_series) < _MAX_SERIES:
+                    _prediction_series.add(series)
+                _PREDICTIONS.labels(*(series if series in _prediction_series else ("", ""))).inc(
+                    named[column]
+                )
+            for column in np.flatnonzero(sums[:, 0]).tolist() if labels else ():
+                self._add((task_id, version, hour, column), sums[column])
+                self._active_tasks.add(task_id)
 
     def unsaved(self) -> dict[Key, Floats]:
         with _lock:

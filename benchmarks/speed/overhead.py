@@ -48,7 +48,9 @@ class _Instant:
         return Scores(self._identity, scores, np.zeros(len(states), dtype=bool), states)
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
-        return Embeddings(self._identity, self._values[: len(query.inputs), 1, :384])
+        return Embeddings(
+            self._identity, self._values[: len(query.inputs), 1, :384], np.zeros(len(query.inputs), bool)
+        )
 
 
 def results() -> str:

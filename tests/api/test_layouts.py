@@ -8,7 +8,6 @@ import pytest
 
 from quadcal.client import Client
 from quadcal.jobs.runner import Runner
-from quadcal.scoring.base import ScoreQuery
 from quadcal.task.prompt import Prompt
 from tests.files.saving import table
 from tests.servers import problem, running_api
@@ -113,16 +112,6 @@ def test_braces_are_a_slot_only_if_they_name_a_column(api):
     again = api.post("/calibrators?dry_run=true", json={"examples": rows, "prompt": shown["prompt"]}).json()
     assert (again["prompt"], again["rendered"]["text"]) == (shown["prompt"], rendered)
     assert Prompt(template="{Ticket Subject} {text} {label}").context({"text": "a"}) == "{Ticket Subject} a"
-
-
-def test_a_worker_that_knows_no_slots_reads_the_same_prompt():
-    row = {"a b": "{field_0}", "field_0": "y"}
-    prompt = Prompt(
-        template="{{a b}} {c d} {field_0}: {label}", slots=["a b"], demonstrations=[row | {"label": "z"}]
-    )
-    sent = ScoreQuery(prompt=prompt, inputs=[row]).portable().model_dump()
-    assert "slots" not in sent["prompt"]
-    assert Prompt(**sent["prompt"]).context(sent["inputs"][0]) == prompt.context(row)
 
 
 def test_json_rows_do_not_show_the_model_their_label(api):

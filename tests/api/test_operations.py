@@ -13,10 +13,10 @@ from quadcal.backends import upstream
 from quadcal.backends.remote import RemoteScorer
 from quadcal.cli.launch import launch
 from quadcal.errors import QuadCalError
-from quadcal.pipeline.score import score_labels as score
 from quadcal.schemas.requests import ScoreRequest
 from quadcal.server.access import Access
 from quadcal.server.running import warn_if_open
+from quadcal.service.score import score_labels as score
 from quadcal.settings import ServerSettings, WorkerSettings
 from quadcal.worker.app import create_worker
 from tests.servers import ASYNC, Holding, ended, problem, running_api, serving, until

@@ -15,8 +15,8 @@ from fastapi import FastAPI, Request, Response
 from quadcal.backends.registry import open_scorer
 from quadcal.cli.launch import free_port
 from quadcal.errors import QuadCalError
-from quadcal.pipeline.score import score_labels as score
 from quadcal.schemas.requests import ScoreRequest
+from quadcal.service.score import score_labels as score
 from quadcal.settings import DEFAULT_MODEL, ModelSettings, WorkerSettings
 from tests import tiny
 from tests.calls import TEMPLATE

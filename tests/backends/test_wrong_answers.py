@@ -12,7 +12,7 @@ from fastapi import Response
 
 from quadcal.backends.remote import RemoteScorer
 from quadcal.scoring.base import Embeddings, NextTokens, Scores
-from quadcal.scoring.wire import from_bytes, to_bytes
+from quadcal.scoring.wire import PROTOCOL, PROTOCOL_HEADER, from_bytes, to_bytes
 from quadcal.settings import WorkerSettings
 from quadcal.worker.app import create_worker
 from tests.calls import TEMPLATE
@@ -28,6 +28,7 @@ FITS = {
     "generation": {"kind": "generation", "max_tokens": 2},
 }
 CHOICES = [{"text": "x", "choices": ["a", "b"]}, {"text": "y", "choices": ["a", "b", "c"]}]
+MARKED = {PROTOCOL_HEADER: PROTOCOL}
 RESULTS = {"/score": Scores, "/embed": Embeddings, "/next-tokens": NextTokens}
 
 
@@ -46,7 +47,9 @@ def setup(tmp_path_factory, scorer):
 
         await worker(scope, receive, keep)
         answer = state.lie(b"".join(parts))
-        return await (answer if isinstance(answer, Response) else Response(answer))(scope, receive, send)
+        return await (answer if isinstance(answer, Response) else Response(answer, headers=MARKED))(
+            scope, receive, send
+        )
 
     with (
         serving(lying) as url,
@@ -178,7 +181,7 @@ def test_a_wrong_body(liar, fault):
 def test_an_answer_that_unpacks_past_the_limit(liar, monkeypatch):
     liar.path, liar.lie = (
         "/score",
-        lambda body: Response(gzip.compress(body), headers={"Content-Encoding": "gzip"}),
+        lambda body: Response(gzip.compress(body), headers=MARKED | {"Content-Encoding": "gzip"}),
     )
     assert predict(liar.api, "scores").status_code == 200
     monkeypatch.setattr("quadcal.backends.upstream.MAX_ANSWER_BYTES", 2**20)
@@ -210,3 +213,11 @@ def test_a_wrong_identity(liar, keys):
     fit = {"task_id": "new", "labels": ["a", "b"], "prompt": TEMPLATE, "method": "none"}
     assert "worker_failed" in problem(liar.api.post("/calibrators", json=fit), 502)
     assert liar.api.get("/calibrators/new").status_code == 404
+
+
+@pytest.mark.parametrize("headers", [{}, {PROTOCOL_HEADER: "0"}])
+def test_a_worker_of_another_release_is_refused(setup, headers):
+    setup.path, setup.lie = "/score", lambda content: Response(content, headers=headers)
+    answer = predict(setup.api, "scores")
+    setup.path = None
+    assert problem(answer, 502).startswith("worker_outdated")

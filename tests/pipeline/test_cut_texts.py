@@ -14,7 +14,6 @@ from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.questions import QuestionsRequest
 from quadcal.schemas.requests import FitRequest, PoolRequest
-from quadcal.scoring.base import EmbeddingQuery
 from quadcal.service import tasks
 from quadcal.service.pool import add_inputs
 from quadcal.service.questions import answer_questions
@@ -49,7 +48,6 @@ def test_the_encoders_cut_is_reported(tmp_path, scorer, place):
             assert "truncated" not in warnings(fit(service, examples=ROWS[:16], **ON_ENCODER))
             for _ in range(2):
                 assert flags(predict(service, [PAST_HELPERS, SHORT, PAST_HELPERS])) == [True, False, True]
-        assert remote.embed(EmbeddingQuery(inputs=[SHORT])).truncated is None
 
 
 def test_a_fit_its_dry_run_and_an_evaluation_name_the_rows_that_a_model_in_use_cut(service):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from quadcal.failures import ModelMismatch
 from quadcal.pipeline.dry_run import dry_run
 from quadcal.schemas.requests import EvaluateRequest, FeedbackRequest, FitRequest
-from quadcal.scoring.base import Embeddings
 from quadcal.service.feedback import add_feedback
 from quadcal.service.predict import evaluate
 from quadcal.service.service import Service
@@ -145,7 +144,7 @@ class Hinting:
         found = self.scorer.embed(query)
         if query.role == self.role:
             found.vectors[:, :20] = np.array([[text.endswith("a") - 0.5] for text in query.inputs])
-        return Embeddings(found.model, found.vectors)
+        return found
 
 
 @pytest.mark.parametrize(("role", "flag"), [("entailment", "entailment_model"), ("encoder", "encoder")])

@@ -11,11 +11,12 @@ from scipy.special import softmax
 from quadcal.errors import Conflict, InvalidInput, UpstreamFailed
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.fit import plan_and_fit
-from quadcal.pipeline.predict import predict_rows
-from quadcal.pipeline.score import score_labels
-from quadcal.schemas.requests import FeedbackRequest, FitRequest, PredictRequest, ScoreRequest
+from quadcal.pipeline.predict import predict_rows, read_inputs
+from quadcal.pipeline.specs import PredictSpec
+from quadcal.schemas.requests import FeedbackRequest, FitRequest, ScoreRequest
 from quadcal.service import tasks
 from quadcal.service.feedback import add_feedback
+from quadcal.service.score import score_labels
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from tests import data, oracle, tiny
@@ -60,8 +61,8 @@ def test_label_score_methods_work_on_every_scoring(scorer, method, scoring):
         method=method, scoring=scoring, examples=TICKETS[:16], options=OPTIONS.get(method, {})
     )
     calibrator = plan_and_fit(request, scorer, report=False).calibrator
-    result = predict_rows(calibrator, PredictRequest(task_id="t", inputs=NEW), scorer)
-    np.testing.assert_allclose(probabilities(result).sum(axis=1), 1)
+    answers = predict_rows(calibrator, read_inputs(calibrator.task, NEW, "inputs"), PredictSpec(), scorer)
+    np.testing.assert_allclose(answers.probabilities.sum(axis=1), 1)
 
 
 def test_cc_and_pmi_dc_score_their_own_inputs(service, scorer):

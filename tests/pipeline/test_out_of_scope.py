@@ -52,8 +52,13 @@ def test_marked_rows_make_max_error_hold_and_leave_the_probabilities_alone(servi
     assert values(aware, "abstain")[~OUTSIDE].mean() < 0.3
     np.testing.assert_allclose(probabilities(aware), probabilities(unaware), atol=1e-9)
     assert (values(aware, "atypical") == values(unaware, "atypical")).all()
-    decided = values(predict(service, FRESH, target_precision={"a": 0.9}), "decision") == "a"
-    assert not decided.any() or np.mean([row["label"] == "a" for row in np.array(FRESH)[decided]]) >= 0.9
+    truth = np.array([row["label"] == "a" for row in FRESH])
+    unaware, aware = (
+        values(predict(service, FRESH, version=version, target_precision={"a": 0.6}), "decision") == "a"
+        for version in (1, 2)
+    )
+    assert truth[unaware].mean() < 0.6 <= truth[aware].mean()
+    assert aware[truth].mean() > 0.9
 
 
 @pytest.mark.parametrize(("version", "least"), [(1, 0.8), (2, 0.93)])

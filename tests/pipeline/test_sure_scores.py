@@ -11,8 +11,10 @@ from scipy.special import log_softmax
 from quadcal.methods import Auto, QuadCal
 from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import FeedbackRequest, FitRequest, PredictRequest
+from quadcal.pipeline.specs import PredictSpec
+from quadcal.schemas.requests import FeedbackRequest, FitRequest
 from quadcal.service.feedback import add_feedback
+from quadcal.task.rows import read_rows
 from tests.calls import fit, predict, refit, warnings
 
 LABELS = ["refund", "delivery", "login"]
@@ -117,5 +119,5 @@ def test_making_the_top_score_more_certain_never_changes_the_top_label(method, s
     leads = np.geomspace(3, 900, 40)[:, None] * np.eye(3)[top]
     scores = [dict(zip(LABELS, row)) for row in log_softmax(others + leads, axis=1).tolist()]
     scores += [FORMS[form](LABELS[top]) for form in ("-9999", "-1e9", "null", "missing", "one token")]
-    request = PredictRequest(task_id="t", inputs=[{"log_probs": each} for each in scores])
-    assert set(labels(predict_rows(calibrator(method, seed), request, None))) == {LABELS[top]}
+    fitted, rows = calibrator(method, seed), read_rows([{"log_probs": each} for each in scores], [], "inputs")
+    assert set(predict_rows(fitted, rows, PredictSpec(), None).labels()) == {LABELS[top]}

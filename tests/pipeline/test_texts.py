@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from quadcal.errors import InvalidInput
-from quadcal.pipeline.score import score_labels
 from quadcal.schemas.requests import ScoreRequest
+from quadcal.service.score import score_labels
 from tests import data
 from tests.calls import evaluate, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS

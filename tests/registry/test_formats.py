@@ -66,9 +66,9 @@ def observe(root, task_id):
             estimate_set.blocks[calibrator.novelty.block] * 1.2
         ).tolist()
         features = estimate_set.blocks[calibrator.novelty.block] * 1.2
-        seen["novelty"] = [
-            judged[1:] for judged in calibrator.novelty.judge(features, np.array(seen["probabilities"]))
-        ]
+        seen["novelty"] = np.transpose(
+            calibrator.novelty.judge(features, np.array(seen["probabilities"]))[1:]
+        ).tolist()
         if set(method.reads()) == {SCORES}:
             options = (
                 {"coverage": 0.8, "max_error": 0.5} if calibrator.task.out_of_scope else {"coverage": 0.8}

@@ -5,8 +5,9 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import binom
 
+from quadcal.evaluation.label_space import OneOf
 from quadcal.evaluation.priors import shifted
-from quadcal.student.deferral import CONFIDENCE, Trial, certainty, rows_needed
+from quadcal.student.deferral import CONFIDENCE, Trial, rows_needed
 from quadcal.student.stand_ins import stand_ins
 
 EVEN = np.full(3, 1 / 3)
@@ -22,13 +23,15 @@ def simulate(rows, seed, shares=EVEN, noise=(1.0, 1.0, 2.0)):
 
 
 def disagreement(student, teacher, threshold):
-    return np.mean((certainty(student) > threshold) & (student.argmax(axis=1) != teacher.argmax(axis=1)))
+    return np.mean(
+        (OneOf().certainty(student) > threshold) & (student.argmax(axis=1) != teacher.argmax(axis=1))
+    )
 
 
 @pytest.mark.parametrize(("rows", "limit"), [(20, 0.03), (100, 0.03), (400, 0.03), (400, 0.05), (400, 0.5)])
 def test_the_threshold_is_the_last_to_pass_a_binomial_test(rows, limit):
     trial, expected = simulate(rows, 0)[1], np.inf
-    for threshold in [*np.sort(certainty(trial.student))[::-1], -np.inf]:
+    for threshold in [*np.sort(OneOf().certainty(trial.student))[::-1], -np.inf]:
         errors = round(rows * disagreement(trial.student, trial.teacher, threshold))
         if binom.cdf(errors, rows, limit) > 1 - CONFIDENCE:
             break

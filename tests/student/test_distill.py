@@ -1,5 +1,6 @@
 """Distilling makes a version whose student answers, defers, and works with everything that a version does."""
 
+import math
 import shutil
 from collections import Counter
 
@@ -100,14 +101,22 @@ def test_precomputed_scores_go_to_the_full_calibrator_with_no_worker(service):
 
 def test_the_guarantees_rest_on_the_answers_that_are_given(service):
     calibrator, info = tasks.load(service, "t", None)[2], tasks.describe(service, "t")
-    combined, alone = calibrator.expected(None), calibrator.expected(None, defer=False)
-    assert info.report.accuracy.value == pytest.approx(combined.right.mean())
-    assert info.student.accuracy_alone.value == pytest.approx(alone.right.mean())
+    teacher, own = calibrator.held_out, calibrator.student.stand_ins
+    threshold, column = calibrator.student.trial.threshold(0.3), info.labels.index("billing")
+    sure = [np.log(first / second) > threshold for *_, second, first in np.sort(own)]
+    combined = np.array(
+        [ours if kept else theirs for ours, theirs, kept in zip(own, teacher.probabilities, sure)]
+    )
+    assert 0 < sum(sure) < len(sure)
+    assert info.report.accuracy.value == pytest.approx(np.mean(combined.argmax(axis=1) == teacher.y))
+    assert info.student.accuracy_alone.value == pytest.approx(np.mean(own.argmax(axis=1) == teacher.y))
     assert info.student.agreement > max(1 - 0.3, info.student.agreement_alone)
-    for defer, held_out in (True, combined), (False, alone):
+    for defer, held_out in (True, combined), (False, own):
+        # The conformal quantile of the label's own examples, from the highest down.
+        reached = sorted(held_out[teacher.y == column, column], reverse=True)
+        lowest = reached[math.ceil(0.7 * (len(reached) + 1) - 1e-9) - 1]
         answers = predict(service, TEXTS, defer=defer, target_recall={"billing": 0.7})
-        column = info.labels.index("billing")
-        expected = probabilities(answers)[:, column] >= held_out.coverage_threshold(0.7, column)
+        expected = probabilities(answers)[:, column] >= lowest
         assert [each.decision == "billing" for each in answers.predictions] == expected.tolist()
 
 

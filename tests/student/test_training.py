@@ -177,7 +177,7 @@ def test_wrong_answers_are_refused(worker, query, trained, monkeypatch):
     assert outcome(result(), query=replace(query, targets=np.full((24, 2), 0.5))) == (502, "worker_failed")
     for content in (b"", b'{"done": 1, "total": 2}\n', result()[:-1]):
         assert outcome(content) == (503, "worker_unreachable")
-    assert outcome(b"", 404) == (502, "worker_outdated")
+    assert outcome(b"", 404) == (502, "worker_failed")
     monkeypatch.setattr(worker, "lie", Response(result()))
     assert worker.remote.train(query) == trained
 

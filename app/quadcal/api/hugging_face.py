@@ -5,18 +5,18 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from quadcal.schemas.requests import Input, Request
+from quadcal.pipeline.specs import Input, Spec
 from quadcal.schemas.responses import Prediction
 
 
-class Parameters(Request):
+class Parameters(Spec):
     top_k: int | None = Field(default=None, ge=1, description="The most labels to return. Default: all.")
     function_to_apply: Literal["softmax", "sigmoid"] | None = Field(
         default=None, description="Scores are probabilities."
     )
 
 
-class ClassifyRequest(Request):
+class ClassifyRequest(Spec):
     inputs: Input | list[Input]
     parameters: Parameters | None = None
     options: dict[str, Any] | None = Field(default=None, description="Older clients send it. It is not used.")

@@ -18,7 +18,8 @@ from quadcal.files.table import Table
 from quadcal.files.tag_separators import parse_separator
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.kinds import KINDS
-from quadcal.schemas.requests import DeclaredLabels, PromptRequest, Version
+from quadcal.pipeline.specs import DeclaredLabels, PromptRequest
+from quadcal.schemas.requests import Version
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns

@@ -71,8 +71,7 @@ class AnswerChecks:
     def embeddings(self, query: EmbeddingQuery, answer: Embeddings) -> None:
         self.identity(answer.model)
         _check_array("vectors", answer.vectors, np.float16, len(query.inputs), None)
-        if answer.truncated is not None:
-            _check_flags("truncated", answer.truncated, len(query.inputs))
+        _check_flags("truncated", answer.truncated, len(query.inputs))
         _require_real(np.isfinite(answer.vectors).all(), "vectors")
         lengths = np.linalg.norm(answer.vectors.astype(np.float32), axis=1)
         _require((lengths <= 1 + ROUNDING).all(), "vectors is not normalised")

@@ -19,13 +19,12 @@ from quadcal.scoring.base import (
     ModelIdentity,
     NextTokenQuery,
     NextTokens,
-    Query,
     Rendering,
     ScoreQuery,
     Scores,
 )
 from quadcal.scoring.training import TrainedStudent, TrainingQuery
-from quadcal.scoring.wire import BULK_PRIORITY, ErrorCode, from_bytes
+from quadcal.scoring.wire import BULK_PRIORITY, PROTOCOL, PROTOCOL_HEADER, ErrorCode, from_bytes
 from quadcal.settings import WorkerSettings
 
 Result = TypeVar("Result")
@@ -71,9 +70,6 @@ class RemoteScorer:
     def embed(self, query: EmbeddingQuery) -> Embeddings:
         answer = _parse(Embeddings, self._post("/embed", query))
         self._check.embeddings(query, answer)
-        if query.truncation and answer.truncated is None:
-            detail = "The worker is from a release that does not say which texts its encoders cut."
-            raise UpstreamFailed("worker_outdated", f"{detail} Upgrade it to the API's release.")
         return answer
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
@@ -108,12 +104,14 @@ class RemoteScorer:
         raise _rebuilt(answer.status, answer.code, answer.detail)
 
     def _post(self, path: str, query: BaseModel) -> httpx.Response:
-        query = query.portable() if isinstance(query, Query) else query
         headers = {"Priority": BULK_PRIORITY} if CALLER.get().bulk else {}
         return self._upstream.run(self._upstream.post(path, query.model_dump_json(), headers))
 
 
 def _parse(result_class: type[Result], response: httpx.Response) -> Result:
+    if response.headers.get(PROTOCOL_HEADER) != PROTOCOL:
+        detail = "The server at --worker-url is not a worker of this release. Run the same release on both."
+        raise UpstreamFailed("worker_outdated", detail)
     try:
         if issubclass(result_class, BaseModel):
             return result_class.model_validate_json(response.content, strict=True)
@@ -125,9 +123,6 @@ def _parse(result_class: type[Result], response: httpx.Response) -> Result:
 def _worker_error(response: httpx.Response) -> QuadCalError | None:
     """Return the error that the worker raised, or None if the response is not one of its final errors."""
     status = response.status_code
-    if status == 404 and response.url.path.endswith(_TRAINING_PATH):
-        detail = "The worker is from a release that cannot train a student. Upgrade it to the API's release."
-        return UpstreamFailed("worker_outdated", detail)
     if status in (401, 403) or "problem+json" not in response.headers.get("Content-Type", ""):
         return None
     try:

@@ -88,13 +88,12 @@ class CachedScorer:
             self._helpers[asked] = self._scorer.embed(blank).model
         helper = self._helpers[asked]
         # Queries that reach the same model share their answers.
-        query = EmbeddingQuery.of(
-            "entailment" if query.hypotheses else "encoder", helper, query.inputs, query.hypotheses
-        )
+        role = query.role if query.hypotheses else "encoder"
+        query = EmbeddingQuery.of(role, helper, query.inputs, query.hypotheses)
 
         def compute(missing: EmbeddingQuery) -> list[Any]:
             found = self._scorer.embed(missing)
-            return [found.vectors, *([] if found.truncated is None else [found.truncated])]
+            return [found.vectors, found.truncated]
 
         return Embeddings(helper, *map(np.array, self._columns(query, compute, helper)))
 

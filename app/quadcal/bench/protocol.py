@@ -17,14 +17,15 @@ from quadcal.bench.variants import DEFAULT_VARIANTS, Variant
 from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, quoted
 from quadcal.evaluation import metrics
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import is_right
 from quadcal.pipeline.kinds.choice import premise_scores
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import predict_rows
-from quadcal.schemas.requests import FitRequest, PredictRequest
-from quadcal.schemas.responses import Prediction
+from quadcal.pipeline.specs import PredictSpec
+from quadcal.schemas.requests import FitRequest
 from quadcal.task.labels import match_labels
 from quadcal.task.rows import Row, read_rows
 
@@ -61,13 +62,13 @@ class Cell:
 class Outcome:
     calibrator: Calibrator
     rows: list[Row]
-    predictions: list[Prediction]
+    answers: Answers
     fit_seconds: float
     total_seconds: float
 
     @property
     def right(self) -> Any:
-        return np.array([is_right(row, p.label) for row, p in zip(self.rows, self.predictions)], dtype=float)
+        return np.array(list(map(is_right, self.rows, self.answers.labels())), dtype=float)
 
 
 def variants_for(dataset: Dataset, methods: Sequence[str]) -> list[Variant]:
@@ -102,12 +103,11 @@ def attempt(
     fit_seconds = clock() - started
     rows = _test_rows(calibrator, test)
     if variant.is_unconditional:
-        predictions = _unconditional(calibrator, rows, scorer)
+        answers = _unconditional(calibrator, rows, scorer)
     else:
-        inputs = PredictRequest(task_id="bench", inputs=list(test), batch_mean=variant.batch_mean)
-        predictions = predict_rows(calibrator, inputs, scorer).predictions
+        answers = predict_rows(calibrator, rows, PredictSpec(batch_mean=variant.batch_mean), scorer)
     total_seconds = clock() - started + scorer.model_seconds - model_seconds
-    return Outcome(calibrator, rows, predictions, fit_seconds, total_seconds)
+    return Outcome(calibrator, rows, answers, fit_seconds, total_seconds)
 
 
 def measure(cell: Cell, scorer: CachedScorer) -> Run:
@@ -126,12 +126,9 @@ def measure(cell: Cell, scorer: CachedScorer) -> Run:
     supports = KINDS[cell.dataset.kind].supports
     if "probabilities" not in supports:
         return run
-    answers = [prediction.probabilities or {} for prediction in outcome.predictions]
-    probabilities = np.zeros((len(answers), max(map(len, answers))))
-    for padded, answer in zip(probabilities, answers):
-        padded[: len(answer)] = list(answer.values())
-    y = np.array([np.argmax([is_right(row, label) for label in a]) for row, a in zip(outcome.rows, answers)])
-    measures = probability_measures(probabilities, y)
+    options = zip(outcome.rows, outcome.answers.names)
+    y = np.array([np.argmax([is_right(row, name) for name in names]) for row, names in options])
+    measures = probability_measures(outcome.answers.probabilities, y)
     # A choice task's columns are only positions in a list, so they have no F1.
     return run.model_copy(update=measures | ({} if "labels" in supports else {"macro_f1": None}))
 
@@ -155,7 +152,7 @@ def _test_rows(calibrator: Calibrator, test: Sequence[dict[str, Any]]) -> list[R
     return match_labels(rows, calibrator.task.labels)[0] if calibrator.task.labels else rows
 
 
-def _unconditional(calibrator: Calibrator, rows: Sequence[Row], scorer: CachedScorer) -> list[Prediction]:
+def _unconditional(calibrator: Calibrator, rows: Sequence[Row], scorer: CachedScorer) -> Answers:
     scores = premise_scores(calibrator.task, calibrator.method, rows, ModelClient(scorer, calibrator.task))
     choices = [list(dict.fromkeys(row.choices or [])) for row in rows]
-    return [Prediction.of(names, softmax(row[: len(names)])) for names, row in zip(choices, scores)]
+    return Answers.of(choices, softmax(scores, axis=1), np.zeros(len(rows), bool))

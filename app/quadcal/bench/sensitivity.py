@@ -118,6 +118,4 @@ class Study:
 
 
 def _shares(outcome: Outcome, labels: Sequence[str]) -> list[float]:
-    return [
-        float(np.mean([prediction.label == label for prediction in outcome.predictions])) for label in labels
-    ]
+    return [float(np.mean(np.equal(outcome.answers.labels(), label))) for label in labels]

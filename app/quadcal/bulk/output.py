@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -32,7 +32,7 @@ class Layout:
     columns: list[str]  # the input's
     added: list[str]  # keys of a prediction, of which the first is its answer
     labels: list[str]
-    last: list[str]  # more keys, which follow the probabilities so that no earlier column moves
+    last: list[str]  # more keys, which follow the probabilities
     separator: str | None  # None for JSON Lines
     bom: bool  # begin with a byte-order mark, without which Excel misreads UTF-8
 
@@ -133,16 +133,12 @@ class Checkpoint:
         if self.rows and self._digest.hexdigest() != self._expected:
             raise self._resume_error()
 
-    def continued(self, layout: Layout) -> Layout:
-        """Return the layout of the rows so far. A run of an earlier release wrote no `truncated`."""
-        if not (self._path and self._bytes):
-            return layout
-        with self._path.open("rb") as file:
-            start = file.read(len(layout.head()))
-        for candidate in (layout, replace(layout, last=layout.last[:-1])):
-            if start.startswith(candidate.head()):
-                return candidate
-        raise self._resume_error()
+    def check_columns(self, layout: Layout) -> None:
+        """Fail if the rows so far were written with other columns."""
+        if self._path and self._bytes:
+            with self._path.open("rb") as file:
+                if file.read(len(layout.head())) != layout.head():
+                    raise self._resume_error()
 
     @contextmanager
     def writing(self, layout: Layout, version: int) -> Iterator[Write]:

@@ -78,7 +78,6 @@ def predict(
     from quadcal.cli import printing
     from quadcal.files.reader import open_table
 
-    # A progress file covers these options in this order, so new ones go at the end.
     options = given(
         version=version,
         max_error=max_error,
@@ -91,14 +90,13 @@ def predict(
     )
     with ExitStack() as stack:
         source = stack.enter_context(open_input(file, text, output))
-        # A single column is recorded bare, as in the progress files of earlier releases.
-        columns = tuple(reading.text_column or ()) or (None,)
-        checkpoint = Checkpoint(output, [task_id, options, json, *columns], restart)
+        checkpoint = Checkpoint(output, [task_id, options, json, reading.text_column], restart)
         version = checkpoint.version or version
         client = stack.enter_context(connect(remote, storage, model, worker, (task_id, version)))
         info = client.interface(task_id, version)
         table = open_table(source, read_options(reading, info, file))
-        layout = checkpoint.continued(Layout.of(table, info, options, file, output, json, typed=bool(text)))
+        layout = Layout.of(table, info, options, file, output, json, typed=bool(text))
+        checkpoint.check_columns(layout)
         checkpoint.skip(table.records)
         if checkpoint.rows:
             print(f"Resuming after {checkpoint.rows:,} rows.", file=sys.stderr)

@@ -60,7 +60,7 @@ def refit(
     ] = None,
     out_of_scope: OutOfScope = None,
     pool: Annotated[bool, flag("pool", "Let novelty learn from the task's pool.")] = False,
-    trim: Annotated[bool, flag("trim", "Turn on the trimming of texts, which older tasks lack.")] = False,
+    trim: Annotated[bool, flag("trim", "Turn on the trimming of texts.")] = False,
     config: Annotated[
         str | None, flag("config", "Other keys of the refit request: JSON, or a file of it.")
     ] = None,

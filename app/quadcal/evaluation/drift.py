@@ -9,6 +9,7 @@ from scipy.special import betainc, chdtrc, ndtr
 
 from quadcal.arrays import Floats
 from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.label_space import LabelSpace
 from quadcal.evaluation.novelty import FALSE_ALARMS
 from quadcal.evaluation.priors import effective_rows
 
@@ -55,51 +56,42 @@ class Drift(BaseModel):
     atypical_rate: Signal
 
 
-def measure(counts: Counts, baseline: HeldOut | None, labels: Sequence[str], references: int) -> Drift:
-    """Test the traffic for drift.
-
-    `references` is the number of examples that set the `atypical` threshold.
-    """
-    total, found = counts.predictions.sum(), counts.predictions[:-1]
-    expected = None
-    if baseline is not None:
-        answers = baseline.probabilities.argmax(axis=1)
-        expected = np.bincount(answers, baseline.weights, len(labels)) / baseline.weights.sum()
-    shares = _label_shares(found, total, expected, labels)
-    if total and baseline is not None and expected is not None:
-        live, (rows, size) = found / total, _sizes(total, baseline)
-        pooled = (total * live + rows * expected) / (total + rows)
-        seen = pooled > 0
-        statistic = size * np.sum((live - expected)[seen] ** 2 / np.maximum(pooled[seen], 1 / rows))
-        shares.distance = float(np.abs(live - expected).sum() / 2)
-        p_value = chdtrc(max(seen.sum() - 1, 1), statistic)
-        shares.drifted = _is_drift(total, p_value, shares.distance >= _MIN_DISTANCE)
-    return _with_other_signals(shares, counts, total, baseline, references)
-
-
-def measure_tags(
-    counts: Counts, baseline: HeldOut | None, thresholds: Floats, labels: Sequence[str], references: int
+def measure(
+    counts: Counts, baseline: HeldOut | None, labels: Sequence[str], references: int, space: LabelSpace
 ) -> Drift:
-    """Test a multilabel task's traffic for drift, label by label."""
-    total, found = counts.predictions[-1], counts.predictions[:-1]
-    expected = None if baseline is None else (baseline.probabilities >= thresholds).mean(axis=0)
-    shares = _label_shares(found, total, expected, labels)
-    if total and baseline is not None and expected is not None:
-        live, (rows, size) = found / total, _sizes(total, baseline)
-        pooled, changes = (total * live + rows * expected) / (total + rows), np.abs(live - expected)
-        spreads = np.sqrt(np.maximum(pooled * (1 - pooled), 1 / rows) / size)
-        shares.distance = float(changes.max())
-        shares.drifted = any(
-            _is_drift(total, 2 * len(labels) * ndtr(-change / spread), change >= _MIN_DISTANCE)
-            for change, spread in zip(changes, spreads)
-        )
+    """Test the traffic for drift. `references` is how many examples set the `atypical` threshold."""
+    found = counts.predictions[:-1]
+    total = found.sum() if space.exclusive else counts.predictions[-1]
+    shares = LabelShares(live=dict(zip(labels, (found / total).tolist())) if total else None)
+    if baseline is not None:
+        expected = np.average(space.given(baseline.probabilities), axis=0, weights=baseline.weights)
+        shares.expected = dict(zip(labels, expected.tolist()))
+        if total:
+            test = _test_together if space.exclusive else _test_each
+            shares.distance, shares.drifted = test(found / total, expected, total, *_sizes(total, baseline))
     return _with_other_signals(shares, counts, total, baseline, references)
 
 
-def _label_shares(found: Floats, total: float, expected: Floats | None, labels: Sequence[str]) -> LabelShares:
-    return LabelShares(
-        live=dict(zip(labels, (found / total).tolist())) if total else None,
-        expected=None if expected is None else dict(zip(labels, expected.tolist())),
+def _test_together(
+    live: Floats, expected: Floats, total: float, rows: float, size: float
+) -> tuple[float, bool]:
+    """Return the share of traffic that has changed label, and whether a chi-squared test calls that drift."""
+    pooled, distance = (
+        (total * live + rows * expected) / (total + rows),
+        float(np.abs(live - expected).sum() / 2),
+    )
+    seen = pooled > 0
+    statistic = size * np.sum((live - expected)[seen] ** 2 / np.maximum(pooled[seen], 1 / rows))
+    return distance, _is_drift(total, chdtrc(max(seen.sum() - 1, 1), statistic), distance >= _MIN_DISTANCE)
+
+
+def _test_each(live: Floats, expected: Floats, total: float, rows: float, size: float) -> tuple[float, bool]:
+    """Return the largest change in an independent label's share, and whether any label has drifted."""
+    pooled, changes = (total * live + rows * expected) / (total + rows), np.abs(live - expected)
+    spreads = np.sqrt(np.maximum(pooled * (1 - pooled), 1 / rows) / size)
+    return float(changes.max()), any(
+        _is_drift(total, 2 * len(live) * ndtr(-change / spread), change >= _MIN_DISTANCE)
+        for change, spread in zip(changes, spreads)
     )
 
 

@@ -1,5 +1,6 @@
 """Judges how unlike the examples an input is. `novelty_fit.py` fits the score."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -31,10 +32,15 @@ SIGNALS = {
 }
 
 
-class Judgement(NamedTuple):
-    atypical: bool
-    novelty: float
-    in_scope: float  # This is the chance that the input has one of the labels, or 1 if that is unknown.
+class Judgements(NamedTuple):
+    """Holds how unlike the examples each of some inputs is."""
+
+    atypical: Bools
+    novelty: Floats
+    in_scope: Floats  # This is the chance that the input has one of the labels, or 1 if that is unknown.
+
+    def take(self, rows: Bools | Sequence[int]) -> "Judgements":
+        return Judgements(self.atypical[rows], self.novelty[rows], self.in_scope[rows])
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,7 @@ class Novelty:
     def atypical(self, X: Floats) -> Bools:
         return self._distances(X) > self.threshold
 
-    def judge(self, X: Floats, probabilities: Floats) -> list[Judgement]:
+    def judge(self, X: Floats, probabilities: Floats) -> Judgements:
         """Judge rows by their features, and by their probabilities before any priors."""
         distances = self._distances(X)
         inside: Floats = np.ones(len(X))
@@ -172,7 +178,7 @@ class Novelty:
             novelty = rank_among(scores, score.usual)
         else:
             novelty = rank_among(distances, self._usual_distances)
-        return list(map(Judgement, (distances > self.threshold).tolist(), novelty.tolist(), inside.tolist()))
+        return Judgements(distances > self.threshold, novelty, inside)
 
     def _distances(self, X: Floats, skipped: int = 0) -> Floats:
         return np.sort(cdist(X, self.references), axis=1)[:, skipped : skipped + _NEIGHBOURS].mean(axis=1)

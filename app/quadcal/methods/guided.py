@@ -44,7 +44,7 @@ class Guided(Auto):
         return 2
 
     def options(self) -> dict[str, Any]:
-        return Auto(self.encoder, self.scores, entailment=self.entailment).options()
+        return Auto(**{name: getattr(self, name) for name in Auto.options_model().model_fields}).options()
 
     def with_priors(self, priors: Floats | None) -> Method:
         return Guided(**self.get_params() | {"priors": priors})

@@ -12,8 +12,7 @@ from quadcal.arrays import Floats
 from quadcal.database.connection import Database
 from quadcal.database.schema import TRAFFIC
 from quadcal.errors import Notice, QuadCalError, Unavailable
-from quadcal.evaluation.drift import Counts, Drift
-from quadcal.pipeline.kinds import KINDS
+from quadcal.evaluation.drift import Counts, Drift, measure
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.traffic import Key, current_hour, set_drift_gauges
@@ -74,7 +73,7 @@ class DriftMonitor:
                     sums[label] += counts
         held_out, novelty = calibrator.expected(calibrator.priors), (calibrator.student or calibrator).novelty
         references = novelty.rows if novelty else 0
-        drift = KINDS[calibrator.task.kind].measure_drift(Counts(*sums.T), held_out, calibrator, references)
+        drift = measure(Counts(*sums.T), held_out, list(calibrator.task.labels), references, calibrator.space)
         return TaskDrift(task_id=task_id, version=version, hours=hours, warnings=warnings, **dict(drift))
 
     def _save(self) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, TrainingSet
-from quadcal.evaluation.margins import margins
 from quadcal.evaluation.variety import varied
 from quadcal.methods.blocks import ENCODER, SCORES, Blocks
 from quadcal.pipeline.features import target_matrix
@@ -24,14 +23,7 @@ def most_instructive(
     `labelled` has every row that has a label by now, which may be more than the version was fitted on.
     """
     probabilities = calibrator.probabilities(blocks, calibrator.priors)
-    if (thresholds := calibrator.thresholds) is None:
-        doubt = 1 - margins(probabilities)
-    else:
-        doubt = (
-            1
-            - np.abs(probabilities - thresholds)
-            / np.where(probabilities < thresholds, thresholds, 1 - thresholds)
-        ).max(axis=1)
+    doubt = calibrator.space.doubt(probabilities)
     name = next(name for name in (ENCODER, "mean", SCORES, *blocks) if name in blocks)
     contents = {row.content for row in labelled}
     known = [index for index, row in enumerate(training.rows) if row.content in contents][:MAX_TEXTS]

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from quadcal.calibrator import Calibrator, Fit
+from quadcal.calibrator import Fit
 from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.evaluation.version_comparison import ComparedRows, Comparison, Results, compare
+from quadcal.pipeline.compatibility import reads_alike
 from quadcal.pipeline.features import targets
-from quadcal.pipeline.reuse import shown_prompt
 from quadcal.pipeline.revision import Revision
 
 
@@ -21,9 +21,11 @@ def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Rev
     y = targets(now.task, rows)
     if not (labelled := y >= 0).any() or now.answers is None or new.summary.report is None:
         return None
-    if not (_same_features(old, now, revision) and set(old.method.reads()) <= set(blocks)):
+    same_labels = [revision.change.names[name] for name in old.task.labels] == list(now.task.labels)
+    reads = set(old.method.reads())
+    if not (same_labels and reads <= set(blocks) and reads_alike(old, now, reads)):
         return None
-    read = {name: blocks[name] for name in old.method.reads()}
+    read = {name: blocks[name] for name in reads}
     old_answers = old.probabilities(read, old.priors).argmax(axis=1)
     was_fitted = np.zeros(len(rows), dtype=bool)
     if old.answers is not None:
@@ -43,16 +45,4 @@ def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Rev
         Results(now.answers == y[labelled], np.full(len(now.answers), now.method.learns_from_rows)),
         ComparedRows(y[labelled], row_groups(rows)[labelled], random[labelled], changed[labelled]),
         now.priors,
-    )
-
-
-def _same_features(old: Calibrator, now: Calibrator, revision: Revision) -> bool:
-    """Return whether each column of the new version's features means what it did to the old one."""
-    same_labels = [revision.change.names[name] for name in old.task.labels] == list(now.task.labels)
-    return (
-        same_labels
-        and old.model == now.model
-        and shown_prompt(old.task) == shown_prompt(now.task)
-        and old.encoder_in_use in (None, now.encoder)
-        and old.entailment_model_in_use in (None, now.entailment_model)
     )

@@ -1,18 +1,52 @@
-"""Decides whether what a calibrator stored is still valid for the models that run now."""
+"""Decides whether the features that a calibrator was fitted on are those that would be computed now."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Unavailable
 from quadcal.failures import EncoderNotLoaded, NoEncoder
-from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, Blocks, feature_widths
+from quadcal.methods.blocks import Blocks, feature_widths
 from quadcal.pipeline.model import ModelClient, call_with_retries
-from quadcal.pipeline.predict import client_for
-from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, Scorer
-from quadcal.settings import Role
+from quadcal.pipeline.sources import HELPERS, sources_of
+from quadcal.pipeline.sources.base import Source
+from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
+from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
+from quadcal.scoring.base import ModelIdentity, Scorer
 from quadcal.task.rows import Row
+from quadcal.task.task import Task
+
+
+def same_features(source: Source, old: Calibrator, task: Task, model: ModelIdentity | None) -> bool:
+    """Return whether `model`, reading rows for `task`, gives them the features that `old` knows.
+
+    Every decision to keep stored features, or to apply a calibrator to another's, comes down to this.
+    """
+    if (fitted_on := old.models.get(source.name)) is None:
+        return model is None  # The scores were precomputed.
+    return bool(model and source.alike(task, fitted_on, model)) and (
+        task is old.task or source.reading(task) == source.reading(old.task)
+    )
+
+
+def reads_alike(old: Calibrator, new: Calibrator, blocks: Iterable[str]) -> bool:
+    """Return whether two calibrators have the same features in these blocks."""
+    sources = sources_of(set(blocks))
+    return all(same_features(source, old, new.task, new.models.get(source.name)) for source in sources)
+
+
+def works_on(calibrator: Calibrator, scorer: Scorer) -> bool:
+    """Return whether the scorer runs the language model and the helper models that the calibrator reads."""
+    needed = {LANGUAGE_MODEL, *sources_of(calibrator.blocks_read)}
+    try:
+        return all(
+            same_features(source, calibrator, calibrator.task, source.offered(scorer, fitted_on))
+            for source in (LANGUAGE_MODEL, *HELPERS)
+            if source in needed and (fitted_on := calibrator.models.get(source.name))
+        )
+    except NoEncoder:
+        return False
 
 
 def reusable_features(
@@ -22,53 +56,35 @@ def reusable_features(
 
     If the scorer is unreachable, all stored blocks are reused. With `strict`, that is an error instead.
     """
-    fresh, stale = ModelClient(scorer, old.task), set[str]()
+    fresh = ModelClient(scorer, old.task)
     if scorer is not None and old.model:
         try:
-            if not _same_model(old, call_with_retries(scorer.identity) if strict else scorer.identity()):
+            current = call_with_retries(scorer.identity) if strict else scorer.identity()
+            if not same_features(LANGUAGE_MODEL, old, old.task, current):
                 return {}, fresh
-            # The rows may call for another encoder by now, and the same one may have been pooled plainly.
-            if old.encoder and ENCODER in blocks:
-                with suppress(NoEncoder, EncoderNotLoaded):
-                    fresh.choose_encoder([row.fields for row in rows])
-                if not (fresh.encoder and old.encoder.scores_like(fresh.encoder, chat=False)):
-                    stale |= FROM_ENCODER
-            try:
-                if ENTAILMENT in blocks and not _offers(scorer, "entailment", old.entailment_model):
-                    stale.add(ENTAILMENT)
-            except EncoderNotLoaded:
-                stale.add(ENTAILMENT)
+            for source in HELPERS:
+                if source in sources_of(blocks) and not _still_chosen(source, old, rows, fresh):
+                    blocks = without_source(blocks, source)
         except Unavailable:
             if strict:
                 raise
-    blocks = {name: block for name, block in blocks.items() if name not in stale}
-    model = replace(client_for(old, scorer, feature_widths(blocks)), notices=fresh.notices)
-    if ENCODER not in blocks:
-        model.encoder, model.name_vectors = fresh.encoder, fresh.name_vectors
-    if ENTAILMENT not in blocks:
-        model.entailment_model = None
+    model = replace(ModelClient.of(old, scorer), widths=feature_widths(blocks), notices=fresh.notices)
+    for source in set(HELPERS).difference(sources_of(blocks)):
+        model.models.pop(source.name, None)
+        model.models |= {name: own for name, own in fresh.models.items() if name == source.name}
+        if source is SENTENCE_ENCODER:
+            model.name_vectors = fresh.name_vectors
     return blocks, model
 
 
-def works_on(calibrator: Calibrator, scorer: Scorer) -> bool:
-    """Return whether the scorer runs the language model and the helper models that the calibrator reads."""
-    return (
-        _same_model(calibrator, scorer.identity())
-        and _offers(scorer, "encoder", calibrator.encoder_in_use)
-        and _offers(scorer, "entailment", calibrator.entailment_model_in_use)
-    )
+def without_source(blocks: Blocks, source: Source) -> Blocks:
+    return {name: block for name, block in blocks.items() if name not in source.blocks}
 
 
-def _same_model(calibrator: Calibrator, current: ModelIdentity) -> bool:
-    fitted_on = calibrator.model
-    return fitted_on is None or fitted_on.scores_like(current, calibrator.task.text_prompt.chat)
-
-
-def _offers(scorer: Scorer, role: Role, fitted_on: ModelIdentity | None) -> bool:
-    if fitted_on is None:
-        return True
-    try:
-        query = EmbeddingQuery.of(role, fitted_on, [""], [""] if role == "entailment" else None)
-        return fitted_on.scores_like(scorer.embed(query).model, chat=False)
-    except NoEncoder:
-        return False
+def _still_chosen(source: Source, old: Calibrator, rows: Sequence[Row], fresh: ModelClient) -> bool:
+    """Return whether a new fit would use the same model. The rows may call for another by now."""
+    with suppress(NoEncoder, EncoderNotLoaded):
+        source.choose(fresh, [row.fields for row in rows])
+        current = fresh.models.get(source.name) or source.offered(fresh.scorer, old.models[source.name])
+        return same_features(source, old, old.task, current)
+    return False

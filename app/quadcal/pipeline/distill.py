@@ -10,14 +10,14 @@ import numpy as np
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.caller import CALLER, Progress, run_as
-from quadcal.errors import InvalidInput, Notice, UpstreamFailed
-from quadcal.pipeline.deferring import student_texts
+from quadcal.errors import InvalidInput, Notice
 from quadcal.pipeline.features import compute_features, target_matrix
 from quadcal.pipeline.model import ModelClient, call_with_retries
+from quadcal.pipeline.specs import DistillSpec
+from quadcal.pipeline.stages import student_texts
 from quadcal.pipeline.student_measures import measure_student, student_novelty, with_cut_rows_deferred
-from quadcal.schemas.requests import DistillRequest
 from quadcal.scoring.base import Scorer
-from quadcal.scoring.training import MAX_ROWS, TrainedStudent, TrainingQuery
+from quadcal.scoring.training import MAX_ROWS, TrainingQuery
 from quadcal.student.calibration import best_scale, best_scale_and_offsets
 from quadcal.student.deferral import Trial, rows_needed
 from quadcal.student.graph import with_calibration
@@ -44,7 +44,7 @@ class Teacher:
     checksum: str
 
 
-def check_pool_size(size: int, request: DistillRequest) -> None:
+def check_pool_size(size: int, request: DistillSpec) -> None:
     """Refuse a pool that has too few texts to hold enough out, and to train on as many again."""
     if min(size, request.limit) < (needed := 2 * max(_MIN_HELD_OUT, rows_needed(request.max_disagreement))):
         found = (
@@ -67,7 +67,7 @@ def check_trainable(calibrator: Calibrator, rows: Sequence[Row], scorer: Scorer)
         calibrator.thresholds is not None,
     )
     query = TrainingQuery(texts, np.eye(1, labels), np.ones(1), multilingual, independent=independent)
-    run_as(replace(CALLER.get(), progress=Progress()), lambda: _train(scorer, query))
+    run_as(replace(CALLER.get(), progress=Progress()), lambda: call_with_retries(scorer.train, query))
 
 
 def teacher_answers(
@@ -84,7 +84,7 @@ def teacher_answers(
 
 
 def train_student(
-    teacher: Teacher, rows: Sequence[Row], answers: Floats, request: DistillRequest, scorer: Scorer
+    teacher: Teacher, rows: Sequence[Row], answers: Floats, request: DistillSpec, scorer: Scorer
 ) -> Fit:
     """Return the teacher's fit with a student added. `rows` are texts of the pool, in random order."""
     fit, calibrator, task = teacher.fit, teacher.fit.calibrator, teacher.fit.calibrator.task
@@ -104,7 +104,7 @@ def train_student(
         request.seed,
         independent=calibrator.thresholds is not None,
     )
-    trained = _train(scorer, query)
+    trained = call_with_retries(scorer.train, query)
     CALLER.get().progress.stage = "fitting"
 
     texts = student_texts(task, rows[:held])
@@ -150,7 +150,7 @@ def train_student(
             student, stand_ins=stand_ins(out_of_fold.probabilities, everything, request.seed)
         )
         alone = measure_student(replace(calibrator, student=never_deferring), fit)[1]
-    deferred, same = student.decide(own, None)[1] | ~whole, ~trial.differ(own, everything.teacher)
+    deferred, same = student.decide(own, None)[1] | ~whole, ~trial.space.differ(own, everything.teacher)
     info = StudentInfo(
         encoder=trained.model,
         teacher_version=teacher.version,
@@ -181,16 +181,7 @@ def _held_out_first(rows: Sequence[Row], answers: Floats, held: int) -> tuple[li
     firsts = np.unique(groups, return_index=True)[1]
     held = min(held, len(firsts) // 2)
     order = np.append(firsts[:held], np.flatnonzero(groups >= held))
-    return [rows[index] for index in order], answers[order], held
-
-
-def _train(scorer: Scorer, query: TrainingQuery) -> TrainedStudent:
-    trained = call_with_retries(scorer.train, query)
-    if query.independent and not Network(trained.onnx, trained.tokenizer).independent:
-        raise UpstreamFailed(
-            "worker_outdated", "The worker is too old to train a multilabel student. Upgrade it."
-        )
-    return trained
+    return [rows[index] for index in order.tolist()], answers[order], held
 
 
 def _notices(earlier: list[Notice], info: StudentInfo, cut_share: float) -> list[Notice]:

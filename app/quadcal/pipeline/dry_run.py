@@ -4,28 +4,49 @@ import re
 from collections import Counter
 from contextlib import suppress
 from heapq import nlargest
+from typing import Any
+
+from pydantic import BaseModel, Field
 
 from quadcal.errors import InvalidInput, Notice, QuadCalError, listed
 from quadcal.failures import NoModel
+from quadcal.files.reading import FileInfo
 from quadcal.limits import Limits
-from quadcal.methods.blocks import ENCODER, ENTAILMENT
-from quadcal.pipeline.features import with_helper_blocks
+from quadcal.methods.blocks import FROM_HELPERS
+from quadcal.pipeline.features import was_cut, with_helper_blocks
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
-from quadcal.schemas.requests import FitRequest
-from quadcal.schemas.responses import DryRun
+from quadcal.pipeline.sources import sources_of
+from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Rendering, ScoreQuery, Scorer
 from quadcal.scoring.encoding import reasoning_notices
-from quadcal.task.prompt import as_text
+from quadcal.task.labels import Labels
+from quadcal.task.prompt import Prompt, as_text
 from quadcal.task.rows import Row
+from quadcal.task.task import Kind
 
 _PREVIEW_ROWS = 5
 # Shorter rows are so seldom cut that they are not worth loading a helper model for.
 _LONG_BYTES = 256
 
 
-def dry_run(request: FitRequest, scorer: Scorer | None, limits: Limits) -> DryRun:
+class DryRun(BaseModel):
+    """Shows what a fit would be given."""
+
+    file: FileInfo | None = None
+    kind: Kind
+    method: str
+    n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
+    examples: list[dict[str, Any]] = Field(description="The first few examples, as they were read.")
+    label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
+    label_words: Labels
+    prompt: Prompt | None
+    rendered: Rendering | None = Field(description="The first example, as the model would read it.")
+    warnings: list[Notice]
+
+
+def dry_run(request: FitSpec, scorer: Scorer | None, limits: Limits) -> DryRun:
     return retry_without_demonstrations(_describe, plan_fit(request, scorer, limits), request)
 
 
@@ -66,14 +87,14 @@ def _cut_notices(plan: FitPlan) -> list[Notice]:
     rows = [row for row in nlargest(_PREVIEW_ROWS, plan.rows, key=size) if size(row) > _LONG_BYTES]
     if not (rows and plan.task.prompt):
         return []
-    helpers = {ENCODER, ENTAILMENT}.intersection(plan.method.wants())
+    helpers = FROM_HELPERS.intersection(plan.method.wants())
     with suppress(QuadCalError):  # A dry run works without the models.
-        if ENCODER in helpers:
-            plan.model.choose_encoder([row.fields for row in plan.rows])
+        for source in sources_of(helpers):
+            source.choose(plan.model, [row.fields for row in plan.rows])
         with_helper_blocks(plan.task, rows, plan.model, {}, helpers)
     cut = [
         row.where
-        for row, by_helper in zip(rows, plan.model.was_cut([row.fields for row in rows], helpers))
+        for row, by_helper in zip(rows, was_cut(plan.model, [row.fields for row in rows], helpers))
         if by_helper or ((rendered := _render(plan, row)[0]) and rendered.truncated)
     ]
     detail = f"A model that this fit may use would cut the longest texts, such as {listed(cut)}."

@@ -1,26 +1,35 @@
 """Measures a calibrator on new labelled rows: as a whole, against a baseline, and in slices."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.estimate import Design
-from quadcal.evaluation.out_of_scope import measure_abstention, measure_detection
+from quadcal.evaluation.out_of_scope import Abstention, measure_abstention, measure_detection
 from quadcal.evaluation.priors import row_weights
-from quadcal.evaluation.release_check import Marks, compare_with_baseline, measure_slices
+from quadcal.evaluation.release_check import (
+    BaselineComparison,
+    Marks,
+    Slice,
+    compare_with_baseline,
+    measure_slices,
+)
+from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import row_groups
 from quadcal.methods.blocks import feature_widths
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.features import targets
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import is_right
-from quadcal.pipeline.kinds.classification.predict import live_priors
-from quadcal.pipeline.predict import client_for, read_inputs
-from quadcal.schemas.requests import EvaluateRequest, PredictRequest
-from quadcal.schemas.responses import Findings, Prediction
+from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.predict import predict_rows, read_inputs
+from quadcal.pipeline.specs import EvaluationSpec, PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.task.copies import resembling
 from quadcal.task.labels import match_labels, out_of_scope_names
@@ -32,6 +41,23 @@ from quadcal.task.values import scalar_to_text
 MAX_SLICES = 200
 
 
+class Findings(BaseModel):
+    labels: list[str]
+    warnings: list[Notice]
+    report: Report
+    abstention: Abstention | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="For `max_error`."
+    )
+    comparison: BaselineComparison | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="For `baseline`."
+    )
+    slices: dict[str, Slice] | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="For `by`, the commonest value first.",
+    )
+
+
 class Version(NamedTuple):
     number: int
     calibrator: Calibrator
@@ -39,7 +65,7 @@ class Version(NamedTuple):
 
 
 def evaluate_rows(
-    version: Version, baseline: Version | None, request: EvaluateRequest, scorer: Scorer | None
+    version: Version, baseline: Version | None, request: EvaluationSpec, scorer: Scorer | None
 ) -> Findings:
     calibrator, task = version.calibrator, version.calibrator.task
     for key in ("priors", "out_of_scope", "max_error"):
@@ -66,37 +92,36 @@ def evaluate_rows(
         notices += _seen_notices(baseline_rows, baseline, "baseline")
         notices += _unmatched_notices(baseline.calibrator.task, task)
 
-    model = client_for(calibrator, scorer, calibrator.widths | feature_widths(version.training.blocks))
-    report, more, predictions = KINDS[task.kind].evaluate(calibrator, rows, version.training, request, model)
+    model = replace(
+        ModelClient.of(calibrator, scorer), widths=calibrator.widths | feature_widths(version.training.blocks)
+    )
+    asking = PredictSpec(priors=request.priors, max_error=request.max_error)
+    report, more, answers = KINDS[task.kind].evaluate(calibrator, rows, version.training, asking, model)
     findings = Findings(labels=list(task.labels), warnings=notices + more, report=report)
     groups, weights = row_groups(rows), np.ones(len(rows))
-    weights[inside] = row_weights(targets(task, measured), live_priors(calibrator, request.priors))
-    design, new = (
-        Design(groups[inside], weights[inside]),
-        _mark([predictions[i] for i in inside], measured, task, task),
-    )
+    weights[inside] = row_weights(targets(task, measured), calibrator.live_priors(request.priors))
+    design, new = Design(groups[inside], weights[inside]), _mark(answers, rows, task, task).take(inside)
     if outside.any():
-        novelty = np.array([each.novelty for each in predictions], float)
         report.out_of_scope = measure_detection(
-            novelty, outside, groups, np.array([bool(each.atypical) for each in predictions])
+            answers.judged.novelty, outside, groups, answers.judged.atypical
         )
-    if request.max_error:
-        abstains, right = np.array([each.abstain for each in predictions]), np.zeros(len(rows), bool)
+    if request.max_error and answers.abstain is not None:
+        right = np.zeros(len(rows), bool)
         right[inside] = new.right
         findings.abstention = measure_abstention(
-            request.max_error, abstains, right, outside, Design(groups, weights)
+            request.max_error, answers.abstain, right, outside, Design(groups, weights)
         )
     old = None
     if baseline:
-        answers = _predict_baseline(baseline.calibrator, baseline_rows, task, request, scorer)
-        old = _mark(answers, measured, baseline.calibrator.task, task)
+        earlier = _predict_baseline(baseline.calibrator, baseline_rows, task, request, scorer)
+        old = _mark(earlier, measured, baseline.calibrator.task, task)
         findings.comparison = compare_with_baseline(baseline.number, old, new, measured, design)
     if values is not None:
         findings.slices = measure_slices(values, old, new, design)
     return findings
 
 
-def _read_rows(task: Task, request: EvaluateRequest) -> tuple[list[int], list[Row], list[Notice]]:
+def _read_rows(task: Task, request: EvaluationSpec) -> tuple[list[int], list[Row], list[Notice]]:
     """Return the positions of the request's labelled rows, those rows, and warnings."""
     given = read_inputs(task, request.examples, "examples")
     rows, notices = require_labels(given, "Evaluating", request.skip_unlabelled)
@@ -104,7 +129,7 @@ def _read_rows(task: Task, request: EvaluateRequest) -> tuple[list[int], list[Ro
     return positions, rows, notices + ignored_text_notices(request.examples, task.fields)
 
 
-def _out_of_scope(task: Task, request: EvaluateRequest) -> tuple[str, ...]:
+def _out_of_scope(task: Task, request: EvaluationSpec) -> tuple[str, ...]:
     marks = out_of_scope_names([*(request.out_of_scope or ()), *task.out_of_scope])
     if taken := [
         name for name in marks if fold(name) in set(map(fold, task.labels)) and name not in task.out_of_scope
@@ -139,7 +164,7 @@ def _unmatched_notices(baseline: Task, task: Task) -> list[Notice]:
 
 
 def _slice_values(
-    request: EvaluateRequest, positions: Sequence[int], tasks: Sequence[Task]
+    request: EvaluationSpec, positions: Sequence[int], tasks: Sequence[Task]
 ) -> list[str] | None:
     if (key := request.by) is None:
         return None
@@ -164,7 +189,7 @@ def _slice_values(
 
 
 def _baseline_rows(
-    baseline: Version, task: Task, request: EvaluateRequest, positions: Sequence[int]
+    baseline: Version, task: Task, request: EvaluationSpec, positions: Sequence[int]
 ) -> list[Row]:
     if (kind := baseline.calibrator.task.kind) != task.kind:
         detail = (
@@ -176,27 +201,25 @@ def _baseline_rows(
 
 
 def _predict_baseline(
-    baseline: Calibrator, rows: list[Row], task: Task, request: EvaluateRequest, scorer: Scorer | None
-) -> list[Prediction]:
+    baseline: Calibrator, rows: list[Row], task: Task, request: EvaluationSpec, scorer: Scorer | None
+) -> Answers:
     """Return what the baseline would answer, under any priors that the request gives for its labels."""
     priors: dict[str, float] = {}
     for name, share in (request.priors or {}).items():
         if label := map_label(name, task, baseline.task):
             priors[label] = priors.get(label, 0) + share
-    asking = PredictRequest(task_id="baseline", inputs=[], priors=priors or None, top_k=1)
-    model = client_for(baseline, scorer, baseline.widths)
-    return KINDS[task.kind].predict(baseline, rows, asking, model).predictions
+    return predict_rows(baseline, rows, PredictSpec(priors=priors or None), scorer)
 
 
-def _mark(predictions: Sequence[Prediction], rows: Sequence[Row], answering: Task, task: Task) -> Marks:
+def _mark(answers: Answers, rows: Sequence[Row], answering: Task, task: Task) -> Marks:
     """Judge the predictions of a version whose labels may have had other names than those of the `task`."""
 
     @cache
     def renamed(label: str) -> str:
         return label if answering is task or not task.labels else map_label(label, answering, task) or label
 
-    if rows[0].labels is not None:
-        tags = [list(dict.fromkeys(map(renamed, each.labels or ()))) for each in predictions]
+    if answers.given is not None:
+        tags = [list(dict.fromkeys(map(renamed, own))) for own in answers.listed(answers.given)]
         return Marks.of_tags(tags, [row.labels or () for row in rows])
-    answers = [renamed(each.label) for each in predictions]
-    return Marks([*answers], np.array(list(map(is_right, rows, answers))))
+    labels = list(map(renamed, answers.labels()))
+    return Marks([*labels], np.array(list(map(is_right, rows, labels))))

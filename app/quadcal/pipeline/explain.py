@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from pydantic_core import to_json
@@ -13,8 +14,7 @@ from quadcal.evaluation.novelty import unit_rows
 from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoEncoder
 from quadcal.methods.blocks import ENCODER, SCORES, feature_widths
 from quadcal.pipeline.features import compute_features
-from quadcal.pipeline.predict import client_for
-from quadcal.schemas.responses import SimilarExample
+from quadcal.pipeline.model import ModelClient
 from quadcal.scoring.base import Scorer
 from quadcal.task.rows import Row
 
@@ -44,11 +44,6 @@ def similar_examples(
     return found
 
 
-def as_similar(row: Row, similarity: float) -> SimilarExample:
-    answer = {"label": row.label} if row.labels is None else {"labels": row.labels}
-    return SimilarExample.model_validate({**row.fields, **answer, "similarity": similarity, "id": row.id})
-
-
 def example_bytes(row: Row) -> int:
     """Return about how much JSON an example takes."""
     return 60 + len(to_json([row.fields, row.answer, row.id]))
@@ -58,7 +53,10 @@ def _features(
     calibrator: Calibrator, training: TrainingSet, rows: Sequence[Row], scorer: Scorer | None
 ) -> tuple[Floats, Floats]:
     """Return the examples' features and the rows', in the best block that both can have."""
-    model, stored = client_for(calibrator, scorer, feature_widths(training.blocks)), training.blocks
+    model, stored = (
+        replace(ModelClient.of(calibrator, scorer), widths=feature_widths(training.blocks)),
+        training.blocks,
+    )
     has_text = all(row.log_probs is None for row in rows)
     if has_text and ENCODER in stored:
         with suppress(NoEncoder, EncoderNotLoaded, ModelMismatch):

@@ -11,9 +11,11 @@ from quadcal.caller import run_interruptibly
 from quadcal.errors import InvalidInput, Notice, UpstreamFailed
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, NAMES, SCORES, STATES, Blocks
+from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.sources import HELPERS, sources_of
 from quadcal.task.precomputed import precomputed_scores
+from quadcal.task.prompt import Fields
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -65,28 +67,15 @@ def compute_features(
     truncated, censored = np.zeros(len(rows), dtype=bool), np.zeros((len(rows), len(task.labels)), dtype=bool)
     unmatched = np.zeros(len(rows), dtype=bool)
 
-    def for_all_rows(values: Floats) -> Floats:
-        block = np.zeros((len(rows), values.shape[1]), values.dtype)
-        block[has_text] = values
-        return block
-
-    states = task.scoring != "channel" and not missing.isdisjoint(STATES)
-    if inputs and (states or SCORES in missing):
-        scored = model.score(inputs, states=states, states_only=SCORES not in missing)
-        if SCORES in missing:
-            blocks[SCORES], censored[has_text] = for_all_rows(scored.log_probs), scored.censored
-        if scored.states is not None:
-            blocks.update(zip(STATES, map(for_all_rows, scored.states.swapaxes(0, 1))))
-    if inputs and not FROM_ENCODER.isdisjoint(missing) and ENCODER not in blocks:
-        blocks[ENCODER] = for_all_rows(model.embed(inputs))
-    if inputs and ENTAILMENT in missing:
-        blocks[ENTAILMENT] = for_all_rows(model.embed_pairs(inputs))
-    if inputs and NAMES in missing:
-        by_field = blocks[ENCODER].reshape(len(rows), len(task.fields), -1)
-        names = model.embed_names().astype(np.float32)
-        if by_field.shape[2] == names.shape[1]:
-            blocks[NAMES] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(np.float16)
-    truncated[has_text] = model.was_cut(inputs, wanted)
+    for source in sources_of(missing) if inputs else ():
+        of_texts = blocks if has_text.all() else {name: own[has_text] for name, own in blocks.items()}
+        computed = source.compute(model, inputs, source.blocks & missing, of_texts)
+        for name, values in computed.blocks.items():
+            blocks[name] = np.zeros((len(rows), values.shape[1]), values.dtype)
+            blocks[name][has_text] = values
+        if computed.censored is not None:
+            censored[has_text] = computed.censored
+    truncated[has_text] = was_cut(model, inputs, wanted)
     for name in missing.intersection(model.widths) if inputs else ():
         if name not in blocks or blocks[name].shape[1] != model.widths[name]:
             detail = f"The worker's {name!r} features do not have the {model.widths[name]} values that this"
@@ -103,25 +92,26 @@ def compute_features(
     return Features(blocks, has_text, truncated, censored, unmatched)
 
 
+def was_cut(model: ModelClient, inputs: Sequence[Fields], blocks: Collection[str]) -> Bools:
+    """Return a mask of the inputs that a model behind these blocks has cut, in the client's calls."""
+    return model.was_cut(inputs, [source.name for source in sources_of(blocks)])
+
+
 def with_helper_blocks(
     task: Task, rows: Sequence[Row], model: ModelClient, blocks: Blocks, wanted: Collection[str]
 ) -> tuple[Blocks, list[Notice]]:
     """Add the wanted blocks of the helper models that the server has, and warn of any that it cannot load."""
     notices = []
-    helpers = {"sentence encoder": FROM_ENCODER} | (
-        {"entailment model": {ENTAILMENT}} if len(task.fields) == 2 else {}
-    )
-    for helper, names in helpers.items():
-        if not (missing := {name for name in names if name in wanted and name not in blocks}):
+    for source in HELPERS:
+        if not (source.suits(task) and (missing := source.blocks.intersection(wanted) - blocks.keys())):
             continue
         try:
-            if missing <= FROM_ENCODER:
-                model.choose_encoder([row.fields for row in rows])
+            source.choose(model, [row.fields for row in rows])
             blocks = compute_features(task, rows, model, missing, blocks).blocks
         except (NoEncoder, NoModel):
             pass
         except EncoderNotLoaded as error:
-            notices.append(Notice(error.code, f"auto went on without the {helper}. {error.detail}"))
+            notices.append(Notice(error.code, f"auto went on without the {source.title}. {error.detail}"))
     return blocks, model.notices + notices
 
 

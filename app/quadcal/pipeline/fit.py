@@ -7,14 +7,16 @@ from quadcal.calibrator import Fit, Summary, TrainingSet
 from quadcal.errors import Notice
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.dry_run import chat_template_notices
+from quadcal.pipeline.features import was_cut
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
-from quadcal.schemas.requests import FitRequest
+from quadcal.pipeline.sources import HELPERS, models_in_use
+from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Scorer
 
 
-def plan_and_fit(request: FitRequest, scorer: Scorer | None, report: bool = True) -> Fit:
+def plan_and_fit(request: FitSpec, scorer: Scorer | None, report: bool = True) -> Fit:
     """Plan a fit and run it. With `report` off nothing is measured, which suits a benchmark."""
     return retry_without_demonstrations(run_fit, replace(plan_fit(request, scorer), report=report), request)
 
@@ -22,7 +24,7 @@ def plan_and_fit(request: FitRequest, scorer: Scorer | None, report: bool = True
 def run_fit(plan: FitPlan) -> Fit:
     task = plan.task
     result = KINDS[task.kind].fit(plan)
-    calibrator = result.calibrator
+    calibrator, in_use = result.calibrator, models_in_use(result.calibrator)
     summary = Summary(
         kind=task.kind,
         method=plan.method.name,
@@ -35,9 +37,8 @@ def run_fit(plan: FitPlan) -> Fit:
         priors=None if calibrator.priors is None else dict(zip(task.labels, calibrator.priors.tolist())),
         n_examples=len(plan.rows),
         model=calibrator.model,
-        encoder=calibrator.encoder_in_use,
-        entailment_model=calibrator.entailment_model_in_use,
-        runs=[model.name for model in calibrator.models_in_use],
+        **{source.name: in_use.get(source.name) for source in HELPERS},
+        runs=[model.name for model in in_use.values()],
         prompt=task.prompt,
         columns=task.columns,
         scoring=task.scoring,
@@ -51,8 +52,8 @@ def run_fit(plan: FitPlan) -> Fit:
 
 def _notices(plan: FitPlan, result: KindResult) -> list[Notice]:
     """Return the fit's warnings. A text counts as cut by a helper model only if the fit kept that model."""
-    truncated = plan.model.was_cut(
-        [row.fields for row in plan.rows], result.calibrator.blocks_read | {SCORES}
+    truncated = was_cut(
+        plan.model, [row.fields for row in plan.rows], result.calibrator.blocks_read | {SCORES}
     )
     cut = truncation_notices(plan.rows, truncated)
     return cut + [notice for notice in result.notices if not cut or notice.code != "truncated"]

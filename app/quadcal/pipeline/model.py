@@ -5,20 +5,25 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
 from quadcal import metrics
 from quadcal.arrays import Bools, Floats
+from quadcal.calibrator import Calibrator
 from quadcal.caller import CALLER
 from quadcal.errors import Notice, Unavailable
-from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoModel, Transient
-from quadcal.methods.blocks import ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL
-from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scorer, Scores
+from quadcal.failures import ModelMismatch, NoModel, Transient
+from quadcal.scoring.base import (
+    MAIN_MODEL,
+    EmbeddingQuery,
+    ModelIdentity,
+    ScoreQuery,
+    Scorer,
+    Scores,
+)
 from quadcal.settings import Role
-from quadcal.task.descriptions import meaning
-from quadcal.task.language import is_multilingual
 from quadcal.task.prompt import Fields, Prompt
 from quadcal.task.task import Task
 
@@ -37,15 +42,19 @@ class ModelClient:
 
     backend: Scorer | None
     task: Task
-    model: ModelIdentity | None = None
-    encoder: ModelIdentity | None = None
+    models: dict[str, ModelIdentity] = field(default_factory=dict)  # Each is under its source's name.
     stored: bool = False  # It is true if the identities come from a stored calibrator.
     widths: Mapping[str, int] = field(default_factory=dict)  # Stored features had these widths.
-    entailment_model: ModelIdentity | None = None
     name_vectors: Floats | None = None
-    notices: list[Notice] = field(default_factory=list)  # These are about the choice of the encoder.
-    # This has each input that a model has cut, with the blocks of features that come from such a model.
+    notices: list[Notice] = field(default_factory=list)  # These are about the choice of a model.
+    # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, calibrator: Calibrator, scorer: Scorer | None) -> Self:
+        """Return a client that accepts only the models that the calibrator was fitted on."""
+        models = dict(calibrator.models)
+        return cls(scorer, calibrator.task, models, bool(models), calibrator.widths, calibrator.name_vectors)
 
     @property
     def scorer(self) -> Scorer:
@@ -55,15 +64,29 @@ class ModelClient:
         return self.backend
 
     def identity(self) -> ModelIdentity:
-        return self.model or call_with_retries(self.scorer.identity)
+        return self.models.get(MAIN_MODEL) or call_with_retries(self.scorer.identity)
 
-    def check_model(self, model: ModelIdentity) -> None:
-        self.model = self._matching(self.model, model, self.task.text_prompt.chat)
+    def check_model(self, current: ModelIdentity, source: str = MAIN_MODEL) -> None:
+        """Remember the model that answered for a source, and raise if another one did before."""
+        expected = self.models.setdefault(source, current)
+        if expected.scores_like(current, chat=source == MAIN_MODEL and self.task.text_prompt.chat):
+            return
+        if not self.stored:
+            detail = f"The model changed from {expected} to {current} during this request. Send it again."
+            raise Unavailable("model_changed", detail)
+        detail = f"This calibrator was fitted on {expected}, but the server now runs {current},"
+        raise ModelMismatch(f"{detail} whose scores differ. Refit it.")
 
-    def was_cut(self, inputs: Sequence[Fields], blocks: Collection[str]) -> Bools:
-        """Return a mask of the inputs that a model behind these blocks has cut, in this client's calls."""
+    def note_cut(self, source: str, inputs: Sequence[Fields], truncated: Bools) -> None:
+        for fields in compress(inputs, truncated):
+            self._cut.setdefault(tuple(fields.items()), set()).add(source)
+
+    def was_cut(self, inputs: Sequence[Fields], sources: Collection[str]) -> Bools:
+        """Return a mask of the inputs that one of these sources has cut, in this client's calls."""
+        if not self._cut:
+            return np.zeros(len(inputs), bool)
         found = (self._cut.get(tuple(fields.items()), set()) for fields in inputs)
-        return np.array([not own.isdisjoint(blocks) for own in found], bool)
+        return np.array([not own.isdisjoint(sources) for own in found], bool)
 
     def score(
         self,
@@ -109,7 +132,7 @@ class ModelClient:
             progress.done += len(chunk)
         progress.stage = "fitting"
         if prompt is None:
-            self._note_cut(inputs, truncated[positions], FROM_LANGUAGE_MODEL)
+            self.note_cut(MAIN_MODEL, inputs, truncated[positions])
         return Scores(
             self.identity(),
             log_probs[positions],
@@ -118,80 +141,17 @@ class ModelClient:
             censored[positions],
         )
 
-    def choose_encoder(self, inputs: Sequence[Fields]) -> None:
-        """Settle on the sentence encoder that suits these inputs, unless there is one already."""
-        if self.encoder is None and is_multilingual(inputs):
-            try:
-                self.embed_names("multilingual")
-            except EncoderNotLoaded as error:
-                self.embed_names()
-                detail = f"The texts are not all English, but {self.encoder and self.encoder.name} read them."
-                self.notices.append(Notice(error.code, f"{detail} {error.detail}"))
-        self.embed_names()
-
-    def embed_names(self, role: Role = "encoder") -> Floats:
-        """Return the embedding of what each label means: its description, its name, or its first word."""
-        if self.name_vectors is None:
-            labels, described = self.task.labels.items(), self.task.descriptions
-            names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
-            texts = (
-                [name.replace("_", " ") for name in names]
-                if described is None
-                else [meaning(*each, described) for each in labels]
-            )
-            self.name_vectors = self._embed_texts(texts, role)[0]
-        return self.name_vectors
-
-    def embed(self, inputs: Sequence[Fields]) -> Floats:
-        """Return one row for each input, which holds the embeddings of its fields side by side."""
-        normalised = map(self.task.text_prompt.normalised, inputs)
-        texts = [text for fields in normalised for text in fields.values()]
-        vectors, truncated = self._embed_texts(texts)
-        self._note_cut(inputs, truncated.reshape(len(inputs), -1).any(axis=1), FROM_ENCODER)
-        return vectors.reshape(len(inputs), -1)
-
-    def embed_pairs(self, inputs: Sequence[Fields]) -> Floats:
-        """Return the entailment model's states for inputs with two fields.
-
-        The premise is the first field, unless the second is more than twice as long.
-        """
-        prompt = self.task.text_prompt
-        pairs = ([fields[name] for name in prompt.fields] for fields in map(prompt.normalised, inputs))
-        distinct, positions = _distinct([(b, a) if len(b) > 2 * len(a) else (a, b) for a, b in pairs])
-        answers = []
+    def embed(self, source: str, role: Role, inputs: Sequence[tuple[str, ...]]) -> tuple[Floats, Bools]:
+        """Return a helper model's vector for each input's texts, and a mask of the inputs that it cut."""
+        distinct, positions = _distinct(inputs)
+        vectors, truncated = [], []
         for _, chunk in chunks(distinct):
-            premises, hypotheses = map(list, zip(*chunk))
-            query = EmbeddingQuery.of("entailment", self.entailment_model, premises, hypotheses)
-            states = call_with_retries(self.scorer.embed, query)
-            self.entailment_model = self._matching(self.entailment_model, states.model, chat=False)
-            answers.append(states)
-        vectors, truncated = _joined(answers, positions)
-        self._note_cut(inputs, truncated, {ENTAILMENT})
-        return vectors
-
-    def _note_cut(self, inputs: Sequence[Fields], truncated: Bools, blocks: Collection[str]) -> None:
-        for fields in compress(inputs, truncated):
-            self._cut.setdefault(tuple(fields.items()), set()).update(blocks)
-
-    def _embed_texts(self, texts: Sequence[str], role: Role = "encoder") -> tuple[Floats, Bools]:
-        distinct, positions = _distinct(texts)
-        answers = []
-        for _, chunk in chunks(distinct):
-            query = EmbeddingQuery.of(role, self.encoder, list(chunk))
-            embeddings = call_with_retries(self.scorer.embed, query)
-            self.encoder = self._matching(self.encoder, embeddings.model, chat=False)
-            answers.append(embeddings)
-        return _joined(answers, positions)
-
-    def _matching(self, expected: ModelIdentity | None, current: ModelIdentity, chat: bool) -> ModelIdentity:
-        if expected and not expected.scores_like(current, chat):
-            if not self.stored:
-                detail = f"The model changed from {expected} to {current} during this request. Send it again."
-                raise Unavailable("model_changed", detail)
-            detail = f"This calibrator was fitted on {expected}, but the server now runs {current},"
-            detail += " whose scores differ. Refit it."
-            raise ModelMismatch(detail)
-        return expected or current
+            query = EmbeddingQuery.of(role, self.models.get(source), *map(list, zip(*chunk)))
+            answer = call_with_retries(self.scorer.embed, query)
+            self.check_model(answer.model, source)
+            vectors.append(answer.vectors)
+            truncated.append(answer.truncated)
+        return np.concatenate(vectors)[positions], np.concatenate(truncated)[positions]
 
 
 def call_with_retries(call: Callable[..., T], *arguments: object) -> T:
@@ -216,14 +176,6 @@ def chunks(items: Sequence[T]) -> Iterator[tuple[slice, Sequence[T]]]:
         span = slice(start, start + size)
         metrics.QUERY_ROWS.observe(len(items[span]))
         yield span, items[span]
-
-
-def _joined(answers: Sequence[Embeddings], positions: list[int]) -> tuple[Floats, Bools]:
-    """Return the vectors at these positions, and a mask of those whose inputs were cut."""
-    cut = [
-        np.zeros(len(each.vectors), bool) if each.truncated is None else each.truncated for each in answers
-    ]
-    return np.concatenate([each.vectors for each in answers])[positions], np.concatenate(cut)[positions]
 
 
 def _distinct(keys: Sequence[Key]) -> tuple[list[Key], list[int]]:

@@ -13,7 +13,14 @@ from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.novelty_fit import Examples, fit_score
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, ENTAILMENT, FROM_ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks
+from quadcal.methods.blocks import (
+    ENCODER,
+    FROM_ENCODER,
+    FROM_HELPERS,
+    FROM_LANGUAGE_MODEL,
+    SCORES,
+    Blocks,
+)
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.kinds.base import FitPlan
 
@@ -78,6 +85,6 @@ def _novelty_block(method: Method, blocks: Blocks, pool: Blocks) -> str:
 def _best_block(read: Collection[str], blocks: Blocks) -> str:
     if not FROM_ENCODER.isdisjoint(read):
         return ENCODER
-    if ENTAILMENT in read and FROM_LANGUAGE_MODEL.isdisjoint(read):
-        return ENTAILMENT
+    if FROM_LANGUAGE_MODEL.isdisjoint(read) and (others := FROM_HELPERS.intersection(read)):
+        return min(others)
     return "mean" if "mean" in blocks else SCORES

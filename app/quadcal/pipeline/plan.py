@@ -10,7 +10,6 @@ from quadcal.failures import PromptTooLong
 from quadcal.limits import NO_LIMITS, Limits
 from quadcal.methods import Auto
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import FROM_LANGUAGE_MODEL
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.model import ModelClient
@@ -18,7 +17,7 @@ from quadcal.pipeline.resolve import resolve_fit
 from quadcal.pipeline.reuse import carried_features
 from quadcal.pipeline.revision import Revision, changes_labels
 from quadcal.pipeline.selection import distorted_shares, sample, with_some_unlabelled
-from quadcal.schemas.requests import FitRequest, RefitRequest
+from quadcal.pipeline.specs import FitSpec, RefitSpec
 from quadcal.scoring.base import Scorer
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -26,7 +25,7 @@ from quadcal.task.task import Task
 Result = TypeVar("Result")
 
 
-def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> FitPlan:
+def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> FitPlan:
     kind = KINDS[request.kind]
     if request.descriptions:
         kind.require("descriptions", "a fixed set of answers")
@@ -53,7 +52,7 @@ def plan_fit(request: FitRequest, scorer: Scorer | None, limits: Limits = NO_LIM
 def plan_refit(
     earlier: Fit,
     revision: Revision,
-    request: RefitRequest,
+    request: RefitSpec,
     scorer: Scorer | None,
     limits: Limits,
     pool: Sequence[Row] = (),
@@ -61,14 +60,13 @@ def plan_refit(
     """Plan a fit of the revised task and examples. It reuses the stored features that are still valid."""
     plan = check_refit(earlier.summary, revision, request, limits)
     known, model = carried_features(earlier, revision, request, scorer)
-    # Stored scores do not say which texts were cut, so that warning is carried over.
-    reuses_scores = not FROM_LANGUAGE_MODEL.isdisjoint(known)
-    cut = [notice for notice in earlier.summary.warnings if notice.code == "truncated" and reuses_scores]
+    # Stored features do not say which texts were cut, so that warning is carried over.
+    cut = [notice for notice in earlier.summary.warnings if notice.code == "truncated" and known]
     plan = replace(plan, model=model, known=known, pool=pool, needs_pool=bool(request.pool))
     return _checked(replace(plan, notices=cut + revision.notices))
 
 
-def check_refit(summary: Summary, revision: Revision, request: RefitRequest, limits: Limits) -> FitPlan:
+def check_refit(summary: Summary, revision: Revision, request: RefitSpec, limits: Limits) -> FitPlan:
     """Refuse a refit that cannot succeed, and return its plan as far as that needs no model."""
     task, rows = revision.task, revision.rows
     if request.feedback or request.examples:
@@ -82,7 +80,7 @@ def check_refit(summary: Summary, revision: Revision, request: RefitRequest, lim
     return _checked(FitPlan(task, method, rows, model, revision.priors, seed=summary.seed, limits=limits))
 
 
-def refit_method(summary: Summary, request: RefitRequest) -> Method:
+def refit_method(summary: Summary, request: RefitSpec) -> Method:
     """Return the unfitted method of a refit. It keeps the old options unless the request names a method."""
     inherits = request.method is None and "options" not in request.model_fields_set
     options = summary.options if inherits else request.options
@@ -90,7 +88,7 @@ def refit_method(summary: Summary, request: RefitRequest) -> Method:
 
 
 def retry_without_demonstrations(
-    work: Callable[[FitPlan], Result], plan: FitPlan, request: FitRequest
+    work: Callable[[FitPlan], Result], plan: FitPlan, request: FitSpec
 ) -> Result:
     """Run `work` on the plan, and again with no demonstrations if the default ones overflow the context."""
     try:

@@ -1,19 +1,21 @@
 """Applies a calibrator to new rows, to predict their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, Notice
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import PredictRequest
-from quadcal.schemas.responses import Predictions
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.task.rows import (
     RawRow,
     Row,
     as_object,
-    ignored_text_notices,
     read_rows,
 )
 from quadcal.task.task import Task
@@ -22,44 +24,29 @@ from quadcal.task.task import Task
 NUMBER_BYTES, _ROW_BYTES = 25, 310
 
 
-def predict_rows(calibrator: Calibrator, request: PredictRequest, scorer: Scorer | None) -> Predictions:
-    task = calibrator.task
-    _check_options(calibrator, request)
-    if not (rows := read_inputs(task, request.inputs, "inputs")):
-        return Predictions(predictions=[], running_mean=request.running_mean)
-    model = client_for(calibrator, scorer, calibrator.widths)
-    result = KINDS[task.kind].predict(calibrator, rows, request, model)
-    for row, prediction in zip(rows, result.predictions):
-        prediction.id = row.id
-    if not (request.defer or calibrator.student):
+def predict_rows(
+    calibrator: Calibrator, rows: list[Row], spec: PredictSpec, scorer: Scorer | None
+) -> Answers:
+    """Predict for rows that `read_inputs` has read."""
+    _check_options(calibrator, spec)
+    if not rows:
+        nothing = Answers.of([], np.empty((0, len(calibrator.task.labels) or 1)), np.empty(0, bool))
+        return replace(nothing, running_mean=spec.running_mean)
+    answers = KINDS[calibrator.task.kind].predict(calibrator, rows, spec, ModelClient.of(calibrator, scorer))
+    if not (spec.defer or calibrator.student):
         detail = "This version has no student, so the full calibrator answered. Distil it to get one."
-        result.warnings.append(Notice("no_student", detail))
-    result.warnings += ignored_text_notices(request.inputs, task.fields)
-    return result
+        answers.warnings.append(Notice("no_student", detail))
+    return answers
 
 
-def answer_bytes(task: Task, request: PredictRequest) -> int:
-    """Return an upper bound on the JSON of the predictions, apart from what repeats the request."""
-    names, shown = task.label_bytes, task.label_bytes[: request.top_k]
+def answer_bytes(task: Task, count: int, spec: PredictSpec) -> int:
+    """Return an upper bound on the JSON of that many predictions, apart from what repeats the request."""
+    names, shown = task.label_bytes, task.label_bytes[: spec.top_k]
     # Each probability appears once calibrated and once raw, and label, raw.label and decision are names.
     row = _ROW_BYTES + 2 * (sum(shown) + NUMBER_BYTES * len(shown)) + 3 * max(names, default=0)
     # A prediction set is a list of names, as are a multilabel task's labels and its decision.
-    lists = 2 if "tags" in KINDS[task.kind].supports else bool(request.coverage)
-    return len(request.inputs) * (row + lists * (sum(names) + len(names)))
-
-
-def client_for(calibrator: Calibrator, scorer: Scorer | None, widths: Mapping[str, int]) -> ModelClient:
-    """Return a client that accepts only the models that the calibrator was fitted on."""
-    return ModelClient(
-        scorer,
-        calibrator.task,
-        calibrator.model,
-        calibrator.encoder,
-        calibrator.model is not None,
-        widths,
-        calibrator.entailment_model,
-        calibrator.name_vectors,
-    )
+    lists = 2 if "tags" in KINDS[task.kind].supports else bool(spec.coverage)
+    return count * (row + lists * (sum(names) + len(names)))
 
 
 def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
@@ -79,19 +66,19 @@ def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
     return rows
 
 
-def _check_options(calibrator: Calibrator, request: PredictRequest) -> None:
-    guarantees = request.guarantees
-    for key in guarantees + [key for key in ("priors", "costs", "explain") if getattr(request, key)]:
+def _check_options(calibrator: Calibrator, spec: PredictSpec) -> None:
+    guarantees = spec.guarantees
+    for key in guarantees + [key for key in ("priors", "costs", "explain") if getattr(spec, key)]:
         KINDS[calibrator.task.kind].require(key)
-    if request.batch_mean != "frozen" and "batch_mean" not in calibrator.method.supports:
+    if spec.batch_mean != "frozen" and "batch_mean" not in calibrator.method.supports:
         problem = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."
-    elif request.batch_mean != "frozen" and calibrator.student:
+    elif spec.batch_mean != "frozen" and calibrator.student:
         problem = "A student learned from the frozen mean. For batch_mean, name a version that has none."
-    elif request.batch_mean != "frozen" and guarantees:
+    elif spec.batch_mean != "frozen" and guarantees:
         problem = f"{guarantees[0]} was measured with the frozen mean, so it cannot go with batch_mean."
-    elif request.running_mean and request.batch_mean != "running":
+    elif spec.running_mean and spec.batch_mean != "running":
         problem = 'running_mean needs "batch_mean": "running".'
-    elif request.per_class and not request.coverage:
+    elif spec.per_class and not spec.coverage:
         problem = "per_class needs coverage."
     else:
         return

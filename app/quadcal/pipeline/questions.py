@@ -8,14 +8,9 @@ from scipy.special import log_softmax, softmax
 
 from quadcal.arrays import Floats
 from quadcal.failures import EncoderNotLoaded, NoEncoder
-from quadcal.methods.blocks import ENCODER, SCORES
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.questions import NoulQuestion, Question, as_text
+from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.scoring.base import ModelIdentity, Scorer
-from quadcal.task.defaults import default_instruction
-from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, with_guide, with_telling_words
-from quadcal.task.labels import declared_labels
-from quadcal.task.prompt import Prompt
 from quadcal.task.task import Task
 
 # These stand in for a batch of real texts. They show the model's bias far better than "N/A" does.
@@ -40,10 +35,8 @@ class Prepared:
     task: Task
     asked: dict[str, str]  # These fields of the template repeat the question.
     bias: Floats | None  # It is None if the language model is not asked.
-    model: ModelIdentity | None
-    encoder: ModelIdentity | None
+    models: dict[str, ModelIdentity]
     name_vectors: Floats | None
-    truncated: bool  # An option's description was cut.
 
     @property
     def size(self) -> int:
@@ -52,27 +45,23 @@ class Prepared:
         return 4000 + 400 * len(self.task.labels) + vectors + 4 * len(repr((self.task, self.asked)))
 
 
-def prepare(question: Question, state: str, scorer: Scorer | None) -> Prepared:
+def prepare(task: Task, asked: dict[str, str], state: str, scorer: Scorer | None) -> Prepared:
     """Find the model's bias on the question. The `state` only decides between the sentence encoders."""
-    task, asked = _as_task(question)
     model = ModelClient(scorer, task)
     # Yes and no have no topic, so the encoder could only compare a state with their descriptions.
     if not asked:
         with suppress(NoEncoder, EncoderNotLoaded):
-            model.choose_encoder([{"text": state}])
+            SENTENCE_ENCODER.choose(model, [{"text": state}])
     bias = None
     if model.name_vectors is None or len(task.labels) <= _MAX_SCORED:
         scores = model.score([asked | {"text": text} for text in _PLAIN_TEXTS]).log_probs
         bias = log_softmax(scores, axis=1).mean(axis=0)
-    truncated = any(
-        len(" ".join(text.split())) > MAX_DESCRIPTION_CHARS for text in question.options().values()
-    )
-    return Prepared(task, asked, bias, model.model, model.encoder, model.name_vectors, truncated)
+    return Prepared(task, asked, bias, model.models, model.name_vectors)
 
 
 def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, bool]:
-    """Return the options' probabilities, and whether the state or a description was cut."""
-    model = ModelClient(scorer, prepared.task, prepared.model, prepared.encoder, stored=True)
+    """Return the options' probabilities, and whether the state was cut."""
+    model = ModelClient(scorer, prepared.task, dict(prepared.models), stored=True)
     logits, inputs = np.zeros(len(prepared.task.labels)), [prepared.asked | {"text": state}]
     if prepared.bias is not None:
         scored = model.score(inputs)
@@ -81,24 +70,6 @@ def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, 
         logits += (
             _COSINE_WEIGHT
             * (2 if prepared.bias is None else 1)
-            * (prepared.name_vectors @ model.embed(inputs)[0].astype(float))
+            * (prepared.name_vectors @ SENTENCE_ENCODER.embed(model, inputs)[0].astype(float))
         )
-    return softmax(logits), prepared.truncated or bool(model.was_cut(inputs, {SCORES, ENCODER})[0])
-
-
-def _as_task(question: Question) -> tuple[Task, dict[str, str]]:
-    instructions = as_text(question.instructions).strip()
-    described = {
-        name: " ".join(text.split())[:MAX_DESCRIPTION_CHARS]
-        for name, text in question.options().items()
-        if text.strip()
-    }
-    if isinstance(question, NoulQuestion):
-        words = {"true": ["Yes"], "false": ["No"]}
-        meanings = [f"{words[name][0]} means: {text}" for name, text in described.items()]
-        prompt = Prompt(template="Text: {text}\nQuestion: {question}\nAnswer (Yes or No): {label}", trim=True)
-        return Task(words, prompt), {"question": " ".join([instructions, *meanings]).strip()}
-    labels = with_telling_words(declared_labels(list(question.options())), described)
-    opening = f"{instructions}\n\n" * bool(instructions) + default_instruction(labels)
-    prompt = Prompt(instruction=opening, template="Text: {text}\nCategory: {label}", trim=True)
-    return Task(labels, with_guide(prompt, labels, described), descriptions=described), {}
+    return softmax(logits), bool(model.was_cut(inputs, model.models)[0])

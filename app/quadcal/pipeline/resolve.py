@@ -9,7 +9,7 @@ from quadcal.methods import Auto
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import TaskKind
 from quadcal.pipeline.selection import draw_shots, group_problem, without
-from quadcal.schemas.requests import FitRequest, PromptRequest, ScoreRequest
+from quadcal.pipeline.specs import FitSpec, PromptRequest, ScoreSpec
 from quadcal.task.defaults import (
     default_demonstrations,
     default_fields,
@@ -24,7 +24,7 @@ from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS, braced, can_be_slot, i
 from quadcal.task.task import DEFAULT_MAX_TOKENS, Task
 
 
-def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
+def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Notice]]:
     """Return the task, the usable examples in an order fixed by the seed, and warnings."""
     spec, kind = request.prompt, KINDS[request.kind]
     _check_supported(request, kind)
@@ -107,7 +107,7 @@ def resolve_fit(request: FitRequest) -> tuple[Task, list[Row], list[Notice]]:
     return task, kept, notices
 
 
-def resolve_score(request: ScoreRequest) -> tuple[Task, list[Row]]:
+def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:
     spec = request.prompt
     if spec.shots:
         detail = "prompt.shots draws from examples, and /score has none. Give prompt.demonstrations."
@@ -129,7 +129,7 @@ def resolve_score(request: ScoreRequest) -> tuple[Task, list[Row]]:
     return task, rows
 
 
-def _check_supported(request: FitRequest, kind: TaskKind) -> None:
+def _check_supported(request: FitSpec, kind: TaskKind) -> None:
     if request.labels is not None:
         kind.require("labels", "a fixed set of answers")
     if request.scoring != "sum":
@@ -142,7 +142,7 @@ def _check_supported(request: FitRequest, kind: TaskKind) -> None:
         kind.require("trim")
 
 
-def _is_precomputed(request: FitRequest) -> bool:
+def _is_precomputed(request: FitSpec) -> bool:
     scored = [row.get("log_probs") is not None for row in request.examples]
     if not any(scored):
         return False
@@ -213,7 +213,7 @@ def _demonstrations(spec: PromptRequest, fields: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _key_notices(request: FitRequest, used: Sequence[str]) -> list[Notice]:
+def _key_notices(request: FitSpec, used: Sequence[str]) -> list[Notice]:
     unused = [key for key in field_names(request.examples) if used and key not in used]
     notices = ignored_text_notices(request.examples, used)
     if unused and request.prompt.template is None:

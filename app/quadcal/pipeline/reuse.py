@@ -9,15 +9,16 @@ import numpy as np
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, NAMES, SCORES, Blocks, feature_widths
-from quadcal.pipeline.compatibility import reusable_features
+from quadcal.pipeline.compatibility import reusable_features, same_features, without_source
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
-from quadcal.pipeline.predict import client_for
 from quadcal.pipeline.revision import Revision
-from quadcal.schemas.requests import RefitRequest
+from quadcal.pipeline.sources import sources_of
+from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
+from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
+from quadcal.pipeline.specs import RefitSpec
 from quadcal.scoring.base import Scorer
 from quadcal.task.labels import Labels
-from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, fold
 from quadcal.task.task import Task
 
@@ -26,21 +27,19 @@ _TOLERANCE, _CHECKED_ROWS = 0.02, 4
 
 
 def carried_features(
-    earlier: Fit, revision: Revision, request: RefitRequest, scorer: Scorer | None
+    earlier: Fit, revision: Revision, request: RefitSpec, scorer: Scorer | None
 ) -> tuple[Blocks, ModelClient]:
     """Return those blocks of the revised rows that stored ones help to give, and a client for the rest."""
     old, task, stored = earlier.calibrator, revision.task, earlier.training_set
     positions = {row.key: position for position, row in enumerate(stored.rows)}
     kept = [row for row in revision.rows if row.key in positions]
     new = [row for row in revision.rows if row.key not in positions]
-    blocks = _taken(
-        _still_valid(old.task, task, stored.rows, stored.blocks), [positions[r.key] for r in kept]
-    )
+    blocks = _taken(_still_valid(old, task, stored.rows, stored.blocks), [positions[r.key] for r in kept])
 
     only_relabels = request.relabel or request.out_of_scope
     asks_more = request.method or request.options or request.examples or request.feedback or request.pool
     if only_relabels and not asks_more and _needs_no_model(old, task, blocks):
-        model = client_for(replace(old, task=task), scorer, feature_widths(blocks))
+        model = replace(ModelClient.of(replace(old, task=task), scorer), widths=feature_widths(blocks))
     else:
         strict = request.changes_nothing
         blocks, model = reusable_features(replace(old, task=task), blocks, revision.rows, scorer, strict)
@@ -56,24 +55,21 @@ def carried_features(
     return _taken(blocks, [positions[row.key] for row in revision.rows]), model
 
 
-def shown_prompt(task: Task) -> Prompt | None:
-    """Return the prompt as the model reads it, apart from how it trims the input."""
-    return task.prompt and task.prompt.showing(task.labels).model_copy(update={"trim": False})
-
-
-def _still_valid(old: Task, task: Task, rows: Sequence[Row], blocks: Blocks) -> Blocks:
+def _still_valid(old: Calibrator, task: Task, rows: Sequence[Row], blocks: Blocks) -> Blocks:
     """Leave out the blocks whose model would now read something else."""
-    if old.prompt is None or task.prompt is None:
+    if (before := old.task.prompt) is None or (after := task.prompt) is None:
         # Which label a key of log_probs counts for depends on all of them, and reading them again is cheap.
-        return blocks if list(task.labels.items()) == list(old.labels.items()) else {}
-    if old.score_rules != task.score_rules and SCORES in blocks and _has_sure_ties(blocks[SCORES]):
-        return _without_language_model(blocks)
-    before, after = old.prompt, task.prompt
+        return {} if list(task.labels.items()) != list(old.task.labels.items()) else blocks
     if before.trim != after.trim and any(
         before.normalised(r.fields) != after.normalised(r.fields) for r in rows
     ):
         return {}
-    return blocks if shown_prompt(old) == shown_prompt(task) else _without_language_model(blocks)
+    if old.task.score_rules != task.score_rules and SCORES in blocks and _has_sure_ties(blocks[SCORES]):
+        blocks = without_source(blocks, LANGUAGE_MODEL)
+    for source in sources_of(blocks):
+        if not same_features(source, old, task, old.models.get(source.name)):
+            blocks = without_source(blocks, source)
+    return blocks
 
 
 def _has_sure_ties(scores: Floats) -> bool:
@@ -90,7 +86,7 @@ def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: Mo
     sources = _source_columns(old.task.labels, task.labels)
     missing = {words[0]: words for words, own in zip(task.labels.values(), sources) if not own}
     if _ranks_tokens(old) and list(old.task.labels.values()) != list(task.labels.values()):
-        return _without_language_model(blocks)
+        return without_source(blocks, LANGUAGE_MODEL)
     inputs = [row.fields for row in rows]
     scores = np.zeros((len(rows), len(sources)))
     for column, own in enumerate(sources):
@@ -109,7 +105,7 @@ def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: Mo
         if missing:
             scores[: len(sample), added] = score(sample)
         if not np.allclose(scores[: len(sample)], whole, rtol=0, atol=_TOLERANCE):
-            return _without_language_model(blocks)
+            return without_source(blocks, LANGUAGE_MODEL)
     if missing and inputs[_CHECKED_ROWS:]:
         scores[_CHECKED_ROWS:, added] = score(inputs[_CHECKED_ROWS:])
     return blocks | {SCORES: scores}
@@ -137,7 +133,7 @@ def _with_names(
             vectors[name] = mean if len(sources) == 1 else mean / np.linalg.norm(mean)
     if added := {name: words for name, words in task.labels.items() if name not in vectors}:
         partial = replace(model, task=replace(task, labels=added), name_vectors=None)
-        vectors |= zip(added, partial.embed_names())
+        vectors |= zip(added, SENTENCE_ENCODER.embed_names(partial))
     model.name_vectors, model.widths = np.array([vectors[name] for name in task.labels]), {}
     return compute_features(task, rows, model, {NAMES}, blocks).blocks
 
@@ -180,10 +176,6 @@ def _drop_may_change_tokens(old: Task, task: Task) -> bool:
     prompt = task.text_prompt
     is_joined = not (prompt.chat or prompt.template.partition("{label}")[0][-1:].isspace())
     return is_joined or any(b.startswith(a) for a, b in pairwise(sorted(map(fold, before))))
-
-
-def _without_language_model(blocks: Blocks) -> Blocks:
-    return {name: block for name, block in blocks.items() if name not in FROM_LANGUAGE_MODEL}
 
 
 def _taken(blocks: Blocks, positions: list[int]) -> Blocks:

@@ -11,7 +11,7 @@ from quadcal.pipeline.feedback import Merged, merge_examples, merge_feedback, re
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.relabel import LabelChange, changed_priors, changed_task, read_change, relabelled_row
 from quadcal.pipeline.selection import group_problem
-from quadcal.schemas.requests import RefitRequest
+from quadcal.pipeline.specs import RefitSpec
 from quadcal.task.labels import found_labels, match_labels
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -38,12 +38,12 @@ class Revision:
         )
 
 
-def changes_labels(request: RefitRequest) -> bool:
+def changes_labels(request: RefitSpec) -> bool:
     """Return whether the request has a key that may change the task's labels."""
     return bool(request.relabel or request.examples or request.out_of_scope)
 
 
-def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row], replaces_draft: bool) -> Revision:
+def revise(earlier: Fit, request: RefitSpec, feedback: Sequence[Row], replaces_draft: bool) -> Revision:
     """Apply the request's changes: first to the labels, then its examples, and last the `feedback`."""
     task, rows = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
     if request.prompt:
@@ -68,7 +68,7 @@ def revise(earlier: Fit, request: RefitRequest, feedback: Sequence[Row], replace
     return replace(revision, priors=priors)
 
 
-def _with_labels_and_examples(task: Task, stored: Sequence[Row], request: RefitRequest) -> Revision:
+def _with_labels_and_examples(task: Task, stored: Sequence[Row], request: RefitSpec) -> Revision:
     if not task.labels:
         key = next(key for key in ("relabel", "examples", "out_of_scope") if getattr(request, key))
         detail = f"A refit with {key} needs fixed labels, which a {task.kind} task lacks. Make a new fit."

@@ -15,10 +15,10 @@ from quadcal.evaluation.report import Report, build_report
 from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.evaluation.tag_report import build_tag_report
 from quadcal.methods.blocks import SCORES
-from quadcal.pipeline.deferring import student_texts
 from quadcal.pipeline.features import target_matrix, targets
 from quadcal.pipeline.kinds.classification.measure import add_out_of_scope
 from quadcal.pipeline.novelty import enough_to_rank
+from quadcal.pipeline.stages import student_texts
 from quadcal.student.student import Student
 from quadcal.task.rows import Row
 

@@ -13,6 +13,7 @@ from quadcal.pipeline.features import Features, compute_features, with_helper_bl
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.pipeline.model import ROWS_PER_QUERY
+from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.scoring.base import FEATURE_DESCRIPTIONS, Feature
 
 # This says what a backend must offer for each block of features.
@@ -27,7 +28,7 @@ def required_features(plan: FitPlan, from_model: Collection[str]) -> Features:
             detail = f"This server's backend cannot give {FEATURE_DESCRIPTIONS[feature]}."
             raise InvalidInput("unsupported_by_backend", detail)
     if task.prompt and ENCODER in method.requires() and ENCODER not in plan.known:
-        model.choose_encoder([row.fields for row in plan.rows])
+        SENTENCE_ENCODER.choose(model, [row.fields for row in plan.rows])
     if task.prompt and len(plan.rows) > ROWS_PER_QUERY and not plan.known:
         _check_memory_on_model(plan, from_model)
     return compute_features(task, plan.rows, model, {*from_model, *method.requires()}, plan.known)
@@ -63,7 +64,7 @@ def _check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:
     task, first, helpers = plan.task, plan.rows[:1], _helper_blocks(plan)
     if ENCODER in helpers:
         with suppress(NoEncoder, EncoderNotLoaded):  # The first row alone must not decide the language.
-            plan.model.choose_encoder([row.fields for row in plan.rows])
+            SENTENCE_ENCODER.choose(plan.model, [row.fields for row in plan.rows])
     blocks = compute_features(task, first, plan.model, wanted).blocks
     widths = feature_widths(with_helper_blocks(task, first, plan.model, blocks, helpers)[0])
     check_fit_memory(plan.method, plan.rows, len(task.labels), widths, plan.limits)

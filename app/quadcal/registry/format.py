@@ -11,6 +11,7 @@ from pydantic.dataclasses import dataclass
 
 from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
 from quadcal.errors import Conflict, QuadCalError
+from quadcal.pipeline.sources import SOURCES
 from quadcal.registry import plain
 from quadcal.registry.migrations import FORMAT_VERSION, migrate_calibrator, migrate_fit, migrate_manifest
 from quadcal.registry.serializers import dump_calibrator, dump_rows, load_calibrator, load_rows
@@ -95,8 +96,8 @@ class StoredVersion:
                 lineage["after_choices"], lineage["same_as"], lineage["job"], lineage.get("draft", False)
             )
             self.has_student = "student" in self.manifest
-            keys = "model", "encoder", "entailment_model"
-            self.models = [own and ModelIdentity.model_validate(own) for own in map(self.manifest.get, keys)]
+            shown = ((source.name, self.manifest.get(source.name)) for source in SOURCES)
+            self.models = {name: ModelIdentity.model_validate(own) for name, own in shown if own}
 
     def summary(self) -> Summary:
         with self._intact(MANIFEST):

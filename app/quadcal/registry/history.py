@@ -8,7 +8,7 @@ from typing import NamedTuple
 from quadcal.calibrator import TrainingSet
 from quadcal.errors import Conflict, NotFound
 from quadcal.registry.format import TRAINING_FILES, Lineage, StoredVersion
-from quadcal.scoring.base import ModelIdentity
+from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
 from quadcal.store.base import ACTIVATIONS, MANIFEST, VERSIONS, Listing, Store
 
 
@@ -19,9 +19,11 @@ class VersionInfo(NamedTuple):
     lineage: Lineage
     checksum: str
     has_student: bool
-    model: ModelIdentity | None
-    encoder: ModelIdentity | None
-    entailment_model: ModelIdentity | None
+    models: dict[str, ModelIdentity]  # This has the language model, and the helper models that are in use.
+
+    @property
+    def model(self) -> ModelIdentity | None:
+        return self.models.get(MAIN_MODEL)
 
     @property
     def original(self) -> int:
@@ -68,7 +70,7 @@ class History:
         if version not in self._infos:
             stored = self.open(version)
             self._infos[version] = VersionInfo(
-                version, stored.lineage, stored.checksum, stored.has_student, *stored.models
+                version, stored.lineage, stored.checksum, stored.has_student, stored.models
             )
         return self._infos[version]
 
@@ -97,9 +99,7 @@ class History:
     def needed(self) -> set[int]:
         """Return the versions that pruning keeps: the active one's first fit on each set of models."""
         fits = reversed(self.active)
-        return set(
-            {repr((fit.model, fit.encoder, fit.entailment_model)): fit.version for fit in fits}.values()
-        )
+        return set({repr(fit.models): fit.version for fit in fits}.values())
 
     def drafts(self) -> list[int]:
         """Return the drafts that have never been active, oldest first."""

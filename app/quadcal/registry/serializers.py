@@ -52,15 +52,10 @@ _FEEDBACK_ROW = re.compile(r"feedback (\w+)\[\d+\]")
 
 def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
     held_out, correction = calibrator.held_out, calibrator.correction
-    models = {
-        "model": calibrator.model,
-        "encoder": calibrator.encoder,
-        "entailment_model": calibrator.entailment_model,
-    }
     return {
         "task": dump_task(calibrator.task),
         "method": _dump_method(calibrator.method),
-        "models": {source: _dump(model, _IDENTITY) for source, model in models.items() if model},
+        "models": {source: _dump(model, _IDENTITY) for source, model in calibrator.models.items()},
         "held_out": held_out and _dump(held_out, _HELD_OUT),
         "novelty": calibrator.novelty and _dump_novelty(calibrator.novelty),
         "correction": correction and _dump(correction, _CORRECTION),
@@ -76,9 +71,7 @@ def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     return Calibrator(
         task=task,
         method=KINDS[task.kind].method_class(data["method"]["name"]).from_state(data["method"]),
-        model=models.get("model"),
-        encoder=models.get("encoder"),
-        entailment_model=models.get("entailment_model"),
+        models=models,
         held_out=data["held_out"] and HeldOut(**_pick(data["held_out"], _HELD_OUT)),
         novelty=data["novelty"] and _load_novelty(data["novelty"]),
         correction=data["correction"] and Correction(**_pick(data["correction"], _CORRECTION)),
@@ -140,10 +133,12 @@ def dump_task(task: Task) -> dict[str, Any]:
 
 
 def _load_task(data: Data) -> Task:
+    # The file keeps tuples as lists.
+    origins = {name: tuple(own) for name, own in data["origins"].items()}
     return Task(
         prompt=data["prompt"] and Prompt(**_pick(data["prompt"], _PROMPT)),
         columns=data["columns"] and Columns(**_pick(data["columns"], _COLUMNS)),
-        **_pick(data, _TASK),
+        **_pick(data, _TASK) | {"out_of_scope": tuple(data["out_of_scope"]), "origins": origins},
     )
 
 

@@ -1,211 +1,68 @@
-"""Defines the bodies of requests."""
+"""Defines the bodies of requests. Those that the core serves add their task and version to its specs."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    WithJsonSchema,
-    WrapValidator,
+from pydantic import Field
+
+from quadcal.pipeline.specs import (
+    DistillSpec,
+    EvaluationSpec,
+    FitSpec,
+    Input,
+    OutOfScope,
+    PredictSpec,
+    RefitSpec,
+    ScoreSpec,
+    SkipUnlabelled,
+    Spec,
 )
-
-from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS
-from quadcal.task.prompt import Scoring
-from quadcal.task.rows import Sampling, as_object, label_text
-from quadcal.task.slots import MAX_SLOTS
-from quadcal.task.task import TASK_ID_PATTERN, Kind
-from quadcal.task.values import scalar_to_text
-
-
-def _explain_labels(value: Any, validate: Callable[[Any], Any]) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError(
-            'must be a list of names, or a map from each name to its words, such as {"a": ["yes", "true"]}'
-        ) from None
-
+from quadcal.task.rows import Sampling
+from quadcal.task.task import TASK_ID_PATTERN
 
 TaskId = Annotated[str, Field(pattern=TASK_ID_PATTERN)]
-Label = Annotated[str, BeforeValidator(scalar_to_text)]
-DeclaredLabels = Annotated[list[Label] | dict[str, Label | list[Label]], WrapValidator(_explain_labels)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Version = Annotated[int | None, Field(ge=1, description="The default is the active version.")]
-Rate = Annotated[float, Field(gt=0, lt=1)]
-Priors = Annotated[
-    dict[str, Annotated[float, Field(ge=1e-12, le=1e12)]] | None,
-    Field(description="The class shares in live traffic. Labels that are left out divide the rest."),
-]
+Activate = Annotated[bool, Field(description="Make predictions use the new version.")]
 
 
-Input = Annotated[
-    dict[str, Any],
-    BeforeValidator(as_object),
-    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}]}),
-]
+class FitRequest(FitSpec):
+    task_id: TaskId | None = Field(default=None, description="It is generated if left out.")
+    activate: Activate = True
 
 
-# A new key is left out of dumps, so that the digest behind an Idempotency-Key is the same in every release.
-OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
-SkipUnlabelled = Annotated[
-    bool,
-    Field(
-        exclude_if=lambda value: not value,
-        description="Leave out the rows that have no label, with a warning. For a file it is on by default.",
-    ),
-]
-
-
-OutOfScope = Annotated[
-    list[Label] | None,
-    OMITTED_IF_NONE,
-    Field(max_length=1000, description='The labels of examples that mean "none of these".'),
-]
-
-
-class Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class PromptRequest(Request):
-    """Describes the prompt. Nothing is added to a template; without one, defaults fill in what is missing."""
-
-    instruction: str | None = None
-    template: str | None = Field(default=None, description="Holds {label} once, and fields such as {text}.")
-    separator: str = "\n\n"
-    demonstrations: list[dict[str, Any]] | None = None
-    shots: int | None = Field(
-        default=None, ge=0, description="Draw this many demonstrations from the examples."
-    )
-    chat: bool = False
-    trim: Annotated[bool | None, OMITTED_IF_NONE] = Field(
-        default=None,
-        description="Ignore white space around texts, line endings and the composition of accents. "
-        "It is on by default for classification. /score always reads texts as they are.",
-    )
-    slots: Annotated[list[str] | None, OMITTED_IF_NONE] = Field(
-        default=None,
-        max_length=MAX_SLOTS,
-        description="The fields that the template shows, whose names may hold spaces and any script. "
-        "By default, they are the template's identifiers and any other braces that name a key of the rows.",
-    )
-    defaults: bool = Field(
-        default=False,
-        exclude_if=lambda value: not value,
-        description="Fill in the instruction and the demonstrations even though there is a template.",
-    )
-
-    @property
-    def uses_defaults(self) -> bool:
-        return self.template is None or self.defaults
-
-    @property
-    def uses_default_demonstrations(self) -> bool:
-        return self.uses_defaults and self.demonstrations is None and self.shots is None
-
-
-class MethodRequest(Request):
-    method: str | None = Field(default=None, description="See GET /methods.")
-    options: dict[str, Any] = {}
-    priors: Priors = None
-    activate: bool = Field(default=True, description="Make predictions use the new version.")
-
-
-class PromptChange(Request):
-    """Holds the one part of a prompt that a refit can change."""
-
-    trim: bool
-
-
-class RefitRequest(MethodRequest):
+class RefitRequest(RefitSpec):
     """Describes a refit. Omitted keys keep their values, but a named method starts from its defaults."""
 
     version: Version = None
-    feedback: bool = Field(default=False, description="Add the task's feedback to the examples.")
-    prompt: Annotated[PromptChange | None, OMITTED_IF_NONE] = None
-    relabel: Annotated[dict[str, Label | None] | None, OMITTED_IF_NONE] = Field(
-        default=None,
-        description="Maps old labels to new names. Labels with one name are merged, and null drops a label.",
-    )
-    examples: Annotated[list[Input] | None, OMITTED_IF_NONE] = Field(
-        default=None, description="More labelled rows, which may bring new labels."
-    )
-    skip_unlabelled: SkipUnlabelled = False
-    out_of_scope: OutOfScope = None
-    pool: Annotated[bool | None, OMITTED_IF_NONE] = Field(
-        default=None,
-        description="Let `novelty` learn from the task's pool what its traffic is like. By default it does "
-        "if that needs only the sentence encoder.",
-    )
-
-    draft: bool = Field(
-        default=False,
-        exclude_if=lambda value: not value,
-        description="Leave the new version inactive, and remove earlier drafts that were never activated.",
-    )
-
-    @property
-    def changes_nothing(self) -> bool:
-        changes = (
-            self.draft,
-            self.feedback,
-            self.prompt,
-            self.relabel,
-            self.examples,
-            self.out_of_scope,
-            self.pool,
-        )
-        return self.method is None and not (any(changes) or self.model_fields_set & {"options", "priors"})
+    activate: Activate = True
 
 
-class DistillRequest(Request):
+class DistillRequest(DistillSpec):
     """Describes a student to train on the task's pool."""
 
     version: Version = None
-    max_disagreement: float = Field(
-        default=0.05,
-        ge=0.001,
-        lt=1,
-        description="The most that the answers, deferrals included, may differ from the full calibrator's.",
-    )
-    limit: int = Field(
-        default=10_000, ge=1, le=20_000, description="Use at most this many texts of the pool."
-    )
-    seed: Seed = 0
-    activate: bool = Field(default=True, description="Make predictions use the new version.")
+    activate: Activate = True
 
 
-class ActivateRequest(Request):
+class PredictRequest(PredictSpec):
+    task_id: TaskId
+    inputs: list[Input]
+    version: Version = None
+
+
+class EvaluateRequest(EvaluationSpec):
+    version: Version = None
+    baseline: int | None = Field(default=None, ge=1, description="Adds `comparison` with this version.")
+
+
+class ScoreRequest(ScoreSpec):
+    """Asks for the model's own scores."""
+
+
+class ActivateRequest(Spec):
     version: int = Field(ge=1, strict=True)
 
 
-class EvaluateRequest(Request):
-    examples: list[Input] = Field(min_length=1, description="Labelled rows that the fit did not see.")
-    skip_unlabelled: SkipUnlabelled = False
-    version: Version = None
-    priors: Priors = None
-    out_of_scope: OutOfScope = None
-    max_error: Rate | None = Field(default=None, description="Adds `abstention`: what `abstain` would do.")
-    baseline: int | None = Field(default=None, ge=1, description="Adds `comparison` with this version.")
-    by: str | None = Field(
-        default=None,
-        min_length=1,
-        max_length=200,
-        description="Adds `slices`, one for each value of this key.",
-    )
-
-    def for_predictions(self) -> "PredictRequest":
-        """Return the request whose predictions are measured."""
-        return PredictRequest(
-            task_id="evaluation", inputs=[], priors=self.priors, max_error=self.max_error, top_k=1
-        )
-
-
-class FeedbackRequest(Request):
+class FeedbackRequest(Spec):
     examples: list[Input] = Field(min_length=1, description="Inputs, each with its correct label.")
     sampling: Sampling = Field(
         default="selected",
@@ -216,7 +73,7 @@ class FeedbackRequest(Request):
     skip_unlabelled: SkipUnlabelled = False
 
 
-class PoolRequest(Request):
+class PoolRequest(Spec):
     inputs: list[Input] = Field(min_length=1, description="Unlabelled texts. Any labels are ignored.")
     version: Version = None
 
@@ -224,21 +81,21 @@ class PoolRequest(Request):
 POOL_ROWS_SCORED = 1000
 
 
-class SuggestRequest(Request):
+class SuggestRequest(Spec):
     inputs: list[Input] | None = Field(
         default=None, description="Unlabelled inputs, such as those of live traffic. Default: the pool."
     )
     count: int = Field(default=20, ge=1)
     version: Version = None
-    limit: Annotated[int | None, OMITTED_IF_NONE] = Field(
+    limit: int | None = Field(
         default=None, ge=1, description=f"Score this many rows of the pool. Default: {POOL_ROWS_SCORED:,}."
     )
-    cursor: Annotated[int | None, OMITTED_IF_NONE] = Field(
+    cursor: int | None = Field(
         default=None, ge=0, description="Score the pool from this position on. Default: a random sample."
     )
 
 
-class LabellingRequest(Request):
+class LabellingRequest(Spec):
     """Asks for texts of the pool to label."""
 
     count: int = Field(default=10, ge=1, le=100)
@@ -251,96 +108,3 @@ class LabellingRequest(Request):
     version: Annotated[
         int | None, Field(ge=1, description="The default is the latest draft, or else the active version.")
     ] = None
-
-
-class FitRequest(MethodRequest):
-    task_id: TaskId | None = Field(default=None, description="It is generated if left out.")
-    kind: Kind = "classification"
-    examples: list[Input] = Field(default=[], description="Each has a label, and its fields or log_probs.")
-    skip_unlabelled: SkipUnlabelled = False
-    labels: DeclaredLabels | None = Field(
-        default=None,
-        description="Label names, or a map from name to words. By default, the examples' labels.",
-    )
-    descriptions: Annotated[
-        dict[str, Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]] | None, OMITTED_IF_NONE
-    ] = Field(default=None, description="What each label means. With auto, the examples then need no labels.")
-    out_of_scope: OutOfScope = None
-    prompt: PromptRequest = PromptRequest()
-    scoring: Scoring = "sum"
-    max_tokens: int | None = Field(default=None, ge=1, le=256, description="The token limit of an answer.")
-    estimate_size: int | None = Field(
-        default=None, ge=1, description="Fit on a stratified sample this large."
-    )
-    seed: Seed = 0
-
-    @property
-    def method_name(self) -> str | None:
-        """Return the method, or None for the kind's default. Only auto makes full use of descriptions."""
-        return "auto" if self.method is None and self.descriptions else self.method
-
-    @property
-    def has_texts_for_pool(self) -> bool:
-        unlabelled = (
-            label_text(row.get("label")) is None and row.get("labels") is None for row in self.examples
-        )
-        return self.method_name == "auto" and not self.skip_unlabelled and any(unlabelled)
-
-
-class RunningMean(Request):
-    mean: list[Annotated[float, Field(ge=-1e13, le=1e13)]] = Field(description="One value for each label.")
-    count: int = Field(ge=1, lt=2**53)
-
-
-MAX_EXPLAINED = 20
-
-
-class PredictRequest(Request):
-    task_id: TaskId
-    inputs: list[Input]
-    version: Version = None
-    priors: Priors = None
-    coverage: Rate | None = Field(default=None, description="Adds `prediction_set`, with this coverage.")
-    per_class: bool = Field(default=False, description="Make `coverage` hold within every class.")
-    max_error: Rate | None = Field(
-        default=None, description="Adds `abstain`; the other predictions are wrong at most this often."
-    )
-    target_recall: dict[str, Rate] | None = Field(
-        default=None, description="Adds `decision`, which finds this share of a label's inputs."
-    )
-    target_precision: dict[str, Rate] | None = Field(
-        default=None, description="Adds `decision`, which is right this often when it is that label."
-    )
-    costs: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e12)]]] | None = Field(
-        default=None,
-        description="Adds `decision`, of least expected cost. It maps the true label, then the decided one, "
-        "to a cost. A mistake that is not listed costs 1.",
-    )
-    explain: int = Field(
-        default=0,
-        ge=0,
-        le=MAX_EXPLAINED,
-        description="Adds this many `similar_examples`. It needs an admin key.",
-    )
-    top_k: int | None = Field(
-        default=None, ge=1, description="Keep only this many entries in `probabilities`, likeliest first."
-    )
-    raw: bool = Field(default=False, description="Return `raw` even where it costs extra model work.")
-    defer: bool = Field(default=True, description="If false, a version's student answers every text itself.")
-    batch_mean: Literal["frozen", "request", "running"] = Field(
-        default="frozen", description="For bc and bcl: where the subtracted mean comes from."
-    )
-    running_mean: RunningMean | None = Field(default=None, description="The value from the last response.")
-
-    @property
-    def guarantees(self) -> list[str]:
-        """Return the keys that it has which rely on the examples' out-of-fold predictions."""
-        keys = "coverage", "max_error", "target_recall", "target_precision"
-        return [key for key in keys if getattr(self, key)]
-
-
-class ScoreRequest(Request):
-    labels: DeclaredLabels
-    inputs: list[Input]
-    prompt: PromptRequest = PromptRequest()
-    scoring: Scoring = "sum"

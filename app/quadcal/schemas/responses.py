@@ -1,26 +1,22 @@
 """Defines the bodies of responses."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from quadcal.arrays import Floats
 from quadcal.calibrator import Summary
 from quadcal.errors import Notice
-from quadcal.evaluation.out_of_scope import Abstention
-from quadcal.evaluation.release_check import BaselineComparison, Slice
-from quadcal.evaluation.report import Report
 from quadcal.files.reading import FileInfo
 from quadcal.methods.base import Method, Needs
 from quadcal.methods.registry import METHODS
-from quadcal.schemas.requests import RunningMean
-from quadcal.scoring.base import ModelIdentity, Rendering
+from quadcal.pipeline.evaluate import Findings
+from quadcal.pipeline.specs import RunningMean
+from quadcal.scoring.base import ModelIdentity
 from quadcal.task.columns import Columns
-from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt
-from quadcal.task.rows import Sampling
+from quadcal.task.rows import Row, Sampling
 from quadcal.task.task import Kind
 
 T = TypeVar("T")
@@ -65,36 +61,9 @@ class Pruned(BaseModel):
     removed: list[int]
 
 
-class DryRun(BaseModel):
-    """Shows what a fit would be given."""
-
-    file: FileInfo | None = None
-    kind: Kind
-    method: str
-    n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
-    examples: list[dict[str, Any]] = Field(description="The first few examples, as they were read.")
-    label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
-    label_words: Labels
-    prompt: Prompt | None
-    rendered: Rendering | None = Field(description="The first example, as the model would read it.")
-    warnings: list[Notice]
-
-
 class Answer(BaseModel):
     label: str
     probabilities: dict[str, float] | None = Field(default=None, description="Null for generation.")
-
-    @classmethod
-    def of(
-        cls, labels: Sequence[str], probabilities: Floats, top_k: int | None = None, **fields: Any
-    ) -> Self:
-        """Return the answer with every label's probability, or with only the `top_k` likeliest."""
-        if top_k is None:
-            by_label = dict(zip(labels, probabilities.tolist()))
-        else:
-            likeliest = (-probabilities).argsort(kind="stable")[:top_k].tolist()
-            by_label = {labels[column]: float(probabilities[column]) for column in likeliest}
-        return cls(label=labels[int(probabilities.argmax())], probabilities=by_label, **fields)
 
 
 class SimilarExample(BaseModel):
@@ -106,6 +75,11 @@ class SimilarExample(BaseModel):
     labels: Optional[list[str]] = None
     similarity: float = Field(description="A cosine, which is 1 for the same text.")
     id: Optional[str | int | float | bool] = None
+
+    @classmethod
+    def of(cls, row: Row, similarity: float) -> Self:
+        answer = {"label": row.label} if row.labels is None else {"labels": row.labels}
+        return cls.model_validate({**row.fields, **answer, "similarity": similarity, "id": row.id})
 
 
 class Prediction(Answer):
@@ -138,10 +112,6 @@ class Prediction(Answer):
         default="model", description="`model` is the full calibrator."
     )
 
-    def model_post_init(self, _: Any) -> None:
-        if self.probabilities:
-            self.confidence = self.probabilities[self.label]
-
 
 class Predictions(BaseModel):
     predictions: list[Prediction]
@@ -155,17 +125,6 @@ class _Source(_Version):
 
 class PredictResponse(Predictions, _Source):
     pass
-
-
-class Findings(BaseModel):
-    labels: list[str]
-    warnings: list[Notice]
-    report: Report
-    abstention: Optional[Abstention] = Field(default=None, description="For `max_error`.")
-    comparison: Optional[BaselineComparison] = Field(default=None, description="For `baseline`.")
-    slices: Optional[dict[str, Slice]] = Field(
-        default=None, description="For `by`, the commonest value first."
-    )
 
 
 class Evaluation(Findings, _Source):

@@ -1,12 +1,12 @@
 """Defines the scorer, which turns prompts and continuations into log-probabilities, without calibration."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.settings import Profile, Role
+from quadcal.settings import PAIR_ROLES, Profile, Role
 from quadcal.task.prompt import RENDERING_VERSION, Prompt, Scoring
 
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ FEATURE_DESCRIPTIONS: dict[Feature, str] = {
     "whole_labels": "more than a label's first token, as mean scoring and choice tasks need",
     "generation": "the whole vocabulary's scores, which generation tasks need",
 }
+
+# A version keeps the identity of its language model under this name, beside those of its helper models.
+MAIN_MODEL = "model"
 
 _OMIT_EMPTY = Field(exclude_if=lambda value: not value)
 # This share of a fingerprint's tokens must recur. It is below 1, as the least likely ones often drop out.
@@ -73,14 +76,6 @@ class Query(BaseModel):
     prompt: Prompt
     inputs: list[dict[str, str]]
 
-    def portable(self) -> Self:
-        """Return the same query in a form that a worker reads alike even if it does not know `slots`."""
-        if not self.prompt.slots:
-            return self
-        prompt, names = self.prompt.with_identifiers()
-        inputs = [{new: row[old] for old, new in names.items() if old in row} for row in self.inputs]
-        return self.model_copy(update={"prompt": prompt, "inputs": inputs})
-
 
 class ScoreQuery(Query):
     """Asks for the log-probability of each label for each input."""
@@ -110,14 +105,13 @@ class CompletionQuery(Query):
 
 
 class EmbeddingQuery(BaseModel):
-    """Asks a helper model for a vector for each input. The defaults are what an older API expects."""
+    """Asks a helper model for a vector for each input."""
 
     inputs: list[str]
     role: Role = "encoder"
-    hypotheses: list[str] | None = None  # For the entailment model, this has the second text of each pair.
+    hypotheses: list[str] | None = None  # For a model of pairs, this has the second text of each.
     own_pooling: bool = False  # If false, an encoder gives its mean or first state, and reads no prefix.
     like: ModelIdentity | None = None  # If the scorer offers this encoder, in either role, it is used.
-    truncation: bool = False  # If false, a worker leaves `truncated` out of its answer.
 
     @classmethod
     def of(
@@ -125,21 +119,12 @@ class EmbeddingQuery(BaseModel):
     ) -> Self:
         """Return the query for the vectors that `like` gave, or with None for the best ones on offer."""
         own_pooling = like is None or like.own_pooling
-        return cls(
-            inputs=inputs,
-            role=role,
-            hypotheses=hypotheses,
-            own_pooling=own_pooling,
-            like=like,
-            truncation=True,
-        )
+        return cls(inputs=inputs, role=role, hypotheses=hypotheses, own_pooling=own_pooling, like=like)
 
     @model_validator(mode="after")
     def _check_pairs(self) -> Self:
-        if len(self.hypotheses or ()) != (len(self.inputs) if self.role == "entailment" else 0):
-            raise ValueError(
-                "hypotheses must have a text for each input of the entailment model, and only then"
-            )
+        if len(self.hypotheses or ()) != (len(self.inputs) if self.role in PAIR_ROLES else 0):
+            raise ValueError("hypotheses must have a text for each input of a model of pairs, and only then")
         return self
 
 
@@ -156,13 +141,7 @@ class Scores:
 class Embeddings:
     model: ModelIdentity  # This identifies the helper model.
     vectors: Floats  # (inputs, width) in float16
-    truncated: Bools | None = None  # It is true where the model did not read all of an input.
-
-    def __post_init__(self) -> None:
-        # A helper model gives one record for each input, which holds both arrays.
-        records: Any = self.vectors
-        for name in getattr(getattr(records, "dtype", None), "names", None) or ():
-            object.__setattr__(self, name, records[name].copy())
+    truncated: Bools  # It is true where the model did not read all of an input.
 
 
 @dataclass(frozen=True)

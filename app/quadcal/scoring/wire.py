@@ -12,6 +12,8 @@ from quadcal.scoring.base import ModelIdentity
 Result = TypeVar("Result")
 ErrorCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
 
+# A worker gives this header with each answer. Raise the number whenever a query or an answer changes.
+PROTOCOL_HEADER, PROTOCOL = "QuadCal-Protocol", "1"
 MEDIA_TYPE = "application/octet-stream"
 # This Priority header (RFC 9218) marks a query that is part of a fit or an evaluation.
 BULK_PRIORITY = "u=6"

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from quadcal.calibrator import Calibrator, Fit, TrainingSet
+from quadcal.calibrator import Fit, TrainingSet
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.pipeline.comparison import compare_with_earlier
+from quadcal.pipeline.compatibility import reads_alike
 from quadcal.pipeline.fit import run_fit
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
@@ -129,7 +130,8 @@ def _with_draft_features(earlier: Fit, history: History) -> Fit:
             if (
                 own.blocks
                 and own.blocks.keys() <= theirs.blocks.keys()
-                and _reading(draft) == _reading(earlier.calibrator)
+                and _wording(draft.task) == _wording(earlier.calibrator.task)
+                and reads_alike(earlier.calibrator, draft, own.blocks)
             ):
                 blocks = {
                     name: np.concatenate([block, theirs.blocks[name][new]])
@@ -141,10 +143,9 @@ def _with_draft_features(earlier: Fit, history: History) -> Fit:
     return earlier
 
 
-def _reading(calibrator: Calibrator) -> tuple[object, ...]:
-    """Return all that the features of a text depend on."""
-    task, models = calibrator.task, (calibrator.model, calibrator.encoder, calibrator.entailment_model)
-    return list(task.labels.items()), task.prompt, task.scoring, task.descriptions, *models
+def _wording(task: Task) -> tuple[object, ...]:
+    """Return what gives the columns of a task's features their meaning, and how it trims a text."""
+    return list(task.labels.items()), task.descriptions, task.prompt and task.prompt.trim
 
 
 def _pool(service: Service, task_id: str, task: Task, examples: Sequence[Row], seed: int) -> list[Row]:

@@ -10,7 +10,7 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.methods import Auto
 from quadcal.pipeline.choosing import most_instructive
 from quadcal.pipeline.features import compute_features
-from quadcal.pipeline.predict import client_for
+from quadcal.pipeline.model import ModelClient
 from quadcal.registry.feedback import read_feedback
 from quadcal.registry.pool import pool_size
 from quadcal.schemas.requests import LabellingRequest
@@ -113,19 +113,16 @@ def _choose(
         blocks = {name: training.blocks[name][positions] for name in wanted}
     else:
         rows = rows[: _SCORED_FOR_EACH * count]
-        blocks = compute_features(
-            task, rows, client_for(calibrator, service.scorer, calibrator.widths), wanted
-        ).blocks
+        blocks = compute_features(task, rows, ModelClient.of(calibrator, service.scorer), wanted).blocks
     best, probabilities = most_instructive(calibrator, training, blocks, labelled, count)
-    labels, thresholds = np.array(list(task.labels), object), calibrator.thresholds
+    labels, space = np.array(list(task.labels), object), calibrator.space
+    guesses = [labels[own].tolist() for own in space.given(probabilities[best])]
     return [
         TextToLabel(
             fields=rows[index].fields,
             id=rows[index].id,
             sampling="selected",
-            guess=labels[probabilities[index].argmax()]
-            if thresholds is None
-            else labels[probabilities[index] >= thresholds].tolist(),
+            guess=guess[0] if space.exclusive else guess,
         )
-        for index in best
+        for index, guess in zip(best, guesses)
     ]

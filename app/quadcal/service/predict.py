@@ -3,38 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from quadcal.calibrator import Calibrator
 from quadcal.failures import ModelMismatch, NoEncoder
 from quadcal.pipeline.evaluate import Version, evaluate_rows
-from quadcal.pipeline.explain import as_similar, example_bytes, similar_examples
+from quadcal.pipeline.explain import example_bytes, similar_examples
 from quadcal.pipeline.memory import check_evaluation_memory
 from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
 from quadcal.registry.history import History, VersionInfo
+from quadcal.schemas.predictions import as_predictions
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest
-from quadcal.schemas.responses import Evaluation, Predictions, PredictResponse
+from quadcal.schemas.responses import Evaluation, PredictResponse, SimilarExample
 from quadcal.service.service import Service
+from quadcal.task.rows import ignored_text_notices
 
 
-def predict(service: Service, request: PredictRequest, count: bool = True) -> PredictResponse:
-    """Answer a request. With `count` off, the predictions are left out of the task's traffic."""
+def predict(service: Service, request: PredictRequest) -> PredictResponse:
     history = service.registry.recent_history(request.task_id, request.version)
     info = service.registry.serving_version(history, request.version, remembered=True)
-    with _advising_refit(request.task_id):
+    with advising_refit(request.task_id):
         try:
-            calibrator, result = _predict_with(service, history, info, request)
+            return _predict_with(service, history, info, request)
         except (ModelMismatch, NoEncoder):
             # The model may have changed since the last choice, and the task may have a fit for the new one.
             rejected, info = info, service.registry.serving_version(history, request.version, strict=True)
             if info == rejected:
                 raise
-            calibrator, result = _predict_with(service, history, info, request)
-    if count:
-        service.traffic.record(
-            request.task_id, info.version, list(calibrator.task.labels), result.predictions
-        )
-    return PredictResponse(
-        task_id=request.task_id, version=info.version, method=calibrator.method.name, **dict(result)
-    )
+            return _predict_with(service, history, info, request)
 
 
 def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evaluation:
@@ -49,7 +42,7 @@ def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evalua
 
     version, baseline = load(request.version), load(request.baseline) if request.baseline else None
     check_evaluation_memory(version.calibrator, version.training, len(request.examples), service.limits)
-    with _advising_refit(task_id):
+    with advising_refit(task_id):
         findings = evaluate_rows(version, baseline, request, service.scorer)
     method = version.calibrator.method.name
     return Evaluation(task_id=task_id, version=version.number, method=method, **dict(findings))
@@ -57,28 +50,36 @@ def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evalua
 
 def _predict_with(
     service: Service, history: History, info: VersionInfo, request: PredictRequest
-) -> tuple[Calibrator, Predictions]:
+) -> PredictResponse:
     calibrator = service.registry.calibrator(history, info)
-    rows, labels = len(request.inputs), len(calibrator.task.labels)
-    service.limits.check_scores(rows, labels)
+    task, count = calibrator.task, len(request.inputs)
+    service.limits.check_scores(count, len(task.labels))
     advice = "Send fewer inputs, or ask for only the likeliest labels with top_k."
-    service.limits.check_answer(size := answer_bytes(calibrator.task, request), rows * labels, advice)
-    result = predict_rows(calibrator, request, service.scorer)
+    service.limits.check_answer(size := answer_bytes(task, count, request), count * len(task.labels), advice)
+    rows = read_inputs(task, request.inputs, "inputs")
+    answers = predict_rows(calibrator, rows, request, service.scorer)
+    predictions = as_predictions(answers, rows, task, request.top_k)
     if request.explain and rows:
-        training, inputs = (
-            history.open(info.version).training_set(),
-            read_inputs(calibrator.task, request.inputs, "inputs"),
-        )
-        found = similar_examples(calibrator, training, inputs, request.explain, service.scorer)
+        training = history.open(info.version).training_set()
+        found = similar_examples(calibrator, training, rows, request.explain, service.scorer)
         size += sum(example_bytes(row) for nearest in found for row, _ in nearest)
         service.limits.check_answer(size, 0, "Send fewer inputs, or lower explain.")
-        for prediction, nearest in zip(result.predictions, found):
-            prediction.similar_examples = [as_similar(*pair) for pair in nearest]
-    return calibrator, result
+        for prediction, nearest in zip(predictions, found):
+            prediction.similar_examples = [SimilarExample.of(*pair) for pair in nearest]
+    service.traffic.record(request.task_id, info.version, list(task.labels), answers)
+    return PredictResponse(
+        task_id=request.task_id,
+        version=info.version,
+        method=calibrator.method.name,
+        predictions=predictions,
+        warnings=answers.warnings + ignored_text_notices(request.inputs, task.fields),
+        running_mean=answers.running_mean,
+    )
 
 
 @contextmanager
-def _advising_refit(task_id: str) -> Iterator[None]:
+def advising_refit(task_id: str) -> Iterator[None]:
+    """Say how to refit the task, if the models turn out not to be those that it was fitted on."""
     try:
         yield
     except ModelMismatch as error:

@@ -6,6 +6,7 @@ from quadcal.calibrator import Calibrator
 from quadcal.errors import Notice, QuadCalError
 from quadcal.pipeline.compatibility import works_on
 from quadcal.pipeline.plan import check_task_size
+from quadcal.pipeline.sources import models_in_use
 from quadcal.registry import archive
 from quadcal.registry.format import with_calibrator
 from quadcal.schemas.responses import CalibratorInfo
@@ -53,7 +54,7 @@ def _model_problem(service: Service, calibrator: Calibrator) -> Notice | None:
     """Return why the calibrator may not work on this server's models, or None if it does."""
     if calibrator.model is None:
         return None
-    fitted_on = " and ".join(map(str, dict.fromkeys([calibrator.model, *calibrator.models_in_use])))
+    fitted_on = " and ".join(map(str, dict.fromkeys([calibrator.model, *models_in_use(calibrator).values()])))
     try:
         if service.scorer and works_on(calibrator, service.scorer):
             return None

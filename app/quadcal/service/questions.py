@@ -15,6 +15,7 @@ from quadcal.pipeline.questions import ask, prepare
 from quadcal.schemas.questions import (
     MAX_OPTIONS,
     Content,
+    NoulQuestion,
     Question,
     QuestionsRequest,
     QuestionsResponse,
@@ -24,7 +25,11 @@ from quadcal.schemas.questions import (
 from quadcal.schemas.requests import PredictRequest
 from quadcal.service.predict import predict
 from quadcal.service.service import Service
+from quadcal.task.defaults import default_instruction
+from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, with_guide, with_telling_words
+from quadcal.task.labels import declared_labels
 from quadcal.task.language import is_multilingual
+from quadcal.task.prompt import Prompt
 from quadcal.task.rows import fold
 from quadcal.task.task import TASK_ID_PATTERN, Task
 
@@ -114,11 +119,31 @@ def _without_labels(service: Service, question: Question, state: str) -> TypedAn
     with suppress(ModelMismatch):  # The question is prepared again for the model that runs now.
         if prepared:
             return _answered(question, *ask(prepared, state, service.scorer))
-    prepared = prepare(question, state, service.scorer)
+    prepared = prepare(*_as_task(question), state, service.scorer)
     with service.lock:
         service.questions[key] = prepared
     return _answered(question, *ask(prepared, state, service.scorer))
 
 
 def _answered(question: Question, probabilities: Floats, truncated: bool) -> TypedAnswer:
+    lengths = (len(" ".join(text.split())) for text in question.options().values())
+    truncated |= max(lengths) > MAX_DESCRIPTION_CHARS
     return question.answer(probabilities).model_copy(update={"truncated": truncated})
+
+
+def _as_task(question: Question) -> tuple[Task, dict[str, str]]:
+    instructions = as_text(question.instructions).strip()
+    described = {
+        name: " ".join(text.split())[:MAX_DESCRIPTION_CHARS]
+        for name, text in question.options().items()
+        if text.strip()
+    }
+    if isinstance(question, NoulQuestion):
+        words = {"true": ["Yes"], "false": ["No"]}
+        meanings = [f"{words[name][0]} means: {text}" for name, text in described.items()]
+        prompt = Prompt(template="Text: {text}\nQuestion: {question}\nAnswer (Yes or No): {label}", trim=True)
+        return Task(words, prompt), {"question": " ".join([instructions, *meanings]).strip()}
+    labels = with_telling_words(declared_labels(list(question.options())), described)
+    opening = f"{instructions}\n\n" * bool(instructions) + default_instruction(labels)
+    prompt = Prompt(instruction=opening, template="Text: {text}\nCategory: {label}", trim=True)
+    return Task(labels, with_guide(prompt, labels, described), descriptions=described), {}

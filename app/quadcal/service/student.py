@@ -13,7 +13,6 @@ from quadcal.pipeline.distill import (
     train_student,
 )
 from quadcal.pipeline.model import ModelClient
-from quadcal.pipeline.predict import client_for
 from quadcal.registry import pool
 from quadcal.registry.history import History
 from quadcal.schemas.requests import DistillRequest
@@ -45,7 +44,7 @@ def distill(service: Service, task_id: str, request: DistillRequest, context: Fi
     rows = usable_texts(service.store, task_id, calibrator.task, teacher.fit.training_set.rows, request.seed)
     check_pool_size(len(rows), request)
     rows = rows[: request.limit]
-    model = client_for(calibrator, service.scorer, calibrator.widths)
+    model = ModelClient.of(calibrator, service.scorer)
     answers = _label(service, task_id, teacher, rows, model)
     result = train_student(teacher, rows, answers, request, model.scorer)
     # A task that was deleted meanwhile must not come back.

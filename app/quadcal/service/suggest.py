@@ -6,22 +6,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import MB
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.choosing import most_instructive
 from quadcal.pipeline.features import check_text, compute_features
-from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.predict import client_for, read_inputs
+from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.registry.feedback import read_feedback
 from quadcal.registry.pool import read_some
-from quadcal.schemas.requests import POOL_ROWS_SCORED, PredictRequest, SuggestRequest
-from quadcal.schemas.responses import Prediction, Suggestion, Suggestions
+from quadcal.schemas.predictions import as_predictions
+from quadcal.schemas.requests import POOL_ROWS_SCORED, SuggestRequest
+from quadcal.schemas.responses import Suggestion, Suggestions
 from quadcal.service import tasks
 from quadcal.service.pool import next_cursor
-from quadcal.service.predict import predict
+from quadcal.service.predict import advising_refit
 from quadcal.service.service import Service
 from quadcal.task.copies import repeating
-from quadcal.task.labels import FEW_LABELS
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -31,10 +34,8 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="suggest")
     if request.inputs is None:
         rows, following = _from_pool(service, task_id, calibrator.task, request)
-        inputs = {index: {**row.fields, "id": row.id} for index, row in rows.items()}
     elif request.cursor is None and request.limit is None:
         rows, following = dict(enumerate(read_inputs(calibrator.task, request.inputs, "inputs"))), None
-        inputs = dict(enumerate(request.inputs))
     else:
         raise InvalidInput("invalid_request", "cursor and limit apply to the pool, so leave inputs out.")
     labelled = read_feedback(service.store, task_id) + calibrator.task.demonstrations
@@ -46,35 +47,44 @@ def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> S
             first_index.setdefault(row.duplicate_key or index, index)
     indices = list(first_index.values())
 
-    def predictions_for(chosen: list[int], top_k: int | None = None) -> list[Prediction]:
-        body = PredictRequest(
-            task_id=task_id, version=version, inputs=[inputs[i] for i in chosen], top_k=top_k
-        )
-        return predict(service, body, count=False).predictions
-
-    kind = KINDS[calibrator.task.kind]
-    if calibrator.method.uses_some_labels and indices:
-        # With few labels, the least sure inputs lie between the same two of them, so variety counts too.
-        model = client_for(calibrator, service.scorer, calibrator.widths)
-        check_text(calibrator.method, candidates := [rows[index] for index in indices])
-        service.limits.check_scores(len(candidates), len(calibrator.task.labels))
-        blocks = compute_features(calibrator.task, candidates, model, calibrator.blocks_read).blocks
-        best = most_instructive(calibrator, training, blocks, labelled, request.count)[0]
-        shown = predictions_for([indices[i] for i in best])
-        leads = kind.margins(calibrator, shown)
-    else:
-        # With many labels, only the suggested inputs get all of their probabilities, which saves memory.
-        many = len(calibrator.task.labels) > FEW_LABELS
-        predictions = predictions_for(indices, top_k=FEW_LABELS if many else None)
-        all_leads = kind.margins(calibrator, predictions)
-        best = np.argsort(all_leads, kind="stable")[: request.count].tolist()
-        shown = predictions_for([indices[i] for i in best]) if many else [predictions[i] for i in best]
-        leads = [all_leads[i] for i in best]
+    candidates = [rows[index] for index in indices]
+    service.limits.check_scores(len(candidates), len(calibrator.task.labels))
+    with advising_refit(task_id):
+        best, answers = _most_useful(service, calibrator, training, candidates, labelled, request.count)
+    chosen = [candidates[position] for position in best]
+    size = answer_bytes(calibrator.task, len(chosen), PredictSpec())
+    service.limits.check_answer(size, len(chosen) * len(calibrator.task.labels), "Lower count.")
     items = [
-        Suggestion(index=indices[i], input=rows[indices[i]].fields, margin=lead, prediction=prediction)
-        for i, lead, prediction in zip(best, leads, shown)
+        Suggestion(index=indices[position], input=row.fields, margin=margin, prediction=prediction)
+        for position, row, margin, prediction in zip(
+            best,
+            chosen,
+            calibrator.space.margins(answers.probabilities),
+            as_predictions(answers, chosen, calibrator.task),
+        )
     ]
     return Suggestions(task_id=task_id, version=version, items=items, next=following)
+
+
+def _most_useful(
+    service: Service,
+    calibrator: Calibrator,
+    training: TrainingSet,
+    rows: list[Row],
+    labelled: list[Row],
+    count: int,
+) -> tuple[list[int], Answers]:
+    """Return the positions of the rows that are most worth labelling, and the predictions for those."""
+    if calibrator.method.uses_some_labels and rows:
+        # With few labels, the least sure inputs lie between the same two of them, so variety counts too.
+        check_text(calibrator.method, rows)
+        model = ModelClient.of(calibrator, service.scorer)
+        blocks = compute_features(calibrator.task, rows, model, calibrator.blocks_read).blocks
+        best = most_instructive(calibrator, training, blocks, labelled, count)[0]
+        return best, predict_rows(calibrator, [rows[row] for row in best], PredictSpec(), service.scorer)
+    answers = predict_rows(calibrator, rows, PredictSpec(), service.scorer)
+    best = np.argsort(calibrator.space.margins(answers.probabilities), kind="stable")[:count].tolist()
+    return best, answers.take(best)
 
 
 def _from_pool(

@@ -5,7 +5,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax
 
 from quadcal.arrays import Floats
-from quadcal.student.deferral import log_odds
+from quadcal.evaluation.label_space import log_odds
 
 _SCALES = (0.25, 4)
 

@@ -4,23 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, logit
+from scipy.special import betaincinv
 
-from quadcal.arrays import Bools, Floats
+from quadcal.arrays import Floats
+from quadcal.evaluation.label_space import LabelSpace, label_space
 from quadcal.evaluation.priors import shifted
 
 # The threshold keeps its promise with this probability, over the draw of the held-out texts.
 CONFIDENCE = 0.9
-
-
-def certainty(probabilities: Floats) -> Floats:
-    """Return the log-odds of each row's likeliest label against the next one."""
-    second, first = np.log(np.maximum(np.partition(probabilities, -2, axis=1)[:, -2:], 1e-300)).T
-    return first - second
-
-
-def log_odds(probabilities: Floats) -> Floats:
-    return logit(np.clip(probabilities, 1e-12, 1 - 1e-12))
 
 
 def rows_needed(max_disagreement: float) -> int:
@@ -37,17 +28,9 @@ class Trial:
     shares: Floats  # Both assume these class shares.
     thresholds: Floats | None = None  # If the labels are independent, each is given at its threshold.
 
-    def certainty(self, probabilities: Floats) -> Floats:
-        """Return how far each row is from another answer, in log-odds."""
-        if self.thresholds is None:
-            return certainty(probabilities)
-        return np.abs(log_odds(probabilities) - log_odds(self.thresholds)).min(axis=1)
-
-    def differ(self, student: Floats, teacher: Floats) -> Bools:
-        """Return a mask of the rows to which the two give different answers."""
-        if self.thresholds is None:
-            return student.argmax(axis=1) != teacher.argmax(axis=1)
-        return ((student >= self.thresholds) != (teacher >= self.thresholds)).any(axis=1)
+    @property
+    def space(self) -> LabelSpace:
+        return label_space(self.thresholds)
 
     def threshold(self, max_disagreement: float, priors: Floats | None = None) -> float:
         """Return the certainty that the student must exceed to answer.
@@ -59,8 +42,8 @@ class Trial:
         # With other priors, a text stands for more or less traffic according to its likely labels.
         weights = np.ones(len(teacher)) if priors is None else self.teacher @ (priors / self.shares)
         rows = weights.sum() ** 2 / (weights @ weights)
-        differ = self.differ(student, teacher)
-        certainties = self.certainty(student[differ])
+        differ = self.space.differ(student, teacher)
+        certainties = self.space.certainty(student[differ])
         order = np.argsort(-certainties, kind="stable")
         errors = np.append(0, np.cumsum(weights[differ][order])) * rows / weights.sum()
         bounds = betaincinv(errors + 1, np.maximum(rows - errors, 1e-300), CONFIDENCE)

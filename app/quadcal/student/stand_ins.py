@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import expit
 
 from quadcal.arrays import Floats
-from quadcal.student.deferral import Trial, certainty, log_odds
+from quadcal.evaluation.label_space import log_odds
+from quadcal.student.deferral import Trial
 
 # A row draws its match from this many neighbours, so that similar rows do not all share one text.
 _NEIGHBOURS = 5
@@ -20,8 +21,8 @@ def stand_ins(out_of_fold: Floats, trial: Trial, seed: int) -> Floats:
     random, result = np.random.default_rng(seed), np.empty_like(out_of_fold)
     if trial.thresholds is not None:
         return _label_by_label(out_of_fold, trial, random)
-    labels, certainties = trial.teacher.argmax(axis=1), certainty(trial.teacher)
-    for row, teacher, own_certainty in zip(result, out_of_fold, certainty(out_of_fold)):
+    labels, certainties = trial.teacher.argmax(axis=1), trial.space.certainty(trial.teacher)
+    for row, teacher, own_certainty in zip(result, out_of_fold, trial.space.certainty(out_of_fold)):
         same_label = np.flatnonzero(labels == teacher.argmax())
         candidates = same_label if len(same_label) else np.arange(len(labels))
         distances = np.abs(certainties[candidates] - own_certainty)

@@ -36,9 +36,9 @@ class Student:
     def decide(self, probabilities: Floats, priors: Floats | None) -> tuple[Floats, Bools]:
         """Return the student's probabilities under `priors`, and a mask of the rows that it would defer."""
         if priors is None or np.array_equal(priors, self.trial.shares):
-            return probabilities, self.trial.certainty(probabilities) <= self._usual_threshold
+            return probabilities, self.trial.space.certainty(probabilities) <= self._usual_threshold
         probabilities = shifted(probabilities, self.trial.shares, priors)
-        return probabilities, self.trial.certainty(probabilities) <= self.trial.threshold(
+        return probabilities, self.trial.space.certainty(probabilities) <= self.trial.threshold(
             self.max_disagreement, priors
         )
 

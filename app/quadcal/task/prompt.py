@@ -121,18 +121,6 @@ class Prompt(BaseModel):
         ]
         return self.model_copy(update={"demonstrations": rows})
 
-    def with_identifiers(self) -> tuple[Self, dict[str, str]]:
-        """Return a prompt that renders alike with only identifiers for slots, and each field's new name."""
-        names = {name: f"field_{place}" for place, name in enumerate(self.template_fields)} | {
-            "label": "label"
-        }
-        update = {
-            "template": self._fill(self.template, {old: f"{{{new}}}" for old, new in names.items()}),
-            "demonstrations": [{new: row[old] for old, new in names.items()} for row in self.demonstrations],
-            "slots": [],
-        }
-        return self.model_copy(update=update), names
-
     def context(self, fields: Fields, word: str = "") -> str | list[Message]:
         """Return all that the model reads before the scored part. Only a channel prompt includes `word`."""
         head, tail = self._halves()

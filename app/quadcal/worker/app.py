@@ -1,11 +1,12 @@
 """Defines the worker's routes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quadcal.backends.training_wire import TrainingRequest
 from quadcal.limits import DEFAULT_LIMITS, Limits
@@ -13,14 +14,13 @@ from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
     EmbeddingQuery,
-    Embeddings,
     ModelIdentity,
     NextTokenQuery,
     Rendering,
     ScoreQuery,
     Scorer,
 )
-from quadcal.scoring.wire import BULK_PRIORITY, MEDIA_TYPE, to_bytes
+from quadcal.scoring.wire import BULK_PRIORITY, MEDIA_TYPE, PROTOCOL, PROTOCOL_HEADER, to_bytes
 from quadcal.server.access import OPEN, Access
 from quadcal.server.app import create_server
 from quadcal.server.executor import BoundedExecutor
@@ -29,6 +29,7 @@ from quadcal.worker.training import TrainingResponse
 
 def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Access = OPEN) -> FastAPI:
     app = create_server("QuadCal worker", scorer, limits, access, openapi_url=None)
+    app.add_middleware(_with_protocol)
     # A fit has only one query under way at a time, so a low limit does not apply to fits.
     urgent = BoundedExecutor("predictions", limits.max_queue)
     bulk = BoundedExecutor("bulk", max(limits.max_queue, DEFAULT_LIMITS.max_queue), bulk=True)
@@ -58,12 +59,7 @@ def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Acces
 
     @app.post("/embed")
     async def embed(query: EmbeddingQuery, request: Request) -> Response:
-        def work(query: EmbeddingQuery) -> Embeddings:
-            # An API refuses an array that it did not ask for, and workers are upgraded before it.
-            answer = scorer.embed(query)
-            return answer if query.truncation else replace(answer, truncated=None)
-
-        return await binary_response(work, query, request)
+        return await binary_response(scorer.embed, query, request)
 
     @app.post("/next-tokens")
     async def next_tokens(query: NextTokenQuery, request: Request) -> Response:
@@ -78,3 +74,15 @@ def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Acces
         return TrainingResponse(scorer, query, bulk)
 
     return app
+
+
+def _with_protocol(app: ASGIApp) -> ASGIApp:
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)[PROTOCOL_HEADER] = PROTOCOL
+            await send(message)
+
+        await app(scope, receive, send_marked)
+
+    return call

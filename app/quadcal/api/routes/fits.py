@@ -17,9 +17,9 @@ from quadcal.errors import Unavailable
 from quadcal.jobs.jobs import Jobs, Submission
 from quadcal.jobs.uploads import JobRequest
 from quadcal.jobs.view import Job
-from quadcal.pipeline.dry_run import dry_run
+from quadcal.pipeline.dry_run import DryRun, dry_run
 from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
-from quadcal.schemas.responses import CalibratorInfo, DryRun, FilePreview
+from quadcal.schemas.responses import CalibratorInfo, FilePreview
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service.service import Service
 from quadcal.task.values import scalar_to_text

@@ -11,13 +11,13 @@ from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
 from quadcal.api.parameters import TaskId
 from quadcal.api.routes.questions import question_routes
 from quadcal.api.uploads import file_info
-from quadcal.pipeline.score import score_labels
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest, ScoreRequest
 from quadcal.schemas.responses import Evaluation, PredictResponse, ScoreResponse, TaskInterface
 from quadcal.server.access import require_admin
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import predict as use_cases
 from quadcal.service import tasks
+from quadcal.service.score import score_labels
 from quadcal.service.service import Service
 
 

@@ -19,7 +19,7 @@ from quadcal.backends.external.values import IMPOSSIBLE, as_integer
 from quadcal.errors import InvalidInput
 from quadcal.failures import RequestRefused
 from quadcal.scoring.base import Rendering, ScoreQuery
-from quadcal.scoring.encoding import PromptEncoder
+from quadcal.scoring.encoding import PromptEncoder, open_answer_channel
 from quadcal.scoring.labels import check_distinct, label_scores
 from quadcal.scoring.tree import Tokens
 from quadcal.settings import ModelSettings, WorkerSettings
@@ -67,7 +67,7 @@ class ExactScorer(ExternalScorer):
         """
         self._context_tokens = min(self._settings.max_context_tokens, as_integer(context_tokens, 2) - 1)
         try:
-            chat = self._chat([{"role": "user", "content": "Q"}])
+            chat = open_answer_channel(self._chat([{"role": "user", "content": "Q"}]))
         except InvalidInput:
             return {"name": name}
         return {"name": name, "chat_template": hashlib.sha256(chat.encode()).hexdigest()[:16]}

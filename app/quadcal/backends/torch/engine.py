@@ -143,8 +143,8 @@ class TorchScorer:
         order = np.argsort(sizes, kind="stable")
         # Only texts of similar length share a batch, since it is padded to the longest.
         items = (WorkItem((helper, inputs[i]), sizes[i], (id(helper), sizes[i].bit_length())) for i in order)
-        vectors = np.stack(list(self._map(self._embed, items)))
-        return Embeddings(helper.identity, vectors[np.argsort(order)])
+        records: Any = np.stack(list(self._map(self._embed, items)))[np.argsort(order)]
+        return Embeddings(helper.identity, records["vectors"].copy(), records["truncated"].copy())
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
         items = (

@@ -7,14 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from quadcal.arrays import Bools, Floats
+from quadcal.arrays import Bools
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.evaluation import drift
 from quadcal.evaluation.estimate import Design, Estimate
-from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.margins import margins
-from quadcal.evaluation.novelty import Judgement
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import row_groups
 from quadcal.limits import NO_LIMITS, Limits
@@ -22,9 +18,9 @@ from quadcal.methods.base import Method
 from quadcal.methods.blocks import Blocks
 from quadcal.methods.guided import Guided
 from quadcal.methods.registry import METHODS, make_method
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import EvaluateRequest, FitRequest, PredictRequest
-from quadcal.schemas.responses import Prediction, Predictions
+from quadcal.pipeline.specs import FitSpec, PredictSpec
 from quadcal.task.labels import Labels, declared_labels, found_labels
 from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
@@ -58,26 +54,12 @@ class KindResult:
     blocks: Blocks = field(default_factory=dict)
 
 
-class Answers(NamedTuple):
-    """Holds the predictions of a task with fixed labels, and the arrays that decisions are made from."""
-
-    result: Predictions
-    probabilities: Floats
-    in_scope: Floats
-
-    def add_novelty(self, judged: Sequence[Judgement], known: Sequence[bool] | Bools) -> None:
-        """Record the judgements of the rows whose features are `known`."""
-        for index in np.flatnonzero(known).tolist():
-            prediction = self.result.predictions[index]
-            prediction.atypical, prediction.novelty, self.in_scope[index] = judged[index]
-
-
 class Measured(NamedTuple):
     """Holds what `TaskKind.evaluate` returns."""
 
     report: Report
     notices: list[Notice]
-    predictions: list[Prediction]  # There is one for each row, with only its likeliest probability.
+    answers: Answers
 
 
 class TaskKind(ABC):
@@ -125,7 +107,7 @@ class TaskKind(ABC):
         """Return rows whose labels do not matter as `read_rows` takes them."""
         return rows
 
-    def resolve_labels(self, request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
+    def resolve_labels(self, request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
         """Return the task's labels, the rows with their labels spelled that way, and warnings."""
         return {}, rows, []
 
@@ -142,31 +124,20 @@ class TaskKind(ABC):
 
     @abstractmethod
     def predict(
-        self, calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: ModelClient
-    ) -> Predictions: ...
+        self, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient
+    ) -> Answers: ...
 
     def evaluate(
         self,
         calibrator: Calibrator,
         rows: list[Row],
         training: TrainingSet,
-        request: EvaluateRequest,
+        spec: PredictSpec,
         model: ModelClient,
     ) -> Measured:
-        """Measure the calibrator on labelled rows that it was not fitted on."""
+        """Measure the calibrator's predictions under `spec` on labelled rows that it was not fitted on."""
         self.check(FitPlan(calibrator.task, calibrator.method, rows, model))
         return self._exact_match(calibrator, rows, model)
-
-    def margins(self, calibrator: Calibrator, predictions: Sequence[Prediction]) -> list[float]:
-        """Return how far each prediction is from another answer. The nearest are most worth labelling."""
-        top_two = [sorted((each.probabilities or {}).values())[-2:] for each in predictions]
-        return margins(np.reshape(top_two, (-1, 2))).tolist()
-
-    def measure_drift(
-        self, counts: drift.Counts, baseline: HeldOut | None, calibrator: Calibrator, references: int
-    ) -> drift.Drift:
-        """Compare the counts of live predictions with the `baseline` that the fit expects."""
-        return drift.measure(counts, baseline, list(calibrator.task.labels), references)
 
     def _with_report(self, calibrator: Calibrator, plan: FitPlan) -> KindResult:
         """Measure a calibrator that learned nothing from the examples, so that all of them are held out."""
@@ -176,21 +147,18 @@ class TaskKind(ABC):
         return KindResult(calibrator)
 
     def _exact_match(self, calibrator: Calibrator, rows: list[Row], model: ModelClient) -> Measured:
-        request = PredictRequest(task_id="report", inputs=[], raw=True)
-        predictions = self.predict(calibrator, rows, request, model).predictions
-        right = np.array([is_right(row, p.label) for row, p in zip(rows, predictions)])
-        raw_right = np.array([is_right(row, (p.raw or p).label) for row, p in zip(rows, predictions)])
+        answers = self.predict(calibrator, rows, PredictSpec(raw=True), model)
+        right, raw_right = (np.array(list(map(is_right, rows, answers.labels(raw)))) for raw in (False, True))
         design = Design(row_groups(rows), np.ones(len(rows)))
         report = Report(
             n_rows=len(rows),
             accuracy=Estimate.of_share(right, design),
             raw_accuracy=Estimate.of_share(raw_right, design),
         )
-        notices = truncation_notices(rows, np.array([p.truncated for p in predictions]))
-        return Measured(report, notices, predictions)
+        return Measured(report, truncation_notices(rows, answers.truncated), answers)
 
 
-def request_labels(request: FitRequest, rows: Sequence[Row]) -> Labels:
+def request_labels(request: FitSpec, rows: Sequence[Row]) -> Labels:
     """Return the labels that a fit declares, or else those that its rows use or that it describes."""
     if request.labels is not None:
         return declared_labels(request.labels)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from scipy.special import softmax
 from sklearn.base import clone
 
@@ -11,10 +12,10 @@ from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.methods.base import Method
 from quadcal.methods.registry import METHODS
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, TaskKind, is_right
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import PredictRequest
-from quadcal.schemas.responses import Answer, Prediction, Predictions
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -46,14 +47,12 @@ class Choice(TaskKind):
         # A prompt that the model cannot take should fail now, not at the first prediction.
         empty = Row("prompt", dict.fromkeys(plan.task.fields, ""), choices=["a"])
         _answer(plan.task, plan.method, [empty], plan.model)
-        return self._with_report(Calibrator(plan.task, plan.method, plan.model.identity()), plan)
+        return self._with_report(Calibrator(plan.task, plan.method, dict(plan.model.models)), plan)
 
     def predict(
-        self, calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: ModelClient
-    ) -> Predictions:
-        return Predictions(
-            predictions=_answer(calibrator.task, calibrator.method, rows, model, request.top_k)
-        )
+        self, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient
+    ) -> Answers:
+        return _answer(calibrator.task, calibrator.method, rows, model)
 
 
 KIND = Choice()
@@ -68,24 +67,18 @@ def premise_scores(task: Task, method: Method, rows: Sequence[Row], model: Model
     return model.score(premises, prompt, [_distinct_choices(row) for row in rows]).log_probs
 
 
-def _answer(
-    task: Task, method: Method, rows: Sequence[Row], model: ModelClient, top_k: int | None = None
-) -> list[Prediction]:
+def _answer(task: Task, method: Method, rows: Sequence[Row], model: ModelClient) -> Answers:
     all_choices = [_distinct_choices(row) for row in rows]
     scored = model.score([row.fields for row in rows], choices=all_choices)
-    scores, truncated = scored.log_probs, scored.truncated
+    scores = scored.log_probs
     premises = premise_scores(task, method, rows, model) if method.needs_reference_scores else scores
-    predictions = []
-    for index, (row, choices) in enumerate(zip(rows, all_choices)):
+    answers = Answers.of(all_choices, np.zeros(scores.shape), scored.truncated)
+    answers.raw = softmax(scores, axis=1)
+    for index, choices in enumerate(all_choices):
         cell = slice(index, index + 1), slice(len(choices))
         # The options differ from row to row, so the method is fitted on each row.
-        probabilities = clone(method).fit(premises[cell]).predict_proba(scores[cell])[0]
-        raw = Answer.of(choices, softmax(scores[cell][0]), top_k)
-        position = (row.choices or []).index(choices[probabilities.argmax()])
-        predictions.append(
-            Prediction.of(choices, probabilities, top_k, raw=raw, index=position, truncated=truncated[index])
-        )
-    return predictions
+        answers.probabilities[cell] = clone(method).fit(premises[cell]).predict_proba(scores[cell])
+    return answers
 
 
 def _distinct_choices(row: Row) -> list[str]:

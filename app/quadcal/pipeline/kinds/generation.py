@@ -9,10 +9,10 @@ from sklearn.base import clone
 from quadcal.calibrator import Calibrator
 from quadcal.methods import ContextualCalibration
 from quadcal.methods.base import Method
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, TaskKind
 from quadcal.pipeline.model import ModelClient, call_with_retries, chunks
-from quadcal.schemas.requests import PredictRequest
-from quadcal.schemas.responses import Answer, Prediction, Predictions
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.scoring.base import CompletionQuery, NextTokenQuery, NextTokens
 from quadcal.task.prompt import Fields
 from quadcal.task.rows import Row
@@ -34,19 +34,21 @@ class Generation(TaskKind):
         else:
             # A prompt that the model cannot take should fail now, not at the first prediction.
             _next_tokens(task, [dict.fromkeys(task.fields, "")], 1, model)
-        return self._with_report(Calibrator(task, method, model.identity()), plan)
+        return self._with_report(Calibrator(task, method, dict(model.models)), plan)
 
     def predict(
-        self, calibrator: Calibrator, rows: list[Row], request: PredictRequest, model: ModelClient
-    ) -> Predictions:
+        self, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient
+    ) -> Answers:
+        """Return answers whose two columns are the calibrated text and the model's own."""
         task, calibration = calibrator.task, _token_calibration(calibrator.method)
-        predictions = []
+        texts: list[tuple[str, str]] = []
+        truncated: list[bool] = []
         for _, inputs in chunks([row.fields for row in rows]):
             ranked = _next_tokens(task, inputs, calibration.candidates if calibration else 1, model)
             likeliest = ranked.tokens[:, 0]
             chosen = calibration.first_tokens(ranked.tokens, ranked.log_probs) if calibration else likeliest
             starts = [
-                [best, top] if request.raw and best != top else [best]
+                [best, top] if spec.raw and best != top else [best]
                 for best, top in zip(chosen.tolist(), likeliest.tolist())
             ]
             query = CompletionQuery(
@@ -54,10 +56,12 @@ class Generation(TaskKind):
             )
             completions = call_with_retries(model.scorer.complete, query)
             model.check_model(completions.model)
-            for texts, cut in zip(completions.texts, ranked.truncated):
-                uncalibrated = Answer(label=texts[-1]) if request.raw or not calibration else None
-                predictions.append(Prediction(label=texts[0], raw=uncalibrated, truncated=cut))
-        return Predictions(predictions=predictions)
+            texts += [(own[0], own[-1]) for own in completions.texts]
+            truncated += ranked.truncated.tolist()
+        answers = Answers.of(texts, np.tile([1.0, 0.0], (len(rows), 1)), np.array(truncated))
+        if spec.raw or not calibration:
+            answers.raw = 1 - answers.probabilities
+        return answers
 
 
 KIND = Generation()

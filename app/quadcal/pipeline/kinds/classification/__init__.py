@@ -1,7 +1,8 @@
 """Implements classification, where every input gets one label from a fixed set."""
 
+from quadcal.pipeline import stages
 from quadcal.pipeline.kinds.base import TaskKind
-from quadcal.pipeline.kinds.classification import checks, evaluate, fit, predict
+from quadcal.pipeline.kinds.classification import checks, evaluate, fit
 
 
 class Classification(TaskKind):
@@ -28,7 +29,7 @@ class Classification(TaskKind):
     method_for = staticmethod(checks.method_for)
     check = staticmethod(checks.check_plan)
     fit = staticmethod(fit.fit)
-    predict = staticmethod(predict.predict)
+    predict = staticmethod(stages.answer)
     evaluate = staticmethod(evaluate.evaluate)
 
 

@@ -16,7 +16,7 @@ from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.features import Features
 from quadcal.pipeline.kinds.base import FitPlan, request_labels, truncation_notices
 from quadcal.pipeline.memory import check_fit_memory
-from quadcal.schemas.requests import FitRequest
+from quadcal.pipeline.specs import FitSpec
 from quadcal.task.labels import Labels, match_labels, out_of_scope_names
 from quadcal.task.rows import Row, field_names, fold, missing_label_advice
 from quadcal.task.task import Task
@@ -27,7 +27,7 @@ _TEXTS_OF_EACH = 10
 _ENOUGH_LABELS, _ENOUGH_OF_EACH = 150, 5
 
 
-def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
+def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
     labels = request_labels(request, rows)
     if (
         request.method == Auto.name
@@ -44,7 +44,7 @@ def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[R
     return labels, rows, notices + _undescribed_notices(request, labels, rows)
 
 
-def _undescribed_notices(request: FitRequest, labels: Labels, rows: list[Row]) -> list[Notice]:
+def _undescribed_notices(request: FitSpec, labels: Labels, rows: list[Row]) -> list[Notice]:
     """Warn if the examples seem to follow another scheme than the descriptions do."""
     described, seen = set(map(fold, request.descriptions or ())), {row.label for row in rows}
     added = [name for name in labels if fold(name) not in described]
@@ -75,7 +75,7 @@ def check_plan(plan: FitPlan) -> list[Notice]:
     return notices
 
 
-def _check_label_count(labels: Labels, request: FitRequest) -> None:
+def _check_label_count(labels: Labels, request: FitSpec) -> None:
     if len(labels) >= 2:
         return
     if labels:

@@ -18,13 +18,13 @@ from quadcal.evaluation.report import Report, build_report, find_suspects
 from quadcal.evaluation.sampling import row_groups, selected_rows
 from quadcal.failures import ModelMismatch
 from quadcal.methods.blocks import FROM_ENCODER, SCORES, STATES
+from quadcal.pipeline.decisions import check_decisions
 from quadcal.pipeline.features import Features, check_text, compute_features, targets, with_helper_blocks
 from quadcal.pipeline.kinds.base import Measured, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
-from quadcal.pipeline.kinds.classification.decisions import check_decisions
-from quadcal.pipeline.kinds.classification.predict import answer, live_priors
 from quadcal.pipeline.model import ModelClient
-from quadcal.schemas.requests import EvaluateRequest
+from quadcal.pipeline.specs import PredictSpec
+from quadcal.pipeline.stages import answer
 from quadcal.task.rows import Row
 
 
@@ -32,13 +32,12 @@ def evaluate(
     calibrator: Calibrator,
     rows: list[Row],
     training: TrainingSet,
-    request: EvaluateRequest,
+    spec: PredictSpec,
     model: ModelClient,
 ) -> Measured:
     """Build the report. Other methods and the learning curve are fitted on `training`, if it has rows."""
-    task, method, asking = calibrator.task, calibrator.method, request.for_predictions()
-    priors = live_priors(calibrator, request.priors)
-    check_decisions(calibrator, asking)
+    task, method, priors = calibrator.task, calibrator.method, calibrator.live_priors(spec.priors)
+    check_decisions(calibrator, spec)
     check_text(method, rows)
     features = compute_features(task, rows, model, {SCORES, *STATES, *calibrator.blocks_read})
     notices = [each for each in score_notices(task, rows, features) if each.code != "truncated"]
@@ -46,11 +45,11 @@ def evaluate(
         wanted = FROM_ENCODER.intersection(training.blocks) if features.has_text.all() else ()
         blocks, _ = with_helper_blocks(task, rows, model, features.blocks, wanted)
         features = replace(features, blocks=blocks)
-    answers = answer(calibrator, rows, asking, model, features)
+    answers = answer(calibrator, rows, spec, model, features)
     # A student may have cut a text that the full calibrator would have read.
-    cut = features.truncated | [each.truncated for each in answers.result.predictions]
+    cut = features.truncated | answers.truncated
     notices[:0] = truncation_notices(rows, cut)
-    notices += [each for each in answers.result.warnings if each.code == "max_error_unsupported"]
+    notices += [each for each in answers.warnings if each.code == "max_error_unsupported"]
     probabilities = answers.probabilities
     if len(inside := np.flatnonzero(targets(task, rows) >= 0)) < len(rows):
         rows, features, probabilities = (
@@ -61,7 +60,7 @@ def evaluate(
     work = partial(
         _measure, calibrator, rows, features, probabilities, training.without(task.out_of_scope), priors
     )
-    return Measured(run_interruptibly(work), notices, answers.result.predictions)
+    return Measured(run_interruptibly(work), notices, answers)
 
 
 def _measure(

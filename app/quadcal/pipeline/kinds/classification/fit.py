@@ -22,7 +22,6 @@ from quadcal.pipeline.kinds.classification.checks import guessing_notices, score
 from quadcal.pipeline.kinds.classification.measure import add_out_of_scope, measure_fit
 from quadcal.pipeline.novelty import pool_features, with_novelty
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
-from quadcal.scoring.base import ModelIdentity
 
 
 def fit(plan: FitPlan) -> KindResult:
@@ -32,15 +31,14 @@ def fit(plan: FitPlan) -> KindResult:
     if plan.rows and (plan.report or plan.method.learns_from_rows):
         blocks, notices = _training_blocks(plan)
     pool, unused = pool_features(plan, blocks)
-    identity = plan.model.identity() if plan.task.prompt else None
+    if plan.task.prompt:
+        plan.model.check_model(plan.model.identity())
     references = None if plan.method.learns_from_rows else _reference_scores(plan)
-    result = run_interruptibly(lambda: _fit_and_measure(plan, blocks, pool, references, identity))
+    result = run_interruptibly(lambda: _fit_and_measure(plan, blocks, pool, references))
     return replace(result, notices=notices + unused + result.notices, blocks=blocks)
 
 
-def _fit_and_measure(
-    plan: FitPlan, blocks: Blocks, pool: Blocks, references: Floats | None, identity: ModelIdentity | None
-) -> KindResult:
+def _fit_and_measure(plan: FitPlan, blocks: Blocks, pool: Blocks, references: Floats | None) -> KindResult:
     """Do the arithmetic of a fit. It may be interrupted at any point, so it must not call the model."""
     task, rows, labels = plan.task, plan.rows, list(plan.task.labels)
     features = blocks or {SCORES: np.empty((0, len(labels)))}
@@ -53,21 +51,14 @@ def _fit_and_measure(
         sample, rows = sample.take(np.flatnonzero(kept)), list(compress(rows, kept))
     shares = sample.assumed_shares(plan.method)
     priors = read_priors(plan.priors, labels, shares) if plan.priors else None
-    profile = identity.profile if identity else "standard"
+    profile = plan.model.identity().profile if task.prompt else "standard"
     method = plan.method.for_profile(profile, sample.blocks).with_priors(priors)
 
     fitted = sample.fit(method) if references is None else clone(method).fit(references)
     notices = fitted.notices(labels)
-    calibrator = Calibrator(
-        task,
-        fitted,
-        identity,
-        plan.model.encoder,
-        getattr(fitted, "shares_", shares) if method.uses_some_labels else shares,
-        priors,
-        entailment_model=plan.model.entailment_model,
-        name_vectors=plan.model.name_vectors,
-    )
+    shares = getattr(fitted, "shares_", shares) if method.uses_some_labels else shares
+    models = dict(plan.model.models)
+    calibrator = Calibrator(task, fitted, models, shares, priors, name_vectors=plan.model.name_vectors)
     if not (rows and plan.report):
         return KindResult(calibrator, None, notices)
     if method.uses_some_labels:

@@ -7,14 +7,14 @@ from quadcal.methods.blocks import feature_widths
 from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.kinds.base import FitPlan, request_labels
 from quadcal.pipeline.memory import check_fit_memory
-from quadcal.schemas.requests import FitRequest
+from quadcal.pipeline.specs import FitSpec
 from quadcal.task.labels import Labels, match_labels
 from quadcal.task.rows import Row
 
 _MIN_ROWS = 4
 
 
-def resolve_labels(request: FitRequest, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
+def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
     labels = request_labels(request, rows)
     if len(labels) < 2:
         found = f"only {quoted(next(iter(labels)))}" if labels else "none"

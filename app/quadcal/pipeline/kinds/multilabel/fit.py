@@ -25,10 +25,8 @@ from quadcal.pipeline.training_features import required_features, with_optional_
 
 def fit(plan: FitPlan) -> KindResult:
     blocks, notices = _training_blocks(plan)
-    model = plan.model
-    unfitted = Calibrator(
-        plan.task, plan.method, model.identity(), model.encoder, name_vectors=model.name_vectors
-    )
+    (model := plan.model).check_model(model.identity())
+    unfitted = Calibrator(plan.task, plan.method, dict(model.models), name_vectors=model.name_vectors)
     pool, unused = pool_features(plan, blocks)
     return run_interruptibly(lambda: _fit_and_measure(plan, unfitted, blocks, pool, notices + unused))
 

@@ -1,0 +1,68 @@
+"""Implements the sentence encoder as a source of embeddings, and of similarities to the labels' names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from quadcal.arrays import Floats
+from quadcal.errors import Notice
+from quadcal.failures import EncoderNotLoaded
+from quadcal.methods.blocks import ENCODER, FROM_ENCODER, NAMES, Blocks
+from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.sources.base import Computed, Source
+from quadcal.settings import Role
+from quadcal.task.descriptions import meaning
+from quadcal.task.language import is_multilingual
+from quadcal.task.prompt import Fields
+
+
+class SentenceEncoder(Source):
+    name = "encoder"
+    title = "sentence encoder"
+    role = "encoder"
+    blocks = FROM_ENCODER
+
+    def choose(self, client: ModelClient, inputs: Sequence[Fields]) -> None:
+        if self.name not in client.models and is_multilingual(inputs):
+            try:
+                self.embed_names(client, "multilingual")
+            except EncoderNotLoaded as error:
+                self.embed_names(client)
+                detail = f"The texts are not all English, but {client.models[self.name].name} read them."
+                client.notices.append(Notice(error.code, f"{detail} {error.detail}"))
+        self.embed_names(client)
+
+    def compute(
+        self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
+    ) -> Computed:
+        blocks = {ENCODER: known[ENCODER] if ENCODER in known else self.embed(client, inputs)}
+        if NAMES in missing:
+            by_field = blocks[ENCODER].reshape(len(inputs), len(client.task.fields), -1)
+            names = self.embed_names(client).astype(np.float32)
+            if by_field.shape[2] == names.shape[1]:
+                blocks[NAMES] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(np.float16)
+        return Computed(blocks)
+
+    def embed(self, client: ModelClient, inputs: Sequence[Fields]) -> Floats:
+        """Return one row for each input, which holds the embeddings of its fields side by side."""
+        normalised = map(client.task.text_prompt.normalised, inputs)
+        texts = [(text,) for fields in normalised for text in fields.values()]
+        vectors, truncated = client.embed(self.name, self.role, texts)
+        client.note_cut(self.name, inputs, truncated.reshape(len(inputs), -1).max(axis=1))
+        return vectors.reshape(len(inputs), -1)
+
+    def embed_names(self, client: ModelClient, role: Role = "encoder") -> Floats:
+        """Return the embedding of what each label means: its description, its name, or its first word."""
+        if client.name_vectors is None:
+            labels, described = client.task.labels.items(), client.task.descriptions
+            names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
+            texts = (
+                [name.replace("_", " ") for name in names]
+                if described is None
+                else [meaning(*each, described) for each in labels]
+            )
+            client.name_vectors = client.embed(self.name, role, list(zip(texts)))[0]
+        return client.name_vectors
+
+
+SENTENCE_ENCODER = SentenceEncoder()
