@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import splits
+from benchmarks import in_process, splits
 from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import PAPER_SETS, Dataset, read_datasets
 from quadcal.bench.tables import percent, table
@@ -36,7 +36,7 @@ def trial(
         }
 
     def predict(**keys: Any) -> list[Any]:
-        return predictions(fit.calibrator, test, scorer, **keys)
+        return in_process.predictions(fit.calibrator, test, scorer, **keys)
 
     truth = np.array([row["label"] for row in test])
     # The second commonest label is a minority with enough rows to measure.

@@ -41,13 +41,16 @@ def flags(response):
 
 @pytest.mark.parametrize("place", ["in process", "on a worker", "behind the cache"])
 def test_the_encoders_cut_is_reported(tmp_path, scorer, place):
-    with serving(create_worker(scorer)) as url, closing(RemoteScorer(WorkerSettings(url))) as remote:
-        with closing(CachedScorer(scorer, tmp_path / "cache")) as cached:
-            chosen = {"in process": scorer, "on a worker": remote, "behind the cache": cached}[place]
-            service = Service(FolderStore(tmp_path / "store"), chosen)
-            assert "truncated" not in warnings(fit(service, examples=ROWS[:16], **ON_ENCODER))
-            for _ in range(2):
-                assert flags(predict(service, [PAST_HELPERS, SHORT, PAST_HELPERS])) == [True, False, True]
+    with (
+        serving(create_worker(scorer)) as url,
+        closing(RemoteScorer(WorkerSettings(url))) as remote,
+        closing(CachedScorer(scorer, tmp_path / "cache")) as cached,
+    ):
+        chosen = {"in process": scorer, "on a worker": remote, "behind the cache": cached}[place]
+        service = Service(FolderStore(tmp_path / "store"), chosen)
+        assert "truncated" not in warnings(fit(service, examples=ROWS[:16], **ON_ENCODER))
+        for _ in range(2):
+            assert flags(predict(service, [PAST_HELPERS, SHORT, PAST_HELPERS])) == [True, False, True]
 
 
 def test_a_fit_its_dry_run_and_an_evaluation_name_the_rows_that_a_model_in_use_cut(service):

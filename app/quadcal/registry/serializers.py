@@ -135,10 +135,11 @@ def dump_task(task: Task) -> dict[str, Any]:
 def _load_task(data: Data) -> Task:
     # The file keeps tuples as lists.
     origins = {name: tuple(own) for name, own in data["origins"].items()}
+    data = {**data, "out_of_scope": tuple(data["out_of_scope"]), "origins": origins}
     return Task(
         prompt=data["prompt"] and Prompt(**_pick(data["prompt"], _PROMPT)),
         columns=data["columns"] and Columns(**_pick(data["columns"], _COLUMNS)),
-        **_pick(data, _TASK) | {"out_of_scope": tuple(data["out_of_scope"]), "origins": origins},
+        **_pick(data, _TASK),
     )
 
 
