@@ -89,6 +89,21 @@ def test_feedback_with_the_same_scores_adds_rows_and_relabels_none(service):
     assert (info.n_examples, info.report.accuracy.value) == (150, pytest.approx(0.9))
 
 
+def test_a_sure_judge_of_many_labels_is_not_held_out_label_by_label(service):
+    names = list("abcdefghijkl")
+    unsure = dict.fromkeys(names, float(np.log(0.01 / 11)))
+    rows = [{"log_probs": unsure | {name: float(np.log(0.99))}, "label": name} for name in names] * 10
+    assert fit(service, method="lda", examples=rows).report.accuracy.value == 1
+
+
+@pytest.mark.parametrize("form", ["missing", "equal"])
+def test_random_feedback_that_comes_one_row_at_a_time_is_not_merged(service, form):
+    fit(service, method="lda", examples=graded(0, 60))
+    for row in verdicts(form, 12):
+        add_feedback(service, "t", FeedbackRequest(examples=[row], sampling="random"))
+    assert refit(service, feedback=True).n_examples == 72
+
+
 def test_sure_scores_need_no_labels(service):
     rows = [{"log_probs": row["log_probs"]} for row in verdicts("missing", 60)]
     fit(service, method="auto", labels=LABELS, examples=rows)

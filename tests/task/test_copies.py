@@ -130,3 +130,15 @@ def test_common_scores_are_copies_only_under_one_id():
 
 def test_a_file_of_precise_scores_that_was_pasted_twice_has_copies():
     assert row_groups(read_rows(data.rows([10, 10]) * 2, [], "examples")).tolist() == [*range(20)] * 2
+
+
+def test_a_footer_joins_no_texts_even_if_nearly_all_have_one_label():
+    texts = [text + SIGNATURE * (number % 2) for number, text in enumerate(made_up(200, 5))]
+    assert len(set(groups(texts, ["spam" if number % 9 == 0 else "ok" for number in range(200)]))) == 200
+
+
+@pytest.mark.parametrize("label", [None, "a"])
+def test_many_copies_of_each_text_are_still_found(label):
+    names = made_up(12, 1, seed=1)
+    texts = [f"{text} #{1000 + copy} {names[copy]}" for copy in range(12) for text in made_up(20, 15)]
+    assert groups(texts, [label] * len(texts)) == [*range(20)] * 12

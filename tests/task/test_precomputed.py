@@ -108,3 +108,8 @@ def test_a_missing_label_ranks_last_and_gets_no_more_than_is_left_over(listed, e
 
 def test_the_low_scores_of_a_long_text_are_real():
     assert read({"yes": -990.0, "no": -1005.0}) == ([-990, -1005], [False, False])
+
+
+def test_a_version_that_learned_from_a_low_score_still_reads_it_as_real():
+    rows = read_rows([{"log_probs": {"yes": 0, "no": -1e9}}], [], "inputs")
+    assert precomputed_scores(rows, LABELS, "lowest").scores.tolist() == [[0, -1e9]]

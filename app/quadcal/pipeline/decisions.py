@@ -45,7 +45,7 @@ def check_decisions(calibrator: Calibrator, spec: PredictSpec) -> None:
 def add_decisions(calibrator: Calibrator, spec: PredictSpec, priors: Floats | None, answers: Answers) -> None:
     """Add the prediction sets, abstentions and decisions that the request asks for to `answers`."""
     labels = list(calibrator.task.labels)
-    if spec.costs is not None:
+    if spec.costs is not None and calibrator.space.exclusive:
         answers.decisions = _cheapest(spec.costs, labels, answers.probabilities)
     if spec.coverage and (held_out := calibrator.expected(priors, spec.defer)):
         _add_sets(spec.coverage, spec.per_class, held_out, labels, answers)

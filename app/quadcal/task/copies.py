@@ -18,15 +18,16 @@ _RARE = 0.1
 def copy_keys(rows: Sequence[Row]) -> list[str | None]:
     """Return a key for each row that its copies share, or None if it can have none.
 
-    Equal scores with no `id` are copies only where chance cannot explain them: they have many digits, few
-    rows share them, and equal scores nearly always come with the same label.
+    Equal scores with no `id` are copies only where chance cannot explain them: they have many digits, few of
+    a label's rows share them, and equal scores nearly always come with the same label.
     """
     keys, labels = [row.duplicate_key for row in rows], defaultdict(list)
     for row, key in zip(rows, keys):
         if key is None:
             labels[row.content].append(row.answer)
+    totals = Counter(row.answer for row in rows)
     mixed = {content for content, own in labels.items() if len(set(own)) > 1}
-    few = {content for content, own in labels.items() if 1 < len(own) <= _RARE * len(rows)} - mixed
+    few = {content for content, own in labels.items() if 1 < len(own) <= _RARE * totals[own[0]]} - mixed
     if not few or len(mixed) > _RARE * len(labels):
         return keys
     return [
@@ -71,17 +72,21 @@ def telling_scores(*lists: Sequence[Row]) -> set[str]:
     """Return the `content` of those precomputed rows whose scores are enough to recognise them by.
 
     Many inputs get the same scores from a judge that is sure, or that answers in a few steps. So scores tell
-    only if they came no more than once in any list or request, never under two IDs, and if that is so for
-    nearly all the other scores too.
+    only if they have many digits and did not recur, and if nearly all the others did not either. Scores recur
+    if they come twice in one request or under two IDs, or in more random rows than a retry would explain.
     """
-    copies: Counter[tuple[str, int, str | None]] = Counter()
-    ids = defaultdict(set)
-    for number, rows in enumerate(lists):
-        for row in {row.key: row for row in rows if row.log_probs is not None}.values():
-            copies[content := row.content, number, row.batch] += 1
+    ids, precise, repeated = defaultdict(set), set(), set()
+    for rows in lists:
+        scored = [(row.content, row) for row in {row.key: row for row in rows if row.log_probs}.values()]
+        requests = Counter((content, row.batch) for content, row in scored)
+        draws = Counter(content for content, row in scored if row.sampling == "random")
+        for content, row in scored:
             ids[content].update([] if row.id is None else [str(row.id)])
-    repeated = {key[0] for key, count in copies.items() if count > 1 or len(ids[key[0]]) > 1}
-    return set() if len(repeated) > _RARE * len(ids) else ids.keys() - repeated
+            if requests[content, row.batch] > 1 or draws[content] > 2 or len(ids[content]) > 1:
+                repeated.add(content)
+            elif _is_precise(row):
+                precise.add(content)
+    return set() if len(repeated) > _RARE * len(ids) else precise - repeated
 
 
 def repeating(rows: Sequence[Row], others: Sequence[Row]) -> list[bool]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, pairwise
+from statistics import median
 
 import numpy as np
 import regex
@@ -25,6 +26,8 @@ _BANDS, _HASHES_PER_BAND = 24, 3
 _TEXTS_AT_A_TIME = 5000
 # A smaller cluster does little harm even if it is a mistake.
 _LARGE, _MOST, _MAX_ROUNDS = 10, 0.75, 3
+# A word that varies, such as a name, changes two pairs.
+_ONE_WORD, _TWO_WORDS = 2, 4
 
 
 def near_copies(texts: Sequence[str], labels: Sequence[Hashable]) -> Iterator[Ints]:
@@ -32,26 +35,29 @@ def near_copies(texts: Sequence[str], labels: Sequence[Hashable]) -> Iterator[In
 
     Texts with different labels are never near-copies, since what they differ in has decided the label.
 
-    A signature or a form can make up most of many different texts. The sign of that is a large cluster whose
-    labels disagree or are None, or that holds most of a label. It is searched again without what most of its
-    texts say.
+    A signature or a form can make up most of many different texts. So a large cluster counts only if its
+    texts say next to nothing besides what most of them say, and is otherwise searched again without that. Nor
+    does it count if it holds most of a label, since that is then the label's usual form.
     """
     totals = Counter(labels)
 
-    def is_one_text(cluster: Ints) -> bool:
+    def is_one_text(cluster: Ints, own_pairs: float) -> bool:
         [(label, count)] = Counter(labels[index] for index in cluster).most_common(1)
-        agree = label is not None and _MOST * len(cluster) <= count <= _MOST * totals[label]
-        return agree or len(cluster) < _LARGE
+        varies_little = own_pairs <= (
+            _TWO_WORDS if label is not None and count == len(cluster) else _ONE_WORD
+        )
+        return varies_little and count <= _MOST * totals[label]
 
     def search(positions: Ints, ignored: frozenset[int], rounds: int) -> Iterator[Ints]:
         pairs = [_word_pairs(texts[index], ignored) for index in positions]
         for members in _clusters(pairs):
-            if is_one_text(positions[members]):
-                yield from _parts(positions[members], [labels[index] for index in positions[members]])
-            elif rounds > 1:
-                counts = Counter(chain.from_iterable(pairs[index].tolist() for index in members[:1000]))
-                common = {pair for pair, count in counts.items() if 2 * count > len(members[:1000])}
-                yield from search(positions[members], ignored | common, rounds - 1) if common else ()
+            cluster, sample = positions[members], [pairs[index].tolist() for index in members[:1000]]
+            counts = Counter(chain.from_iterable(sample)) if len(cluster) >= _LARGE else {}
+            common = {pair for pair, count in counts.items() if 2 * count > len(sample)}
+            if not counts or is_one_text(cluster, median(len(set(own) - common) for own in sample)):
+                yield from _parts(cluster, [labels[index] for index in cluster])
+            elif common and rounds > 1:
+                yield from search(cluster, ignored | common, rounds - 1)
 
     return search(np.arange(len(texts)), frozenset(), _MAX_ROUNDS)
 

@@ -25,7 +25,8 @@ _BELOW_BEST, _BELOW_WORST = math.log(10), math.log(2)
 _LEAST_LEFT_OVER = 1e-9
 
 # A version reads scores by the rules that it learned from. Under "lowest", a label with no score takes the
-# lowest in the list unless it would then tie for first. Under "exact", keys must also match to the letter.
+# lowest in the list unless it would then tie for first, and -1000 is a real score. Under "exact", keys must
+# also match to the letter.
 ScoreRules: TypeAlias = Literal["bounded", "lowest", "exact"]
 
 
@@ -114,13 +115,13 @@ def missing_score(tokens: Floats, labels: Floats) -> float:
     return float(min(tokens.min(), math.log(left_over / (len(labels) - len(listed))), *gaps))
 
 
-def is_placeholder(value: float, highest: float) -> bool:
+def is_placeholder(value: float, highest: float, rules: ScoreRules = "bounded") -> bool:
     """Return whether a log-probability stands for minus infinity, in a list whose best is `highest`.
 
     Servers write -9999 or the lowest float. Programs write -1000, -1e9 and the like, but the sum over a long
     text can really be that low, so these count only beside a score that is nowhere near them.
     """
-    return value == -9999 or value < -1e30 or (value <= -999 and highest > -100)
+    return value == -9999 or value < -1e30 or (rules == "bounded" and value <= -999 and highest > -100)
 
 
 def first_word(word: str) -> str:
@@ -130,16 +131,17 @@ def first_word(word: str) -> str:
 def precomputed_scores(rows: Sequence[Row], labels: Labels, rules: ScoreRules = "bounded") -> ListedScores:
     """Return the label scores that the rows' `log_probs` give, with the shape (rows, labels)."""
     matcher = TokenMatcher(list(labels.values()), list(labels), rules)
-    by_row = (matcher.label_scores(tuple(real), list(real.values())) for real in map(_real_scores, rows))
+    reals = (_real_scores(row, rules) for row in rows)
+    by_row = (matcher.label_scores(tuple(real), list(real.values())) for real in reals)
     return ListedScores(*map(np.array, zip(*by_row)))
 
 
-def _real_scores(row: Row) -> dict[str, float]:
+def _real_scores(row: Row, rules: ScoreRules) -> dict[str, float]:
     given = {key: value for key, value in (row.log_probs or {}).items() if value is not None}
     numbers = {k: v for k, v in given.items() if isinstance(v, int | float) and not isinstance(v, bool)}
     highest, real = max(numbers.values(), default=0), {}
     for key, value in given.items():
-        if key in numbers and is_placeholder(value, highest):
+        if key in numbers and is_placeholder(value, highest, rules):
             continue
         if key not in numbers or abs(value) > _LARGEST or math.isnan(value):
             detail = f"{row.where}: log_probs[{quoted(key)}] must be a log-probability, not {quoted(value)}."
