@@ -47,7 +47,7 @@ def test_an_api_and_a_worker(api, model_folder, encoder_folder, tmp_path):
             process = Path("/proc", str(server.process.pid))
             assert "libtorch" not in (process / "maps").read_text()
             peak_kb = int((process / "status").read_text().split("VmHWM:")[1].split()[0])
-            assert peak_kb * 1024 < 250e6
+            assert peak_kb * 1024 < 350e6  # The language detector takes 100 MB of that as it loads.
 
 
 def test_with_no_model_predictions_are_the_same_after_a_kill(tmp_path):

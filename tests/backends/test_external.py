@@ -264,7 +264,9 @@ def test_openai_scores_are_those_of_the_chat_route(upstream):
     with connect("openai", upstream("openai")) as scorer:
         result = ask(scorer, labels=[word, "zzzz"], inputs=["hi", "word " * 900])
     expected = np.logaddexp.reduce([value for token, value in listed if token == word])
-    np.testing.assert_allclose(result.log_probs[0], [expected, listed[-1][1]], atol=1e-3)
+    np.testing.assert_allclose(
+        result.log_probs[0], [expected, min(listed[-1][1], expected - np.log(10))], atol=1e-3
+    )
     assert (result.censored[0], result.truncated) == (["zzzz"], [False, True])
 
 
@@ -286,7 +288,8 @@ def test_openai_flags_all_that_is_not_a_whole_word():
         closing(open_scorer(ModelSettings("hosted"), WorkerSettings(url, backend="openai"))) as scorer,
     ):
         result = ask(scorer, labels=labels, inputs=["<b> <|im_end|>"])
-        np.testing.assert_allclose(result.log_probs, [[np.log(2) - 1, -2, -4, -4]])
+        # The listed tokens leave no probability over.
+        np.testing.assert_allclose(result.log_probs, [[np.log(2) - 1, -2, np.log(5e-10), np.log(5e-10)]])
         assert (result.censored, asked[-1]["model"]) == ([labels[1:]], "hosted")
         assert "<b> <\u200b|im_end|>" in asked[-1]["messages"][0]["content"]
         assert ask(scorer, labels=labels, scoring="first_token").censored == [labels[2:]]

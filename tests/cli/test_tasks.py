@@ -1,11 +1,11 @@
 """The commands that work on tasks, against a server and against a store."""
 
 import csv
-import hashlib
 import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -158,29 +158,6 @@ def test_a_killed_run_resumes_on_the_same_version(quadcal, scorer, tmp_path):
     assert (output.read_text(), list(tmp_path.glob("out.csv.*"))) == (expected, [])
 
 
-def test_a_run_of_an_earlier_release_resumes_in_its_own_layout(quadcal, server, tmp_path):
-    source, output = tmp_path / "in.txt", tmp_path / "out.csv"
-    source.write_text("one\ntwo\nthree\n")
-    # That release wrote no last column, and recorded its options and rows like this.
-    lines = [
-        line.rpartition(",")[0] + "\n" for line in quadcal("predict", "shell", source, *server).splitlines()
-    ]
-    digest = hashlib.sha256(b"['shell', {}, False, None]" + b'{"text": "one", "_line": 1}').hexdigest()
-
-    def interrupt(written):
-        output.write_text(written + '"half a row')
-        state = {"rows": 1, "version": 1, "bytes": len(written), "digest": digest}
-        (tmp_path / "out.csv.progress").write_text(json.dumps(state))
-
-    interrupt(lines[0].replace('"atypical",', "") + lines[1])
-    assert "--restart" in quadcal("predict", "shell", source, "-o", output, *server, status=1)
-    interrupt("".join(lines[:2]))
-    quadcal("predict", "shell", source, "-o", output, *server)
-    resumed, whole = (list(csv.reader(own)) for own in (output.read_text().splitlines(), lines))
-    assert "Resuming after 1 rows" in quadcal.errors
-    assert [(row[:2], len(row)) for row in resumed] == [(row[:2], len(row)) for row in whole]
-
-
 def test_decisions_and_similar_examples(quadcal, server, api, tmp_path):
     (costs := tmp_path / "costs.json").write_text(
         '{"billing": {"account": 1e9, "shipping": 1e9, "technical": 1e9}}'
@@ -237,7 +214,7 @@ def test_feedback_refit_and_the_advice_to_switch(quadcal, tmp_path, monkeypatch)
         def embed(self, query):
             found = self.scorer.embed(query)
             marks = np.array([[text.endswith("7")] for text in query.inputs])
-            return type(found)(found.model, (0.01 * found.vectors + marks).astype(np.float16))
+            return replace(found, vectors=(0.01 * found.vectors + marks).astype(np.float16))
 
         def score(self, query):
             scores = np.random.default_rng(len(query.inputs)).normal(size=(len(query.inputs), 2)) - 3

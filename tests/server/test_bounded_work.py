@@ -13,7 +13,7 @@ from quadcal.files import workbook
 from quadcal.limits import Limits
 from quadcal.methods import PrototypicalCalibration
 from quadcal.pipeline.predict import answer_bytes
-from quadcal.schemas.requests import PredictRequest
+from quadcal.pipeline.specs import PredictSpec
 from quadcal.service import tasks
 from tests import data
 from tests.calls import fit, predict
@@ -68,9 +68,7 @@ def test_the_estimate_bounds_the_answer_and_top_k_changes_nothing_else(service, 
     fit(service, examples=rows, labels=names)
     keys = keys | {"target_recall": {names[0]: 0.8}}
     answer, whole = predict(service, rows, **keys), predict(service, rows, **keys | {"top_k": None})
-    estimate = answer_bytes(
-        tasks.load(service, "t", None)[2].task, PredictRequest(task_id="t", inputs=rows, **keys)
-    )
+    estimate = answer_bytes(tasks.load(service, "t", None)[2].task, len(rows), PredictSpec(**keys))
     assert estimate / 3 < sum(len(each.model_dump_json().encode()) for each in answer.predictions) <= estimate
     for cut, full in zip(answer.predictions, whole.predictions):
         likeliest = sorted(full.probabilities.items(), key=lambda pair: -pair[1])[: keys.get("top_k")]
