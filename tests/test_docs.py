@@ -16,7 +16,7 @@ from quadcal.settings import DEFAULT_MODEL
 from tests.manual import blocks
 from tests.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
