@@ -32,6 +32,8 @@ AnyQuery = TypeVar("AnyQuery", bound=BaseModel)
 
 # These keys of a query have an entry for each input.
 _PER_INPUT = ("inputs", "choices", "first_tokens", "hypotheses")
+# This is part of an embedding's key, so that a cached one which lacks its flag `truncated` is not used.
+_WITH_CUTS = "truncated"
 _TABLE = "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, seconds REAL, arrays BLOB)"
 
 
@@ -124,6 +126,7 @@ class CachedScorer:
             query.model_dump_json(exclude=set(varying), exclude_defaults=True)
             + (model or self._identity).model_dump_json()
             + self._context
+            + (_WITH_CUTS if isinstance(query, EmbeddingQuery) else "")
         )
         keys = [
             hashlib.sha256((shared + json.dumps(row_key)).encode()).digest()
