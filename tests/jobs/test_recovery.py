@@ -88,8 +88,8 @@ def test_with_a_damaged_database_drift_answers_and_a_delete_stays_done(tmp_path,
         assert client.delete("/calibrators/t").status_code == 204
         database.unlink()
         model.release.set()
-        # While the database is being made again, a request for the job may fail.
-        assert until(lambda: ended(client, accepted).get("error"))["code"] == "upload_lost"
+        until(lambda: not client.jobs.runner.runs)  # Asking for the job sooner would itself restore its row.
+        assert ended(client, accepted)["error"]["code"] == "upload_lost"
         assert contents(tmp_path) == ["deleted-1"]
 
 

@@ -151,8 +151,10 @@ class Runner:
 
     def _finish(self, run: Run) -> None:
         with suppress(Unavailable):
-            if run.error and (ended := self._queue.end(run.job.id, run.error, run.caller.progress)):
-                _log(ended)
+            if run.error:
+                self._queue.restore(run.job)  # The database may have been replaced while the job ran.
+                if ended := self._queue.end(run.job.id, run.error, run.caller.progress):
+                    _log(ended)
             self.runs.pop(run.job.id, None)
 
     def _maintain(self) -> None:
