@@ -1,8 +1,13 @@
-"""Defines QuadCal's exceptions. `code` is a stable name for the cause, and `detail` says what to do."""
+"""Defines QuadCal's exceptions, its warnings and the helpers that word them.
+
+Each has a `code`, which is a stable name for the cause, and a `detail`, which says what is wrong. A `hint`
+says what to do about it through the API. `params` has the values that a program may need, so that none has to
+read the sentences.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +17,21 @@ class QuadCalError(Exception):
 
     code: str
 
-    def __init__(self, code: str, detail: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        retry_after: float | None = None,
+        *,
+        hint: str = "",
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__(detail)
         self.retry_after = retry_after  # seconds
-        self.code = code
-        self.detail = detail
+        self.code, self.detail, self.hint, self.params = code, detail, hint, dict(params or {})
+
+    def __str__(self) -> str:
+        return f"{self.detail} {self.hint}".rstrip()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.code, self.detail, self.retry_after), vars(self)
@@ -98,6 +113,11 @@ class Notice:
 
     code: str
     detail: str
+    hint: str = ""
+    params: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        return f"{self.detail} {self.hint}".rstrip()
 
 
 def quoted(value: object, limit: int = 60) -> str:

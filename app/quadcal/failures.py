@@ -1,5 +1,6 @@
 """The errors that our own code catches by class. Callers see them as the public classes in `errors`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from quadcal.errors import Busy, Conflict, InvalidInput, QuadCalError, Unavailable, UpstreamFailed, error_of
@@ -8,11 +9,18 @@ from quadcal.errors import Busy, Conflict, InvalidInput, QuadCalError, Unavailab
 class FixedCodeError(QuadCalError):
     """An error whose class determines its code."""
 
-    def __init__(self, detail: str, retry_after: float | None = None) -> None:
-        super().__init__(self.code, detail, retry_after)
+    def __init__(
+        self,
+        detail: str,
+        retry_after: float | None = None,
+        *,
+        hint: str = "",
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(self.code, detail, retry_after, hint=hint, params=params)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.detail, self.retry_after)
+        return type(self), (self.detail, self.retry_after), vars(self)
 
 
 class Transient(FixedCodeError):

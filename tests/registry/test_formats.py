@@ -21,7 +21,7 @@ from quadcal.registry.feedback import read_feedback
 from quadcal.registry.format import FORMAT_VERSION, StoredVersion, to_files
 from quadcal.registry.history import History
 from quadcal.registry.pool import read_pool
-from quadcal.registry.serializers import dump_task
+from quadcal.registry.stored_task import dump_task
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import tasks
 from quadcal.service.feedback import add_feedback

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from quadcal.errors import Conflict
-from quadcal.registry.serializers import dump_rows, load_rows
+from quadcal.registry.stored_task import dump_rows, load_rows
 from quadcal.store.base import FEEDBACK, Store
 from quadcal.task.rows import Row, Sampling
 

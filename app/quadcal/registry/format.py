@@ -13,8 +13,14 @@ from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
 from quadcal.errors import Conflict, QuadCalError
 from quadcal.pipeline.sources import SOURCES
 from quadcal.registry import plain
-from quadcal.registry.migrations import FORMAT_VERSION, migrate_calibrator, migrate_fit, migrate_manifest
-from quadcal.registry.serializers import dump_calibrator, dump_rows, load_calibrator, load_rows
+from quadcal.registry.migrations.calibrators import (
+    FORMAT_VERSION,
+    migrate_calibrator,
+    migrate_fit,
+    migrate_manifest,
+)
+from quadcal.registry.serializers import dump_calibrator, load_calibrator
+from quadcal.registry.stored_task import dump_rows, load_rows
 from quadcal.scoring.base import ModelIdentity
 from quadcal.store.base import MANIFEST
 from quadcal.student.network import Network

@@ -4,10 +4,8 @@ Every stored key is spelled out here, so renaming an attribute cannot change the
 lists its own keys in `Method.stored`. Earlier formats reach this module through `migrations.py`.
 """
 
-import json
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, TypeAlias
 
 from quadcal.calibrator import Calibrator
@@ -16,22 +14,16 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import Landscape, Novelty, NoveltyScore, Scope, Space
 from quadcal.methods.base import Method
 from quadcal.pipeline.kinds import KINDS
+from quadcal.registry.stored_task import dump_task, load_task
 from quadcal.scoring.base import ModelIdentity
 from quadcal.student.deferral import Trial
 from quadcal.student.network import Network
 from quadcal.student.student import Student
-from quadcal.task.columns import Columns
-from quadcal.task.prompt import Prompt
-from quadcal.task.rows import Row
-from quadcal.task.task import Task
 
 Data: TypeAlias = Mapping[str, Any]
 
 # These are the stored keys of each class. All but those of a trial are also the names of its attributes.
 _CALIBRATOR = "shares", "priors", "answers", "name_vectors", "instability"
-_TASK = "kind", "labels", "scoring", "max_tokens", "score_rules", "out_of_scope", "origins", "descriptions"
-_PROMPT = "instruction", "template", "separator", "demonstrations", "chat", "trim", "slots"
-_COLUMNS = "names", "ignored", "positions"
 _IDENTITY = (
     *("name", "revision", "dtype", "chat_template", "rendering", "profile"),
     *("backend", "lacks", "probe", "tolerance", "own_pooling", "text_prefix"),
@@ -45,9 +37,6 @@ _SCORE = "weights", "usual"
 _SPACE = "centre", "scale", "directions", "damping", "lift"
 _LANDSCAPE = "means", "duals", "marked", "pool", "pool_novelty"
 _SCOPE = "slope", "offset", "scores", "probabilities", "groups"
-
-# This is the stored name of a row of feedback.
-_FEEDBACK_ROW = re.compile(r"feedback (\w+)\[\d+\]")
 
 
 def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
@@ -66,7 +55,7 @@ def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
 
 def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     """Read a calibrator. It has its student only if the student's `network` is given."""
-    task = _load_task(data["task"])
+    task = load_task(data["task"])
     models = {source: ModelIdentity(**_pick(own, _IDENTITY)) for source, own in data["models"].items()}
     return Calibrator(
         task=task,
@@ -125,70 +114,8 @@ def _load_score(data: Data) -> NoveltyScore:
     return NoveltyScore(landscape, scope=scope, **_pick(data, _SCORE))
 
 
-def dump_task(task: Task) -> dict[str, Any]:
-    return _dump(task, _TASK) | {
-        "prompt": task.prompt and _dump(task.prompt, _PROMPT),
-        "columns": task.columns and _dump(task.columns, _COLUMNS),
-    }
-
-
-def _load_task(data: Data) -> Task:
-    # The file keeps tuples as lists.
-    origins = {name: tuple(own) for name, own in data["origins"].items()}
-    data = {**data, "out_of_scope": tuple(data["out_of_scope"]), "origins": origins}
-    return Task(
-        prompt=data["prompt"] and Prompt(**_pick(data["prompt"], _PROMPT)),
-        columns=data["columns"] and Columns(**_pick(data["columns"], _COLUMNS)),
-        **_pick(data, _TASK),
-    )
-
-
 def _dump_method(method: Method) -> dict[str, Any]:
     state = method.state()
     if undeclared := set(state["learned"]) - {"classes_", "n_features_in_", *method.stored}:
         raise TypeError(f"{type(method).__name__}.stored does not list {sorted(undeclared)}.")
     return state
-
-
-def dump_rows(rows: Iterable[Row]) -> bytes:
-    """Write rows as JSON Lines, leaving out the values that they do not have."""
-    lines = []
-    for row in rows:
-        data = {
-            "where": row.where,
-            "fields": row.fields,
-            "label": row.label,
-            "labels": row.labels,
-            "origins": row.origins or None,
-            "id": row.id,
-            "group": row.group,
-            "log_probs": row.log_probs,
-            "choices": row.choices,
-            "domain_premise": row.domain_premise,
-            # Feedback is selected and uploads are random, unless this says otherwise.
-            "sampling": None if row.sampling == ("selected" if row.batch else "random") else row.sampling,
-        }
-        lines.append(json.dumps({key: value for key, value in data.items() if value is not None}) + "\n")
-    return "".join(lines).encode()
-
-
-def load_rows(content: bytes) -> list[Row]:
-    return [_load_row(json.loads(line)) for line in content.splitlines()]
-
-
-def _load_row(data: Data) -> Row:
-    feedback = _FEEDBACK_ROW.fullmatch(data["where"])
-    row = Row(
-        where=data["where"],
-        fields=data["fields"],
-        label=data.get("label"),
-        labels=tuple(data["labels"]) if "labels" in data else None,
-        origins={name: tuple(own) for name, own in data.get("origins", {}).items()} or None,
-        id=data.get("id"),
-        group=data.get("group"),
-        log_probs=data.get("log_probs"),
-        choices=data.get("choices"),
-        domain_premise=data.get("domain_premise"),
-        sampling=data.get("sampling", "selected" if feedback else "random"),
-    )
-    return replace(row, batch=feedback[1], key=row.where) if feedback else row

@@ -1,8 +1,4 @@
-"""Brings what earlier releases stored up to the current format, so that no other module knows their formats.
-
-A version is migrated in memory each time that it is read. Its files never change, so a migration that is
-interrupted loses nothing. Each step takes the data of one format and returns those of the next.
-"""
+"""Migrates a version's calibrator and manifest, with one step for each format."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,6 +11,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import shifted
 from quadcal.evaluation.sampling import selected_rows
 from quadcal.pipeline.features import targets
+from quadcal.registry.migrations.tasks import task_to_6
 
 Data: TypeAlias = dict[str, Any]
 
@@ -58,13 +55,9 @@ def _to_6(data: Data) -> Data:
     if answers is None and held_out and task["kind"] == "classification":
         # Only formats 1 and 2 lack these, and they held every labelled row out.
         answers = shifted(held_out["probabilities"], data["shares"], data["priors"]).argmax(axis=1)
-    task = {"columns": None, "out_of_scope": (), "origins": {}, "descriptions": None} | task
-    task["prompt"] = task["prompt"] and {"slots": []} | task["prompt"]
-    task["columns"] = task["columns"] and {"positions": []} | task["columns"]
-    task["score_rules"] = "exact" if task["exact_tokens"] else "lowest"
     models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
     absent = dict.fromkeys(("held_out", "novelty", "correction", "student"))
-    return absent | data | {"task": task, "models": models, "answers": answers}
+    return absent | data | {"task": task_to_6(task), "models": models, "answers": answers}
 
 
 _STEPS: tuple[Callable[[Data], Data], ...] = (_to_2, _to_3, _to_4, _to_5, _to_6)
