@@ -43,4 +43,4 @@ def probabilities(response):
 
 
 def warnings(response):
-    return {notice.code: notice.detail for notice in response.warnings}
+    return {notice.code: str(notice) for notice in response.warnings}

@@ -44,12 +44,17 @@ def until(condition, seconds=90):
     return value
 
 
+def said(problem):
+    """The detail and the hint of an error or a warning in JSON. For an exception or a Notice, use `str`."""
+    return f"{problem['detail']} {problem['hint']}".rstrip()
+
+
 def problem(response, status):
     found = response.status_code, response.headers["Content-Type"]
     assert found == (status, "application/problem+json"), response.text[:500]
     body = response.json()
     assert body["status"] == status
-    return f"{body['code']}: {body['detail']}"
+    return f"{body['code']}: {said(body)}"
 
 
 def ended(client, accepted):

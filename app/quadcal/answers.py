@@ -9,6 +9,8 @@ Sampling: TypeAlias = Literal["random", "selected"]
 class Notice(TypedDict):
     code: str
     detail: str
+    hint: str
+    params: dict[str, Any]
 
 
 class Estimate(TypedDict):
@@ -213,10 +215,8 @@ class Progress(TypedDict):
     total: int
 
 
-class Failure(TypedDict):
+class Failure(Notice):
     status: int
-    code: str
-    detail: str
 
 
 class Job(TypedDict):

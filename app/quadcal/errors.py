@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 
 class QuadCalError(Exception):
@@ -97,14 +97,19 @@ STATUSES: dict[type[QuadCalError], int] = {
 }
 
 
-def error_of(status: int, code: str, detail: str) -> QuadCalError:
+def error_of(
+    status: int, code: str, detail: str, hint: str = "", params: Mapping[str, Any] | None = None
+) -> QuadCalError:
     """Return an error of the class that matches an HTTP status."""
     fallback = Unavailable if status == 504 else QuadCalError
-    return next((cls for cls, value in STATUSES.items() if value == status), fallback)(code, detail)
+    error_class = next((cls for cls, value in STATUSES.items() if value == status), fallback)
+    return error_class(code, detail, hint=hint, params=params)
 
 
 def internal_error() -> QuadCalError:
-    return QuadCalError("internal_error", "This is a fault in QuadCal. The server's log has the traceback.")
+    return QuadCalError(
+        "internal_error", "This is a fault in QuadCal.", hint="The server's log has the traceback."
+    )
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,11 @@ class Notice:
 
     def __str__(self) -> str:
         return f"{self.detail} {self.hint}".rstrip()
+
+    @classmethod
+    def of(cls, error: QuadCalError, context: str = "") -> Self:
+        """Return an error as a warning. The `context` is a sentence that says what the error led to."""
+        return cls(error.code, f"{context} {error.detail}".lstrip(), error.hint, error.params)
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -1,7 +1,12 @@
-"""The errors that our own code catches by class. Callers see them as the public classes in `errors`."""
+"""Defines the errors that our own code catches by class, and the form in which an error leaves a process.
+
+Callers see these errors as the public classes in `errors`.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
 
 from quadcal.errors import Busy, Conflict, InvalidInput, QuadCalError, Unavailable, UpstreamFailed, error_of
 
@@ -92,6 +97,23 @@ _BY_CODE = {
 }
 
 
-def rebuild_error(status: int, code: str, detail: str) -> QuadCalError:
-    """Return the exception that a worker's error response stands for."""
-    return _BY_CODE[code](detail) if code in _BY_CODE else error_of(status, code, detail)
+class Failure(BaseModel):
+    """Describes an error in a response, in a failed job, or in a worker's answer."""
+
+    status: int = Field(description="The HTTP status, or the one that a job's request would have got.")
+    code: str = Field(pattern=r"^[a-z][a-z0-9_]{0,63}$", description="A stable name for the cause.")
+    detail: str = Field(description="What is wrong.")
+    hint: str = Field(description="What to do about it through the API. It may be empty.")
+    params: dict[str, Any] = Field(description="The values that a program may need. They depend on the code.")
+
+    @classmethod
+    def of(cls, error: QuadCalError) -> Self:
+        return cls(
+            status=error.status, code=error.code, detail=error.detail, hint=error.hint, params=error.params
+        )
+
+    def error(self) -> QuadCalError:
+        """Return the exception that this stands for."""
+        if self.code in _BY_CODE:
+            return _BY_CODE[self.code](self.detail, hint=self.hint, params=self.params)
+        return error_of(self.status, self.code, self.detail, self.hint, self.params)

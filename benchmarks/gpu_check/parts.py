@@ -31,7 +31,7 @@ def run(device_name: str, size: str) -> str | None:
     try:
         device = devices.choose_device(device_name)
     except QuadCalError as error:
-        return f"Error: This check needs an NVIDIA GPU. {error.detail}"
+        return f"Error: This check needs an NVIDIA GPU. {error}"
     print(f"{devices.describe(device)}, torch {torch.__version__}, transformers {transformers.__version__}")
     started, faults = time.monotonic(), []
     with tempfile.TemporaryDirectory() as scratch:
@@ -78,7 +78,7 @@ def _whole_job(settings: ModelSettings, store: Path) -> Iterator[Finding]:
             finally:
                 log = worker.log.read_text(errors="replace")
     except QuadCalError as error:
-        yield Finding("Job", f"{error.detail}\n{log[-4000:]}", "The job failed, as shown above.")
+        yield Finding("Job", f"{error}\n{log[-4000:]}", "The job failed, as shown above.")
 
 
 def _program(module: str, *arguments: str) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from quadcal.client import Client
 from quadcal.jobs.runner import Runner
 from quadcal.task.prompt import Prompt
 from tests.files.saving import table
-from tests.servers import problem, running_api
+from tests.servers import problem, running_api, said
 from tests.tiny import TICKETS
 
 HEADER = ["Ticket ID", "Opened", "Ticket Subject", "विवरण और टिप्पणी", "Queue"]
@@ -25,7 +25,7 @@ PLAIN = [{"text": cells[3], "label": cells[4]} for cells in CELLS]
 
 
 def warning(answer, code):
-    return next((each["detail"] for each in answer["warnings"] if each["code"] == code), None)
+    return next((said(each) for each in answer["warnings"] if each["code"] == code), None)
 
 
 def dry_run(api, content, config=None, **form):

@@ -76,4 +76,4 @@ def test_a_model_that_cannot_load_stops_the_server_with_its_reason(tmp_path):
         launch("worker", "--model", str(tmp_path)),
     ):
         pass
-    assert "Traceback" not in raised.value.detail
+    assert "Traceback" not in str(raised.value)

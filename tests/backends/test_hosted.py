@@ -109,7 +109,7 @@ def test_a_refusal_repeats_neither_a_users_text_nor_the_key(hosted):
         with pytest.raises(QuadCalError) as raised:
             ask(scorer, inputs=["s3cret"])
         hosted.proxy.faults = []
-        return raised.value.detail
+        return str(raised.value)
 
     with connect("openai", hosted.url, "gpt-4o", worker_token=KEY) as scorer:
         # The first requests are for the fingerprint, which has no user's text.

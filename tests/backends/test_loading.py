@@ -25,7 +25,7 @@ from tests.servers import running_api
 def refusal(folder):
     with pytest.raises(InvalidInput) as raised:
         TorchScorer.load(ModelSettings(str(folder), device="cpu"))
-    detail = raised.value.detail.replace(str(folder), "")
+    detail = str(raised.value).replace(str(folder), "")
     assert (raised.value.code, len(detail) < 200) == ("model_not_loaded", True)
     return detail
 

@@ -148,6 +148,7 @@ def failure(status, content, media_type="application/problem+json"):
     return lambda _: Response(content, status, media_type=media_type)
 
 
+REFUSAL = {"status": 422, "detail": "s3cret", "hint": "", "params": {}}
 WRONG_BODIES = {
     "empty": lambda _: b"",
     "a page": lambda _: b"<html>\ns3cret</html>",
@@ -168,8 +169,8 @@ WRONG_BODIES = {
     "an error with no code": failure(503, '{"detail": "s3cret"}'),
     "an error that is a list": failure(429, '["s3cret"]'),
     "an error with other types": failure(413, '{"code": ["x"], "detail": {"s3cret": 1}}'),
-    "an error with a sentence for a code": failure(422, '{"code": "my s3cret", "detail": ""}'),
-    "an error with another's status": failure(422, '{"code": "model_mismatch", "detail": "s3cret"}'),
+    "an error with a sentence for a code": failure(422, json.dumps(REFUSAL | {"code": "my s3cret"})),
+    "an error with another's status": failure(422, json.dumps(REFUSAL | {"code": "model_mismatch"})),
 }
 
 

@@ -41,4 +41,4 @@ def test_it_fails_on_slower_passes_and_on_an_unused_gpu(check, monkeypatch):
     monkeypatch.setattr(devices, "unused_gpu", lambda: "The driver is too old.")
     result = check()
     assert re.findall(r"(.*):.*FAILED", result.stdout) == ["Device", "Passes"]
-    assert "too old. The model runs on slower passes" in result.exception.detail
+    assert "too old. The model runs on slower passes" in str(result.exception)

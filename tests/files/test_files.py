@@ -123,7 +123,7 @@ def test_other_code_pages(encoding, text):
 def test_the_warning_shows_every_letter_that_a_wrong_guess_could_spoil():
     content = "text\nle numéro du reçu\nun thé très fort\noù est le café".encode("cp1252")
     found = opened(content)
-    [detail] = [own.detail for own in found.notices()]
+    [detail] = [str(own) for own in found.notices()]
     words = [word.encode("cp1252").decode(found.info.encoding) for word in ("numéro", "reçu", "très", "où")]
     assert f"as in {', '.join(map(repr, words))}. If" in detail
 

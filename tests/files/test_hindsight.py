@@ -37,7 +37,7 @@ def test_an_outcome_is_left_out_wherever_it_stands_unless_it_is_named(name):
         for tagging in (None, Tagging()):
             found = opened(export(**columns), tagging=tagging)
             assert found.info.text_columns == ["description"]
-            assert repr(name) in {own.code: own.detail for own in found.notices()}["columns_left_out"]
+            assert repr(name) in {own.code: str(own) for own in found.notices()}["columns_left_out"]
         assert default_fields(rows(**columns)) == ["description"]
         assert opened(export(**columns), text_columns=["description", name]).fields == ["description", name]
 

@@ -29,13 +29,13 @@ def labels_of(content, remembered=None, **tagging):
 def refusal(content, **tagging):
     with pytest.raises(InvalidInput) as caught:
         labels_of(content, **tagging)
-    return f"{caught.value.code}: {caught.value.detail}"
+    return f"{caught.value.code}: {caught.value}"
 
 
 def warnings_of(content, remembered=None, **tagging):
     found = opened(content, tagging=Tagging(**tagging), remembered=remembered)
     found.examples()
-    return {notice.code: notice.detail for notice in found.notices()}
+    return {notice.code: str(notice) for notice in found.notices()}
 
 
 def cells(*values):

@@ -84,7 +84,7 @@ def test_bad_uploads_fail_before_any_model_work_and_leave_nothing(
     with pytest.raises(InvalidInput) as raised:
         fit(service, **body)
     assert raised.value.code == code
-    assert message in raised.value.detail
+    assert message in str(raised.value)
     assert counting.calls == []
     assert list(tmp_path.iterdir()) == []
 
@@ -118,7 +118,7 @@ def test_rows_without_text_use_all_their_fields():
         examples=[{"premise": "p", "hypothesis": None, "id": 1, "label": name} for name in "ab"]
     )
     assert task.prompt.template == "Premise: {premise}\nHypothesis: {hypothesis}\nCategory: {label}"
-    assert "sees 'premise', 'hypothesis'" in notice.detail
+    assert "sees 'premise', 'hypothesis'" in str(notice)
 
 
 def test_demonstrations_and_their_copies_stay_out_of_the_estimate_set():

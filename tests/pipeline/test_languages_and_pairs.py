@@ -112,7 +112,7 @@ def test_a_fit_goes_on_with_the_models_that_load(tmp_path, helpers):
         {"title": row["text"], "body": row["text"][::-1], "label": row["label"]} for row in labelled(FOREIGN)
     ]
     for info in fit(service, examples=pairs, method="auto"), refit(service):
-        details = " ".join(each.detail for each in info.warnings if each.code == "encoder_not_loaded")
+        details = " ".join(str(each) for each in info.warnings if each.code == "encoder_not_loaded")
         assert all(name in details for name in (helpers["encoder"], *missing.values()))
     assert len(predict(service, pairs).predictions) == len(pairs)
 

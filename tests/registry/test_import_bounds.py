@@ -43,7 +43,7 @@ def refusal(files, name, content):
     finally:
         tracemalloc.stop()
     assert caught.value.code == "invalid_archive"
-    return caught.value.detail
+    return str(caught.value)
 
 
 def array_of_shape(shape):

@@ -34,4 +34,4 @@ def test_a_refusal_says_what_to_change(monkeypatch, status, code, more, advice):
             monkeypatch.setenv(f"AWS_{name}", value)
         with pytest.raises(Unavailable, match=advice) as raised:
             open_store("s3://bucket")
-    assert "s3cret" not in raised.value.detail
+    assert "s3cret" not in str(raised.value)

@@ -165,7 +165,7 @@ def test_wrong_answers_are_refused(worker, query, trained, monkeypatch):
         b"<html>\n",
         b"x" * 100_000,
         b'{"done": 2, "total": 1}\n',
-        b'{"status": 422, "code": "queue_full", "detail": ""}\n',
+        b'{"status": 422, "code": "queue_full", "detail": "", "hint": "", "params": {}}\n',
         result() + b"more",
         result(onnx_bytes=2**30),
         result(onnx=b"not a model"),

@@ -59,4 +59,4 @@ def test_demonstrations_show_the_first_word_of_their_label():
 def test_unusable_templates(template, scoring, message):
     with pytest.raises(InvalidInput) as raised:
         check_template(template, scoring)
-    assert message in raised.value.detail
+    assert message in str(raised.value)

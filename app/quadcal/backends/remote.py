@@ -6,11 +6,11 @@ import httpx
 from pydantic import BaseModel
 
 from quadcal.backends.checks import AnswerChecks, wrong_answer
-from quadcal.backends.training_wire import FailureLine, read_answer, request_body
+from quadcal.backends.training_wire import read_answer, request_body
 from quadcal.backends.upstream import Upstream, retry_after
 from quadcal.caller import CALLER, Progress
 from quadcal.errors import QuadCalError, Unavailable, UpstreamFailed
-from quadcal.failures import WorkerUnreachable, rebuild_error
+from quadcal.failures import Failure, WorkerUnreachable
 from quadcal.scoring.base import (
     CompletionQuery,
     Completions,
@@ -24,7 +24,7 @@ from quadcal.scoring.base import (
     Scores,
 )
 from quadcal.scoring.training import TrainedStudent, TrainingQuery
-from quadcal.scoring.wire import BULK_PRIORITY, PROTOCOL, PROTOCOL_HEADER, ErrorCode, from_bytes
+from quadcal.scoring.wire import BULK_PRIORITY, PROTOCOL, PROTOCOL_HEADER, from_bytes
 from quadcal.settings import WorkerSettings
 
 Result = TypeVar("Result")
@@ -33,11 +33,6 @@ _TRAINING_PATH = "/train"
 # A worker's errors with these statuses are passed on to the API's caller.
 _PASSED_ON = (413, 422, 429, 503)
 _MALFORMED = "it is not in the format of a QuadCal worker"
-
-
-class _Problem(BaseModel):
-    code: ErrorCode
-    detail: str
 
 
 class RemoteScorer:
@@ -97,11 +92,11 @@ class RemoteScorer:
                 raise wrong_answer(_MALFORMED) from None
             except EOFError:
                 raise WorkerUnreachable("The worker stopped while it was training. Check its log.") from None
-        if not isinstance(answer, FailureLine):
+        if not isinstance(answer, Failure):
             return answer
         if answer.status not in _PASSED_ON:
             raise Unavailable("worker_failed", "The worker failed while it was training. Check its log.")
-        raise _rebuilt(answer.status, answer.code, answer.detail)
+        raise _rebuilt(answer, answer.status)
 
     def _post(self, path: str, query: BaseModel) -> httpx.Response:
         headers = {"Priority": BULK_PRIORITY} if CALLER.get().bulk else {}
@@ -126,18 +121,18 @@ def _worker_error(response: httpx.Response) -> QuadCalError | None:
     if status in (401, 403) or "problem+json" not in response.headers.get("Content-Type", ""):
         return None
     try:
-        problem = _Problem.model_validate_json(response.content)
+        failure = Failure.model_validate_json(response.content)
     except ValueError:
         return wrong_answer(f"its error ({status}) is not in the format of a QuadCal worker")
     if status not in _PASSED_ON:
         return None
-    error = _rebuilt(status, problem.code, problem.detail)
+    error = _rebuilt(failure, status)
     error.retry_after = retry_after(response) if error.status == 429 else None
     return error
 
 
-def _rebuilt(status: int, code: str, detail: str) -> QuadCalError:
-    error = rebuild_error(status, code, detail)
-    return (
-        error if error.status == status else wrong_answer(f"the error {code} came with the status {status}")
-    )
+def _rebuilt(failure: Failure, status: int) -> QuadCalError:
+    error = failure.error()
+    if error.status != status:
+        return wrong_answer(f"the error {error.code} came with the status {status}")
+    return error

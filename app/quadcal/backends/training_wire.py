@@ -13,10 +13,10 @@ from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter
 
 from quadcal.caller import CALLER, Progress
 from quadcal.errors import InvalidInput, Unavailable
+from quadcal.failures import Failure
 from quadcal.limits import DEFAULT_LIMITS, MB
 from quadcal.scoring.base import ModelIdentity
 from quadcal.scoring.training import MAX_LABELS, MAX_ROWS, MAX_STUDENT_BYTES, TrainedStudent, TrainingQuery
-from quadcal.scoring.wire import ErrorCode
 from quadcal.student.tokens import MAX_FIELD_CHARS
 
 # Only this many of a row's probabilities are sent. The other labels share what is left equally or,
@@ -85,26 +85,20 @@ class ProgressLine(BaseModel):
     total: int = Field(ge=0, lt=2**31)
 
 
-class FailureLine(BaseModel):
-    status: int
-    code: ErrorCode
-    detail: str
-
-
 class ResultLine(BaseModel):
     model: ModelIdentity
     onnx_bytes: NonNegativeInt
     tokenizer_bytes: NonNegativeInt
 
 
-_LINE: TypeAdapter[ProgressLine | FailureLine | ResultLine] = TypeAdapter(
-    Annotated[ProgressLine | FailureLine | ResultLine, Field(union_mode="left_to_right")]
+_LINE: TypeAdapter[ProgressLine | Failure | ResultLine] = TypeAdapter(
+    Annotated[ProgressLine | Failure | ResultLine, Field(union_mode="left_to_right")]
 )
 
 
 async def read_answer(
     chunks: AsyncIterator[bytes], progress: Progress, timeout_s: float
-) -> TrainedStudent | FailureLine:
+) -> TrainedStudent | Failure:
     """Read an answer, and record its progress. Raise `ValueError` if it is malformed, or `EOFError` if short.
 
     A training may take any time, as long as its progress never stands still for `timeout_s`.
@@ -115,7 +109,7 @@ async def read_answer(
         while result is None and (end := buffer.find(b"\n", 0, _MAX_LINE_BYTES) + 1):
             line = _LINE.validate_json(buffer[:end], strict=True)
             del buffer[:end]
-            if isinstance(line, FailureLine):
+            if isinstance(line, Failure):
                 return line
             if isinstance(line, ResultLine):
                 result = line

@@ -123,7 +123,7 @@ class _Session:
             try:
                 self._save(item, typed)
             except InvalidInput as error:
-                print(plain(error.detail))
+                print(plain(error))
                 self._waiting.appendleft(item)
 
     def _save(self, item: dict[str, Any], typed: str) -> None:

@@ -75,4 +75,4 @@ def main() -> None:
     except (QuadCalError, OSError) as error:
         from quadcal.cli.printing import plain
 
-        sys.exit(f"Error: {plain(error.detail if isinstance(error, QuadCalError) else error)}")
+        sys.exit(f"Error: {plain(error)}")

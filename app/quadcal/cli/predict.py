@@ -110,8 +110,8 @@ def predict(
             printing.show([printing.table(*layout.summary(pairs)), *_similar_examples(pairs)], False, iter)
         else:
             _write(results, checkpoint, layout, info["version"], source, output)
-    for detail in [*(notice.detail for notice in table.notices()), *warnings]:
-        print(f"Warning: {printing.plain(detail)}", file=sys.stderr)
+    for warning in [*table.notices(), *warnings]:
+        print(f"Warning: {printing.plain(warning)}", file=sys.stderr)
 
 
 def read_options(reading: FileSettings, info: "TaskInterface", file: str) -> "ReadOptions":
@@ -165,8 +165,12 @@ def _similar_examples(pairs: list[Any]) -> "Parts":
 
 def _collect_warnings(results: "Results", warnings: dict[str, None]) -> "Results":
     """Yield the results, and collect the first few distinct warnings."""
+    from quadcal.cli import printing
+
     for records, answer in results:
-        warnings.update({notice["detail"]: None for notice in answer["warnings"] if len(warnings) < 10})
+        warnings.update(
+            {printing.message(notice): None for notice in answer["warnings"] if len(warnings) < 10}
+        )
         yield records, answer
 
 

@@ -63,5 +63,10 @@ def labels(answer: str | Sequence[str] | None) -> str:
     )
 
 
+def message(notice: Mapping[str, Any]) -> str:
+    """Return what a warning in a response says is wrong, followed by its advice."""
+    return f"{notice['detail']} {notice.get('hint', '')}".rstrip()
+
+
 def warnings(answer: Any) -> Iterator[str]:
-    return (f"Warning: {notice['detail']}" for notice in answer["warnings"])
+    return (f"Warning: {message(notice)}" for notice in answer["warnings"])

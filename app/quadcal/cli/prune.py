@@ -38,6 +38,6 @@ def prune(
                 f"{task_id}: removed {'versions ' + ', '.join(map(str, removed)) if removed else 'nothing'}"
             )
         except QuadCalError as error:
-            print(f"{task_id}: left as it is. {error.detail}")
+            print(f"{task_id}: left as it is. {error}")
     with closing(Jobs(service, database, keep_jobs_days)) as jobs:
         print(f"Forgot {jobs.clean_up()} finished jobs.")

@@ -154,7 +154,7 @@ def _prepare_for_model(
             try:
                 print(f"{task_id}: {prepare_for_model(service, task_id)}", flush=True)
             except QuadCalError as error:
-                print(f"{task_id}: FAILED. {error.detail}", flush=True)
+                print(f"{task_id}: FAILED. {error}", flush=True)
                 failed += 1
             bar.advance()
     if failed:

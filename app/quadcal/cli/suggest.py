@@ -49,7 +49,7 @@ def suggest(
             items = client.suggest(task_id, inputs, **settings)
     printing.show(items, json, _suggestions)
     for notice in notices:
-        typer.echo(f"Warning: {printing.plain(notice.detail)}", err=True)
+        typer.echo(f"Warning: {printing.plain(notice)}", err=True)
 
 
 def _suggestions(items: Any) -> "Parts":

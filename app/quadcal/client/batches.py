@@ -63,7 +63,7 @@ def _shifted(detail: str, start: int) -> str:
 
 def _joined(answers: Mapping[range, Any]) -> Any:
     joined: dict[str, Any] = {}
-    warnings: dict[tuple[str, str], None] = {}
+    warnings: dict[tuple[str, str], Any] = {}
     for batch, answer in answers.items():
         for key, value in answer.items():
             if key in _SUMMED and key in joined:
@@ -74,7 +74,7 @@ def _joined(answers: Mapping[range, Any]) -> Any:
             detail = _shifted(notice["detail"], batch.start)
             # A count of rows is true of its own batch only.
             where = f"In inputs[{batch.start}:{batch.stop}]: " if _COUNT.search(detail) else ""
-            warnings[notice["code"], where + detail] = None
+            warnings[notice["code"], where + detail] = notice | {"detail": where + detail}
     if warnings:
-        joined["warnings"] = [{"code": code, "detail": detail} for code, detail in warnings]
+        joined["warnings"] = list(warnings.values())
     return joined

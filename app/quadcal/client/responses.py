@@ -1,12 +1,12 @@
 """Reads a response, and tells an answer of any QuadCal release from another server's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Any, TypeAlias
 
 import httpx
 
-from ..errors import error_of
+from ..errors import QuadCalError, error_of
 
 # A reader returns what a response holds, and raises ValueError if that is not what its route gives.
 Reader: TypeAlias = Callable[[httpx.Response], Any]
@@ -61,14 +61,20 @@ def read_response(response: httpx.Response, reader: Reader, address: httpx.URL) 
         if response.is_success:
             return reader(response)
         _expect(response.is_error)
-        problem = having(code=str, detail=str)(response)
-        error = error_of(status, problem["code"], problem["detail"])
+        error = reported_error(status, having(code=str, detail=str)(response))
     except (ValueError, RecursionError):
-        detail = f"{address} answered {status}, and not as QuadCal does. Check the URL, and any proxy."
-        error = error_of(status, "unexpected_answer", detail)
+        detail = f"{address} answered {status}, and not as QuadCal does."
+        error = error_of(status, "unexpected_answer", detail, "Check the URL, and any proxy.")
     wait = response.headers.get("Retry-After", "")
     error.status, error.retry_after = status, float(wait) if wait.isdecimal() else None
     raise error
+
+
+def reported_error(status: int, problem: Mapping[str, Any]) -> QuadCalError:
+    """Return the exception for a problem response, or for the error of a failed job."""
+    return error_of(
+        status, problem["code"], problem["detail"], problem.get("hint", ""), problem.get("params")
+    )
 
 
 def _expect(condition: bool) -> None:

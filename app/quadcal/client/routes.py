@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, Unpack
 from urllib.parse import quote
 
 from ..answers import Calibrator, Evaluation, FeedbackRow, Job, Predictions, Scores, TaskInterface
-from ..errors import Conflict, InvalidInput, TimedOut, error_of, quoted
+from ..errors import Conflict, InvalidInput, TimedOut, quoted
 from . import bodies, responses
 from .batches import in_batches
 from .bodies import Body, Examples, File, Inputs, Row, as_rows, examples_body, form_body, json_body
@@ -132,7 +132,7 @@ class Routes:
             if on_progress:
                 on_progress(job)
             if job["error"]:
-                raise error_of(**job["error"])
+                raise responses.reported_error(job["error"]["status"], job["error"])
             if job["version"]:
                 return job["result"] or await self.get(job["task_id"], job["version"])
             if job["status"] == "cancelled":

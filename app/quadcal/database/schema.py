@@ -1,8 +1,8 @@
 """Defines the database's tables. A change needs a migration, and REVISION set to that migration's number."""
 
-from sqlalchemy import Column, Double, Integer, MetaData, String, Table, Text
+from sqlalchemy import JSON, Column, Double, Integer, MetaData, String, Table, Text
 
-REVISION = "2"
+REVISION = "3"
 
 METADATA = MetaData()
 
@@ -28,6 +28,8 @@ JOBS = Table(
     Column("error_status", Integer),
     Column("error_code", String(64)),
     Column("error_detail", Text),
+    Column("error_hint", Text),
+    Column("error_params", JSON),
     # These are digests of the Idempotency-Key and of the request.
     Column("idempotency_key", String(64), unique=True),
     Column("fingerprint", String(64)),

@@ -37,4 +37,6 @@ def erase_records(store: Store, database: Database, task_id: str) -> None:
     quoting = JOBS.c.task_id == task_id, JOBS.c.error_detail != _ERASED
     with database.writing() as connection:
         connection.execute(delete(TRAFFIC).where(*counted))
-        connection.execute(update(JOBS).where(*quoting).values(error_detail=_ERASED))
+        connection.execute(
+            update(JOBS).where(*quoting).values(error_detail=_ERASED, error_hint="", error_params={})
+        )

@@ -12,7 +12,7 @@ from quadcal.database.connection import Database
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice, Unavailable, quoted
 from quadcal.failures import QueueFull
 from quadcal.jobs.cleanup import clean_up, erase_records
-from quadcal.jobs.queue import JobRow, Queue, new_job_id
+from quadcal.jobs.queue import JobRow, Queue, new_job_id, recorded_problem
 from quadcal.jobs.runner import Runner
 from quadcal.jobs.uploads import OPERATIONS, JobRequest, discard_upload, write_upload
 from quadcal.jobs.view import Job, JobList
@@ -109,7 +109,7 @@ class Jobs:
             with suppress(NotFound, Conflict):
                 job.result = tasks.describe(self._service, job.task_id, job.version)
         if job.result and row.error_code:
-            warnings = [*job.result.warnings, Notice(row.error_code, row.error_detail)]
+            warnings = [*job.result.warnings, recorded_problem(row)]
             job.result = job.result.model_copy(update={"warnings": warnings})
         return job
 

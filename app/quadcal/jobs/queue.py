@@ -32,6 +32,11 @@ def job_age_s(job_id: str) -> float:
     return time.time() - int(job_id[:14], 16) / 1e6
 
 
+def recorded_problem(job: JobRow) -> Notice:
+    """Return the error of a job that failed, or the warning of one that succeeded."""
+    return Notice(job.error_code, job.error_detail, job.error_hint or "", job.error_params or {})
+
+
 def is_open(job: JobRow) -> bool:
     return job.status in ("queued", "running")
 
@@ -186,6 +191,12 @@ def _ending(version: int | None, outcome: object) -> dict[str, Any]:
     return values | {"status": "failed", "error_status": outcome.status} | _error_columns(outcome)
 
 
-def _error_columns(problem: QuadCalError | Notice) -> dict[str, str]:
-    detail = problem.detail.replace("\0", " ")  # PostgreSQL cannot store a NUL character.
-    return {"error_code": problem.code, "error_detail": detail}
+def _error_columns(problem: QuadCalError | Notice) -> dict[str, Any]:
+    # PostgreSQL cannot store a NUL character.
+    detail, hint = problem.detail.replace("\0", " "), problem.hint.replace("\0", " ")
+    return {
+        "error_code": problem.code,
+        "error_detail": detail,
+        "error_hint": hint,
+        "error_params": problem.params,
+    }

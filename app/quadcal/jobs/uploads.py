@@ -20,7 +20,7 @@ OPERATIONS: dict[type[JobRequest], str] = {
 
 
 def write_upload(store: Store, task_id: str, request: dict[str, Any], context: FitContext) -> None:
-    notices = [{"code": notice.code, "detail": notice.detail} for notice in context.notices]
+    notices = [vars(notice) for notice in context.notices]
     upload = {"request": request, "choices": context.activation_count, "notices": notices}
     upload |= {"columns": context.columns.model_dump()} if context.columns else {}
     store.put_upload(task_id, context.job or "", json.dumps(upload).encode())
@@ -37,7 +37,7 @@ def read_upload(store: Store, job: JobRow) -> tuple[JobRequest, FitContext]:
 
 
 def _parse(upload: dict[str, Any], job: JobRow) -> tuple[JobRequest, FitContext]:
-    notices = [Notice(notice["code"], notice["detail"]) for notice in upload["notices"]]
+    notices = [Notice(**notice) for notice in upload["notices"]]
     request = next(model for model, name in OPERATIONS.items() if name == job.operation)(**upload["request"])
     columns = Columns(**upload["columns"]) if "columns" in upload else None
     return request, FitContext(upload["choices"], job.id, notices, columns)

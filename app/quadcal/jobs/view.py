@@ -7,14 +7,9 @@ from pydantic import BaseModel, Field
 
 from quadcal.caller import Progress
 from quadcal.errors import Conflict, NotFound, QuadCalError, error_of
-from quadcal.jobs.queue import JobRow, is_open
+from quadcal.failures import Failure
+from quadcal.jobs.queue import JobRow, is_open, recorded_problem
 from quadcal.schemas.responses import CalibratorInfo
-
-
-class Failure(BaseModel):
-    status: int = Field(description="The HTTP status that the request would have got if it had waited.")
-    code: str
-    detail: str
 
 
 class Job(BaseModel):
@@ -32,17 +27,11 @@ class Job(BaseModel):
 
     @classmethod
     def of(cls, row: JobRow, unrecorded: QuadCalError | None = None) -> Self:
-        status = row.status
-        error = (
-            Failure(status=row.error_status, code=row.error_code, detail=row.error_detail)
-            if status == "failed"
-            else None
-        )
+        status, error = row.status, None
+        if status == "failed":
+            error = Failure(status=row.error_status, **vars(recorded_problem(row)))
         if unrecorded and is_open(row):
-            status, error = (
-                "failed",
-                Failure(status=unrecorded.status, code=unrecorded.code, detail=unrecorded.detail),
-            )
+            status, error = "failed", Failure.of(unrecorded)
         return cls(
             id=row.id,
             task_id=row.task_id,
@@ -65,7 +54,7 @@ class Job(BaseModel):
         if self.result:
             return self.result
         if self.error:
-            raise error_of(self.error.status, self.error.code, self.error.detail)
+            raise error_of(**vars(self.error))
         if self.version:
             raise NotFound(
                 "unknown_version", f"The fit made version {self.version}, which has since been deleted."

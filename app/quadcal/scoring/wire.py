@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from quadcal.scoring.base import ModelIdentity
 
 Result = TypeVar("Result")
-ErrorCode = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
 
 # A worker gives this header with each answer. Raise the number whenever a query or an answer changes.
 PROTOCOL_HEADER, PROTOCOL = "QuadCal-Protocol", "1"

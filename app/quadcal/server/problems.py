@@ -1,34 +1,31 @@
 """Turns errors into RFC 9457 problem responses."""
 
+import json
 import math
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from quadcal.errors import QuadCalError, explain, internal_error, quoted
-from quadcal.failures import Abandoned
+from quadcal.failures import Abandoned, Failure
 
 PROBLEM_JSON = "application/problem+json"
 
 _RETRY_AFTER_S = {429: 1, 503: 5}
 
 
-class Problem(BaseModel):
+class Problem(Failure):
     """Describes an error, as in RFC 9457."""
 
     type: str = "about:blank"
     title: str
-    status: int
-    code: str = Field(description="A stable name for the cause.")
-    detail: str
 
 
-async def handle_error(request: Request, error: Exception) -> JSONResponse:
+async def handle_error(request: Request, error: Exception) -> Response:
     """Return the problem response for any exception. An unexpected one becomes a generic 500."""
     if isinstance(error, RequestValidationError):
         # The first step of each location says only where in the request the value was.
@@ -41,16 +38,25 @@ async def handle_error(request: Request, error: Exception) -> JSONResponse:
     else:
         known = error if isinstance(error, QuadCalError) else internal_error()
         wait = {"Retry-After": str(math.ceil(known.retry_after))} if known.retry_after else None
-        response = problem(known.status, known.code, known.detail, wait)
+        response = problem(known.status, known.code, known.detail, wait, known.hint, known.params)
         request.scope["quadcal.code"] = known.code
         request.scope["quadcal.hung_up"] = isinstance(known, Abandoned)
     return response
 
 
-def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    detail = detail.encode(errors="replace").decode()
-    body = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+def problem(
+    status: int,
+    code: str,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    hint: str = "",
+    params: Mapping[str, Any] | None = None,
+) -> Response:
+    title = HTTPStatus(status).phrase
+    body = Problem(title=title, status=status, code=code, detail=detail, hint=hint, params=dict(params or {}))
+    # A message may quote a text that is not valid Unicode.
+    content = json.dumps(vars(body), ensure_ascii=False).encode(errors="replace")
     defaults = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     if status in _RETRY_AFTER_S:
         defaults["Retry-After"] = str(_RETRY_AFTER_S[status])
-    return JSONResponse(body.model_dump(), status, defaults | dict(headers or {}), media_type=PROBLEM_JSON)
+    return Response(content, status, defaults | dict(headers or {}), media_type=PROBLEM_JSON)

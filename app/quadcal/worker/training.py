@@ -9,9 +9,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
-from quadcal.backends.training_wire import FailureLine, ProgressLine, ResultLine, TrainingRequest
+from quadcal.backends.training_wire import ProgressLine, ResultLine, TrainingRequest
 from quadcal.caller import CALLER, Caller
 from quadcal.errors import QuadCalError, internal_error
+from quadcal.failures import Failure
 from quadcal.limits import MB
 from quadcal.scoring.base import Scorer
 from quadcal.scoring.training import TrainedStudent
@@ -63,7 +64,7 @@ class TrainingResponse(StreamingResponse):
             yield _line(ProgressLine(done=progress.done, total=progress.total))
         if isinstance(outcome := self._training.result(), QuadCalError):
             self._scope["quadcal.code"] = outcome.code
-            yield _line(FailureLine(status=outcome.status, code=outcome.code, detail=outcome.detail))
+            yield _line(Failure.of(outcome))
             return
         onnx, tokenizer = outcome.onnx, outcome.tokenizer
         yield _line(ResultLine(model=outcome.model, onnx_bytes=len(onnx), tokenizer_bytes=len(tokenizer)))

@@ -67,7 +67,7 @@ async function send(method, path, body, headers = {}, { keepalive = false } = {}
   const error = problemError({
     status,
     code: answer?.code,
-    detail: answer?.detail ?? `The server answered ${status}.`,
+    detail: (answer?.detail && `${answer.detail} ${answer.hint ?? ""}`.trim()) ?? `The server answered ${status}.`,
   });
   if (status !== 401 && error.code !== "forbidden") throw error;
   if (key === apiKey()) await askForKey(error);

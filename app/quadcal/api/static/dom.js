@@ -72,7 +72,7 @@ export const notes = (warnings) =>
   h(
     "div.stack",
     null,
-    warnings.map((each) => h("p.note", null, plain(each.detail))),
+    warnings.map((each) => h("p.note", null, plain(`${each.detail} ${each.hint}`.trim()))),
   );
 export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": name }, child);
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);
