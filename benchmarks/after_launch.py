@@ -14,7 +14,7 @@ from quadcal.bench.tables import table
 from quadcal.evaluation.crossval import Sample, held_out
 from quadcal.evaluation.drift import Counts, measure
 from quadcal.evaluation.label_space import OneOf
-from quadcal.evaluation.novelty import Novelty
+from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.sampling import row_groups, stratified
 from quadcal.methods import Auto, QuadCal
 from quadcal.methods.base import Method
@@ -60,7 +60,9 @@ def alarms(sample: Sample, other: Sample, order: Ints) -> Iterator[bool]:
     taken = order[stratified(sample.y[order], 100)]
     train, rest = sample.take(taken), order[~np.isin(order, taken)]
     fitted, baseline = train.fit(QuadCal()), held_out(QuadCal(), train, train.splits())
-    novelty = Novelty.fit("mean", train.blocks["mean"], train.groups, train.random)
+    novelty = fit_novelty(
+        "mean", train, lambda blocks: fitted.predict_proba(blocks["scores"]), held_out=baseline.probabilities
+    )
     assert novelty
     # Half of the labels become a fifth as common.
     kept = rest[(sample.y[rest] % 2 == 0) | (np.arange(len(rest)) % 5 == 0)]
@@ -70,7 +72,7 @@ def alarms(sample: Sample, other: Sample, order: Ints) -> Iterator[bool]:
             np.ones(len(found)),
             found.max(axis=1),
             np.ones(len(found)),
-            novelty.atypical(live.blocks["mean"]),
+            novelty.judge(live.blocks["mean"], found).atypical,
         )
         counts = Counts(
             *(np.bincount(found.argmax(axis=1), each, sample.classes).astype(float) for each in values)

@@ -11,13 +11,13 @@ from scipy.special import softmax
 
 from benchmarks.simulation import SIGNALS, Traffic, holds, measured_fit, predict, true_measures
 from quadcal.bench.tables import table
-from quadcal.evaluation.crossval import held_out
+from quadcal.evaluation.comparison import Marks, compare_refit
+from quadcal.evaluation.crossval import Sample, held_out
 from quadcal.evaluation.estimate import Estimate
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.measures import Measures, accuracy
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import stratified
-from quadcal.evaluation.version_comparison import ComparedRows, Results, compare
 from quadcal.methods import BatchCalibration, Logistic
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.registry import METHODS
@@ -82,11 +82,11 @@ def trial(case: Case, seed: int) -> Iterator[Check]:
     }
     truths = {name: true_measures(each, population.y, weights) for name, each in answers.items()}
     rival = held_out(BatchCalibration(), sample, sample.splits())
-    return checks(report, result, rival, Results(old_right, earlier), truths)
+    return checks(report, result, rival, Marks(old_right, earlier), truths)
 
 
 def checks(
-    report: Report, result: HeldOut, rival: HeldOut, old: Results, truths: dict[str, dict[str, Any]]
+    report: Report, result: HeldOut, rival: HeldOut, old: Marks, truths: dict[str, dict[str, Any]]
 ) -> Iterator[Check]:
     for name in Measures.model_fields:
         yield Check(name, name, getattr(report, name), truths["new"][name])
@@ -98,8 +98,8 @@ def checks(
             yield Check(name, measures.label, estimate, truth)
     yield Check("ranking", "accuracy", accuracy(rival), truths["rival"]["accuracy"])
     every = np.ones(len(result.y), dtype=bool)
-    rows = ComparedRows(result.y, result.groups, every, ~old.out_of_fold)
-    comparison = compare(1, old, Results(result.right, every), rows, None)
+    rows = Sample({}, result.y, result.groups)
+    comparison = compare_refit(1, old, Marks(result.right, every), rows, ~old.out_of_fold, None)
     before, after = truths["old"]["accuracy"], truths["new"]["accuracy"]
     for group in ("overall", "feedback", "earlier"):
         for name, truth in (("old_accuracy", before), ("new_accuracy", after), ("gain", after - before)):

@@ -1,19 +1,16 @@
 """Measures how well `novelty` finds inputs that have none of the labels, and whether `max_error` holds."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.in_process import in_process, predictions
+from benchmarks.in_process import in_process
 from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import Dataset
 from quadcal.bench.tables import percent, table
 from quadcal.client import Client
 from quadcal.files.reading import Record
-from quadcal.service import tasks
-from quadcal.service.service import Service
 
 SETS = ("hint3_curekart", "clinc150", "banking77")
 _OTHER = "none of these"
@@ -21,7 +18,6 @@ _FIT_ROWS, _POOL_ROWS, _FEW_MARKED = 1500, 1000, 30
 _MAX_ERROR = 0.1
 _AUROCS = [
     "Top probability",
-    "Distance behind `atypical`",
     "`novelty`",
     "With a pool",
     f"With {_FEW_MARKED} marked",
@@ -80,7 +76,7 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[str], list[st
         :wanted
     ]
 
-    with in_process(scorer) as (client, service):
+    with in_process(scorer) as (client, _):
 
         def auroc() -> float:
             return roc_auc_score(
@@ -88,7 +84,8 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[str], list[st
             )
 
         client.fit(inside, task_id="t", **settings)
-        aurocs = [roc_auc_score(outside, scores) for scores in _simple_scores(service, test)] + [auroc()]
+        doubts = [-(each["confidence"] or 0) for each in client.predict("t", test)["predictions"]]
+        aurocs = [roc_auc_score(outside, doubts), auroc()]
         abstention = [np.mean([row["label"] == _OTHER for row in alike]), *_abstention(client, alike)]
         client.add_to_pool("t", pool)
         client.refit("t", pool=True)
@@ -99,15 +96,6 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[str], list[st
             aurocs.append(auroc())
         abstention += _abstention(client, alike)
     return [f"{value:.3f}" for value in aurocs], [percent(value) for value in abstention]
-
-
-def _simple_scores(service: Service, test: list[Record]) -> list[list[Any]]:
-    """Return the doubt in each prediction, and the distance by which versions with no score are judged."""
-    calibrator = tasks.load(service, "t", None)[2]
-    assert calibrator.novelty
-    plain = replace(calibrator, novelty=replace(calibrator.novelty, score=None))
-    found = predictions(plain, test, service.scorer)
-    return [[-(each.confidence or 0) for each in found], [each.novelty for each in found]]
 
 
 def _abstention(client: Client, test: list[Record]) -> list[float]:

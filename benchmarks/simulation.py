@@ -13,6 +13,7 @@ from quadcal.evaluation.estimate import Estimate
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.kinds.classification.measure import Measurement, measure_fit
+from quadcal.stages.method import MethodStage
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
@@ -61,7 +62,7 @@ def measured_fit(method: Method, sample: Sample) -> Measurement:
     """Fit and measure as the service does, but without ranking the methods, which takes far longer."""
     task = Task({str(label): [str(label)] for label in range(sample.classes)}, prompt=None)
     rows = [Row(f"examples[{index}]", {}, str(label)) for index, label in enumerate(sample.y)]
-    calibrator = Calibrator(task, sample.fit(method), shares=sample.assumed_shares(method))
+    calibrator = Calibrator(task, (MethodStage(sample.fit(method), sample.assumed_shares(method)),))
     return measure_fit(calibrator, method, sample, sample.splits(), rows)
 
 

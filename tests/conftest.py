@@ -1,7 +1,6 @@
 import gc
 import logging
 import os
-from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -30,14 +29,6 @@ def pytest_addoption(parser):
 def pytest_collection_finish():
     # Otherwise each full collection of garbage would walk through torch, transformers and scikit-learn.
     gc.freeze()
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    if item.get_closest_marker("ranking"):
-        return (yield)
-    with patch("quadcal.pipeline.kinds.classification.fit.add_comparisons", lambda *_: None):
-        return (yield)
 
 
 @pytest.fixture(scope="session")

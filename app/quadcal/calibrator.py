@@ -1,63 +1,96 @@
 """Defines a calibrator, and the other results of a fit."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, Self, cast
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from quadcal.arrays import Floats, Ints
+from quadcal.arrays import Bools, Floats, Ints
 from quadcal.errors import Notice
-from quadcal.evaluation.certainty import SurestAnswers
+from quadcal.evaluation.comparison import Comparison
 from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import LabelSpace, label_space
 from quadcal.evaluation.novelty import Novelty
-from quadcal.evaluation.priors import read_priors, shifted
+from quadcal.evaluation.priors import read_priors, row_weights, shifted
 from quadcal.evaluation.report import Report
-from quadcal.evaluation.version_comparison import Comparison
+from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups, selected_rows
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import SCORES, Blocks
+from quadcal.methods.blocks import Blocks
 from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
-from quadcal.student.student import Student, StudentFiles, StudentInfo
+from quadcal.stages.base import Stage
+from quadcal.stages.method import MethodStage
+from quadcal.stages.student import Student
+from quadcal.student.student import StudentFiles, StudentInfo
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
-from quadcal.task.prompt import Prompt, Scoring
+from quadcal.task.prompt import Fields, Prompt, Scoring
 from quadcal.task.rows import Row
 from quadcal.task.task import Kind, Task
 
 
 @dataclass(frozen=True)
 class Calibrator:
-    """Holds a task, the method fitted for it, and the model whose scores it was fitted on."""
+    """Holds a task, the stages that were fitted for it, and the models whose features they read."""
 
     task: Task
-    method: Method
+    stages: tuple[Stage, ...]  # A row passes through them in order. The last is a `MethodStage`.
     # Each model is under its source's name, even if only the fit used it. Precomputed scores have none.
     models: Mapping[str, ModelIdentity] = field(default_factory=dict)
     # The rest is for tasks with fixed labels.
-    shares: Floats = field(default_factory=lambda: np.empty(0))  # The method assumes these class shares.
     priors: Floats | None = None  # These are the class shares of live traffic, if the fit gave them.
-    held_out: HeldOut | None = None  # This has the labelled rows that were drawn at random.
-    novelty: Novelty | None = None
-    correction: Correction | None = None  # It is None unless selected rows were fitted on.
-    answers: Ints | None = None  # These are all labelled rows' out-of-fold labels, under the priors.
+    # These are the last stage's out-of-fold answers to all labelled rows, under the priors: each row's
+    # column, or for a multilabel task its mask of columns.
+    answers: Ints | Bools | None = None
     name_vectors: Floats | None = None  # These are the encoder's embeddings of the labels' names.
     instability: float | None = None  # This is `HeldOut.instability` of the report.
-    student: Student | None = None  # With one, all of the above describes its teacher.
+
+    @property
+    def last(self) -> MethodStage:
+        """Return the stage that answers whatever the others defer."""
+        return cast(MethodStage, self.stages[-1])
+
+    @property
+    def student(self) -> Student | None:
+        return next((stage for stage in self.stages if isinstance(stage, Student)), None)
+
+    @property
+    def novelty(self) -> Novelty | None:
+        """Return the detector that judges traffic, which is that of the first stage."""
+        return self.stages[0].novelty
+
+    @property
+    def method(self) -> Method:
+        return self.last.method
+
+    @property
+    def shares(self) -> Floats:
+        return self.last.shares
+
+    @property
+    def correction(self) -> Correction | None:
+        return self.last.correction
 
     @property
     def model(self) -> ModelIdentity | None:
         """Return the language model, or None if the scores were precomputed."""
         return self.models.get(MAIN_MODEL)
 
-    @cached_property
+    @property
     def blocks_read(self) -> frozenset[str]:
         """Return the blocks of features that a prediction needs."""
-        return frozenset([*self.method.reads(), *([self.novelty.block] if self.novelty else [])])
+        return self.last.blocks_read
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """Return the number of columns in each block of features that it was fitted on, where it is known."""
+        novelty = {own.block: len(own.landscape.space.centre)} if (own := self.last.novelty) else {}
+        return novelty | dict(self.method.get_params().get("blocks") or {})
 
     @property
     def thresholds(self) -> Floats | None:
@@ -72,38 +105,17 @@ class Calibrator:
         """Return the class shares that a request gives, or else those that the fit gave."""
         return read_priors(given, list(self.task.labels), self.shares) if given else self.priors
 
-    @cached_property
-    def widths(self) -> dict[str, int]:
-        """Return the number of columns in each block of features that it was fitted on, where it is known."""
-        novelty = {self.novelty.block: self.novelty.references.shape[1]} if self.novelty else {}
-        return novelty | dict(self.method.get_params().get("blocks") or {})
-
     def probabilities(self, blocks: Blocks, priors: Floats | None) -> Floats:
         """Return the method's probabilities for traffic with the class shares `priors`, or else `shares`."""
-        found = self._corrected(blocks)
-        if self._surest:
-            scores = blocks[SCORES]
-            # A version from before this rule keeps its answers, except where the model was plainly sure.
-            applies = (scores.max(axis=1) > np.log(0.5)) | (self.task.score_rules == "bounded")
-            found = np.where(applies[:, None], self._surest.apply(scores, found), found)
-        return shifted(found, self.shares, priors)
-
-    def _corrected(self, blocks: Blocks) -> Floats:
-        found = self.method.predict_proba(self.method.matrix(blocks))
-        return self.correction.apply(found) if self.correction else found
-
-    @cached_property
-    def _surest(self) -> SurestAnswers | None:
-        """Return the answers to the surest examples, if the fit had nothing to go by but label scores."""
-        if self.novelty is None or self.blocks_read != {SCORES} or self.thresholds is not None:
-            return None
-        scores = self.novelty.references
-        return SurestAnswers.of(scores, self._corrected({SCORES: scores}))
+        return shifted(self.last.probabilities(blocks), self.shares, priors)
 
     def expected(self, priors: Floats | None, defer: bool = True) -> HeldOut | None:
         """Return the held-out predictions that the guarantees and the detection of drift rest on."""
-        held_out = self.held_out and self.held_out.with_priors(self.shares, priors)
-        return self.student.held_out(held_out, priors, defer) if held_out and self.student else held_out
+        if (rows := self.last.held_out) is None:
+            return None
+        each = [stage.held_out.probabilities for stage in self.stages if stage.held_out]
+        served, weights = self._served(each, priors, defer), row_weights(rows.y, priors)
+        return HeldOut(served, rows.y, rows.groups, weights, space=self.space)
 
     def expected_traffic(
         self, priors: Floats | None, defer: bool = True
@@ -114,20 +126,28 @@ class Calibrator:
         """
         if (inside := self.expected(priors, defer)) is None:
             return None
-        own = self.novelty and self.novelty.scope
-        judging = self.student.novelty and self.student.novelty.scope if self.student else own
-        if not (own and judging):
+        scopes = [stage.novelty.scope for stage in self.stages if stage.novelty and stage.novelty.scope]
+        if len(scopes) < len(self.stages):
             return inside, None
-        outside = shifted(own.probabilities, self.shares, priors)
-        if self.student:
-            outside = self.student.combined(judging.probabilities, outside, priors, defer)
+        outside = self._served([scope.probabilities for scope in scopes], priors, defer)
         traffic = HeldOut(
             np.concatenate([inside.probabilities, outside]),
             np.append(inside.y, np.full(len(outside), -1)),
-            np.append(inside.groups, own.groups),
+            np.append(inside.groups, scopes[-1].groups),
             np.append(inside.weights, np.ones(len(outside))),
         )
-        return traffic, judging.chance_inside(judging.scores)
+        return traffic, scopes[0].chance_inside(scopes[0].scores)
+
+    def _served(self, each: Sequence[Floats], priors: Floats | None, defer: bool) -> Floats:
+        """Return the probabilities that are served for some rows, given each stage's own."""
+        *earlier, (served, _) = (stage.decide(own, priors) for stage, own in zip(self.stages, each))
+        for own, unsure in reversed(earlier):
+            served = np.where((unsure & defer)[:, None], served, own)
+        return served
+
+    def forgetting(self, blocks: Blocks, texts: Sequence[Fields]) -> Self:
+        """Return the calibrator without the vectors of the inputs that have these features and texts."""
+        return replace(self, stages=tuple(own.forgetting(self.task, blocks, texts) for own in self.stages))
 
 
 @dataclass(frozen=True)
@@ -137,15 +157,17 @@ class TrainingSet:
     rows: list[Row]
     blocks: Blocks
 
-    def without(self, labels: Collection[str]) -> "TrainingSet":
-        """Return the rows that have none of these labels, with their features."""
-        if len(kept := [index for index, row in enumerate(self.rows) if row.label not in labels]) == len(
-            self.rows
-        ):
+    @cached_property
+    def groups(self) -> Ints:
+        """Return `row_groups`, whose search for near-copies is too slow to repeat."""
+        return row_groups(self.rows)
+
+    def take(self, kept: Bools) -> "TrainingSet":
+        """Return the rows of a mask, with their features."""
+        if kept.all():
             return self
-        return TrainingSet(
-            [self.rows[i] for i in kept], {name: block[kept] for name, block in self.blocks.items()}
-        )
+        blocks = {name: block[kept] for name, block in self.blocks.items()}
+        return TrainingSet(list(compress(self.rows, kept)), blocks)
 
 
 class Summary(BaseModel):
@@ -165,6 +187,9 @@ class Summary(BaseModel):
     )
     priors: dict[str, float] | None
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
+    n_unlabelled: int = Field(
+        default=0, exclude_if=lambda value: not value, description="How many of those rows have no label."
+    )
     model: ModelIdentity | None
     encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
     entailment_model: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
@@ -183,7 +208,7 @@ class Summary(BaseModel):
     warnings: list[Notice]
     report: Report | None = Field(description="Null when too few random examples have a label.")
     comparison: Comparison | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set by a refit with feedback."
+        default=None, exclude_if=lambda value: value is None, description="Set by a refit."
     )
     student: StudentInfo | None = Field(
         default=None, exclude_if=lambda value: value is None, description="Set if the version was distilled."
@@ -198,3 +223,28 @@ class Fit:
     training_set: TrainingSet
     summary: Summary
     student_files: StudentFiles | None = None
+
+    def without(self, keys: Collection[str]) -> Self:
+        """Return the fit without the training rows that have these keys. Nothing is fitted again.
+
+        Those rows need only their label and their sampling, which say what was recorded about them.
+        """
+        old, rows = self.calibrator, self.training_set.rows
+        kept, random = np.array([row.key not in keys for row in rows], bool), ~selected_rows(rows)
+        labelled, marked = labelled_rows(old.task, rows), marked_rows(old.task, rows)
+        calibrator = replace(
+            old,
+            stages=tuple(own.keeping(kept[labelled & random], kept[marked & random]) for own in old.stages),
+            answers=None if old.answers is None else old.answers[kept[labelled]],
+        )
+        training = self.training_set.take(kept)
+        summary = self.summary.model_copy(update=row_counts(training.rows), deep=True)
+        if report := summary.report:
+            gone = {row.where for row in compress(rows, ~kept)}
+            report.suspect_rows = [each for each in report.suspect_rows if each.row not in gone]
+        return replace(self, calibrator=calibrator, training_set=training, summary=summary)
+
+
+def row_counts(rows: Sequence[Row]) -> dict[str, int]:
+    """Return the fields of `Summary` that count a version's rows."""
+    return {"n_examples": len(rows), "n_unlabelled": sum(row.answer is None for row in rows)}

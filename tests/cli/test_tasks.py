@@ -206,7 +206,6 @@ def test_mistakes_are_one_line_each(quadcal, server, tmp_path):
     assert file.read_text() == "a,b\nx,y\n"
 
 
-@pytest.mark.ranking
 def test_feedback_refit_and_the_advice_to_switch(quadcal, tmp_path, monkeypatch):
     """Here the label scores say nothing, and only the embeddings tell the queues apart."""
 

@@ -106,7 +106,7 @@ def test_a_student_defers_what_it_cuts(service, kind):
     calibrator = tasks.load(service, "t", None)[2]
     n_cut = info.n_held_out - len(calibrator.student.trial.student)
     assert 0 < n_cut <= round(info.deferred_share * info.n_held_out)
-    same = (calibrator.student.stand_ins == calibrator.held_out.probabilities).all(axis=1)
+    same = (calibrator.student.held_out.probabilities == calibrator.last.held_out.probabilities).all(axis=1)
     training = service.registry.history("t").open(2).training_set()
     assert same.tolist() == [row.fields["text"] == PAST_STUDENT for row in training.rows]
 

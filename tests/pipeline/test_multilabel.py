@@ -14,8 +14,8 @@ from tokenizers import Tokenizer
 
 from quadcal.backends.training_wire import TrainingRequest
 from quadcal.errors import InvalidInput
+from quadcal.evaluation.confusion import micro_f1
 from quadcal.evaluation.estimate import Design
-from quadcal.evaluation.tag_report import micro_f1
 from quadcal.methods.tag_blend import TagBlend
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest, SuggestRequest
 from quadcal.scoring.training import TrainingQuery

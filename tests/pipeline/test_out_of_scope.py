@@ -5,8 +5,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from quadcal.errors import InvalidInput
+from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.novelty import rank_among
-from quadcal.evaluation.novelty_fit import Examples, fit_score
+from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import tasks
 from quadcal.service.feedback import add_feedback
@@ -51,7 +52,7 @@ def test_marked_rows_make_max_error_hold_and_leave_the_probabilities_alone(servi
     assert wrong[~values(aware, "abstain")].mean() <= 0.1
     assert values(aware, "abstain")[~OUTSIDE].mean() < 0.3
     np.testing.assert_allclose(probabilities(aware), probabilities(unaware), atol=1e-9)
-    assert (values(aware, "atypical") == values(unaware, "atypical")).all()
+    assert (values(aware, "atypical") == (values(aware, "novelty") > 0.97)).all()
     truth = np.array([row["label"] == "a" for row in FRESH])
     unaware, aware = (
         values(predict(service, FRESH, version=version, target_precision={"a": 0.6}), "decision") == "a"
@@ -145,8 +146,8 @@ def test_a_pool_shows_where_traffic_has_no_examples_and_being_in_it_changes_litt
     centres = 0.45 * draw.normal(size=(8, 80))
     y = np.concatenate([draw.integers(6, size=150), draw.integers(8, size=1400)])
     X = centres[y] + draw.normal(size=(len(y), 80))
-    examples = Examples(X[:150], y[:150], np.arange(150), np.ones(150, bool), None)
-    alone, pooled = (fit_score(examples, None, pool) for pool in (None, X[150:850]))
+    examples = Sample({"mean": X[:150]}, y[:150], np.arange(150))
+    alone, pooled = (fit_novelty("mean", examples, None, pool=pool) for pool in (None, X[150:850]))
     before, after = (own.landscape.signals(X, np.zeros(len(X))) @ own.weights for own in (alone, pooled))
     assert roc_auc_score(y[850:] > 5, after[850:]) > roc_auc_score(y[850:] > 5, before[850:])
     ranks = rank_among(after, pooled.usual)
@@ -157,7 +158,7 @@ def test_among_many_labels_an_unseen_one_is_novel():
     draw = np.random.default_rng(0)
     y = np.append(np.repeat(np.arange(40), 6), draw.integers(50, size=500))
     X = draw.normal(size=(50, 80))[y] + 1.5 * draw.normal(size=(len(y), 80))
-    score = fit_score(Examples(X[:240], y[:240], np.arange(240), np.ones(240, bool), None), None, None)
+    score = fit_novelty("mean", Sample({"mean": X[:240]}, y[:240], np.arange(240)), None)
     signals = score.landscape.signals(X[240:], np.zeros(500))
     assert score.landscape.duals.shape == (240, 40)
     assert min(roc_auc_score(y[240:] >= 40, own) for own in (signals[:, 2], signals @ score.weights)) > 0.9
@@ -179,7 +180,7 @@ def test_texts_with_a_pool_and_a_student(tmp_path, scorer):
         service, "t", PoolRequest(inputs=[f"{row['text']} {n}" for n, row in enumerate(2 * rows[90:])])
     )
     sizes = [
-        len(tasks.load(service, "t", refit(service, **keys).version)[2].novelty.score.landscape.pool)
+        len(tasks.load(service, "t", refit(service, **keys).version)[2].novelty.landscape.pool)
         for keys in ({"pool": False}, {})
     ]
     assert sizes == [0, 220]

@@ -38,7 +38,6 @@ def test_label_scores_are_still_there_for_those_who_need_them(fast):
     assert fast.registry.history(info.task_id).open(info.version).calibrator().method.scores is True
 
 
-@pytest.mark.ranking
 def test_the_report_ranks_the_auto_that_a_refit_gives(fast):
     standings = fit(fast, examples=TICKETS[:80], prompt=TEMPLATE).report.methods
     [promised] = [each.log_loss for each in standings if each.method == "auto"]

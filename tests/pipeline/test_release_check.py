@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from quadcal.errors import InvalidInput, NotFound
-from quadcal.evaluation.estimate import Design
-from quadcal.evaluation.release_check import Marks, compare_with_baseline
+from quadcal.evaluation.comparison import Marks, duel
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
-from quadcal.task.rows import Row
 from tests import data
-from tests.calls import evaluate, fit, predict, refit
+from tests.calls import evaluate, fit, predict, refit, warnings
 from tests.servers import running_api
 from tests.tiny import TICKETS
 
@@ -63,10 +61,18 @@ def test_a_baseline_is_followed_through_renames_and_merges(service):
     answers = [each.label.replace("a", "b") for each in predict(service, FRESH).predictions]
     expected = np.mean([answer == row["label"] for answer, row in zip(answers, merged)])
     assert evaluate(service, merged, version=4, baseline=2).comparison.old_accuracy.value == expected
-    assert (
-        evaluate(service, FRESH, baseline=4).comparison.old_accuracy.value
-        == right(service, FRESH, version=4).mean()
-    )
+
+
+def test_versions_are_compared_on_the_labels_that_both_can_express(service):
+    merged = [row | {"label": row["label"].replace("a", "b")} for row in FRESH]
+    result = evaluate(service, FRESH, baseline=4, by="channel")
+    found, reverse = result.comparison, evaluate(service, merged, version=4, baseline=2).comparison
+    assert found.old_accuracy.value == right(service, merged, version=4).mean()
+    assert (found.new_accuracy, found.n_broken) == (reverse.old_accuracy, reverse.n_fixed)
+    assert found.gain.value == pytest.approx(-reverse.gain.value)
+    assert np.mean([own.gain.value for own in result.slices.values()]) == pytest.approx(found.gain.value)
+    assert result.report.accuracy.value == right(service, FRESH).mean() < found.new_accuracy.value
+    assert "'a' and 'b'" in warnings(result)["baseline_labels_differ"]
 
 
 def test_what_cannot_be_compared_or_sliced_is_refused(service):
@@ -105,14 +111,14 @@ def test_the_column_of_a_files_slices_never_reaches_the_model(tmp_path, scorer, 
 
 
 def test_the_paired_intervals_hold_and_are_narrower_than_either_versions():
-    draw, held, rows = np.random.default_rng(0), np.zeros(2), [Row("row", {}, labels=())] * 150
+    draw, held = np.random.default_rng(0), np.zeros(2)
     for _ in range(150):
         sizes, luck = draw.integers(1, 4, 150), draw.random(150)
         old, new = (
-            Marks([[]] * 150, luck < rate, sizes * (luck < rate), 2.0 * sizes * (luck >= rate))
+            Marks(luck < rate, np.zeros(150, bool), sizes * (luck < rate), 2.0 * sizes * (luck >= rate))
             for rate in (0.7, 0.75)
         )
-        found = compare_with_baseline(1, old, new, rows, Design(np.arange(150), np.ones(150)))
+        found = duel(old, new, np.arange(150), np.ones(150))
         held += [gain.low <= 0.05 <= gain.high for gain in (found.gain, found.micro_f1_gain)]
     assert (held >= 141).all()
     assert found.gain.high - found.gain.low < found.new_accuracy.high - found.new_accuracy.low

@@ -83,7 +83,6 @@ def test_text_beside_scores_and_a_model_that_prefers_other_tokens_are_warned_of(
     assert "unmatched_tokens" not in warnings(predict(service, rows + chatty[:5]))
 
 
-@pytest.mark.ranking
 def test_the_report_ranks_auto_as_a_refit_gives_it(service):
     def ranked(report):
         return next((each.accuracy.value, each.log_loss) for each in report.methods if each.method == "auto")

@@ -90,7 +90,6 @@ def test_rows_of_one_group_share_a_fold(service):
     assert grouped.accuracy.value < 0.65 < leaky.accuracy.value
 
 
-@pytest.mark.ranking
 def test_the_report_says_when_auto_would_do_clearly_better(service):
     # The label is in the words, which a random model's states carry and its label scores do not.
     endings = {"a": " refund invoice", "b": " parcel tracking"}
@@ -112,7 +111,6 @@ def test_mislabelled_rows_are_pointed_out(service):
     assert {(each.row, each.id) for each in suspects} == {("examples[7]", "r7"), ("examples[40]", "r40")}
 
 
-@pytest.mark.ranking
 def test_the_learning_curve_says_whether_more_labels_would_help(service):
     assert fit(service, examples=data.rows([6] * 14, signal=3.5)).report.learning_curve.more_labels_help
     assert not fit(service, examples=data.rows([1500, 1500])).report.learning_curve.more_labels_help

@@ -62,13 +62,9 @@ def observe(root, task_id):
         seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
     if estimate_set.blocks:
         seen["probabilities"] = method.predict_proba(method.matrix(estimate_set.blocks)).tolist()
-        seen["atypical"] = calibrator.novelty.atypical(
-            estimate_set.blocks[calibrator.novelty.block] * 1.2
-        ).tolist()
-        features = estimate_set.blocks[calibrator.novelty.block] * 1.2
-        seen["novelty"] = np.transpose(
-            calibrator.novelty.judge(features, np.array(seen["probabilities"]))[1:]
-        ).tolist()
+        novelty = calibrator.last.novelty
+        judged = novelty.judge(estimate_set.blocks[novelty.block] * 1.2, np.array(seen["probabilities"]))
+        seen["atypical"], seen["novelty"] = judged.atypical.tolist(), np.transpose(judged).tolist()
         if set(method.reads()) == {SCORES}:
             options = (
                 {"coverage": 0.8, "max_error": 0.5} if calibrator.task.out_of_scope else {"coverage": 0.8}
@@ -94,6 +90,13 @@ def assert_contains(now, then, tolerance=1e-5):
         assert now == (pytest.approx(then, abs=tolerance) if isinstance(then, float) else then)
 
 
+def without_atypical(value):
+    """Up to format 5, a detector of its own set `atypical`, which is now a threshold on `novelty`."""
+    if isinstance(value, dict):
+        return {key: without_atypical(own) for key, own in value.items() if key != "atypical"}
+    return list(map(without_atypical, value)) if isinstance(value, list) else value
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_released_format(version, tmp_path):
     shutil.unpack_archive(HERE / f"format-{version}.zip", tmp_path)
@@ -101,7 +104,7 @@ def test_every_released_format(version, tmp_path):
     assert FolderStore(tmp_path).task_ids() == sorted(expected)
     assert FolderStore(tmp_path).versions("scores") == [2]
     for task_id, then in expected.items():
-        assert_contains(observe(tmp_path, task_id), then)
+        assert_contains(observe(tmp_path, task_id), then if version > 5 else without_atypical(then))
 
 
 def test_the_current_format_is_written_as_in_its_fixture(tmp_path):
@@ -125,11 +128,10 @@ def test_every_released_format_can_be_refitted_to_the_same_state(version, tmp_pa
     # The other methods have the model score inputs of their own.
     for task_id in ["scores", *(name for name, method in METHODS.items() if method.learns_from_rows)]:
         versions = service.store.versions(task_id)[-1], refit(service, task_id).version
-        old, new = (plain.loads(service.store.read(task_id, n, "calibrator.joblib")) for n in versions)
-        assert new["method"]["learned"].keys() == old["method"]["learned"].keys()
         before, after = (History(service.store, task_id).open(n) for n in versions)
         blocks = before.training_set().blocks
-        methods = (stored.calibrator().method for stored in (before, after))
+        methods = [stored.calibrator().method for stored in (before, after)]
+        assert methods[0].state()["learned"].keys() == methods[1].state()["learned"].keys()
         np.testing.assert_allclose(*(each.predict_proba(each.matrix(blocks)) for each in methods), atol=1e-3)
 
 

@@ -48,7 +48,6 @@ def test_with_no_labels_there_is_a_classifier_but_no_report_and_no_guarantee(ser
     assert "Bugs" not in refit(service, relabel={"technical": None}).prompt.instruction
 
 
-@pytest.mark.ranking
 def test_only_random_labels_give_a_report_and_enough_labels_end_the_guessing(service):
     rows = data.rows([100, 100], signal=3)
     fit(

@@ -161,7 +161,7 @@ def test_precomputed_labels_merge_drop_and_arrive_as_in_a_fresh_fit(service):
     fit(service, examples=renamed(rows, {"e": None}), priors=priors)
     new = refit(service, relabel=names, examples=[row for row in rows if row["label"] == "e"])
     assert new.priors == pytest.approx({"ab": 0.375, "d": 0.375, "e": 0.25})
-    assert new.comparison is None
+    assert (new.comparison.overall.n_rows, new.comparison.feedback) == (24, None)
     fit(service, task_id="fresh", examples=renamed(rows, names), labels=new.label_words, priors=new.priors)
     np.testing.assert_allclose(*(probabilities(predict(service, rows, task_id=t)) for t in ("t", "fresh")))
 
@@ -212,7 +212,7 @@ def test_feedback_follows_labels_forwards_and_back(service, tmp_path):
     send(service, LATER["a"][1], "b")
     assert current(service) == ["b", "a", "c", "b"]
     merged = refit(service, relabel={"b": "c"}, feedback=True)
-    assert (merged.n_examples, merged.comparison, pending(service)) == (28, None, 0)
+    assert (merged.n_examples, merged.comparison.overall.n_rows, pending(service)) == (28, 24, 0)
     send(service, LATER["c"][1], "c")
     files = {path: path.read_bytes() for path in (tmp_path / "t/feedback").iterdir()}
     assert (current(service), pending(service)) == (["c", "a", "c", "c", "c"], 1)

@@ -72,11 +72,10 @@ def test_suggestions_are_learned_from_but_not_measured(service):
     assert np.mean(["b" in each.prediction_set for each in response.predictions]) >= 0.88
     # Drift takes its expected values from these.
     calibrator = stored(service, 2).calibrator()
-    assert (calibrator.shares.tolist(), len(calibrator.held_out.y)) == ([0.9, 0.1], 200)
-    assert (calibrator.novelty.rows, len(calibrator.novelty.references)) == (200, 260)
+    assert (calibrator.shares.tolist(), len(calibrator.last.held_out.y)) == ([0.9, 0.1], 200)
+    assert (calibrator.novelty.rows, len(calibrator.novelty.landscape.examples)) == (200, 260)
 
 
-@pytest.mark.ranking
 def test_probabilities_suit_traffic_although_feedback_shifted_the_shares(service):
     live = data.rows([900, 100], seed=2)
     fit(service, examples=data.rows([270, 30]), method="logistic")
@@ -105,7 +104,6 @@ def test_the_picture_shows_the_corrected_boundary(service):
     assert ["ab"[plane.regions[y][x]] for x, y in cells] == [each.label for each in found.predictions]
 
 
-@pytest.mark.ranking
 def test_the_ranking_and_the_suspects_after_selected_feedback(service):
     rows = data.rows([20, 20], seed=1, signal=8)
     rows[3] |= {"label": "ab"[rows[3]["label"] == "a"], "id": "slip"}
@@ -158,9 +156,9 @@ def test_an_earlier_release_gets_the_sound_error_bound_and_its_feedback_is_selec
     shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)
     old = stored(service, 4, "chosen").calibrator()
     inputs = data.rows([20, 20], seed=3, names=["account", "billing"])
-    threshold, bound = min(old.held_out.error_bounds(), key=lambda pair: pair[1])
+    threshold, bound = min(old.last.held_out.error_bounds(), key=lambda pair: pair[1])
     response = predict(service, inputs, task_id="chosen", version=4, max_error=bound)
-    assert (len(old.held_out.y), response.warnings) == (16, [])
+    assert (len(old.last.held_out.y), response.warnings) == (16, [])
     assert [p.abstain for p in response.predictions] == [
         p.confidence < threshold or p.atypical for p in response.predictions
     ]

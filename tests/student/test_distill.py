@@ -101,7 +101,7 @@ def test_precomputed_scores_go_to_the_full_calibrator_with_no_worker(service):
 
 def test_the_guarantees_rest_on_the_answers_that_are_given(service):
     calibrator, info = tasks.load(service, "t", None)[2], tasks.describe(service, "t")
-    teacher, own = calibrator.held_out, calibrator.student.stand_ins
+    teacher, own = calibrator.last.held_out, calibrator.student.held_out.probabilities
     threshold, column = calibrator.student.trial.threshold(0.3), info.labels.index("billing")
     sure = [np.log(first / second) > threshold for *_, second, first in np.sort(own)]
     combined = np.array(

@@ -18,6 +18,7 @@ class SurestAnswers:
 
     leads: Floats  # This is the largest lead at which an example got the label, or inf if the surest do not.
     probabilities: Floats  # (labels, labels)
+    lowest_score: float = -np.inf  # A row whose highest score does not exceed this is left alone.
 
     @classmethod
     def of(cls, scores: Floats, probabilities: Floats) -> Self:
@@ -34,8 +35,11 @@ class SurestAnswers:
 
     def apply(self, scores: Floats, probabilities: Floats) -> Floats:
         """Answer as for the surest examples wherever a row is surer still, and would get another label."""
+        turned = probabilities.argmax(axis=1) != scores.argmax(axis=1)
+        if not turned.any():
+            return probabilities
         tops, leads = _tops_and_leads(scores)
-        turned = (leads > self.leads[tops]) & (probabilities.argmax(axis=1) != tops)
+        turned &= (leads > self.leads[tops]) & (scores.max(axis=1) > self.lowest_score)
         return np.where(turned[:, None], self.probabilities[tops], probabilities)
 
 

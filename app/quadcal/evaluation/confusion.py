@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.curves import PrecisionRecall
-from quadcal.evaluation.estimate import Estimate, Total
+from quadcal.evaluation.estimate import Design, Estimate, Total
 from quadcal.evaluation.heldout import HeldOut
 
 # A fit on all rows may move a boundary by this many standard errors of the two labels' log odds.
@@ -158,3 +158,18 @@ def mean_f1(f1s: Floats, present: Bools, predicted: Bools) -> Estimate:
         max(seen.sum() - below, 0) / len(values),
         min((seen.sum() + above + unknown) / len(values), 1),
     )
+
+
+def micro_f1(found: Floats, wrong: Floats, design: Design) -> Estimate:
+    """Estimate the F1 of all labels together, from each row's labels `found` and those missed or added."""
+    hits, mistakes = design.totals(found), design.totals(wrong / 2)
+    # The unseen row is a typical one, with all of its labels right or all wrong.
+    typical = hits.plus(mistakes).one_row()
+    extra = typical if typical.weight[0] else Total(np.ones(1), np.ones(1))
+    low, high = (
+        design.lowest_share(hits, mistakes.plus(extra)),
+        1 - design.lowest_share(mistakes, hits.plus(extra)),
+    )
+    total = hits.weight[0] + mistakes.weight[0]
+    # With no label to find and none given, nothing went wrong.
+    return Estimate.spanning(hits.weight[0] / total if total else 1.0, low[0], high[0])

@@ -29,10 +29,17 @@ class Sample:
     y: Ints  # -1 where a row has no label
     groups: Ints
     selected: Bools | bool = False  # Selected rows are fitted on, but are no sample of traffic.
+    # For a multilabel task, this has a mask of each row's labels. `y` then only says which rows are alike.
+    tags: Bools | None = None
 
     @property
     def classes(self) -> int:
-        return self.blocks[SCORES].shape[1]
+        return (self.blocks[SCORES] if self.tags is None else self.tags).shape[1]
+
+    @property
+    def truth(self) -> Ints:
+        """Return what a method learns: `y`, or the `tags` with a line of -1 for a row with no label."""
+        return self.y if self.tags is None else np.where(self.y[:, None] < 0, -1, self.tags).astype(np.int8)
 
     @property
     def random(self) -> Bools:
@@ -45,7 +52,8 @@ class Sample:
 
     def take(self, rows: Ints) -> Self:
         blocks = {name: block[rows] for name, block in self.blocks.items()}
-        return type(self)(blocks, self.y[rows], self.groups[rows], ~self.random[rows])
+        tags = None if self.tags is None else self.tags[rows]
+        return type(self)(blocks, self.y[rows], self.groups[rows], ~self.random[rows], tags)
 
     def splits(self, most: int = 10) -> list[Split]:
         """Return the cross-validation splits, with no more than `most` folds."""
@@ -56,7 +64,7 @@ class Sample:
 
     def fit(self, method: Method) -> Method:
         """Return a fitted copy of `method`, which is given the labels only if it needs them."""
-        return method.fitted_on(self.blocks, self.y, self.groups, self.random)
+        return method.fitted_on(self.blocks, self.truth, self.groups, self.random)
 
     def predict(self, fitted: Method, rows: Ints) -> Floats:
         """Return the probabilities for these rows. A class that the fit never saw gets zero."""
@@ -74,7 +82,8 @@ class Sample:
         return _shares(self.y[self.random] if self.random.any() else self.y, self.classes)
 
     def needs_correction(self, method: Method) -> bool:
-        return method.needs == "labels" and bool(self.random.any()) and not self.random.all()
+        mixed = bool(self.random.any()) and not self.random.all()
+        return mixed and method.needs == "labels" and method.exclusive
 
     def correction(self, method: Method, probabilities: Floats) -> Correction:
         """Fit the correction for the selected rows, given the random rows' out-of-fold probabilities."""
@@ -105,13 +114,17 @@ class CrossValidation:
         self._method, self._sample, self._splits, self._priors = method, sample, splits, priors
         self._uncorrected = np.full((len(sample.y), sample.classes), 1 / sample.classes)
         self.instability = 0.0
+        # Each fold of a multilabel task has thresholds of its own, which decide its rows.
+        self.thresholds = None if method.exclusive else np.full(self._uncorrected.shape, 0.5)
         for index, (train, held) in enumerate(splits):
             CALLER.get().check_waiting()
             if len(train) < max(method.min_rows(sample.classes), 1):
                 continue
             fold = sample.take(train).fit(method)
             self._uncorrected[held] = sample.predict(fold, held)
-            if fitted is not None:
+            if self.thresholds is not None:
+                self.thresholds[held] = fold.thresholds_
+            elif fitted is not None:
                 # Both fits have seen these rows, so learning them by heart makes no difference.
                 seen, shares = splits[index - 1][1][:_ROWS_AT_A_TIME], sample.assumed_shares(method)
                 ours, final = (shifted(sample.predict(fit, seen), shares, priors) for fit in (fold, fitted))

@@ -114,10 +114,11 @@ def _with_other_signals(
         atypical.drifted = _is_drift(judged, p_value, rate - FALSE_ALARMS >= _MIN_ATYPICAL)
     if baseline is not None:
         weights = baseline.weights / baseline.weights.sum()
-        confidence.expected = mean = float(weights @ baseline.confidence)
+        highest = baseline.probabilities.max(axis=1)
+        confidence.expected = mean = float(weights @ highest)
         if confidence.live is not None:
             change = abs(confidence.live - mean)
-            spread = np.sqrt(weights @ (baseline.confidence - mean) ** 2 / _sizes(total, baseline)[1])
+            spread = np.sqrt(weights @ (highest - mean) ** 2 / _sizes(total, baseline)[1])
             p_value = 2 * ndtr(-change / max(spread, 1e-9))
             confidence.drifted = _is_drift(total, p_value, change >= _MIN_CONFIDENCE)
     return Drift(

@@ -1,6 +1,6 @@
 """Holds predictions for rows that the calibrator did not see, and derives guarantees from them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy.special import betaincinv
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.estimate import Design, cross_validation_effect, forgiven_parts, selection_effect
+from quadcal.evaluation.label_space import LabelSpace, OneOf
 from quadcal.evaluation.priors import effective_rows, row_weights, shifted
 
 # A threshold for `max_error` keeps its promise with this probability.
@@ -22,8 +23,7 @@ class HeldOut:
     """Holds predicted probabilities with each row's true label, group and weight."""
 
     probabilities: Floats  # (rows, labels)
-    # For a multilabel task it is (rows, labels) of 0 and 1, and only `of_label` gives a meaning to the rest.
-    y: Ints
+    y: Ints  # For a multilabel task it is a mask of shape (rows, labels).
     groups: Ints
     weights: Floats
     # Whether the folds' fits made the predictions, in place of the calibrator that they stand for.
@@ -32,16 +32,19 @@ class HeldOut:
     instability: float = 0.0
     # The predictions were picked as the best of this many, on these same rows.
     choices: int = 1
+    space: LabelSpace = field(default_factory=OneOf)
 
     @classmethod
     def of(cls, probabilities: Floats, y: Ints, groups: Ints) -> Self:
-        """Build an instance from the rows that have a label."""
-        labelled = y >= 0
-        if labelled.all():  # With many labels, a copy would be large.
-            return cls(probabilities, y, groups, np.ones(len(y)))
-        return cls(
-            probabilities[labelled], y[labelled], groups[labelled], np.ones(np.count_nonzero(labelled))
-        )
+        """Build an instance whose rows weigh the same."""
+        return cls(probabilities, y, groups, np.ones(len(y)))
+
+    def take(self, rows: Bools) -> Self:
+        """Return the predictions for the rows of a mask."""
+        if rows.all():  # With many labels, a copy would be large.
+            return self
+        arrays = {name: getattr(self, name)[rows] for name in ("probabilities", "y", "groups", "weights")}
+        return replace(self, **arrays)
 
     def with_priors(self, fitted: Floats, priors: Floats | None) -> Self:
         """Return the predictions adjusted from the assumed class shares `fitted` to `priors`."""
@@ -52,7 +55,18 @@ class HeldOut:
         """Return the predictions as those of two classes, of which the second is that label."""
         own = self.probabilities[:, column]
         truth = self.y[:, column] if self.y.ndim == 2 else self.y == column
-        return replace(self, probabilities=np.column_stack([1 - own, own]), y=truth.astype(int))
+        return replace(
+            self, probabilities=np.column_stack([1 - own, own]), y=truth.astype(int), space=OneOf()
+        )
+
+    @property
+    def labels_seen(self) -> Bools:
+        """Return a mask of the labels that at least one row has."""
+        return (
+            self.y.sum(axis=0) > 0
+            if self.y.ndim == 2
+            else np.isin(range(self.probabilities.shape[1]), self.y)
+        )
 
     @property
     def design(self) -> Design:
@@ -61,15 +75,17 @@ class HeldOut:
 
     @property
     def forgiven(self) -> Floats:
-        return forgiven_parts(self.y, self.groups) if self.cross_validated else np.zeros(len(self.y))
+        forgives = self.cross_validated and self.space.exclusive
+        return forgiven_parts(self.y, self.groups) if forgives else np.zeros(len(self.y))
 
     @property
     def confidence(self) -> Floats:
-        return self.probabilities.max(axis=1)
+        return self.space.confidence(self.probabilities)
 
     @property
     def right(self) -> Bools:
-        return self.probabilities.argmax(axis=1) == self.y
+        same = self.space.answers(self.probabilities) == self.y
+        return same if self.space.exclusive else same.all(axis=1)
 
     @property
     def truth(self) -> Floats:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import logit
 
-from quadcal.arrays import Bools, Floats
+from quadcal.arrays import Bools, Floats, Ints
 
 
 class LabelSpace(ABC):
@@ -20,6 +20,14 @@ class LabelSpace(ABC):
     @abstractmethod
     def given(self, probabilities: Floats, thresholds: Mapping[int, float] = {}) -> Bools:
         """Return a mask of each row's labels. A column in `thresholds` is given where it reaches its own."""
+
+    @abstractmethod
+    def answers(self, probabilities: Floats) -> Ints | Bools:
+        """Return each row's answer in the form of its true one: a column, or a mask of columns."""
+
+    @abstractmethod
+    def confidence(self, probabilities: Floats) -> Floats:
+        """Return the probability that each row's whole answer is right."""
 
     @abstractmethod
     def _rivals(self, probabilities: Floats) -> tuple[Floats, Floats]:
@@ -45,6 +53,7 @@ class LabelSpace(ABC):
         return (self.given(first) != self.given(second)).any(axis=1)
 
 
+@dataclass(frozen=True)
 class OneOf(LabelSpace):
     """Gives a row its likeliest label."""
 
@@ -55,6 +64,12 @@ class OneOf(LabelSpace):
         for column, threshold in thresholds.items():
             ranks[:, column] = np.where(probabilities[:, column] >= threshold, 2, -1)
         return ranks.argmax(axis=1)[:, None] == np.arange(ranks.shape[1])
+
+    def answers(self, probabilities: Floats) -> Ints:
+        return probabilities.argmax(axis=1)
+
+    def confidence(self, probabilities: Floats) -> Floats:
+        return probabilities.max(axis=1)
 
     def _rivals(self, probabilities: Floats) -> tuple[Floats, Floats]:
         top_two = np.partition(probabilities, -2, axis=1)[:, -2:]
@@ -69,10 +84,18 @@ class AnyOf(LabelSpace):
     """Gives a row each label whose probability reaches that label's threshold."""
 
     exclusive = False
-    thresholds: Floats
+    thresholds: Floats  # Out of fold, each row has a line of thresholds, which are those of its fold.
 
     def given(self, probabilities: Floats, thresholds: Mapping[int, float] = {}) -> Bools:
-        return probabilities >= [thresholds.get(*usual) for usual in enumerate(self.thresholds.tolist())]
+        cuts = self.thresholds.copy()
+        cuts[..., list(thresholds)] = list(thresholds.values())
+        return probabilities >= cuts
+
+    def answers(self, probabilities: Floats) -> Bools:
+        return self.given(probabilities)
+
+    def confidence(self, probabilities: Floats) -> Floats:
+        return np.where(self.given(probabilities), probabilities, 1 - probabilities).prod(axis=1)
 
     def doubt(self, probabilities: Floats) -> Floats:
         # A probability of zero is close to a rare label's threshold, and yet leaves no doubt.

@@ -1,23 +1,25 @@
 """Judges how unlike the examples an input is. `novelty_fit.py` fits the score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
 from quadcal.arrays import Bools, Floats, Ints
+from quadcal.methods.blocks import SCORES
 
 # About this share of inputs like the estimate set's are flagged by mistake.
 FALSE_ALARMS = 0.03
-_MAX_REFERENCES = 500
 _NEIGHBOURS = 3
 # A reference's say in the vote falls by a factor of e as its cosine falls by this much.
 _VOTE_WIDTH = 0.07
 _SAME_TEXT = 0.999
+# A stored vector is forgotten if it is this close to an input's. A model's features vary a little with the
+# batch, but scores are so few that only an exact match means anything.
+_FORGOTTEN, _FORGOTTEN_SCORES = 0.995, 1 - 1e-6
 _ROWS_AT_A_TIME = 1000
 
 # The novelty score is a weighted sum of these signals, each scaled to unit spread among the examples.
@@ -35,12 +37,15 @@ SIGNALS = {
 class Judgements(NamedTuple):
     """Holds how unlike the examples each of some inputs is."""
 
-    atypical: Bools
-    novelty: Floats
+    novelty: Floats  # It is NaN where it is unknown.
     in_scope: Floats  # This is the chance that the input has one of the labels, or 1 if that is unknown.
 
+    @property
+    def atypical(self) -> Bools:
+        return self.novelty > 1 - FALSE_ALARMS
+
     def take(self, rows: Bools | Sequence[int]) -> "Judgements":
-        return Judgements(self.atypical[rows], self.novelty[rows], self.in_scope[rows])
+        return Judgements(self.novelty[rows], self.in_scope[rows])
 
 
 @dataclass(frozen=True)
@@ -122,70 +127,51 @@ class Scope:
     def chance_inside(self, scores: Floats) -> Floats:
         return expit(-self.slope * scores - self.offset)
 
+    def take(self, measured: Bools, marked: Bools) -> Self:
+        """Keep the rows of two masks, one over the held-out rows and one over the marked rows."""
+        scores = self.scores[np.append(measured, marked)]
+        return replace(
+            self, scores=scores, probabilities=self.probabilities[marked], groups=self.groups[marked]
+        )
+
 
 @dataclass(frozen=True)
-class NoveltyScore:
+class Novelty:
+    """Scores how unlike the examples an input is, and ranks that score among the examples' own."""
+
+    block: str
+    rows: int  # This many distinct random examples say what is usual.
     landscape: Landscape
     weights: Floats  # The score is the sum of the signals with these weights.
     usual: Floats  # These are the sorted out-of-fold scores of examples that are in scope.
     scope: Scope | None = None
 
-
-@dataclass(frozen=True)
-class Novelty:
-    """Flags an input that is farther from its nearest examples than nearly all examples are from theirs."""
-
-    block: str
-    references: Floats
-    threshold: float
-    rows: int  # This many random rows set the threshold.
-    score: NoveltyScore | None = None  # Versions before format 5 have none, and are judged by the distance.
-
-    @classmethod
-    def fit(cls, block: str, X: Floats, groups: Ints, random: Bools) -> Self | None:
-        """Fit on rows in random order. Return None if there are too few distinct `random` rows.
-
-        Selected rows are references too, so that inputs like them are no longer flagged.
-        """
-        drawn, selected = (
-            rows[np.sort(np.unique(groups[rows], return_index=True)[1])]
-            for rows in (np.flatnonzero(random), np.flatnonzero(~np.isin(groups, groups[random])))
-        )
-        selected = selected[: max(_MAX_REFERENCES - len(drawn), _MAX_REFERENCES // 3)]
-        drawn = drawn[: _MAX_REFERENCES - len(selected)]
-        if len(drawn) <= _NEIGHBOURS + 1:
-            return None
-        references = X[np.concatenate([drawn, selected])]
-        # Each example's nearest reference is itself.
-        distances = np.sort(np.sort(cdist(X[drawn], references), axis=1)[:, 1 : _NEIGHBOURS + 1].mean(axis=1))
-        rank = min(int(np.ceil((len(drawn) + 1) * (1 - FALSE_ALARMS))), len(drawn))
-        return cls(block, references, float(distances[rank - 1]), len(drawn))
-
-    @property
-    def scope(self) -> Scope | None:
-        return self.score.scope if self.score else None
-
-    def atypical(self, X: Floats) -> Bools:
-        return self._distances(X) > self.threshold
-
     def judge(self, X: Floats, probabilities: Floats) -> Judgements:
         """Judge rows by their features, and by their probabilities before any priors."""
-        distances = self._distances(X)
-        inside: Floats = np.ones(len(X))
-        if score := self.score:
-            scores = score.landscape.signals(X, probabilities.max(axis=1)) @ score.weights
-            inside = score.scope.chance_inside(scores) if score.scope else inside
-            novelty = rank_among(scores, score.usual)
-        else:
-            novelty = rank_among(distances, self._usual_distances)
-        return Judgements(distances > self.threshold, novelty, inside)
+        scores = self.landscape.signals(X, probabilities.max(axis=1)) @ self.weights
+        inside = self.scope.chance_inside(scores) if self.scope else np.ones(len(X))
+        return Judgements(rank_among(scores, self.usual), inside)
 
-    def _distances(self, X: Floats, skipped: int = 0) -> Floats:
-        return np.sort(cdist(X, self.references), axis=1)[:, skipped : skipped + _NEIGHBOURS].mean(axis=1)
+    def forgetting(self, X: Floats) -> Self | None:
+        """Return the detector without its vectors of these rows, or None if that leaves it no example."""
+        old, limit = self.landscape, _FORGOTTEN_SCORES if self.block == SCORES else _FORGOTTEN
+        undamped = old.space.undamped(X)
+        damped = old.space.damped(undamped)
 
-    @cached_property
-    def _usual_distances(self) -> Floats:
-        return np.sort(self._distances(self.references[: self.rows], skipped=1))
+        def others(stored: Floats, vectors: Floats) -> Bools:
+            return (stored @ vectors.T).max(axis=1, initial=0) < limit
+
+        examples, pool = others(old.undamped, undamped), others(old.pool, damped)
+        landscape = replace(
+            old,
+            means=old.means[others(old.means, damped)],  # A label's mean is its example, if it has only one.
+            undamped=old.undamped[examples],
+            duals=old.duals[examples] if len(old.duals) else old.duals,
+            marked=old.marked[others(old.marked, damped)],
+            pool=old.pool[pool],
+            pool_novelty=old.pool_novelty[pool],
+        )
+        return replace(self, landscape=landscape) if examples.any() and len(landscape.means) else None
 
 
 def rank_among(scores: Floats, usual: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Fits the novelty score, whose signals are weighed and ranked on rows that were held out from it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,14 +10,17 @@ from scipy.special import expit, logit
 from sklearn.utils.extmath import randomized_svd
 
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.evaluation.novelty import SIGNALS, Landscape, NoveltyScore, Scope, Space, kernel
+from quadcal.evaluation.crossval import Sample
+from quadcal.evaluation.novelty import SIGNALS, Landscape, Novelty, Scope, Space, kernel
+from quadcal.methods.blocks import Blocks
 from quadcal.methods.folds import folds
 
 # This many of the examples, of the marked examples and of the pool's texts are kept.
 MAX_REFERENCES = 2000
 # The labels' means come from this many examples.
 _MAX_ROWS = 10_000
-_MAX_USUAL = 500
+_MIN_USUAL, _MAX_USUAL = 5, 500
+_FEW_LABELLED = 30
 _FEW_COLUMNS, _MANY_LABELS, _RIDGE = 64, 32, 0.1
 _DIRECTIONS = 128
 # The covariance within the labels is shrunk this far towards a sphere.
@@ -25,29 +28,38 @@ _SHRINKAGE = 0.5
 _FOLDS = 10
 
 
-class Examples(NamedTuple):
-    """Holds rows in random order, as the novelty score sees them."""
+def fit_novelty(
+    block: str,
+    inside: Sample,
+    predict: Callable[[Blocks], Floats],
+    marked: Sample | None = None,
+    pool: Floats | None = None,
+    held_out: Floats | None = None,
+) -> Novelty | None:
+    """Fit a stage's detector on one block of the examples, of those `marked` as out of scope and of a pool.
 
-    X: Floats
-    y: Ints  # Rows with the same number are expected to be alike.
-    groups: Ints
-    measured: Bools  # These rows are a sample of traffic.
-    probabilities: Floats | None  # These are for the measured rows, from fits that did not see them.
-
-
-def fit_score(inside: Examples, marked: Examples | None, pool: Floats | None) -> NoveltyScore:
-    """Fit on the examples, those that are `marked` as out of scope, and unlabelled texts."""
-    parts = [inside, *([marked] if marked else [])]
-    X, groups, measured = (
-        np.concatenate([getattr(own, key) for own in parts]) for key in ("X", "groups", "measured")
-    )
-    is_marked = np.arange(len(X)) >= len(inside.X)
-    y = np.append(inside.y, np.full(is_marked.sum(), inside.y.max() + 1))
+    `predict` gives the stage's probabilities, and `held_out` has those for the measured examples, from fits
+    that did not see them. Return None if too few distinct examples are random.
+    """
+    if (usual_rows := np.count_nonzero(inside.random[distinct_rows(inside)])) < _MIN_USUAL:
+        return None
+    # Only labelled rows show the doubt in a prediction, so the score is ranked on them if there are enough.
+    # Abstention can allow for marked rows only then. With independent labels, a low probability is no doubt.
+    needed = 2 if marked else min(usual_rows / 2, _FEW_LABELLED)
+    if held_out is not None and (inside.tags is not None or len(held_out) < needed):
+        held_out = None
+    parts, y = [inside, *([marked] if marked else [])], inside.y
+    X = np.concatenate([own.blocks[block] for own in parts])
+    groups, measured = (np.concatenate([getattr(own, key) for own in parts]) for key in ("groups", "random"))
+    if (y < 0).any():
+        y = np.where(y < 0, predict(inside.blocks).argmax(axis=1), y)
+    is_marked = np.arange(len(X)) >= len(y)
+    y = np.append(y, np.full(is_marked.sum(), y.max() + 1))
     confidence = np.zeros(len(X))
-    if inside.probabilities is not None:
-        confidence[measured] = np.concatenate(
-            [own.probabilities.max(axis=1) for own in parts if own.probabilities is not None]
-        )
+    if held_out is not None:
+        measured[~is_marked] = inside.measured
+        of_marked = predict(marked.blocks)[marked.random] if marked else held_out[:0]
+        confidence[measured] = np.append(held_out.max(axis=1), of_marked.max(axis=1))
 
     def landscape(rows: Ints) -> Landscape:
         kept, others = rows[~is_marked[rows]][:_MAX_ROWS], rows[is_marked[rows]][:MAX_REFERENCES]
@@ -66,11 +78,21 @@ def fit_score(inside: Examples, marked: Examples | None, pool: Floats | None) ->
         weights[3:5] = 0
     scores = signals @ weights
     usual = np.quantile(scores[~outside], np.linspace(0, 1, min(np.sum(~outside), _MAX_USUAL)))
-    score = NoveltyScore(landscape(np.arange(len(X))), weights, usual)
-    if not (marked and marked.probabilities is not None and outside.any()):
-        return score
-    scope = Scope(*_log_odds(scores, outside), scores, marked.probabilities, marked.groups[marked.measured])
-    return replace(score, scope=scope)
+    scope = None
+    if marked and held_out is not None and outside.any():
+        scope = Scope(*_log_odds(scores, outside), scores, of_marked, marked.groups[marked.random])
+    return Novelty(block, int(usual_rows), landscape(np.arange(len(X))), weights, usual, scope)
+
+
+def distinct_rows(sample: Sample) -> Ints:
+    """Return the first row of at most 500 groups. The random ones come first, and leave room for others."""
+    groups, random = sample.groups, sample.random
+    drawn, selected = (
+        rows[np.sort(np.unique(groups[rows], return_index=True)[1])]
+        for rows in (np.flatnonzero(random), np.flatnonzero(~np.isin(groups, groups[random])))
+    )
+    selected = selected[: max(_MAX_USUAL - len(drawn), _MAX_USUAL // 3)]
+    return np.concatenate([drawn[: _MAX_USUAL - len(selected)], selected])
 
 
 def _landscape(X: Floats, y: Ints, marked: Floats, pool: Floats) -> Landscape:

@@ -1,6 +1,7 @@
 """Measures whether another method, or more labels, would do better."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from quadcal.settings import Profile
 # Ranking fits every method on every fold, so a large estimate set is sampled for it.
 MAX_RANKED_ROWS = 1000
 _FRACTIONS = (0.25, 0.5)
+# The other methods are fitted on at most this many folds.
+_RANKED_FOLDS = 5
 
 
 def add_comparisons(
@@ -57,6 +60,7 @@ def rank(
     if len(splits[0][0]) > MAX_RANKED_ROWS:
         sample, splits = _reduced(sample, splits)
         results[method.name] = held_out(method, sample, splits, priors)
+    splits = _merged(splits, _RANKED_FOLDS)
     for name, other in METHODS.items():
         if name not in results and other.ranked and other().can_fit(sample.blocks):
             results[name] = held_out(other().for_profile(profile, sample.blocks), sample, splits, priors)
@@ -83,12 +87,16 @@ def learning_curve(
 ) -> LearningCurve:
     """Measure `method` on a quarter, a half and all of each split's labelled training rows."""
     points, results = [], []
+    labelled = np.mean([np.sum(sample.y[train] >= 0) for train, _ in splits])
+    # Half of the rows are enough to draw the smaller training sets from, so two folds serve for them.
+    halves = _merged(splits, 2 if len(splits) % 2 == 0 else 3)
     for fraction in (*[0] * method.uses_some_labels, *_FRACTIONS, 1):
-        smaller = [(_with_fewer_labels(sample, train, fraction), held) for train, held in splits]
+        size = round(fraction * labelled)
+        smaller = [(_with_fewer_labels(sample, train, size), held) for train, held in halves]
         results.append(result if fraction == 1 else held_out(method, sample, smaller, priors))
         points.append(
             CurvePoint(
-                rows=round(np.mean([np.sum(sample.y[train] >= 0) for train, _ in smaller])),
+                rows=size,
                 accuracy=np.average(results[-1].right, weights=result.weights),
                 log_loss=_log_loss(results[-1]),
             )
@@ -97,9 +105,15 @@ def learning_curve(
     return LearningCurve(points=points, more_labels_help=result.design.clearly_positive(savings))
 
 
-def _with_fewer_labels(sample: Sample, rows: Ints, fraction: float) -> Ints:
+def _merged(splits: Sequence[Split], count: int) -> list[Split]:
+    """Join the splits into at most `count`, which hold out the same rows and so need fewer fits."""
+    parts = (zip(*splits[start::count]) for start in range(min(count, len(splits))))
+    return [(reduce(np.intersect1d, trains), np.concatenate(helds)) for trains, helds in parts]
+
+
+def _with_fewer_labels(sample: Sample, rows: Ints, size: int) -> Ints:
     labelled, unlabelled = rows[sample.y[rows] >= 0], rows[sample.y[rows] < 0]
-    return np.append(_subsample(sample, labelled, round(fraction * len(labelled))), unlabelled)
+    return np.append(_subsample(sample, labelled, size), unlabelled)
 
 
 def _subsample(sample: Sample, rows: Ints, size: int) -> Ints:

@@ -8,11 +8,12 @@ from pydantic import BaseModel, Field
 
 from quadcal.arrays import Bools, Floats
 from quadcal.evaluation import metrics
-from quadcal.evaluation.confusion import ClassMeasures, Confusion
+from quadcal.evaluation.confusion import ClassMeasures, Confusion, mean_f1, micro_f1
 from quadcal.evaluation.curves import precision_recall
 from quadcal.evaluation.estimate import Estimate
 from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.measures import Measures, measure, measure_majority
+from quadcal.evaluation.label_space import AnyOf
+from quadcal.evaluation.measures import Measures, accuracy, measure, measure_majority
 from quadcal.evaluation.out_of_scope import Detection
 from quadcal.task.rows import Row
 
@@ -92,8 +93,20 @@ class Report(Measures, _Size):
     )
 
 
-def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
-    """Build the report. `raw` has the model's probabilities for the rows of `result`."""
+def build_report(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> Report:
+    """Build the report. `raw` has the model's own probabilities, which a multilabel task lacks."""
+    if isinstance(result.space, AnyOf):
+        report = _measure_any_of(result, result.space, labels)
+    else:
+        assert raw is not None
+        report = _measure_one_of(result, raw, labels)
+    for column, measures in enumerate(report.per_class):
+        measures.curve = precision_recall(result.of_label(column), len(labels))
+    report.risk_coverage = risk_coverage(result)
+    return report
+
+
+def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
     shares = np.bincount(result.y, result.weights, minlength=len(labels)) / result.weights.sum()
     model = HeldOut(raw, result.y, result.groups, result.weights)
     calibrated, uncalibrated, majority = measure(result), measure(model), measure_majority(result, shares)
@@ -109,9 +122,6 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
         )
     if result.design.clearly_positive(model.right - result.right.astype(float)):
         advice.append("The raw model is more accurate than this calibrator. See methods for a better one.")
-    per_class = Confusion(result).per_class(labels)
-    for column, measures in enumerate(per_class):
-        measures.curve = precision_recall(result.of_label(column), len(labels))
     return Report(
         n_rows=len(result.y),
         **dict(calibrated),
@@ -119,12 +129,41 @@ def build_report(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
         advice=advice,
         raw=uncalibrated,
         majority=majority,
-        per_class=per_class,
+        per_class=Confusion(result).per_class(labels),
         confusion=metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
         .astype(int)
         .tolist(),
         reliability=reliability(result.confidence, result.right, result.weights),
-        risk_coverage=risk_coverage(result),
+    )
+
+
+def _measure_any_of(result: HeldOut, space: AnyOf, labels: Sequence[str]) -> Report:
+    truth, given = result.y.astype(bool), space.given(result.probabilities)
+    per_class, f1s = [], []
+    for column, (label, cut) in enumerate(zip(labels, np.atleast_2d(space.thresholds).T)):
+        own = result.of_label(column)
+        # Dividing by the thresholds makes the likelier side the one that was decided.
+        confusion = Confusion(replace(own, probabilities=own.probabilities / np.column_stack([1 - cut, cut])))
+        per_class.append(confusion.per_class(["", label])[1])
+        f1s.append(confusion.f1()[:, 1])
+    micro = micro_f1((given & truth).sum(axis=1), (given != truth).sum(axis=1), result.design)
+    counts = np.sort(truth.sum(axis=0))[::-1]
+    constant = np.max(2 * np.cumsum(counts) / (len(truth) * np.arange(1, len(counts) + 1) + counts.sum()))
+    advice = (
+        f"Micro-F1 is not clearly above the {constant:.0%} of giving every text the commonest labels. Judge "
+        "it by per_class, and check the labels."
+    )
+    return Report(
+        n_rows=len(truth),
+        accuracy=accuracy(result),
+        micro_f1=micro,
+        macro_f1=mean_f1(np.transpose(f1s), result.labels_seen, given.sum(axis=0) > 0)
+        if truth.any()
+        else None,
+        raw_accuracy=None,
+        advice=[advice] if micro.low <= constant and truth.any() else [],
+        per_class=per_class,
+        reliability=reliability(result.probabilities.ravel(), truth.ravel(), np.ones(truth.size)),
     )
 
 
@@ -164,6 +203,8 @@ def risk_coverage(result: HeldOut, in_scope: Floats | float | None = None) -> li
 
 def find_suspects(result: HeldOut, labels: Sequence[str], rows: Sequence[Row]) -> list[Suspect]:
     """Return rows predicted as another label with at least 80% and at least that label's mean confidence."""
+    if not result.space.exclusive:
+        return []
     predicted, confidence, truth = result.probabilities.argmax(axis=1), result.confidence, result.truth
     typical = np.bincount(result.y, truth, len(labels)) / np.maximum(
         np.bincount(result.y, minlength=len(labels)), 1

@@ -10,6 +10,7 @@ from quadcal.arrays import Bools, Ints
 from quadcal.task.copies import copy_groups
 from quadcal.task.near_copies import linked_groups
 from quadcal.task.rows import Row
+from quadcal.task.task import Task
 
 RARE_CLASS_FLOOR = 3
 
@@ -46,6 +47,16 @@ def row_groups(rows: Sequence[Row]) -> Ints:
 
 def selected_rows(rows: Sequence[Row]) -> Bools:
     return np.array([row.sampling == "selected" for row in rows], dtype=bool)
+
+
+def labelled_rows(task: Task, rows: Sequence[Row]) -> Bools:
+    """Return a mask of the rows that have an answer among the task's labels, which may be an empty list."""
+    return np.array([row.label in task.labels or row.labels is not None for row in rows], dtype=bool)
+
+
+def marked_rows(task: Task, rows: Sequence[Row]) -> Bools:
+    """Return a mask of the rows that are out of scope."""
+    return np.array([row.label in task.out_of_scope for row in rows], dtype=bool)
 
 
 def stratified(y: Ints, size: int) -> Ints:

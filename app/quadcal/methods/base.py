@@ -44,6 +44,9 @@ class Method(ClassifierMixin, BaseEstimator):
     learns_shares: ClassVar[bool] = False
     # Whether it learns from any labels that there are, although it needs none.
     uses_some_labels: ClassVar[bool] = False
+    # Whether exactly one label is right. If not, it learns from a mask of each row's labels, and fitting
+    # sets `thresholds_`.
+    exclusive: ClassVar[bool] = True
     # Two classes that share a name are stored under different ones.
     stored_name: ClassVar[str | None] = None
     # Whether every report tries it: it must be quick, and need nothing more from the model.
@@ -122,6 +125,10 @@ class Method(ClassifierMixin, BaseEstimator):
     def reads(self) -> Collection[str]:
         """Return the blocks that the fitted method's predictions depend on."""
         return (SCORES,)
+
+    def forgetting(self, blocks: Blocks) -> "Method":
+        """Return the fitted method without any copy that it keeps of these rows' features."""
+        return self
 
     def min_rows(self, classes: int) -> int:
         return 0 if self.needs == "nothing" else 1

@@ -1,7 +1,8 @@
 """Defines the base class of methods that blend several members, each reading one block of columns."""
 
 from collections.abc import Collection, Mapping
-from typing import ClassVar
+from copy import copy
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone
@@ -40,6 +41,7 @@ class BlendMethod(Method):
     stored: ClassVar[tuple[str, ...]] = ("blend_", "scales_", "ridges_", "heads_")
 
     blocks: Mapping[str, int] | None
+    ridges_: dict[str, Any]
     # X is a single block with this name when `blocks` is None.
     _default_block = "features"
 
@@ -58,6 +60,13 @@ class BlendMethod(Method):
 
     def reads(self) -> Collection[str]:
         return list(self.blend_)
+
+    def forgetting(self, blocks: Blocks) -> Method:
+        method = copy(self)
+        if ENCODER in blocks and ENCODER in getattr(self, "ridges_", ()):
+            ridge = Ridge.from_state(self.ridges_[ENCODER]).forgetting(blocks[ENCODER])
+            method.ridges_ = self.ridges_ | {ENCODER: ridge.state()}
+        return method
 
     def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
         # One ridge regression runs at a time. The encoder's has a column for each of its landmarks.

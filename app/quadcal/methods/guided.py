@@ -12,7 +12,7 @@ from quadcal.methods.auto import Auto
 from quadcal.methods.base import Method, Needs
 from quadcal.methods.blocks import ENCODER, NAMES, SCORES, STATES, Blocks
 from quadcal.methods.folds import groups_by_scores
-from quadcal.methods.guessing import Texts, corrected, guessed
+from quadcal.methods.guessing import Logits, Texts, corrected, guessed
 
 # The regressions are exact, so they take at most this many texts. Labelled ones come first.
 MAX_ROWS = 1000
@@ -28,7 +28,14 @@ class Guided(Auto):
     needs: ClassVar[Needs] = "texts"
     stored_name = "auto from descriptions"
     chooses = ("n_labelled",)
-    stored = ("n_labelled_", "centres_", "scales_", "weights_", "offsets_", "shares_")
+    stored: ClassVar[tuple[str, ...]] = (
+        "n_labelled_",
+        "centres_",
+        "scales_",
+        "weights_",
+        "offsets_",
+        "shares_",
+    )
     learns_shares = False
     uses_some_labels = True
 
@@ -47,7 +54,7 @@ class Guided(Auto):
         return Auto(**{name: getattr(self, name) for name in Auto.options_model().model_fields}).options()
 
     def with_priors(self, priors: Floats | None) -> Method:
-        return Guided(**self.get_params() | {"priors": priors})
+        return type(self)(**self.get_params() | {"priors": priors})
 
     def for_profile(self, profile: str, blocks: Blocks) -> Self:
         return self
@@ -59,7 +66,8 @@ class Guided(Auto):
     def fitted_on(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> Self:
         blocks = {name: blocks[name] for name in self.wants() if name in blocks}
         # A copy of a text would vouch for it.
-        order = np.argsort(y < 0, kind="stable")
+        unlabelled = y.reshape(len(y), -1)[:, 0] < 0
+        order = np.argsort(unlabelled, kind="stable")
         inputs = np.column_stack([groups, groups_by_scores(blocks[SCORES])])[order]
         rows = order[np.sort(np.unique(inputs, axis=0, return_index=True)[1])][:MAX_ROWS]
         blocks, y = {name: block[rows] for name, block in blocks.items()}, y[rows]
@@ -67,6 +75,7 @@ class Guided(Auto):
             **self.get_params() | {"blocks": {name: own.shape[1] for name, own in blocks.items()}}
         )
         fitted._fit_texts(blocks, y, random[rows])
+        fitted.n_labelled_ = int(np.sum(~unlabelled[rows]))
         return fitted
 
     def _fit_texts(self, blocks: Blocks, y: Ints, random: Bools) -> None:
@@ -77,12 +86,14 @@ class Guided(Auto):
         self.centres_ = {name: block.mean(axis=0, dtype=float) for name, block in blocks.items()}
         spreads = {name: block.std(axis=0, dtype=float) for name, block in blocks.items()}
         self.scales_ = {name: 1 / np.maximum(own, 0.01 * own.mean() or 1) for name, own in spreads.items()}
-        texts = Texts(self._normalised(blocks))
-        result = corrected(guessed(texts, self.priors), texts, y, random)
-        self.weights_, self.offsets_, self.n_labelled_ = result.weights, result.offsets, int(np.sum(y >= 0))
+        result = self._learn(Texts(self._normalised(blocks)), y, random)
+        self.weights_, self.offsets_ = result.weights, result.offsets
         # Priors are built into the guess. Without them, the texts show the shares that it has come to.
         found = softmax(result.held_out, axis=1).mean(axis=0) + 1e-9
         self.shares_ = found / found.sum() if self.priors is None else self.priors
+
+    def _learn(self, texts: Texts, y: Ints, random: Bools) -> Logits:
+        return corrected(guessed(texts, self.priors), texts, y, random)
 
     def _logits(self, X: Floats) -> Floats:
         return np.hstack(list(self._normalised(self._split(X)).values())) @ self.weights_ + self.offsets_

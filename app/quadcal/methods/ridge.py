@@ -11,6 +11,8 @@ from quadcal.arrays import Floats, Ints
 # These suit features scaled so that a typical row has length one.
 _STRENGTHS = np.logspace(-2, 1.5, 8)
 MAX_LANDMARKS = 1000
+# A row is a landmark if their similarity is this high. That of two unrelated rows is about 0.37.
+_SAME_ROW = 0.999
 # These are the stored keys of the fields of `Ridge`, in order.
 _STORED = ("weights", "bias", "landmarks", "bandwidth")
 
@@ -36,6 +38,24 @@ class Ridge:
         return (
             X if self.landmarks is None else _similarity(X, self.landmarks, self.bandwidth)
         ) @ self.weights + self.bias
+
+    def forgetting(self, X: Floats) -> "Ridge":
+        """Return the regression without the landmarks that are rows of `X`.
+
+        The other landmarks take over their weights, so that the output at each of those stays the same, and
+        elsewhere moves as little as it can.
+        """
+        if self.landmarks is None or not len(X):
+            return self
+        gone = _similarity(self.landmarks, X, self.bandwidth).max(axis=1) > _SAME_ROW
+        if not gone.any():
+            return self
+        if gone.all():
+            return Ridge(np.zeros((X.shape[1], len(self.bias))), self.bias)
+        kept = self.landmarks[~gone]
+        similarity = _similarity(kept, self.landmarks, self.bandwidth)
+        moved = np.linalg.lstsq(similarity[:, ~gone], similarity[:, gone] @ self.weights[gone])[0]
+        return Ridge(self.weights[~gone] + moved, self.bias, kept, self.bandwidth)
 
 
 def fit_kernel_ridge(X: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:

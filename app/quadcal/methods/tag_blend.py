@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy.special import expit, log_expit
+from sklearn.base import clone
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.blend import BlendMethod
@@ -32,7 +33,8 @@ class TagBlend(BlendMethod):
     """
 
     name = "auto"
-    chooses = ("blend",)
+    exclusive = False
+    learns_shares = False
     stored = ("blend_", "ridges_", "centres_", "weights_", "offsets_", "thresholds_")
 
     encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
@@ -49,6 +51,9 @@ class TagBlend(BlendMethod):
 
     def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
         return super().working_bytes(rows, labels, widths) + 8 * 8 * rows * labels
+
+    def fitted_on(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> Self:
+        return clone(self).fit_tags(blocks, y > 0, np.unique(groups, return_inverse=True)[1], random)
 
     def fit_tags(self, blocks: Blocks, truth: Bools, groups: Ints, random: Bools) -> Self:
         """Learn from all rows. Only the `random` ones say how common each label is, if there are enough."""

@@ -71,7 +71,7 @@ class DriftMonitor:
             for (owner, number, hour, label), counts in self._service.traffic.unsaved().items():
                 if (owner, number) == (task_id, version) and hour >= earliest and label < len(sums):
                     sums[label] += counts
-        held_out, novelty = calibrator.expected(calibrator.priors), (calibrator.student or calibrator).novelty
+        held_out, novelty = calibrator.expected(calibrator.priors), calibrator.novelty
         references = novelty.rows if novelty else 0
         drift = measure(Counts(*sums.T), held_out, list(calibrator.task.labels), references, calibrator.space)
         return TaskDrift(task_id=task_id, version=version, hours=hours, warnings=warnings, **dict(drift))

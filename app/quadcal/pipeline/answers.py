@@ -22,7 +22,7 @@ class Answers:
     raw: Floats  # These are the model's own probabilities, or NaN where it was not asked for them.
     truncated: Bools
     censored: Bools
-    judged: Judgements  # Its novelty is NaN where that is unknown.
+    judged: Judgements
     by_student: Bools
     warnings: list[Notice] = field(default_factory=list)
     running_mean: RunningMean | None = None
@@ -36,7 +36,7 @@ class Answers:
     def of(cls, names: Sequence[Sequence[str]], probabilities: Floats, truncated: Bools) -> Self:
         """Return answers of which nothing more is known yet."""
         count, raw = len(names), np.full(probabilities.shape, np.nan)
-        unjudged = Judgements(np.zeros(count, bool), np.full(count, np.nan), np.ones(count))
+        unjudged = Judgements(np.full(count, np.nan), np.ones(count))
         return cls(
             names, probabilities, raw, truncated, np.zeros(count, bool), unjudged, np.zeros(count, bool)
         )

@@ -1,48 +1,112 @@
-"""Compares a version that was refitted with more labelled rows against the version that it started from."""
+"""Puts two versions' answers in the same labels, and compares a refit with the version it started from."""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 
+from quadcal.arrays import Bools, Ints
 from quadcal.calibrator import Fit
-from quadcal.evaluation.sampling import row_groups, selected_rows
-from quadcal.evaluation.version_comparison import ComparedRows, Comparison, Results, compare
+from quadcal.errors import Notice, listed, quoted
+from quadcal.evaluation.comparison import Comparison, Given, Marks, compare_refit
+from quadcal.evaluation.sampling import labelled_rows
 from quadcal.pipeline.compatibility import reads_alike
-from quadcal.pipeline.features import targets
+from quadcal.pipeline.kinds.classification.measure import as_sample
 from quadcal.pipeline.revision import Revision
+from quadcal.task.near_copies import linked_groups
+from quadcal.task.origins import map_label
+from quadcal.task.task import Task
+
+# This maps a version's labels to those of a comparison. None marks a label that has no counterpart.
+Names: TypeAlias = Mapping[str, str | None]
+
+
+def shared_labels(old: Task, new: Task) -> tuple[Names, Names, list[Notice]]:
+    """Return the names of each version's labels among those that both can express, and warnings.
+
+    Labels that either version merges count as one, which is named after the new version's.
+    """
+    places = {name: place for place, name in enumerate(new.labels)}
+    forward = {name: map_label(name, old, new) for name in old.labels}
+    backward = {name: map_label(name, new, old) for name in new.labels}
+    links = []
+    for place, name in enumerate(old.labels, len(places)):
+        partners = [own for own in places if own == forward[name] or backward[own] == name]
+        links += [(place, places[own]) for own in partners or places.keys() & {name}]
+    groups = linked_groups(links, len(places) + len(old.labels)).tolist()
+    members: dict[int, list[str]] = {}
+    for name, group in zip(places, groups):
+        members.setdefault(group, []).append(name)
+    shared = [" or ".join(members[group]).strip() if group in members else None for group in groups]
+    before = dict(zip(old.labels, shared[len(places) :]))
+    details = []
+    if merged := [" and ".join(map(quoted, own)) for own in members.values() if len(own) > 1]:
+        details.append(f"The baseline does not tell {listed(merged)} apart, so neither does the comparison.")
+    if (unmatched := [name for name in before if before[name] is None]) and new.kind != "multilabel":
+        details.append(
+            f"No label of this version stands for the baseline's {listed(map(quoted, unmatched))}. Such "
+            "answers count as mistakes, which may make the baseline look worse than it is."
+        )
+    return before, dict(zip(places, shared)), [Notice("baseline_labels_differ", own) for own in details]
+
+
+def translated(answers: Sequence[Given], names: Names) -> list[Given]:
+    """Return the answers under other names. A list of labels loses those that have no counterpart."""
+    return [
+        names.get(answer) or answer
+        if isinstance(answer, str)
+        else list(dict.fromkeys(filter(None, map(names.get, answer))))
+        for answer in answers
+    ]
 
 
 def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Revision) -> Comparison | None:
-    """Compare two versions.
-
-    Return None if the old one cannot read the new scores: on another model or prompt, or with labels that
-    are not merely renamed.
-    """
-    old, now = earlier.calibrator, new.calibrator
-    rows, blocks = new.training_set.rows, new.training_set.blocks
-    y = targets(now.task, rows)
-    if not (labelled := y >= 0).any() or now.answers is None or new.summary.report is None:
+    """Compare two versions on the labelled rows that the old one can answer fairly, if any is random."""
+    now, training = new.calibrator, new.training_set
+    if now.answers is None or new.summary.report is None:
         return None
-    same_labels = [revision.change.names[name] for name in old.task.labels] == list(now.task.labels)
-    reads = set(old.method.reads())
-    if not (same_labels and reads <= set(blocks) and reads_alike(old, now, reads)):
+    old_answers = _earlier_answers(earlier, new, revision.change.names)
+    labelled = labelled_rows(now.task, training.rows)
+    compared = labelled & [row.key in old_answers for row in training.rows]
+    if not (rows := list(compress(training.rows, compared))):
         return None
-    read = {name: blocks[name] for name in reads}
-    old_answers = old.probabilities(read, old.priors).argmax(axis=1)
-    was_fitted = np.zeros(len(rows), dtype=bool)
-    if old.answers is not None:
-        answered = (row.key for row in earlier.training_set.rows if row.label in old.task.labels)
-        answers = dict(zip(answered, old.answers))
-        fitted_on = [position for position, row in enumerate(rows) if row.key in answers]
-        old_answers[fitted_on] = [answers[rows[position].key] for position in fitted_on]
-        was_fitted[fitted_on] = old.method.learns_from_rows
-    elif old.method.needs == "labels":  # It was fitted without a report, so it has no fair answers.
-        return None
-
-    random = ~selected_rows(rows)
-    changed = np.array([row.key in revision.changed for row in rows])
-    return compare(
+    truths: list[Given] = [row.label or "" if row.labels is None else list(row.labels) for row in rows]
+    before, was_fitted = zip(*(old_answers[row.key] for row in rows))
+    # The name of a dropped label may have passed to another, so such an answer gets a name that none has.
+    names = {
+        name: own or ("\n" if now.space.exclusive else None) for name, own in revision.change.names.items()
+    }
+    return compare_refit(
         old_version,
-        Results((old_answers == y)[labelled], was_fitted[labelled]),
-        Results(now.answers == y[labelled], np.full(len(now.answers), now.method.learns_from_rows)),
-        ComparedRows(y[labelled], row_groups(rows)[labelled], random[labelled], changed[labelled]),
+        Marks.of(translated(before, names), truths, np.array(was_fitted)),
+        Marks.of(_named(now.answers[compared[labelled]], now.task), truths, now.method.learns_from_rows),
+        as_sample(now.task, rows, {}, training.groups[compared]),
+        np.array([row.key in revision.changed for row in rows]),
         now.priors,
     )
+
+
+def _earlier_answers(earlier: Fit, new: Fit, names: Names) -> dict[str, tuple[Given, bool]]:
+    """Return the old version's answer under each row's key, and whether a fold's fit gave it.
+
+    It answers its own examples out of fold, and other rows only if it can read their new features.
+    """
+    old, rows, blocks = earlier.calibrator, new.training_set.rows, new.training_set.blocks
+    if old.answers is None and old.method.needs == "labels":  # It has no fair answers to its examples.
+        return {}
+    found, reads = {}, set(old.method.reads())
+    same_columns = [names[name] for name in old.task.labels] == list(new.calibrator.task.labels)
+    if same_columns and reads <= set(blocks) and reads_alike(old, new.calibrator, reads):
+        answers = old.space.answers(old.probabilities({name: blocks[name] for name in reads}, old.priors))
+        found = {row.key: (answer, False) for row, answer in zip(rows, _named(answers, old.task))}
+    if old.answers is not None:
+        own = compress(earlier.training_set.rows, labelled_rows(old.task, earlier.training_set.rows))
+        folded = old.method.learns_from_rows
+        found |= {row.key: (answer, folded) for row, answer in zip(own, _named(old.answers, old.task))}
+    return found
+
+
+def _named(answers: Ints | Bools, task: Task) -> list[Given]:
+    labels = list(task.labels)
+    return [labels[own] if answers.ndim == 1 else list(compress(labels, own)) for own in answers.tolist()]

@@ -1,6 +1,7 @@
 """Adds what a request asks for beyond probabilities: prediction sets, abstention and decisions."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _MAX_WARNINGS = 20
 
 def check_decisions(calibrator: Calibrator, spec: PredictSpec) -> None:
     """Refuse a request whose decisions cannot be made, before any text is scored."""
-    if spec.guarantees and calibrator.held_out is None:
+    if spec.guarantees and calibrator.last.held_out is None:
         detail = "rests on labelled examples drawn at random, and this calibrator has none."
         advice = 'Fit it again with labels, or send feedback with "sampling": "random" and refit.'
         raise InvalidInput("missing_label", f"{spec.guarantees[0]} {detail} {advice}")
@@ -52,7 +53,7 @@ def add_decisions(calibrator: Calibrator, spec: PredictSpec, priors: Floats | No
     if not spec.guarantees or (expected := calibrator.expected_traffic(priors, spec.defer)) is None:
         return
     if spec.max_error:
-        _add_abstentions(spec.max_error, *expected, answers)
+        _add_abstentions(spec.max_error, *expected, labels, answers)
     thresholds, notices = {}, []
     for targets, find in ((spec.target_recall, _for_recall), (spec.target_precision, _for_precision)):
         for label, target in (targets or {}).items():
@@ -93,7 +94,9 @@ def _add_sets(
     answers.sets = reached | OneOf().given(answers.probabilities)
 
 
-def _add_abstentions(max_error: float, traffic: HeldOut, in_scope: Floats | None, answers: Answers) -> None:
+def _add_abstentions(
+    max_error: float, traffic: HeldOut, in_scope: Floats | None, labels: Sequence[str], answers: Answers
+) -> None:
     bounds = traffic.error_bounds(1.0 if in_scope is None else in_scope)
     threshold = next((threshold for threshold, bound in bounds if bound <= max_error), np.inf)
     if threshold == np.inf:
@@ -103,11 +106,21 @@ def _add_abstentions(max_error: float, traffic: HeldOut, in_scope: Floats | None
             f"confidence, so every prediction abstains. The lowest that they support is {lowest:g}."
         )
         answers.warnings.append(Notice("max_error_unsupported", detail + " More would lower it."))
-    confidence, (atypical, _, chance) = answers.probabilities.max(axis=1), answers.judged
+    confidence = traffic.space.confidence(answers.probabilities)
+    atypical, chance = answers.judged.atypical, answers.judged.in_scope
     if in_scope is None:  # With no examples of what is out of scope, `atypical` is the only guard against it.
         answers.abstain = (confidence < threshold) | atypical
     else:
         answers.abstain = (confidence * chance < threshold) | (atypical & (chance == 0))
+    unmeasured = traffic.space.given(answers.probabilities) & ~traffic.labels_seen
+    if names := list(compress(labels, unmeasured.sum(axis=0))):
+        answers.abstain |= unmeasured.any(axis=1)
+        shown = listed(map(quoted, names))
+        detail = f"No random example has the label {shown}, so such answers are unmeasured, and abstain."
+        hint = (
+            f'Label random traffic until it includes {shown}, send it with "sampling": "random", and refit.'
+        )
+        answers.warnings.append(Notice("few_random_rows", detail, hint, {"labels": names}))
 
 
 def _require_known(names: Collection[str], labels: Sequence[str], key: str) -> None:

@@ -14,16 +14,16 @@ from quadcal.errors import InvalidInput, Notice
 from quadcal.pipeline.features import compute_features, target_matrix
 from quadcal.pipeline.model import ModelClient, call_with_retries
 from quadcal.pipeline.specs import DistillSpec
-from quadcal.pipeline.stages import student_texts
 from quadcal.pipeline.student_measures import measure_student, student_novelty, with_cut_rows_deferred
 from quadcal.scoring.base import Scorer
 from quadcal.scoring.training import MAX_ROWS, TrainingQuery
+from quadcal.stages.student import Student, student_texts
 from quadcal.student.calibration import best_scale, best_scale_and_offsets
 from quadcal.student.deferral import Trial, rows_needed
 from quadcal.student.graph import with_calibration
 from quadcal.student.network import Network
 from quadcal.student.stand_ins import stand_ins
-from quadcal.student.student import Student, StudentFiles, StudentInfo
+from quadcal.student.student import StudentFiles, StudentInfo
 from quadcal.task.copies import copy_groups
 from quadcal.task.language import is_multilingual
 from quadcal.task.rows import Row
@@ -97,7 +97,7 @@ def train_student(
     ]
     labelled = labelled[: MAX_ROWS - len(rows[held:])]
     query = TrainingQuery(
-        student_texts(task, [*rows[held:], *labelled]),
+        student_texts(task, (row.fields for row in [*rows[held:], *labelled])),
         np.concatenate([answers[held:], target_matrix(task, labelled)]),
         np.repeat([1.0, _LABEL_WEIGHT], [len(rows) - held, len(labelled)]),
         is_multilingual([row.fields for row in rows]),
@@ -107,7 +107,7 @@ def train_student(
     trained = call_with_retries(scorer.train, query)
     CALLER.get().progress.stage = "fitting"
 
-    texts = student_texts(task, rows[:held])
+    texts = student_texts(task, (row.fields for row in rows[:held]))
     uncalibrated = Network(trained.onnx, trained.tokenizer)
     first = uncalibrated.run(texts)
     # A text that the student cuts is always deferred, so only the others say when to trust it. If they are
@@ -134,22 +134,23 @@ def train_student(
     everything = Trial(own, answers[:held], shares, calibrator.thresholds)
     trial = replace(everything, student=own[tested], teacher=answers[:held][tested])
     out_of_fold = calibrator.expected(calibrator.priors)
-    student = Student(
-        network,
-        trial,
-        request.max_disagreement,
-        teacher.checksum,
-        stand_ins(out_of_fold.probabilities, trial, request.seed) if out_of_fold else None,
-    )
-    student = replace(student, novelty=student_novelty(student, fit, rows))
-    distilled = replace(calibrator, student=with_cut_rows_deferred(student, fit))
-    report, alone = measure_student(distilled, fit)
-    if out_of_fold and (distilled.student is not student or not tested.all()):
-        # A student that does not defer answers the texts that it cuts too.
-        never_deferring = replace(
-            student, stand_ins=stand_ins(out_of_fold.probabilities, everything, request.seed)
-        )
-        alone = measure_student(replace(calibrator, student=never_deferring), fit)[1]
+    student = Student(network, trial, request.max_disagreement, teacher.checksum)
+
+    def standing_in(source: Trial) -> Student:
+        if out_of_fold is None:
+            return student
+        probabilities = stand_ins(out_of_fold.probabilities, source, request.seed)
+        return replace(student, held_out=replace(out_of_fold, probabilities=probabilities))
+
+    def in_front(stage: Student) -> Calibrator:
+        return replace(calibrator, stages=(stage, *calibrator.stages))
+
+    deferring = standing_in(trial)
+    deferring = replace(deferring, novelty=student_novelty(deferring, fit, rows))
+    distilled = in_front(with_cut_rows_deferred(deferring, fit))
+    report = measure_student(distilled, fit, defer=True)
+    # A student that does not defer answers the texts that it cuts too.
+    alone = measure_student(in_front(standing_in(everything)), fit, defer=False)
     deferred, same = student.decide(own, None)[1] | ~whole, ~trial.space.differ(own, everything.teacher)
     info = StudentInfo(
         encoder=trained.model,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,23 +9,24 @@ from pydantic import BaseModel, Field
 
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.evaluation.estimate import Design
-from quadcal.evaluation.out_of_scope import Abstention, measure_abstention, measure_detection
-from quadcal.evaluation.priors import row_weights
-from quadcal.evaluation.release_check import (
+from quadcal.evaluation.comparison import (
     BaselineComparison,
+    Given,
     Marks,
     Slice,
     compare_with_baseline,
     measure_slices,
 )
+from quadcal.evaluation.estimate import Design
+from quadcal.evaluation.out_of_scope import Abstention, measure_abstention, measure_detection
+from quadcal.evaluation.priors import row_weights
 from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import row_groups
 from quadcal.methods.blocks import feature_widths
 from quadcal.pipeline.answers import Answers
+from quadcal.pipeline.comparison import shared_labels, translated
 from quadcal.pipeline.features import targets
 from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.kinds.base import is_right
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import EvaluationSpec, PredictSpec
@@ -90,7 +90,6 @@ def evaluate_rows(
     notices += _seen_notices(rows, version, "")
     if baseline:
         notices += _seen_notices(baseline_rows, baseline, "baseline")
-        notices += _unmatched_notices(baseline.calibrator.task, task)
 
     model = replace(
         ModelClient.of(calibrator, scorer), widths=calibrator.widths | feature_widths(version.training.blocks)
@@ -100,7 +99,9 @@ def evaluate_rows(
     findings = Findings(labels=list(task.labels), warnings=notices + more, report=report)
     groups, weights = row_groups(rows), np.ones(len(rows))
     weights[inside] = row_weights(targets(task, measured), calibrator.live_priors(request.priors))
-    design, new = Design(groups[inside], weights[inside]), _mark(answers, rows, task, task).take(inside)
+    design, given = Design(groups[inside], weights[inside]), _given(answers.take(inside.tolist()))
+    truths = [(row.label or "").strip() if row.labels is None else list(row.labels) for row in measured]
+    new = Marks.of(given, truths)
     if outside.any():
         report.out_of_scope = measure_detection(
             answers.judged.novelty, outside, groups, answers.judged.atypical
@@ -111,13 +112,19 @@ def evaluate_rows(
         findings.abstention = measure_abstention(
             request.max_error, answers.abstain, right, outside, Design(groups, weights)
         )
-    old = None
+    rivals = []
     if baseline:
         earlier = _predict_baseline(baseline.calibrator, baseline_rows, task, request, scorer)
-        old = _mark(earlier, measured, baseline.calibrator.task, task)
-        findings.comparison = compare_with_baseline(baseline.number, old, new, measured, design)
+        before, after, more = shared_labels(baseline.calibrator.task, task)
+        both, truths = (
+            [translated(_given(earlier), before), translated(given, after)],
+            translated(truths, after),
+        )
+        findings.warnings += more
+        findings.comparison = compare_with_baseline(baseline.number, both, truths, measured, design)
+        rivals = [Marks.of(own, truths) for own in both]
     if values is not None:
-        findings.slices = measure_slices(values, old, new, design)
+        findings.slices = measure_slices(values, new, rivals, design)
     return findings
 
 
@@ -150,17 +157,6 @@ def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Noti
             f"{len(repeats)} rows were fitted on{' ' if role else ', '}{effect}: {listed(repeats)}.",
         )
     ]
-
-
-def _unmatched_notices(baseline: Task, task: Task) -> list[Notice]:
-    unmatched = [
-        name for name in baseline.labels if not (map_label(name, baseline, task) or name in task.labels)
-    ]
-    detail = (
-        f"No label of this version stands for the baseline's {listed(map(quoted, unmatched))}. Such answers "
-        "count as mistakes, which may make the baseline look worse than it is."
-    )
-    return [Notice("baseline_labels_differ", detail)] if unmatched else []
 
 
 def _slice_values(
@@ -211,15 +207,5 @@ def _predict_baseline(
     return predict_rows(baseline, rows, PredictSpec(priors=priors or None), scorer)
 
 
-def _mark(answers: Answers, rows: Sequence[Row], answering: Task, task: Task) -> Marks:
-    """Judge the predictions of a version whose labels may have had other names than those of the `task`."""
-
-    @cache
-    def renamed(label: str) -> str:
-        return label if answering is task or not task.labels else map_label(label, answering, task) or label
-
-    if answers.given is not None:
-        tags = [list(dict.fromkeys(map(renamed, own))) for own in answers.listed(answers.given)]
-        return Marks.of_tags(tags, [row.labels or () for row in rows])
-    labels = list(map(renamed, answers.labels()))
-    return Marks([*labels], np.array(list(map(is_right, rows, labels))))
+def _given(answers: Answers) -> Sequence[Given]:
+    return list(map(str.strip, answers.labels())) if answers.given is None else answers.listed(answers.given)

@@ -43,6 +43,11 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
             f"{quoted(joined)} is one label, although each of its parts is a label too. If a row may have"
         )
         notices.append(Notice("joined_labels", detail + " several, use kind multilabel."))
+    if {len(row.labels) for row in rows if row.labels is not None} == {1} and learns_labels:
+        detail = "Every example has exactly one label."
+        notices.append(
+            Notice("single_labels", detail + " If every input does too, the default kind suits it better.")
+        )
     if repeats := len(rows) - len(by_input):
         detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
         notices.append(Notice("duplicate_examples", detail))

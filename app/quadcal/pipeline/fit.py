@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from quadcal.calibrator import Fit, Summary, TrainingSet
+from quadcal.calibrator import Fit, Summary, row_counts
 from quadcal.errors import Notice
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.dry_run import chat_template_notices
@@ -35,7 +35,7 @@ def run_fit(plan: FitPlan) -> Fit:
         descriptions=task.descriptions or {},
         out_of_scope=list(task.out_of_scope),
         priors=None if calibrator.priors is None else dict(zip(task.labels, calibrator.priors.tolist())),
-        n_examples=len(plan.rows),
+        **row_counts(plan.rows),
         model=calibrator.model,
         **{source.name: in_use.get(source.name) for source in HELPERS},
         runs=[model.name for model in in_use.values()],
@@ -47,7 +47,7 @@ def run_fit(plan: FitPlan) -> Fit:
         warnings=list(dict.fromkeys(plan.notices + chat_template_notices(plan) + _notices(plan, result))),
         report=result.report,
     )
-    return Fit(calibrator, TrainingSet(plan.rows, result.blocks), summary)
+    return Fit(calibrator, result.training, summary)
 
 
 def _notices(plan: FitPlan, result: KindResult) -> list[Notice]:

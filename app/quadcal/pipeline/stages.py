@@ -1,19 +1,17 @@
 """Predicts for a task with fixed labels. Each stage of a version answers the rows that it can."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 from scipy.special import softmax
 
-from quadcal.arrays import Bools, Floats, Ints
+from quadcal.arrays import Bools, Floats
 from quadcal.calibrator import Calibrator
 from quadcal.caller import run_interruptibly
 from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.evaluation.novelty import Judgements
-from quadcal.evaluation.priors import shifted
 from quadcal.methods import BatchCalibration
 from quadcal.methods.blocks import FROM_HELPERS, SCORES
 from quadcal.pipeline.answers import Answers
@@ -21,17 +19,12 @@ from quadcal.pipeline.decisions import add_decisions, check_decisions
 from quadcal.pipeline.features import QUICK_SCORES, Features, check_text, compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import PredictSpec, RunningMean
-from quadcal.student.student import Student
+from quadcal.stages.base import Stage
+from quadcal.stages.method import MethodStage
+from quadcal.stages.student import Student, student_texts
 from quadcal.task.labels import FEW_LABELS
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
-
-
-class Stage(Protocol):
-    def answer(
-        self, rows: list[Row], positions: Ints, spec: PredictSpec, priors: Floats | None
-    ) -> tuple[Answers, Bools]:
-        """Return its answers to the rows at these positions, and a mask of those that it defers."""
 
 
 def answer(
@@ -47,14 +40,20 @@ def answer(
         check_decisions(calibrator, spec)
     # Independent labels have no raw answer, since the model's scores for them are not probabilities.
     spec = spec if calibrator.space.exclusive else spec.model_copy(update={"raw": False})
-    stages: list[Stage] = [StudentStage(calibrator.student, calibrator.task)] if calibrator.student else []
-    first, *others = [*stages, MethodStage(calibrator, model, known)]
 
-    answers, deferred = first.answer(rows, np.arange(len(rows)), spec, priors)
-    for stage in others:
+    def ask(stage: Stage, asked: list[Row], features: Features | None) -> tuple[Answers, Bools]:
+        if isinstance(stage, Student):
+            return _ask_student(stage, calibrator.task, asked, spec, priors)
+        assert isinstance(stage, MethodStage)
+        features = features or _features(stage, calibrator, asked, spec, model)
+        work = partial(_ask_method, stage, calibrator.task, asked, features, spec, priors)
+        return run_interruptibly(work) if features.censored.size > QUICK_SCORES else work()
+
+    answers, deferred = ask(calibrator.stages[0], rows, known)
+    for stage in calibrator.stages[1:]:
         # Only the last stage has the raw answer, so asking for it sends every row on.
         if len(asked := np.flatnonzero(deferred | spec.raw)):
-            later, again = stage.answer(rows, asked, spec, priors)
+            later, again = ask(stage, [rows[index] for index in asked], known and known.take(asked))
             answers.continue_with(later, asked, deferred[asked])
             deferred[asked] &= again
     if not calibrator.space.exclusive:
@@ -65,108 +64,72 @@ def answer(
     return answers
 
 
-def student_texts(task: Task, rows: Sequence[Row]) -> list[list[str]]:
-    """Return each row's fields as the student reads them, in the order of the task's."""
-    normalised = (task.text_prompt.normalised(row.fields) for row in rows)
-    return [[fields.get(name, "") for name in task.fields] for fields in normalised]
+def _ask_student(
+    student: Student, task: Task, rows: list[Row], spec: PredictSpec, priors: Floats | None
+) -> tuple[Answers, Bools]:
+    """Return a student's answers, and a mask of the rows that it cuts or is unsure of, and so defers."""
+    output = student.network.run(student_texts(task, (row.fields for row in rows)))
+    probabilities, unsure = student.decide(np.exp(output.log_probs), priors)
+    has_text = np.array([row.log_probs is None for row in rows])
+    deferred = (unsure | output.truncated) & spec.defer | ~has_text
+    answers = Answers.of([list(task.labels)] * len(rows), probabilities, output.truncated.copy())
+    answers.by_student[:] = True
+    if spec.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
+        detail = f"The student cut {count} of these texts, and {spec.guarantees[0]} does not hold for those."
+        answers.warnings.append(Notice("truncated", f"{detail} Let it defer them."))
+    # It judges every text that it read whole, whoever answers.
+    if student.novelty:
+        seen = has_text & ~(output.truncated & deferred)
+        answers.judge(seen, student.novelty.judge(output.features, np.exp(output.log_probs)).take(seen))
+    return answers, deferred
 
 
-@dataclass(frozen=True)
-class StudentStage:
-    """Answers with a student, which defers the texts that it cuts or is unsure of."""
-
-    student: Student
-    task: Task
-
-    def answer(
-        self, rows: list[Row], positions: Ints, spec: PredictSpec, priors: Floats | None
-    ) -> tuple[Answers, Bools]:
-        rows = [rows[position] for position in positions]
-        output = self.student.network.run(student_texts(self.task, rows))
-        probabilities, unsure = self.student.decide(np.exp(output.log_probs), priors)
-        has_text = np.array([row.log_probs is None for row in rows])
-        deferred = (unsure | output.truncated) & spec.defer | ~has_text
-        answers = Answers.of([list(self.task.labels)] * len(rows), probabilities, output.truncated.copy())
-        answers.by_student[:] = True
-        if spec.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
-            detail = (
-                f"The student cut {count} of these texts, and {spec.guarantees[0]} does not hold for those."
-            )
-            answers.warnings.append(Notice("truncated", f"{detail} Let it defer them."))
-        # It judges every text that it read whole, whoever answers.
-        if novelty := self.student.novelty:
-            seen = has_text & ~(output.truncated & deferred)
-            answers.judge(seen, novelty.judge(output.features, np.exp(output.log_probs)).take(seen))
-        return answers, deferred
+def _features(
+    stage: MethodStage, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient
+) -> Features:
+    wanted, fast = stage.blocks_read, calibrator.model is not None and calibrator.model.profile == "fast"
+    # Label scores that the method does not read are computed only where that costs next to nothing.
+    costly = wanted <= FROM_HELPERS or fast or len(calibrator.task.labels) > FEW_LABELS
+    if spec.raw or (stage.method.exclusive and not costly):
+        wanted |= {SCORES}
+    check_text(stage.method, rows)
+    return compute_features(calibrator.task, rows, model, wanted)
 
 
-@dataclass(frozen=True)
-class MethodStage:
-    """Answers with the fitted method, from the features of the language model and the helper models."""
-
-    calibrator: Calibrator
-    model: ModelClient
-    known: Features | None
-
-    def answer(
-        self, rows: list[Row], positions: Ints, spec: PredictSpec, priors: Floats | None
-    ) -> tuple[Answers, Bools]:
-        rows = [rows[position] for position in positions]
-        features = self.known.take(positions) if self.known else self._features(rows, spec)
-        work = partial(self._from_features, rows, features, spec, priors)
-        answers = run_interruptibly(work) if features.censored.size > QUICK_SCORES else work()
-        return answers, np.zeros(len(rows), bool)
-
-    def _features(self, rows: list[Row], spec: PredictSpec) -> Features:
-        calibrator, wanted = self.calibrator, self.calibrator.blocks_read
-        fast = calibrator.model is not None and calibrator.model.profile == "fast"
-        # Label scores that the method does not read are computed only where that costs next to nothing.
-        costly = wanted <= FROM_HELPERS or fast or len(calibrator.task.labels) > FEW_LABELS
-        if spec.raw or (calibrator.space.exclusive and not costly):
-            wanted |= {SCORES}
-        check_text(calibrator.method, rows)
-        return compute_features(calibrator.task, rows, self.model, wanted)
-
-    def _from_features(
-        self, rows: list[Row], features: Features, spec: PredictSpec, priors: Floats | None
-    ) -> Answers:
-        """Do the arithmetic. It may be interrupted at any point, so it must not call the model."""
-        calibrator, blocks, warnings, running = (
-            self.calibrator,
-            features.blocks,
-            features.unmatched_notices(),
-            None,
-        )
-        if spec.batch_mean != "frozen":
-            method = _with_batch_mean(
-                cast(BatchCalibration, calibrator.method), blocks[SCORES], spec, warnings
-            )
-            calibrator = replace(calibrator, method=method)
-            running = (
-                RunningMean(mean=method.mean_.tolist(), count=method.count_)
-                if spec.batch_mean == "running"
-                else None
-            )
-        probabilities = calibrator.probabilities(blocks, None)
-        names = [list(calibrator.task.labels)] * len(rows)
-        answers = Answers.of(names, shifted(probabilities, calibrator.shares, priors), features.truncated)
-        answers.censored, answers.warnings, answers.running_mean = (
-            features.censored.sum(axis=1) > 0,
-            warnings,
-            running,
-        )
-        if SCORES in blocks and calibrator.space.exclusive:
-            answers.raw = softmax(blocks[SCORES], axis=1)
-        if (novelty := calibrator.novelty) and novelty.block in blocks:
-            seen = features.has_text | (novelty.block == SCORES)
-            answers.judge(seen, novelty.judge(blocks[novelty.block], probabilities).take(seen))
-        if len(unscored := np.flatnonzero(features.unscored)):
-            detail = (
-                f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."
-            )
-            warnings.append(Notice("censored", detail + " Do not rely on those predictions."))
-            answers.judge(unscored, Judgements(np.ones(1, bool), np.ones(1), np.zeros(1)))
-        return answers
+def _ask_method(
+    stage: MethodStage,
+    task: Task,
+    rows: list[Row],
+    features: Features,
+    spec: PredictSpec,
+    priors: Floats | None,
+) -> tuple[Answers, Bools]:
+    """Do a method's arithmetic. It may be interrupted at any point, so it must not call the model."""
+    blocks, warnings, running = features.blocks, features.unmatched_notices(), None
+    if spec.batch_mean != "frozen":
+        method = _with_batch_mean(cast(BatchCalibration, stage.method), blocks[SCORES], spec, warnings)
+        # The surest answers were recorded under the frozen mean.
+        stage = replace(stage, method=method, surest=None)
+        if spec.batch_mean == "running":
+            running = RunningMean(mean=method.mean_.tolist(), count=method.count_)
+    own = stage.probabilities(blocks)
+    probabilities, deferred = stage.decide(own, priors)
+    answers = Answers.of([list(task.labels)] * len(rows), probabilities, features.truncated)
+    answers.censored, answers.warnings, answers.running_mean = (
+        features.censored.sum(axis=1) > 0,
+        warnings,
+        running,
+    )
+    if SCORES in blocks and stage.method.exclusive:
+        answers.raw = softmax(blocks[SCORES], axis=1)
+    if (novelty := stage.novelty) and novelty.block in blocks:
+        seen = features.has_text | (novelty.block == SCORES)
+        answers.judge(seen, novelty.judge(blocks[novelty.block], own).take(seen))
+    if len(unscored := np.flatnonzero(features.unscored)):
+        detail = f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."
+        warnings.append(Notice("censored", detail + " Do not rely on those predictions."))
+        answers.judge(unscored, Judgements(np.ones(1), np.zeros(1)))
+    return answers, deferred
 
 
 def _with_batch_mean(

@@ -1,7 +1,7 @@
 """Converts objects to the plain data that is stored, and back.
 
 Every stored key is spelled out here, so renaming an attribute cannot change the format unnoticed. A method
-lists its own keys in `Method.stored`. Earlier formats reach this module through `migrations.py`.
+lists its own keys in `Method.stored`. Earlier formats reach this module through `migrations/`.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,46 +9,44 @@ from dataclasses import fields
 from typing import Any, TypeAlias
 
 from quadcal.calibrator import Calibrator
+from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.novelty import Landscape, Novelty, NoveltyScore, Scope, Space
+from quadcal.evaluation.novelty import Landscape, Novelty, Scope, Space
 from quadcal.methods.base import Method
 from quadcal.pipeline.kinds import KINDS
 from quadcal.registry.stored_task import dump_task, load_task
 from quadcal.scoring.base import ModelIdentity
+from quadcal.stages.base import Stage
+from quadcal.stages.method import MethodStage
+from quadcal.stages.student import Student
 from quadcal.student.deferral import Trial
 from quadcal.student.network import Network
-from quadcal.student.student import Student
 
 Data: TypeAlias = Mapping[str, Any]
 
 # These are the stored keys of each class. All but those of a trial are also the names of its attributes.
-_CALIBRATOR = "shares", "priors", "answers", "name_vectors", "instability"
+_CALIBRATOR = "priors", "answers", "name_vectors", "instability"
 _IDENTITY = (
     *("name", "revision", "dtype", "chat_template", "rendering", "profile"),
     *("backend", "lacks", "probe", "tolerance", "own_pooling", "text_prefix"),
 )
 _HELD_OUT = "probabilities", "y", "groups", "weights"
 _CORRECTION = "scale", "offsets"
-_STUDENT = "max_disagreement", "teacher_checksum", "stand_ins"
+_STUDENT = "max_disagreement", "teacher_checksum"
 _TRIAL = "student_probabilities", "teacher_probabilities", "shares", "thresholds"
-_NOVELTY = "block", "references", "threshold", "rows"
-_SCORE = "weights", "usual"
+_NOVELTY = "block", "rows", "weights", "usual"
+_SUREST = "leads", "probabilities", "lowest_score"
 _SPACE = "centre", "scale", "directions", "damping", "lift"
 _LANDSCAPE = "means", "duals", "marked", "pool", "pool_novelty"
 _SCOPE = "slope", "offset", "scores", "probabilities", "groups"
 
 
 def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
-    held_out, correction = calibrator.held_out, calibrator.correction
     return {
         "task": dump_task(calibrator.task),
-        "method": _dump_method(calibrator.method),
+        "stages": list(map(_dump_stage, calibrator.stages)),
         "models": {source: _dump(model, _IDENTITY) for source, model in calibrator.models.items()},
-        "held_out": held_out and _dump(held_out, _HELD_OUT),
-        "novelty": calibrator.novelty and _dump_novelty(calibrator.novelty),
-        "correction": correction and _dump(correction, _CORRECTION),
-        "student": calibrator.student and _dump_student(calibrator.student),
         **_dump(calibrator, _CALIBRATOR),
     }
 
@@ -57,16 +55,36 @@ def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     """Read a calibrator. It has its student only if the student's `network` is given."""
     task = load_task(data["task"])
     models = {source: ModelIdentity(**_pick(own, _IDENTITY)) for source, own in data["models"].items()}
-    return Calibrator(
-        task=task,
-        method=KINDS[task.kind].method_class(data["method"]["name"]).from_state(data["method"]),
-        models=models,
-        held_out=data["held_out"] and HeldOut(**_pick(data["held_out"], _HELD_OUT)),
-        novelty=data["novelty"] and _load_novelty(data["novelty"]),
-        correction=data["correction"] and Correction(**_pick(data["correction"], _CORRECTION)),
-        student=_load_student(data["student"], network) if network else None,
-        **_pick(data, _CALIBRATOR),
+    stages = [
+        _load_student(own, network)
+        if own["kind"] == "student" and network
+        else load_method_stage(own, task.kind)
+        for own in data["stages"]
+        if network or own["kind"] != "student"
+    ]
+    if not isinstance(stages[-1], MethodStage):
+        raise ValueError("its last stage has no method")
+    return Calibrator(task, tuple(stages), models, **_pick(data, _CALIBRATOR))
+
+
+def load_method_stage(data: Data, kind: str) -> MethodStage:
+    return MethodStage(
+        KINDS[kind].method_class(data["method"]["name"]).from_state(data["method"]),
+        data["shares"],
+        data["correction"] and Correction(**_pick(data["correction"], _CORRECTION)),
+        data["surest"] and SurestAnswers(**_pick(data["surest"], _SUREST)),
+        **_load_shared(data),
     )
+
+
+def dump_novelty(novelty: Novelty) -> dict[str, Any]:
+    return {
+        **_dump(novelty, _NOVELTY),
+        **_dump(novelty.landscape.space, _SPACE),
+        **_dump(novelty.landscape, _LANDSCAPE),
+        "examples": novelty.landscape.undamped,
+        "scope": novelty.scope and _dump(novelty.scope, _SCOPE),
+    }
 
 
 def _dump(value: object, keys: Iterable[str]) -> dict[str, Any]:
@@ -77,41 +95,42 @@ def _pick(data: Data, keys: Iterable[str]) -> dict[str, Any]:
     return {key: data[key] for key in keys}
 
 
-def _dump_student(student: Student) -> dict[str, Any]:
+def _dump_stage(stage: Stage) -> dict[str, Any]:
+    shared = {
+        "held_out": stage.held_out and _dump(stage.held_out, _HELD_OUT),
+        "novelty": stage.novelty and dump_novelty(stage.novelty),
+    }
+    if isinstance(stage, Student):
+        trial = zip(_TRIAL, (getattr(stage.trial, each.name) for each in fields(Trial)), strict=True)
+        return {"kind": "student", **dict(trial), **_dump(stage, _STUDENT), **shared}
+    assert isinstance(stage, MethodStage)
     return {
-        **dict(zip(_TRIAL, (getattr(student.trial, each.name) for each in fields(Trial)), strict=True)),
-        **_dump(student, _STUDENT),
-        "novelty": student.novelty and _dump_novelty(student.novelty),
+        "kind": "method",
+        "method": _dump_method(stage.method),
+        "shares": stage.shares,
+        "correction": stage.correction and _dump(stage.correction, _CORRECTION),
+        "surest": stage.surest and _dump(stage.surest, _SUREST),
+        **shared,
     }
 
 
 def _load_student(data: Data, network: Network) -> Student:
-    trial, novelty = Trial(*_pick(data, _TRIAL).values()), data["novelty"] and _load_novelty(data["novelty"])
-    return Student(network, trial, novelty=novelty, **_pick(data, _STUDENT))
+    return Student(
+        network, Trial(*_pick(data, _TRIAL).values()), **_pick(data, _STUDENT), **_load_shared(data)
+    )
 
 
-def _dump_novelty(novelty: Novelty) -> dict[str, Any]:
-    return _dump(novelty, _NOVELTY) | {"score": novelty.score and _dump_score(novelty.score)}
-
-
-def _load_novelty(data: Data) -> Novelty:
-    return Novelty(**_pick(data, _NOVELTY), score=data["score"] and _load_score(data["score"]))
-
-
-def _dump_score(score: NoveltyScore) -> dict[str, Any]:
+def _load_shared(data: Data) -> dict[str, Any]:
     return {
-        **_dump(score.landscape.space, _SPACE),
-        **_dump(score.landscape, _LANDSCAPE),
-        "examples": score.landscape.undamped,
-        **_dump(score, _SCORE),
-        "scope": score.scope and _dump(score.scope, _SCOPE),
+        "held_out": data["held_out"] and HeldOut(**_pick(data["held_out"], _HELD_OUT)),
+        "novelty": data["novelty"] and _load_novelty(data["novelty"]),
     }
 
 
-def _load_score(data: Data) -> NoveltyScore:
+def _load_novelty(data: Data) -> Novelty:
     landscape = Landscape(Space(**_pick(data, _SPACE)), undamped=data["examples"], **_pick(data, _LANDSCAPE))
     scope = data["scope"] and Scope(**_pick(data["scope"], _SCOPE))
-    return NoveltyScore(landscape, scope=scope, **_pick(data, _SCORE))
+    return Novelty(landscape=landscape, scope=scope, **_pick(data, _NOVELTY))
 
 
 def _dump_method(method: Method) -> dict[str, Any]:

@@ -1,62 +1,16 @@
-"""Defines a student as a version holds it, and as the API describes it."""
+"""Defines a student's files, and its description in the API."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 from pydantic import BaseModel, Field
 
-from quadcal.arrays import Bools, Floats
 from quadcal.evaluation.estimate import Estimate
-from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.novelty import Novelty
-from quadcal.evaluation.priors import shifted
 from quadcal.scoring.base import ModelIdentity
-from quadcal.student.deferral import Trial
-from quadcal.student.network import Network
 
 
 class StudentFiles(NamedTuple):
     onnx: bytes
     tokenizer: bytes
-
-
-@dataclass(frozen=True)
-class Student:
-    """Holds a loaded student, and what decides when it defers to its teacher, the full calibrator."""
-
-    network: Network
-    trial: Trial
-    max_disagreement: float
-    teacher_checksum: str  # The teacher's answers to the pool are stored under it.
-    stand_ins: Floats | None = None  # These are its probabilities for the teacher's held-out rows.
-    novelty: Novelty | None = None
-
-    def decide(self, probabilities: Floats, priors: Floats | None) -> tuple[Floats, Bools]:
-        """Return the student's probabilities under `priors`, and a mask of the rows that it would defer."""
-        if priors is None or np.array_equal(priors, self.trial.shares):
-            return probabilities, self.trial.space.certainty(probabilities) <= self._usual_threshold
-        probabilities = shifted(probabilities, self.trial.shares, priors)
-        return probabilities, self.trial.space.certainty(probabilities) <= self.trial.threshold(
-            self.max_disagreement, priors
-        )
-
-    def held_out(self, teacher: HeldOut, priors: Floats | None, defer: bool) -> HeldOut:
-        """Return the version's held-out predictions, given the teacher's under the same priors."""
-        assert self.stand_ins is not None
-        return replace(
-            teacher, probabilities=self.combined(self.stand_ins, teacher.probabilities, priors, defer)
-        )
-
-    def combined(self, own: Floats, teacher: Floats, priors: Floats | None, defer: bool) -> Floats:
-        """Return the probabilities that are served, given the student's, and the teacher's under `priors`."""
-        own, unsure = self.decide(own, priors)
-        return np.where((unsure & defer)[:, None], teacher, own)
-
-    @cached_property
-    def _usual_threshold(self) -> float:
-        return self.trial.threshold(self.max_disagreement)
 
 
 class StudentInfo(BaseModel):

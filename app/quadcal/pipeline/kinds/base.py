@@ -21,7 +21,8 @@ from quadcal.methods.registry import METHODS, make_method
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import FitSpec, PredictSpec
-from quadcal.task.labels import Labels, declared_labels, found_labels
+from quadcal.stages.method import MethodStage
+from quadcal.task.labels import Labels
 from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
 
@@ -49,9 +50,9 @@ class KindResult:
     """Holds what `TaskKind.fit` returns."""
 
     calibrator: Calibrator
+    training: TrainingSet
     report: Report | None = None
     notices: list[Notice] = field(default_factory=list)
-    blocks: Blocks = field(default_factory=dict)
 
 
 class Measured(NamedTuple):
@@ -139,12 +140,14 @@ class TaskKind(ABC):
         self.check(FitPlan(calibrator.task, calibrator.method, rows, model))
         return self._exact_match(calibrator, rows, model)
 
-    def _with_report(self, calibrator: Calibrator, plan: FitPlan) -> KindResult:
-        """Measure a calibrator that learned nothing from the examples, so that all of them are held out."""
+    def _with_report(self, method: Method, plan: FitPlan) -> KindResult:
+        """Measure a method that learned nothing from the examples, so that all of them are held out."""
+        calibrator = Calibrator(plan.task, (MethodStage(method),), dict(plan.model.models))
+        training = TrainingSet(plan.rows, {})
         if plan.report and (labelled := [row for row in plan.rows if row.label is not None]):
             report, notices, _ = self._exact_match(calibrator, labelled, plan.model)
-            return KindResult(calibrator, report, notices)
-        return KindResult(calibrator)
+            return KindResult(calibrator, training, report, notices)
+        return KindResult(calibrator, training)
 
     def _exact_match(self, calibrator: Calibrator, rows: list[Row], model: ModelClient) -> Measured:
         answers = self.predict(calibrator, rows, PredictSpec(raw=True), model)
@@ -156,13 +159,6 @@ class TaskKind(ABC):
             raw_accuracy=Estimate.of_share(raw_right, design),
         )
         return Measured(report, truncation_notices(rows, answers.truncated), answers)
-
-
-def request_labels(request: FitSpec, rows: Sequence[Row]) -> Labels:
-    """Return the labels that a fit declares, or else those that its rows use or that it describes."""
-    if request.labels is not None:
-        return declared_labels(request.labels)
-    return found_labels([*rows, *(Row("descriptions", {}, name) for name in request.descriptions or ())])
 
 
 def truncation_notices(rows: Sequence[Row], truncated: Bools) -> list[Notice]:

@@ -47,7 +47,7 @@ class Choice(TaskKind):
         # A prompt that the model cannot take should fail now, not at the first prediction.
         empty = Row("prompt", dict.fromkeys(plan.task.fields, ""), choices=["a"])
         _answer(plan.task, plan.method, [empty], plan.model)
-        return self._with_report(Calibrator(plan.task, plan.method, dict(plan.model.models)), plan)
+        return self._with_report(plan.method, plan)
 
     def predict(
         self, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient

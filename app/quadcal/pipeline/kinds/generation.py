@@ -34,7 +34,7 @@ class Generation(TaskKind):
         else:
             # A prompt that the model cannot take should fail now, not at the first prediction.
             _next_tokens(task, [dict.fromkeys(task.fields, "")], 1, model)
-        return self._with_report(Calibrator(task, method, dict(model.models)), plan)
+        return self._with_report(method, plan)
 
     def predict(
         self, calibrator: Calibrator, rows: list[Row], spec: PredictSpec, model: ModelClient

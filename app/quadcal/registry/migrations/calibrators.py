@@ -7,15 +7,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from quadcal.calibrator import Fit
-from quadcal.evaluation.heldout import HeldOut
+from quadcal.evaluation.certainty import SurestAnswers
+from quadcal.evaluation.crossval import Sample
+from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import shifted
-from quadcal.evaluation.sampling import selected_rows
-from quadcal.pipeline.features import targets
+from quadcal.evaluation.sampling import labelled_rows, selected_rows
+from quadcal.methods.blocks import SCORES
+from quadcal.pipeline.sources import SOURCES
 from quadcal.registry.migrations.tasks import task_to_6
+from quadcal.registry.serializers import dump_novelty, load_method_stage
 
 Data: TypeAlias = dict[str, Any]
 
-_MODEL_KEYS = "model", "encoder", "entailment_model"
+# Up to format 5, each model was a key of the calibrator, under its source's name.
+_MODEL_KEYS = [source.name for source in SOURCES]
 
 
 def _to_2(data: Data) -> Data:
@@ -50,14 +55,44 @@ def _to_5(data: Data) -> Data:
 
 
 def _to_6(data: Data) -> Data:
-    """Spell out the keys that were optional, and keep the rules by which the version read its scores."""
-    task, held_out, answers = data["task"], data.get("held_out"), data["answers"]
+    """Make a list of stages, each with one detector, and keep the rules by which scores were read."""
+    data = dict.fromkeys(("held_out", "novelty", "correction", "student")) | data
+    task, held_out, answers = data["task"], data["held_out"], data["answers"]
     if answers is None and held_out and task["kind"] == "classification":
         # Only formats 1 and 2 lack these, and they held every labelled row out.
         answers = shifted(held_out["probabilities"], data["shares"], data["priors"]).argmax(axis=1)
+    last = {key: data[key] for key in ("method", "shares", "correction", "held_out")}
+    last |= {"kind": "method", "novelty": _one_detector(data["novelty"]), "surest": None}
+    stage = load_method_stage(last, task["kind"])
+    if data["novelty"] and stage.blocks_read == {SCORES} and stage.method.exclusive:
+        scores = data["novelty"]["references"]
+        # These versions keep their answers, except where the model was plainly sure.
+        surest = SurestAnswers.of(scores, stage.probabilities({SCORES: scores}))
+        last["surest"] = vars(surest) | {"lowest_score": np.log(0.5)}
+    stages = [last]
+    if student := data["student"]:
+        own = (
+            None
+            if student["stand_ins"] is None
+            else data["held_out"] | {"probabilities": student["stand_ins"]}
+        )
+        stages.insert(
+            0,
+            student | {"kind": "student", "held_out": own, "novelty": _one_detector(student.get("novelty"))},
+        )
     models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
-    absent = dict.fromkeys(("held_out", "novelty", "correction", "student"))
-    return absent | data | {"task": task_to_6(task), "models": models, "answers": answers}
+    return data | {"task": task_to_6(task), "stages": stages, "models": models, "answers": answers}
+
+
+def _one_detector(novelty: Data | None) -> Data | None:
+    """Keep the novelty score. Where there was only a distance, fit a score on the examples that it kept."""
+    if novelty is None or novelty["score"]:
+        return novelty and novelty | novelty["score"]
+    block, rows = novelty["block"], np.arange(len(novelty["references"]))
+    # The labels of those examples were not kept, so all count as having one label.
+    sample = Sample({block: novelty["references"]}, np.zeros_like(rows), rows, rows >= novelty["rows"])
+    fitted = fit_novelty(block, sample, lambda _: np.ones((len(rows), 1)))
+    return dump_novelty(fitted) if fitted else None
 
 
 _STEPS: tuple[Callable[[Data], Data], ...] = (_to_2, _to_3, _to_4, _to_5, _to_6)
@@ -77,18 +112,22 @@ def migrate_manifest(manifest: Mapping[str, Any]) -> Data:
 
 
 def migrate_fit(fit: Fit) -> Fit:
-    """Complete what formats 1 to 3 lack and only their examples can supply. Predictions need none of it."""
-    calibrator, training = fit.calibrator, fit.training_set
-    if (held := calibrator.held_out) is None or calibrator.instability is not None or held.y.ndim > 1:
+    """Complete what earlier formats lack and only their examples can supply. Predictions need none of it."""
+    old, training = fit.calibrator, fit.training_set
+    if (held := old.last.held_out) is None or old.instability is not None:
         return fit
-    labelled, random = targets(calibrator.task, training.rows) >= 0, ~selected_rows(training.rows)
-    if len(held.y) == np.count_nonzero(labelled):  # Formats 1 and 2 measured the selected rows too.
-        kept = random[labelled]
-        held = HeldOut(held.probabilities[kept], held.y[kept], held.groups[kept], held.weights[kept])
+    labelled, random = labelled_rows(old.task, training.rows), ~selected_rows(training.rows)
+    is_complete = len(held.y) == np.count_nonzero(labelled)
+    if not old.space.exclusive:  # Format 5 kept a multilabel task's predictions only for its random rows.
+        answers = old.space.answers(held.probabilities) if is_complete else None
+        return replace(fit, calibrator=replace(old, answers=answers, instability=0.0))
+    if is_complete:  # Formats 1 and 2 measured the selected rows too.
+        held = held.take(random[labelled])
     # The instability is at most how far the final fit differs from the folds.
     blocks = {name: block[labelled & random] for name, block in training.blocks.items()}
-    differs = calibrator.probabilities(blocks, None).argmax(axis=1) != held.probabilities.argmax(axis=1)
-    return replace(fit, calibrator=replace(calibrator, held_out=held, instability=float(differs.mean())))
+    differs = old.probabilities(blocks, None).argmax(axis=1) != held.probabilities.argmax(axis=1)
+    stages = (*old.stages[:-1], replace(old.last, held_out=held))
+    return replace(fit, calibrator=replace(old, stages=stages, instability=float(differs.mean())))
 
 
 def _with_in_models(data: Data, added: Data) -> Data:

@@ -12,23 +12,27 @@ from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, feature_widths
 from quadcal.methods.guided import MAX_ROWS, Guided
+from quadcal.methods.guided_tags import GuidedTags
+from quadcal.methods.tag_blend import TagBlend
 from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.features import Features
-from quadcal.pipeline.kinds.base import FitPlan, request_labels, truncation_notices
+from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.pipeline.specs import FitSpec
-from quadcal.task.labels import Labels, match_labels, out_of_scope_names
+from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels, out_of_scope_names
 from quadcal.task.rows import Row, field_names, fold, missing_label_advice
 from quadcal.task.task import Task
 
 _LOW_LABEL_MASS = 0.01
 _TEXTS_OF_EACH = 10
+_MIN_TAGGED_ROWS = 4
 # With this many labels, and this many for each, the labels' names add no more than they do to `Auto`.
 _ENOUGH_LABELS, _ENOUGH_OF_EACH = 150, 5
 
 
 def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
-    labels = request_labels(request, rows)
+    described = [Row("descriptions", {}, name) for name in request.descriptions or ()]
+    labels = found_labels([*rows, *described]) if request.labels is None else declared_labels(request.labels)
     if (
         request.method == Auto.name
         and request.labels is None
@@ -46,7 +50,10 @@ def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row]
 
 def _undescribed_notices(request: FitSpec, labels: Labels, rows: list[Row]) -> list[Notice]:
     """Warn if the examples seem to follow another scheme than the descriptions do."""
-    described, seen = set(map(fold, request.descriptions or ())), {row.label for row in rows}
+    described, seen = (
+        set(map(fold, request.descriptions or ())),
+        {name for row in rows for name in row.labels or [row.label]},
+    )
     added = [name for name in labels if fold(name) not in described]
     unseen = [name for name in labels if name not in seen]
     if request.labels is not None or not (added and unseen):
@@ -80,6 +87,8 @@ def _check_label_count(labels: Labels, request: FitSpec) -> None:
         return
     if labels:
         found = f"only {quoted(next(iter(labels)))}"
+    elif request.kind == "multilabel":
+        found = 'none. Give each example a list, as in "labels": ["a", "b"], or declare labels'
     elif request.examples and request.labels is None:
         keys = listed(map(quoted, field_names(request.examples))) or "no fields"
         found = (
@@ -104,6 +113,11 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
         return
     if task.descriptions is None:  # Otherwise the task began with unlabelled texts, which stay with it.
         _require_every_label(method.name, rows)
+    if not method.exclusive:
+        if len({row.content for row in rows}) < _MIN_TAGGED_ROWS or not any(row.labels for row in rows):
+            detail = f"A multilabel task needs {_MIN_TAGGED_ROWS} or more distinct examples, some of which"
+            raise InvalidInput("too_few_examples", f"{detail} have a label.")
+        return
     used = {row.label for row in rows}
     if unused := [name for name in task.labels if name not in used]:
         detail = f"No example, demonstrations aside, has the label {listed(map(quoted, unused))}."
@@ -111,8 +125,10 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
 
 
 def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> None:
-    if unlabelled := sorted((row.where for row in rows if row.label is None), key=lambda w: (len(w), w)):
+    if unlabelled := sorted((row.where for row in rows if row.answer is None), key=lambda w: (len(w), w)):
         detail = f"{method} needs a label on every example, but there is none on {listed(unlabelled)}."
+        if any(row.labels is not None for row in rows):
+            advice += " Give an empty list where no label applies."
         raise InvalidInput(
             "missing_label", f"{detail} {missing_label_advice(len(unlabelled) < len(rows))}{advice}"
         )
@@ -120,6 +136,9 @@ def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> 
 
 def method_for(method: Method, task: Task, rows: Sequence[Row]) -> Method:
     """Return `Guided` in place of `Auto` while a task that began from its labels' names has few labels."""
+    if type(method) is TagBlend and task.descriptions is not None:
+        labelled = sum(row.labels is not None for row in rows)
+        return GuidedTags(**method.get_params()) if labelled < min(len(rows), _ENOUGH_LABELS) else method
     counts = Counter(row.label for row in rows)
     fewest, labelled = min(counts[name] for name in task.labels), len(rows) - counts[None]
     if type(method) is not Auto or not (counts[None] or (task.descriptions is not None and not fewest)):
@@ -149,7 +168,7 @@ def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[N
     if features.unscored.all() and task.prompt is None:
         detail = f"No key of any log_probs is a label or a label's word: {listed(map(quoted, task.labels))}."
         raise InvalidInput("invalid_scores", detail + " Map each label to its key in labels.")
-    notices = truncation_notices(rows, features.truncated) + features.unmatched_notices()
+    notices = features.unmatched_notices()
     if features.censored.any():
         missed = zip(task.labels, features.censored.sum(axis=0))
         counts = listed(f"{quoted(name)} in {count}" for name, count in missed if count)

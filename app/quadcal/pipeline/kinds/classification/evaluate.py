@@ -1,27 +1,26 @@
-"""Measures a classification task's calibrator on new labelled rows."""
+"""Measures a calibrator that has fixed labels on new labelled rows."""
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import softmax
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import run_interruptibly
-from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import row_weights
 from quadcal.evaluation.ranking import add_comparisons
 from quadcal.evaluation.report import Report, build_report, find_suspects
-from quadcal.evaluation.sampling import row_groups, selected_rows
+from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups
 from quadcal.failures import ModelMismatch
 from quadcal.methods.blocks import FROM_ENCODER, SCORES, STATES
 from quadcal.pipeline.decisions import check_decisions
-from quadcal.pipeline.features import Features, check_text, compute_features, targets, with_helper_blocks
+from quadcal.pipeline.features import Features, check_text, compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import Measured, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
+from quadcal.pipeline.kinds.classification.measure import add_thresholds, as_sample, raw_probabilities
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import PredictSpec
 from quadcal.pipeline.stages import answer
@@ -39,26 +38,32 @@ def evaluate(
     task, method, priors = calibrator.task, calibrator.method, calibrator.live_priors(spec.priors)
     check_decisions(calibrator, spec)
     check_text(method, rows)
-    features = compute_features(task, rows, model, {SCORES, *STATES, *calibrator.blocks_read})
-    notices = [each for each in score_notices(task, rows, features) if each.code != "truncated"]
-    with suppress(ModelMismatch):  # With another encoder, auto is ranked without one.
-        wanted = FROM_ENCODER.intersection(training.blocks) if features.has_text.all() else ()
-        blocks, _ = with_helper_blocks(task, rows, model, features.blocks, wanted)
-        features = replace(features, blocks=blocks)
+    # Only a task with one label for each row has raw answers, and other methods to be ranked against.
+    wanted = {SCORES, *STATES} if method.exclusive else set()
+    features = compute_features(task, rows, model, wanted | calibrator.blocks_read)
+    notices = score_notices(task, rows, features) if method.exclusive else []
+    if method.exclusive and features.has_text.all():
+        with suppress(ModelMismatch):  # With another encoder, auto is ranked without one.
+            helpers = FROM_ENCODER.intersection(training.blocks)
+            features = replace(
+                features, blocks=with_helper_blocks(task, rows, model, features.blocks, helpers)[0]
+            )
     answers = answer(calibrator, rows, spec, model, features)
     # A student may have cut a text that the full calibrator would have read.
     cut = features.truncated | answers.truncated
     notices[:0] = truncation_notices(rows, cut)
-    notices += [each for each in answers.warnings if each.code == "max_error_unsupported"]
-    probabilities = answers.probabilities
-    if len(inside := np.flatnonzero(targets(task, rows) >= 0)) < len(rows):
-        rows, features, probabilities = (
-            [rows[i] for i in inside],
-            features.take(inside),
-            probabilities[inside],
-        )
+    notices += [
+        each for each in answers.warnings if each.code in ("max_error_unsupported", "few_random_rows")
+    ]
+    inside = np.flatnonzero(labelled_rows(task, rows))
     work = partial(
-        _measure, calibrator, rows, features, probabilities, training.without(task.out_of_scope), priors
+        _measure,
+        calibrator,
+        [rows[index] for index in inside],
+        features.take(inside) if len(inside) < len(rows) else features,
+        answers.probabilities[inside],
+        training.take(~marked_rows(task, training.rows)),
+        priors,
     )
     return Measured(run_interruptibly(work), notices, answers)
 
@@ -72,24 +77,24 @@ def _measure(
     priors: Floats | None,
 ) -> Report:
     """Do the arithmetic. It may be interrupted at any point, so it must not call the model."""
-    task, method, y = calibrator.task, calibrator.method, targets(calibrator.task, rows)
-    result = full = HeldOut(probabilities, y, row_groups(rows), row_weights(y, priors))
-    if calibrator.student:
-        full = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))
-    report = build_report(result, softmax(features.blocks[SCORES], axis=1), list(task.labels))
+    task, method = calibrator.task, calibrator.method
+    sample = as_sample(task, rows, features.blocks, row_groups(rows))
+    weights = row_weights(sample.y, priors)
+    result = HeldOut(probabilities, sample.truth, sample.groups, weights, space=calibrator.space)
+    report = build_report(result, raw_probabilities(calibrator, features.blocks), list(task.labels))
     report.suspect_rows = find_suspects(result, list(task.labels), rows)
-    if (
-        training.blocks
-        and all(row.label is not None for row in training.rows)
-        and not method.uses_some_labels
-    ):
+    add_thresholds(report, calibrator)
+    has_labels = all(row.label is not None for row in training.rows)
+    if training.blocks and has_labels and method.exclusive and not method.uses_some_labels:
+        if len(calibrator.stages) > 1:  # The other methods are rivals of the last stage alone.
+            result = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))
         new = features.blocks if features.has_text.all() else {SCORES: features.blocks[SCORES]}
         blocks = {
             name: np.concatenate([old, new[name]]) for name, old in training.blocks.items() if name in new
         }
         all_rows = training.rows + rows
         split = np.arange(len(training.rows)), np.arange(len(training.rows), len(all_rows))
-        sample = Sample(blocks, targets(task, all_rows), row_groups(all_rows), selected_rows(all_rows))
+        sample = as_sample(task, all_rows, blocks, row_groups(all_rows))
         profile = calibrator.model.profile if calibrator.model else "standard"
-        add_comparisons(report, method, profile, full, sample, [split], priors)
+        add_comparisons(report, method, profile, result, sample, [split], priors)
     return report

@@ -1,5 +1,6 @@
-"""Fits a classification task."""
+"""Fits a task that has fixed labels, whether a row has one of them or any number."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import compress
 
@@ -7,21 +8,32 @@ import numpy as np
 from sklearn.base import clone
 
 from quadcal.arrays import Floats
-from quadcal.calibrator import Calibrator
-from quadcal.caller import run_interruptibly
+from quadcal.calibrator import Calibrator, TrainingSet
+from quadcal.caller import CALLER, run_as, run_interruptibly
 from quadcal.errors import Notice
+from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.crossval import Sample
+from quadcal.evaluation.novelty_fit import distinct_rows, fit_novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.ranking import add_comparisons
-from quadcal.evaluation.sampling import row_groups, selected_rows
-from quadcal.methods.blocks import FROM_HELPERS, SCORES, STATES, Blocks
+from quadcal.evaluation.sampling import marked_rows
+from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
+from quadcal.methods.blocks import (
+    ENCODER,
+    FROM_ENCODER,
+    FROM_HELPERS,
+    FROM_LANGUAGE_MODEL,
+    SCORES,
+    STATES,
+    Blocks,
+)
 from quadcal.pipeline.example_notices import sampling_notices
-from quadcal.pipeline.features import targets
-from quadcal.pipeline.kinds.base import FitPlan, KindResult
+from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
-from quadcal.pipeline.kinds.classification.measure import add_out_of_scope, measure_fit
-from quadcal.pipeline.novelty import pool_features, with_novelty
+from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, measure_fit
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
+from quadcal.stages.method import MethodStage
 
 
 def fit(plan: FitPlan) -> KindResult:
@@ -30,23 +42,26 @@ def fit(plan: FitPlan) -> KindResult:
     notices: list[Notice] = []
     if plan.rows and (plan.report or plan.method.learns_from_rows):
         blocks, notices = _training_blocks(plan)
-    pool, unused = pool_features(plan, blocks)
+    pool, unused = _pool_blocks(plan, blocks)
     if plan.task.prompt:
         plan.model.check_model(plan.model.identity())
     references = None if plan.method.learns_from_rows else _reference_scores(plan)
-    result = run_interruptibly(lambda: _fit_and_measure(plan, blocks, pool, references))
-    return replace(result, notices=notices + unused + result.notices, blocks=blocks)
+    training = TrainingSet(plan.rows, blocks)
+    result = run_interruptibly(lambda: _fit_and_measure(plan, training, pool, references))
+    return replace(result, notices=notices + unused + result.notices)
 
 
-def _fit_and_measure(plan: FitPlan, blocks: Blocks, pool: Blocks, references: Floats | None) -> KindResult:
+def _fit_and_measure(
+    plan: FitPlan, training: TrainingSet, pool: Blocks, references: Floats | None
+) -> KindResult:
     """Do the arithmetic of a fit. It may be interrupted at any point, so it must not call the model."""
     task, rows, labels = plan.task, plan.rows, list(plan.task.labels)
-    features = blocks or {SCORES: np.empty((0, len(labels)))}
-    sample, marked = Sample(features, targets(task, rows), row_groups(rows), selected_rows(rows)), None
+    features = training.blocks or {SCORES: np.empty((0, len(labels)))}
+    sample, marked = as_sample(task, rows, features, training.groups), None
     # The method never sees the rows that are out of scope. Only the novelty score learns from them.
-    outside = np.array([row.label in task.out_of_scope for row in rows], bool)
+    outside = marked_rows(task, rows)
     kept = sample.y >= 0 if plan.method.needs == "labels" else ~outside
-    if blocks and not kept.all():
+    if training.blocks and not kept.all():
         marked = sample.take(np.flatnonzero(outside)) if outside.any() else None
         sample, rows = sample.take(np.flatnonzero(kept)), list(compress(rows, kept))
     shares = sample.assumed_shares(plan.method)
@@ -55,16 +70,16 @@ def _fit_and_measure(plan: FitPlan, blocks: Blocks, pool: Blocks, references: Fl
     method = plan.method.for_profile(profile, sample.blocks).with_priors(priors)
 
     fitted = sample.fit(method) if references is None else clone(method).fit(references)
-    notices = fitted.notices(labels)
-    shares = getattr(fitted, "shares_", shares) if method.uses_some_labels else shares
-    models = dict(plan.model.models)
-    calibrator = Calibrator(task, fitted, models, shares, priors, name_vectors=plan.model.name_vectors)
+    notices, stage = fitted.notices(labels), MethodStage(fitted, getattr(fitted, "shares_", shares))
+    calibrator = Calibrator(
+        task, (stage,), dict(plan.model.models), priors, name_vectors=plan.model.name_vectors
+    )
     if not (rows and plan.report):
-        return KindResult(calibrator, None, notices)
+        return KindResult(calibrator, training, None, notices)
     if method.uses_some_labels:
         notices += guessing_notices(task, sample.y)
     if not (labelled := sample.y >= 0).any():
-        return KindResult(with_novelty(calibrator, sample, pool, marked), None, notices)
+        return KindResult(_with_guards(calibrator, sample, marked, pool), training, None, notices)
 
     # A method that uses no labels gains little from a larger training share.
     splits = sample.splits(most=10 if method.needs == "labels" else 5)
@@ -76,22 +91,71 @@ def _fit_and_measure(plan: FitPlan, blocks: Blocks, pool: Blocks, references: Fl
             if len(own := held[labelled[held]])
         ]
     calibrator, report, result = measure_fit(calibrator, method, sample, splits, rows)
-    calibrator = with_novelty(calibrator, sample, pool, marked)
-    if report and result and (labelled.all() or method.uses_some_labels):
+    calibrator = _with_guards(calibrator, sample, marked, pool)
+    if report and result and method.exclusive and (labelled.all() or method.uses_some_labels):
         add_comparisons(report, method, profile, result, sample, splits, priors)
     if report:
-        add_out_of_scope(report, calibrator)
-    unmeasured = [labels[k] for k in np.setdiff1d(sample.y[~sample.random], sample.y[sample.measured])]
-    if marked and not marked.random.any():
-        unmeasured += task.out_of_scope
-    return KindResult(calibrator, report, notices + sampling_notices(sample, method, unmeasured))
+        complete_report(report, calibrator)
+    selected, drawn = (
+        {name for row in plan.rows if row.sampling == sampling for name in row.labels or [row.label]}
+        for sampling in ("selected", "random")
+    )
+    unmeasured = [name for name in task.example_labels if name in selected - drawn]
+    return KindResult(calibrator, training, report, notices + sampling_notices(sample, method, unmeasured))
+
+
+def _with_guards(calibrator: Calibrator, sample: Sample, marked: Sample | None, pool: Blocks) -> Calibrator:
+    """Prepare the last stage for inputs that are unlike the examples, or whose scores are surer than any."""
+    stage = calibrator.last
+    block = _novelty_block({*stage.method.reads(), *pool}, sample.blocks)
+    held_out = stage.held_out.probabilities if stage.held_out else None
+    stage = replace(
+        stage, novelty=fit_novelty(block, sample, stage.probabilities, marked, pool.get(block), held_out)
+    )
+    if stage.novelty and stage.blocks_read == {SCORES} and stage.method.exclusive:
+        scores = sample.blocks[SCORES][distinct_rows(sample)]
+        stage = replace(stage, surest=SurestAnswers.of(scores, stage.probabilities({SCORES: scores})))
+    return replace(calibrator, stages=(stage,))
+
+
+def _novelty_block(read: Collection[str], blocks: Blocks) -> str:
+    """Return the best block for the novelty score among those of the models that are `read` anyway."""
+    if not FROM_ENCODER.isdisjoint(read):
+        return ENCODER
+    if FROM_LANGUAGE_MODEL.isdisjoint(read) and (others := FROM_HELPERS.intersection(read)):
+        return min(others)
+    return "mean" if "mean" in blocks else SCORES
+
+
+def _pool_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
+    """Return the features of the plan's pool, in the best block for the novelty score, and warnings."""
+    block = _novelty_block(blocks.keys() & plan.method.wants(), blocks)
+    if not (plan.pool and blocks and (plan.needs_pool or block == ENCODER)):
+        return {}, []
+    caller = CALLER.get() if plan.needs_pool else replace(CALLER.get(), retry_timeout_s=0)
+    try:
+        return run_as(caller, lambda: compute_features(plan.task, plan.pool, plan.model, [block]).blocks), []
+    except (Transient, NoModel, NoEncoder, EncoderNotLoaded) as error:
+        if plan.needs_pool:
+            raise
+        detail = f"The novelty score was fitted without the pool. {error.detail}"
+        return {}, [Notice("pool_not_used", detail, error.hint)]
 
 
 def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:
-    # Hidden states come free with the scores. With them the report can try auto, and a refit needs no model.
-    free = STATES if plan.report and SCORES not in plan.known else ()
-    features = required_features(plan, {SCORES, *free, *plan.method.wants()} - FROM_HELPERS)
-    notices = score_notices(plan.task, plan.rows, features)
+    if plan.method.exclusive or plan.method.uses_some_labels:
+        # Hidden states come free with the scores. They let the report try auto, and a refit need no model.
+        free = STATES if plan.report and SCORES not in plan.known else ()
+        features = required_features(plan, {SCORES, *free, *plan.method.wants()} - FROM_HELPERS)
+    else:
+        # Scoring costs more with each label, so for a multilabel task it only stands in for hidden states.
+        known = plan.known.keys() & FROM_LANGUAGE_MODEL
+        has_states = bool(known - {SCORES}) if known else "hidden_states" not in plan.model.identity().lacks
+        features = required_features(plan, STATES if has_states else [SCORES])
+        if FROM_LANGUAGE_MODEL.isdisjoint(features.blocks):
+            features = compute_features(plan.task, plan.rows, plan.model, [SCORES], features.blocks)
+    notices = truncation_notices(plan.rows, features.truncated)
+    notices += score_notices(plan.task, plan.rows, features) if plan.method.exclusive else []
     blocks, more = with_optional_blocks(plan, features.blocks)
     return blocks, notices + more
 
