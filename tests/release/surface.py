@@ -1,9 +1,11 @@
 """Lists everything that a user's program can depend on, one fact on each line.
 
-At a release, `python -m tests.release.surface > tests/release/released.txt` records the list.
+At a release, `python -m tests.release.surface > tests/release/released.txt` records the facts whose names
+the manual shows.
 """
 
 import inspect
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import typer
 import quadcal
 from quadcal import answers, errors, methods
 from quadcal.cli.main import app
+from tests.programs import ROOT
 from tests.servers import running_api
 
 
@@ -102,5 +105,30 @@ def surface():
     return facts
 
 
+def documented(facts, manual):
+    """The facts whose names all occur in the code that the manual shows."""
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL)).lower()))
+    flags = set(re.findall(r"--[\w-]+", manual))
+
+    def is_shown(fact):
+        subject = re.split(r": |\(| requires | defaults to | may be | is | fits ", fact)[0]
+        if fact.startswith("quadcal "):  # The manual says that each flag is also an environment variable.
+            name = subject.split()[-1].replace("QUADCAL_", "--").lower().replace("_", "-")
+            return name in flags or not name.startswith("--")
+        if fact.startswith("quadcal.methods."):  # It shows them as scikit-learn's classifiers.
+            return bool(re.fullmatch(r"quadcal\.methods\.\w+(\.(__init__|fit|predict\w*))?", subject))
+        if re.match(r"quadcal\.errors\.([a-z]|Notice)", fact):  # It shows only the exceptions.
+            return False
+        if fact.startswith("quadcal."):
+            # The manual introduces the errors and the answers as modules, without naming each class.
+            names = re.sub(r"^quadcal\.(errors|answers)\.[A-Z]\w*", "", subject).split(".")
+        else:  # The first part names a route or a schema, and the others are keys.
+            names = subject.replace("[]", "").split(".")[1:]
+        return all(name.lower() in shown for name in names if name and not name.startswith("__"))
+
+    return set(filter(is_shown, facts))
+
+
 if __name__ == "__main__":
-    print("\n".join(sorted(surface())))
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem != "architecture")]
+    print("\n".join(sorted(documented(surface(), "\n".join(page.read_text() for page in pages)))))
