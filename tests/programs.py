@@ -35,18 +35,18 @@ def listening(port):
 
 
 @contextmanager
-def started(command, port, log, seconds=90, **keys):
-    """The process, once it listens on that loopback port."""
+def started(command, port, log, seconds=90, stop_seconds=3, **keys):
+    """The process, once it listens on that loopback port. With None for the port, nothing is waited for."""
     with (
         log.open("ab") as output,
         subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **keys) as process,
     ):
         try:
-            until(lambda: process.poll() is not None or listening(port), seconds)
+            until(lambda: process.poll() is not None or port is None or listening(port), seconds)
             assert process.poll() is None, log.read_text()[-3000:]
             yield process
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(3)
+                process.wait(stop_seconds)
             process.kill()

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from tests.deploy.stack import environment, gateway_server, nginx, services
 from tests.images import stand_in
-from tests.images.processes import running
-from tests.programs import ROOT, program
+from tests.programs import ROOT, program, started
 
 # The stand-in, the wheels and the layers are kept here for the next run.
 CACHE = Path(os.environ.get("IMAGES_CACHE", ROOT / ".images"))
@@ -84,7 +83,9 @@ class Buildah(ExitStack):
             self._containers[name] = stack.enter_context(self._container(name))
             image = self._configuration(name)
             command = self._command(name, [*(image.get("Entrypoint") or []), *image["Cmd"]])
-        self._processes[name] = stack.enter_context(running(command, self._folder / f"{name}.log"))
+        # Its port is in another network namespace, and a server may drain for 25 s before it stops.
+        server = started(command, None, self._folder / f"{name}.log", stop_seconds=35)
+        self._processes[name] = stack.enter_context(server)
 
     def stop(self, name):
         if name in self._running:

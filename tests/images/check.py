@@ -15,8 +15,7 @@ from quadcal.settings import DEFAULT_STUDENT_ENCODER, PINNED_REVISIONS
 from tests.deploy.stack import nginx
 from tests.images.buildah import Buildah
 from tests.images.compose import Compose, has_engine
-from tests.images.processes import running
-from tests.programs import program
+from tests.programs import program, started
 from tests.servers import ASYNC, problem, until
 
 VARIABLES = {
@@ -90,7 +89,7 @@ def client(engine, folder):
     trust = ssl.create_default_context(cafile=certificate)
     transport = httpx.HTTPTransport(uds=str(socket), verify=trust, retries=3)
     with (
-        running([*engine.in_network, *nginx(server, folder)], folder / "tls.log"),
+        started([*engine.in_network, *nginx(server, folder)], None, folder / "tls.log"),
         httpx.Client(base_url=ORIGIN, transport=transport, headers=ADMIN, timeout=600) as client,
     ):
         until(lambda: socket.exists() and client.get("/ml/readyz").is_success)
