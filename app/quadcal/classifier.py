@@ -152,9 +152,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 def _rows(X: Any) -> list[dict[str, Any]]:
     if isinstance(X, str | Mapping):
-        raise InvalidInput(
-            "invalid_request", "X must be a list of texts or rows. Put a single one in a list."
-        )
+        detail = "X must be a list of texts or rows."
+        raise InvalidInput("invalid_request", detail, hint="Put a single one in a list.")
     items = X.to_dict("records") if hasattr(X, "columns") else X.tolist() if hasattr(X, "tolist") else X
     # A ColumnTransformer passes one column of texts as an array of shape (n, 1).
     items = (item[0] if isinstance(item, list) and len(item) == 1 else item for item in items)
@@ -166,10 +165,9 @@ def _targets(y: Any) -> list[Any]:
     """Return a label for each row, and refuse the lists or the matrix of a task with several."""
     given = None if getattr(y, "ndim", 1) > 1 else list(y)
     if given is None or any(isinstance(own, list | tuple | set | frozenset | np.ndarray) for own in given):
-        detail = (
-            'Classifier takes one label for each row, in a flat y. For several, fit with kind="multilabel"'
-        )
-        raise InvalidInput("invalid_request", detail + " through quadcal.Client.")
+        detail = "Classifier takes one label for each row, in a flat y."
+        hint = 'For several, fit with kind="multilabel" through quadcal.Client.'
+        raise InvalidInput("invalid_request", detail, hint=hint)
     return given
 
 

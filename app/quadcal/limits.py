@@ -44,7 +44,8 @@ class Limits:
         """Refuse a count over the limit `name`. `message` has a slot for it, as in `inputs has {} rows`."""
         if found > (limit := getattr(self, name)):
             text = message.replace("{}", f"{found:,}")
-            raise InvalidInput("over_limit", f"{text}; the limit is {limit:,} (--{name.replace('_', '-')}).")
+            detail = f"{text}; the limit is {limit:,} (--{name.replace('_', '-')})."
+            raise InvalidInput("over_limit", detail, params={"setting": name, "limit": limit})
 
     def check_scores(self, rows: int, labels: int) -> None:
         self.check("max_scores", rows * labels, "Rows times labels come to {}")
@@ -53,7 +54,8 @@ class Limits:
         """Refuse an answer of `size` bytes if it is too large, and reserve the memory to compute it."""
         if size > self.max_answer_mb * MB:
             detail = f"The answer could take {size / MB:,.0f} MB; the limit is {self.max_answer_mb:,} MB"
-            raise InvalidInput("over_limit", f"{detail} (--max-answer-mb). {advice}")
+            params = {"setting": "max_answer_mb", "limit": self.max_answer_mb}
+            raise InvalidInput("over_limit", f"{detail} (--max-answer-mb).", hint=advice, params=params)
         if (memory := answer_memory(size, scores)) > _LARGE_ANSWER_BYTES:
             CALLER.get().reserve_memory(memory)
 
@@ -70,8 +72,8 @@ class Limits:
 
     def check_values(self, count: int, what: str) -> None:
         if count > self.max_values:
-            detail = f"{what} holds over {self.max_values:,} values, which is the limit. It rises with"
-            raise TooLarge("too_large", detail + " --max-body-mb.")
+            detail = f"{what} holds over {self.max_values:,} values, which is the limit."
+            raise TooLarge("too_large", detail, hint="It rises with --max-body-mb.")
 
     def _checked_size(self, value: Any, where: str) -> int:
         if isinstance(value, str):

@@ -43,7 +43,7 @@ def refusal(folder):
 )
 def test_other_kinds_of_model_are_refused_by_their_configuration(tmp_path, model_type, kind):
     transformers.AutoConfig.for_model(model_type).save_pretrained(tmp_path)
-    assert re.fullmatch(rf"[^.]*{kind}[^.]*\({model_type}\)[^.]*causal[^.]*\.", refusal(tmp_path))
+    assert re.fullmatch(rf"[^.]*{kind}[^.]*\({model_type}\)\. [^.]*causal[^.]*\.", refusal(tmp_path))
 
 
 def test_a_model_that_looks_ahead_is_refused_whatever_its_configuration_says():

@@ -74,8 +74,8 @@ def test_a_reply_is_an_input_only_where_the_label_grades_it(columns, expected):
 def test_a_column_that_could_be_either_is_asked_about(columns):
     first, second = (name for name in columns if name != "label")
     found = opened(export(**columns))
-    assert (found.fields, found.doubt.startswith(f"'{second}' may have been written")) == ([], True)
-    assert f"name only '{first}'" in found.doubt
+    assert (found.fields, found.doubt.detail.startswith(f"'{second}' may have been written")) == ([], True)
+    assert f"name only '{first}'" in found.doubt.hint
     with pytest.raises(InvalidInput, match=f"With prompt.slots, name only '{first}'"):
         default_fields(rows(**columns))
     for names in ([first], [first, second]):

@@ -15,6 +15,7 @@ from sqlalchemy.exc import OperationalError
 
 from quadcal.database.connection import Database, upgrade
 from quadcal.database.schema import METADATA, REVISION
+from quadcal.errors import InvalidInput
 from quadcal.failures import WorkerUnreachable
 from quadcal.jobs import queue
 from quadcal.limits import Limits
@@ -103,6 +104,23 @@ def test_bad_input_is_refused_at_once_and_a_later_failure_has_its_reason(client)
         422,
         "indistinct_labels",
     )
+
+
+def test_a_failure_keeps_its_hint_and_params_until_its_task_is_deleted(client, model, tmp_path, monkeypatch):
+    def refuse(query):
+        raise InvalidInput(
+            "invalid_labels", "It is wrong.", hint="Avoid marlin.", params={"word": "marlin\0"}
+        )
+
+    client.post("/calibrators", json=QUICK).raise_for_status()
+    monkeypatch.setattr(model, "score", refuse)
+    job = ended(client, client.post("/calibrators", json=HELD, headers=ASYNC))
+    for error in (job["error"], client.post("/calibrators", json=HELD).json()):
+        assert (error["detail"], error["hint"]) == ("It is wrong.", "Avoid marlin.")
+        assert error["params"] == {"word": "marlin\0"}
+    client.delete("/calibrators/t")
+    erased = client.get(f"/jobs/{job['id']}").json()["error"]
+    assert (erased["hint"], erased["params"], b"marlin" in stored_bytes(tmp_path)) == ("", {}, False)
 
 
 def test_cancelled_jobs_make_no_version_and_free_the_queue(client, model, tmp_path):

@@ -94,8 +94,9 @@ def test_a_batch_mean_covers_all_the_inputs(client, transport):
     assert (split["mean"], split["count"]) == (pytest.approx(whole["mean"]), 10)
     assert transport.sizes == [10, 10, 4, 4, 2]
     assert client.predict("t", ROWS, batch_mean="running")["running_mean"]["count"] == 25
-    with pytest.raises(errors.InvalidInput, match="--max-inputs"):
+    with pytest.raises(errors.InvalidInput, match="--max-inputs") as raised:
         client.predict("t", ROWS, batch_mean="request")
+    assert raised.value.params == {"setting": "max_inputs", "limit": 10}
 
 
 def test_every_page_comes_from_one_version(server, client, transport):

@@ -80,7 +80,7 @@ def test_a_terminator_is_scored_when_one_label_begins_another(scorer):
 def test_labels_with_the_same_tokens_are_refused(scorer):
     with pytest.raises(InvalidInput, match="'日' and '本' have the same tokens"):
         score(tiny.scorer(kind="pieces"), [["日"], ["本"]])
-    with pytest.raises(InvalidInput, match="same first token; use sum"):
+    with pytest.raises(InvalidInput, match=r"same first token.*use sum"):
         score(scorer, [["refund request"], ["refund status"]], "first_token")
 
 

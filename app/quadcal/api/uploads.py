@@ -13,7 +13,7 @@ from quadcal.api.forms import REPEATABLE, Parts
 from quadcal.errors import InvalidInput, Notice, explain, listed, quoted
 from quadcal.files.columns import parse_names, parse_text_columns
 from quadcal.files.reader import open_table
-from quadcal.files.reading import FileInfo, ReadOptions, Record, Tagging, is_placeholder
+from quadcal.files.reading import FileInfo, ReadOptions, Record, Tagging, is_unnamed
 from quadcal.files.table import Table
 from quadcal.files.tag_separators import parse_separator
 from quadcal.methods.registry import METHODS
@@ -62,7 +62,6 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
     has_text = table.fields or any("text" in row or "log_probs" in row for row in rows)
     if isinstance(prompt := payload.get("prompt", {}), dict) and is_fit:
         has_text = has_text or prompt.get("template") is not None
-        # The request is changed only where it must be, because an Idempotency-Key covers all of it.
         if prompt.get("slots") is None and _needs_slots(table, rows, prompt, "text_column" in parts):
             payload["prompt"] = prompt | {"slots": table.fields}
     # Without labels in the file, a classifier can still be fitted on declared ones.
@@ -72,12 +71,15 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
         request.app.state.service.limits.check_payload({"examples": rows})
         raise _no_labels(table, is_fit, asks_for_text=is_fit and not has_text)
     if table.doubt:
-        raise InvalidInput("missing_field", table.doubt)
+        raise table.doubt
     if is_fit and not has_text:
         detail = (
             f"No column is clearly the text. The columns are {listed(map(quoted, table.info.columns), 30)}."
         )
-        raise InvalidInput("missing_field", f"{detail} Name one or more with text_column (--text-column).")
+        hint = "Name one or more with text_column (--text-column)."
+        raise InvalidInput(
+            "missing_field", detail, hint=hint, params={"option": "text_column", "unchosen": True}
+        )
     if 0 < labelled < len(rows) and not (is_fit and _uses_unlabelled(payload, rows)):
         payload.setdefault("skip_unlabelled", True)
     request.state.file_info, request.state.file_columns = (table.info, table.notices()), table.layout()
@@ -99,8 +101,8 @@ def read_upload(
     config = parts.get("config", [b""])[0]
     payload = parse_object(config, "config", service.limits) if config.strip() else {}
     if key in payload:
-        detail = f"config holds {key}, but so does the file. Send one or the other."
-        raise InvalidInput("invalid_request", detail)
+        detail = f"config holds {key}, but so does the file."
+        raise InvalidInput("invalid_request", detail, hint="Send one or the other.")
     texts = {
         name: [value.decode(errors="replace") for value in values]
         for name, values in parts.items()
@@ -112,7 +114,8 @@ def read_upload(
     separator, sheet, encoding = (given.pop(name, None) for name in ("label_separator", "sheet", "encoding"))
     labelled = _validated(_BOOLEAN, given.pop("labelled", True), "labelled")
     if label_columns and not labelled:
-        raise InvalidInput("invalid_request", "labelled is false, but label_column is given. Leave one out.")
+        detail = "labelled is false, but label_column is given."
+        raise InvalidInput("invalid_request", detail, hint="Leave one out.")
     if out_of_scope:
         limit = REPEATABLE["out_of_scope"]
         given["out_of_scope"] = parse_names(out_of_scope, "out_of_scope names {} labels", limit)
@@ -163,10 +166,9 @@ def _task(request: Request, payload: dict[str, Any]) -> Task | None:
 def _only_label_column(columns: list[str], separator: str | None) -> str | None:
     if len(columns) > 1 or separator is not None:
         cause = "label_column is repeated" if len(columns) > 1 else "label_separator is given"
-        detail = (
-            f"{cause}, but this kind of task has one label for each row. For several, use kind multilabel."
-        )
-        raise InvalidInput("invalid_request", detail)
+        detail = f"{cause}, but this kind of task has one label for each row."
+        hint = "For several, use kind multilabel."
+        raise InvalidInput("invalid_request", detail, hint=hint, params={"may_be_multilabel": True})
     return next(iter(columns), None)
 
 
@@ -232,22 +234,21 @@ def _refuse_nested(table: Table, rows: list[Record]) -> None:
     for field, column in table.chosen.items():
         inside = [name for name in table.info.columns if name.startswith(f"{column}.")]
         if inside and any(isinstance(row.get(field), dict) for row in rows):
-            option = "label_column (--label-column)" if field == "label" else "text_column (--text-column)"
-            detail = (
-                f"{quoted(column)} holds objects. With {option}, name one of {listed(map(quoted, inside))}."
-            )
-            raise InvalidInput("invalid_row", detail)
+            option = "label_column" if field == "label" else "text_column"
+            hint = f"With {option} (--{option.replace('_', '-')}), name one of {listed(map(quoted, inside))}."
+            params = {"option": option, "candidates": inside}
+            raise InvalidInput("invalid_row", f"{quoted(column)} holds objects.", hint=hint, params=params)
 
 
 def _refuse_joined_labels(rows: list[Record]) -> None:
     names = {name for row in rows if isinstance(name := label_text(row.get("label")), str)}
     if joined := joined_label(names):
-        detail = (
-            f"{quoted(joined)} could be one label or several, because each part also occurs elsewhere. If a"
-            " row may have several, give kind=multilabel (--kind multilabel). To keep each cell as one"
+        detail = f"{quoted(joined)} could be one label or several, because each part also occurs elsewhere."
+        hint = (
+            "If a row may have several, give kind=multilabel (--kind multilabel). To keep each cell as one"
             " label, give kind=classification."
         )
-        raise InvalidInput("ambiguous_labels", detail)
+        raise InvalidInput("ambiguous_labels", detail, hint=hint, params={"may_be_multilabel": True})
 
 
 def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:
@@ -265,21 +266,26 @@ def _uses_unlabelled(payload: dict[str, Any], rows: list[Record]) -> bool:
 
 
 def _no_labels(table: Table, is_fit: bool, asks_for_text: bool) -> InvalidInput:
-    columns, candidates = (
-        listed(map(quoted, own), 30) for own in (table.info.columns, table.label_candidates())
-    )
-    empty = table.info.label_column
+    empty, candidates = table.info.label_column, table.label_candidates()
+    flags = table.flag_candidates() if is_fit and not (empty or table.has_tags) else []
     detail = f"No row has a label in {quoted(empty)}." if empty else "No column is clearly the label."
-    detail += f" The columns are {columns}. Name the label's column with label_column (--label-column)"
-    detail += f", which could be {candidates}." if candidates else "."
+    detail += f" The columns are {listed(map(quoted, table.info.columns), 30)}."
+    hint = "Name the label's column with label_column (--label-column)"
+    hint += f", which could be {listed(map(quoted, candidates), 30)}." if candidates else "."
     if table.has_tags:
-        detail += " For a 0/1 column for each label, repeat label_column."
-    elif is_fit and not empty and len(flags := table.flag_candidates()) > 1:
-        detail += (
-            f" The columns {listed(map(quoted, flags))} hold yes and no. If each is a label, so that a row"
-        )
-        detail += " may have several, use kind multilabel (--kind multilabel)."
-    detail += " Name the text's with text_column (--text-column)." * asks_for_text
-    if not any(map(is_placeholder, table.info.columns)):
-        detail += " If the first line is not a header, they are called column_1, column_2 and so on."
-    return InvalidInput("too_few_labels", detail) if is_fit else InvalidInput("missing_label", detail)
+        hint += " For a 0/1 column for each label, repeat label_column."
+    if several := len(flags) > 1:
+        hint += f" The columns {listed(map(quoted, flags))} hold yes and no. If each is a label, so that a"
+        hint += " row may have several, use kind multilabel (--kind multilabel)."
+    hint += " Name the text's with text_column (--text-column)." * asks_for_text
+    if not any(map(is_unnamed, table.info.columns)):
+        hint += " If the first line is not a header, they are called column_1, column_2 and so on."
+    params = {
+        "option": "label_column",
+        "candidates": candidates,
+        "unchosen": not empty,
+        "may_be_multilabel": several,
+    }
+    if is_fit:
+        return InvalidInput("too_few_labels", detail, hint=hint, params=params)
+    return InvalidInput("missing_label", detail, hint=hint, params=params)

@@ -124,7 +124,7 @@ class AnswerChecks:
 def wrong_answer(fault: str) -> UpstreamFailed:
     """Return the error for a worker's answer that cannot be used."""
     detail = f"The server at --worker-url gave a wrong answer: {fault}."
-    return UpstreamFailed("worker_failed", f"{detail} Check its log, its version and --backend.")
+    return UpstreamFailed("worker_failed", detail, hint="Check its log, its version and --backend.")
 
 
 def _size_key(name: str, model: ModelIdentity) -> tuple[str, ...]:
@@ -138,8 +138,8 @@ def _require(condition: bool | np.bool_, fault: str) -> None:
 
 def _require_real(condition: bool | np.bool_, name: str) -> None:
     if not condition:
-        detail = f"The worker gave NaN or infinity in {name}. Run it with --dtype float32 or bfloat16."
-        raise UpstreamFailed("scores_not_finite", detail)
+        detail = f"The worker gave NaN or infinity in {name}."
+        raise UpstreamFailed("scores_not_finite", detail, hint="Run it with --dtype float32 or bfloat16.")
 
 
 def _check_array(name: str, array: NDArray[Any], dtype: type, *shape: int | None) -> None:

@@ -32,7 +32,8 @@ _EXIT_DELAY_S = 3
 
 def require_torch() -> None:
     if find_spec("torch") is None:
-        raise InvalidInput("no_torch", "torch is not installed here. Pass --worker-url, or --model none.")
+        detail = "torch is not installed here."
+        raise InvalidInput("no_torch", detail, hint="Pass --worker-url, or --model none.")
 
 
 def load_scorer(settings: ModelSettings) -> "TorchScorer":
@@ -104,5 +105,5 @@ class BackgroundScorer(LazyScorer):
 
     def _loaded(self) -> "TorchScorer":
         if self._scorer is None:
-            raise ModelLoading("The model is still loading. /readyz answers 200 once it has loaded.")
+            raise ModelLoading("The model is still loading.", hint="/readyz answers 200 once it has loaded.")
         return self._scorer

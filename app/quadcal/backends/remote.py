@@ -91,11 +91,13 @@ class RemoteScorer:
             except ValueError:
                 raise wrong_answer(_MALFORMED) from None
             except EOFError:
-                raise WorkerUnreachable("The worker stopped while it was training. Check its log.") from None
+                detail = "The worker stopped while it was training."
+                raise WorkerUnreachable(detail, hint="Check its log.") from None
         if not isinstance(answer, Failure):
             return answer
         if answer.status not in _PASSED_ON:
-            raise Unavailable("worker_failed", "The worker failed while it was training. Check its log.")
+            detail = "The worker failed while it was training."
+            raise Unavailable("worker_failed", detail, hint="Check its log.")
         raise _rebuilt(answer, answer.status)
 
     def _post(self, path: str, query: BaseModel) -> httpx.Response:
@@ -105,8 +107,8 @@ class RemoteScorer:
 
 def _parse(result_class: type[Result], response: httpx.Response) -> Result:
     if response.headers.get(PROTOCOL_HEADER) != PROTOCOL:
-        detail = "The server at --worker-url is not a worker of this release. Run the same release on both."
-        raise UpstreamFailed("worker_outdated", detail)
+        detail = "The server at --worker-url is not a worker of this release."
+        raise UpstreamFailed("worker_outdated", detail, hint="Run the same release on both.")
     try:
         if issubclass(result_class, BaseModel):
             return result_class.model_validate_json(response.content, strict=True)

@@ -122,8 +122,8 @@ async def read_answer(
         if not len(buffer) <= allowed <= MAX_STUDENT_BYTES:
             raise ValueError("The answer is too long.")
         if time.monotonic() > moved + timeout_s:
-            detail = f"The worker's training made no progress for {timeout_s:g} s. Raise --worker-timeout."
-            raise Unavailable("worker_timeout", detail)
+            detail = f"The worker's training made no progress for {timeout_s:g} s."
+            raise Unavailable("worker_timeout", detail, hint="Raise --worker-timeout.")
     if result is None or len(buffer) < allowed:
         raise EOFError
     files = memoryview(buffer)

@@ -160,10 +160,10 @@ class Upstream:
         try:
             while not (await asyncio.wait([sending], timeout=min(PROBE_S, deadline - time.monotonic())))[0]:
                 if time.monotonic() >= deadline and request.method == "POST":
-                    detail = f"The worker took over {timeout_s:g} s for one call. Raise --worker-timeout."
-                    raise Unavailable("worker_timeout", detail)
+                    detail = f"The worker took over {timeout_s:g} s for one call."
+                    raise Unavailable("worker_timeout", detail, hint="Raise --worker-timeout.")
                 if time.monotonic() >= deadline or not await self._is_alive(sending):
-                    raise WorkerUnreachable("The worker has stopped answering. Check its log.")
+                    raise WorkerUnreachable("The worker has stopped answering.", hint="Check its log.")
             return sending.result()
         finally:
             sending.cancel()
@@ -192,7 +192,7 @@ async def _read_within_limit(response: httpx.Response) -> httpx.Response:
         async for chunk in response.aiter_bytes():
             if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
                 detail = f"The server at --worker-url sent an answer of over {MAX_ANSWER_BYTES >> 20} MB."
-                raise UpstreamFailed("worker_failed", f"{detail} Check its address and its log.")
+                raise UpstreamFailed("worker_failed", detail, hint="Check its address and its log.")
             chunks.append(chunk)
     headers = [pair for pair in response.headers.raw if pair[0].lower() != b"content-encoding"]
     return httpx.Response(
@@ -217,27 +217,29 @@ def _status_error(response: httpx.Response) -> QuadCalError:
     """Return the error for a failed response. Its body is left out, as it may repeat a key."""
     status = response.status_code
     if status == 429:
-        detail = "The server at --worker-url limits the rate of calls (429). Lower --worker-concurrency."
-        return WorkerBusy(detail, retry_after(response))
+        detail = "The server at --worker-url limits the rate of calls (429)."
+        return WorkerBusy(detail, retry_after(response), hint="Lower --worker-concurrency.")
     if status in _BUSY_STATUSES:
         detail = f"The server at --worker-url is busy or starting: it answered {status}."
         return WorkerBusy(detail, retry_after(response))
     if status in (401, 403):
-        detail = f"The server at --worker-url refused access ({status}). Check --worker-token on both sides."
-        return UpstreamFailed("worker_refused", detail)
-    detail = f"The server at --worker-url answered {status}. Check its address and its log."
-    return Unavailable("worker_failed", detail) if status >= 500 else UpstreamFailed("worker_failed", detail)
+        detail = f"The server at --worker-url refused access ({status})."
+        return UpstreamFailed("worker_refused", detail, hint="Check --worker-token on both sides.")
+    detail, hint = f"The server at --worker-url answered {status}.", "Check its address and its log."
+    if status >= 500:
+        return Unavailable("worker_failed", detail, hint=hint)
+    return UpstreamFailed("worker_failed", detail, hint=hint)
 
 
 def _connection_error(cause: Exception) -> QuadCalError:
     if isinstance(cause, httpx.DecodingError):
-        detail = "The server at --worker-url sent a body that cannot be decompressed. Check any proxy."
-        return UpstreamFailed("worker_failed", detail)
+        detail = "The server at --worker-url sent a body that cannot be decompressed."
+        return UpstreamFailed("worker_failed", detail, hint="Check any proxy.")
     if "CERTIFICATE_VERIFY_FAILED" in str(cause):
-        detail = "The server at --worker-url has an unknown certificate. Give its authority with --worker-ca."
-        return UpstreamFailed("worker_untrusted", detail)
-    detail = f"The scoring worker did not answer ({type(cause).__name__}). Check that it is running."
-    return WorkerUnreachable(detail)
+        detail = "The server at --worker-url has an unknown certificate."
+        return UpstreamFailed("worker_untrusted", detail, hint="Give its authority with --worker-ca.")
+    detail = f"The scoring worker did not answer ({type(cause).__name__})."
+    return WorkerUnreachable(detail, hint="Check that it is running.")
 
 
 def _with_request_id(headers: dict[str, str]) -> dict[str, str]:

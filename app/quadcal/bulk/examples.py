@@ -25,8 +25,8 @@ def examples_file(rows: Sequence[Mapping[str, Any]], suffix: str, escaped: bool)
         return text.encode(), 0
     columns = list(dict.fromkeys(key for row in rows for key in row))
     if nested := [key for key in ("log_probs", "choices") if key in columns]:
-        detail = f"These examples have {nested[0]}, which a table cannot hold. Write a .jsonl file."
-        raise InvalidInput("invalid_settings", detail)
+        detail = f"These examples have {nested[0]}, which a table cannot hold."
+        raise InvalidInput("invalid_settings", detail, hint="Write a .jsonl file.")
     cells = [columns, *([as_text(row.get(key)) for key in columns] for row in rows)]
     # Without a byte-order mark, Excel misreads UTF-8.
     content = "\ufeff".encode() + delimited(cells, _SEPARATORS[suffix])

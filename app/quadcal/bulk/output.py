@@ -82,8 +82,8 @@ class Layout:
             )
             return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in joined).encode()
         if extra := {key for record in rows for key in record} - set(self.columns):
-            detail = f"Only later rows have {listed(map(quoted, sorted(extra)))}. Write JSON Lines."
-            raise InvalidInput("invalid_file", detail)
+            detail = f"Only later rows have {listed(map(quoted, sorted(extra)))}."
+            raise InvalidInput("invalid_file", detail, hint="Write JSON Lines.")
         cells = ([*map(record.get, self.columns), *self._cells(p)] for record, p in zip(rows, predictions))
         return delimited(cells, self.separator)
 
@@ -176,8 +176,8 @@ class Checkpoint:
             self._digest.update(json.dumps(record).encode())
 
     def _resume_error(self) -> InvalidInput:
-        detail = f"{self._progress} is from a run on other rows or settings. Pass --restart to begin again."
-        return InvalidInput("cannot_resume", detail)
+        detail = f"{self._progress} is from a run on other rows or settings."
+        return InvalidInput("cannot_resume", detail, hint="Pass --restart to begin again.")
 
 
 def _unused(name: str, taken: list[str]) -> str:

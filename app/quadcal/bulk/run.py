@@ -48,8 +48,9 @@ def predicted(
         several = (
             f"each of its {count} text columns" if (count := len(info["fields"])) > 1 else "the text column"
         )
-        detail = f"The task needs {needed}, but the columns are {found}. Name {several} with --text-column"
-        raise InvalidInput("missing_column", detail + ", as column_1 or the like if the file has no header.")
+        detail = f"The task needs {needed}, but the columns are {found}."
+        hint = f"Name {several} with --text-column, as column_1 or the like if the file has no header."
+        raise InvalidInput("missing_column", detail, hint=hint)
     columns = {field: table.chosen.get(field, field) for field in info["fields"]}
     forwarded = "_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))
 

@@ -50,9 +50,10 @@ def bench(
     if any(len(_split(pair)) != 2 for pair in compare or []):
         raise InvalidInput("invalid_settings", "--compare takes two methods, such as quadcal,proca.")
     if compare and sensitivity:
-        raise InvalidInput("invalid_settings", "--compare does not go with --sensitivity. Drop one of them.")
+        detail = "--compare does not go with --sensitivity."
+        raise InvalidInput("invalid_settings", detail, hint="Drop one of them.")
     if not _split(settings.model):
-        raise InvalidInput("invalid_settings", "--model is empty. Name at least one model.")
+        raise InvalidInput("invalid_settings", "--model is empty.", hint="Name at least one model.")
     counts, names, chosen = sorted(map(int, _split(shots))), _split(datasets) or PAPER_SETS, _split(methods)
     for name in names if prepare else []:
         hub.prepare(data / name)

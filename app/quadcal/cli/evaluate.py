@@ -89,8 +89,8 @@ def evaluate(
     with connect(remote, storage, model, worker, (task_id, version)) as client:
         info = client.interface(task_id, version)
         if checks.min_f1 is not None and not info["labels"]:
-            detail = f"A {info['kind']} task has no F1. Check it with --min-accuracy."
-            raise InvalidInput("invalid_settings", detail)
+            detail = f"A {info['kind']} task has no F1."
+            raise InvalidInput("invalid_settings", detail, hint="Check it with --min-accuracy.")
         # A variable that was set for predictions must not fail the evaluation of a task that cannot abstain.
         if info["kind"] != "classification" and not on_command_line(context, "max_error"):
             max_error = None

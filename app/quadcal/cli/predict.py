@@ -212,11 +212,10 @@ def open_input(file: str, texts: list[str] | None = None, output: Path | None = 
     try:
         source = sys.stdin.buffer if file == "-" else Path(file).open("rb")  # noqa: SIM115
     except OSError as error:
-        detail = f"Cannot read {quoted(file, 200)}: {error.strerror}. To predict for a text, use --text."
-        raise InvalidInput("invalid_file", detail) from None
+        detail = f"Cannot read {quoted(file, 200)}: {error.strerror}."
+        raise InvalidInput("invalid_file", detail, hint="To predict for a text, use --text.") from None
     if output and output.is_file() and os.path.samestat(os.fstat(source.fileno()), output.stat()):
         source.close()
-        raise InvalidInput(
-            "invalid_settings", "--output is the input file, which would be lost. Name another."
-        )
+        detail = "--output is the input file, which would be lost."
+        raise InvalidInput("invalid_settings", detail, hint="Name another.")
     return source

@@ -112,8 +112,8 @@ def _relabel(
     changes: dict[str, str | None] = {}
     for old, new in [*(_split_rename(each, labels) for each in renames), *((each, None) for each in drops)]:
         if changes.setdefault(old, new) != new:
-            detail = f"--rename and --drop change {quoted(old)} in two ways. Name each label once."
-            raise InvalidInput("invalid_settings", detail)
+            detail = f"--rename and --drop change {quoted(old)} in two ways."
+            raise InvalidInput("invalid_settings", detail, hint="Name each label once.")
     return changes
 
 

@@ -153,6 +153,5 @@ def show_fit(
         switch = command_line(
             ["refit", info["task_id"], "--method", better, *inactive], remote, storage, worker
         )
-        finding = report["advice"].pop(0).partition(" Refit with")[0]
-        printing.show([finding, f"To switch, run: {switch}\n"], False, iter)
+        printing.show([report["advice"].pop(0), f"To switch, run: {switch}\n"], False, iter)
     printing.show(info, as_json, reports.calibrator)

@@ -11,7 +11,10 @@ BATCH_ROWS = 1000
 
 _MAX_BATCH_BYTES = 4 * 2**20
 _POSITION = re.compile(r"\binputs\[(\d+)\]")
-_COUNT = re.compile(r"\d (rows|inputs)\b")
+# One input can be over these limits, however few come with it.
+_LIMITS_OF_A_ROW = ("max_text_chars", "max_labels")
+# These warnings count rows, so each is true of its own batch only.
+_COUNTING = ("blank_rows", "small_batch", "text_ignored", "unmatched_tokens")
 # Each batch passes these keys of its answer on to the next request.
 _CARRIED = ("version", "running_mean")
 # These keys of the answers are added up. Each of the others is taken from the last answer.
@@ -53,7 +56,8 @@ async def in_batches(
 
 def _is_too_large(error: QuadCalError) -> bool:
     """Return whether fewer rows might be accepted, which is not so if one row is over a limit."""
-    return error.status == 413 or (error.code == "over_limit" and not _POSITION.search(error.detail))
+    is_over_limit = error.code == "over_limit" and error.params.get("setting") not in _LIMITS_OF_A_ROW
+    return error.status == 413 or is_over_limit
 
 
 def _shifted(detail: str, start: int) -> str:
@@ -72,8 +76,7 @@ def _joined(answers: Mapping[range, Any]) -> Any:
                 joined[key] = value
         for notice in answer.get("warnings", ()):
             detail = _shifted(notice["detail"], batch.start)
-            # A count of rows is true of its own batch only.
-            where = f"In inputs[{batch.start}:{batch.stop}]: " if _COUNT.search(detail) else ""
+            where = f"In inputs[{batch.start}:{batch.stop}]: " if notice["code"] in _COUNTING else ""
             warnings[notice["code"], where + detail] = notice | {"detail": where + detail}
     if warnings:
         joined["warnings"] = list(warnings.values())

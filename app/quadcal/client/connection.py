@@ -94,10 +94,10 @@ class Connection(ABC):
         if isinstance(cause, httpx.TimeoutException) and not unsent:
             detail = f"{self._address} did not answer within the timeout of {self._timeout} s."
             error = Unavailable(
-                "server_timeout", f"{detail} Raise the client's timeout, or send less.{doubt}"
+                "server_timeout", detail + doubt, hint="Raise the client's timeout, or send less."
             )
         else:
             detail = f"No answer came from {self._address} ({type(cause).__name__})."
-            error = Unavailable("server_unreachable", f"{detail} Is quadcal serve running there?{doubt}")
+            error = Unavailable("server_unreachable", detail + doubt, hint="Is quadcal serve running there?")
         error.__cause__ = cause
         return error

@@ -27,8 +27,8 @@ def require_pandas() -> Any:
     try:
         return import_module("pandas")
     except ImportError:
-        detail = "Predictions as a data frame need pandas. Install it, or call predict."
-        raise InvalidInput("invalid_settings", detail) from None
+        detail = "Predictions as a data frame need pandas."
+        raise InvalidInput("invalid_settings", detail, hint="Install it, or call predict.") from None
 
 
 def predictions_frame(answer: Predictions, inputs: Any) -> Any:

@@ -48,10 +48,9 @@ class Database:
                 url, connect_args=timeouts, pool_pre_ping=True, hide_parameters=True, **pool
             )
         except ImportError:
-            detail = (
-                "--database-url needs the PostgreSQL driver. Install QuadCal with its extra: .[postgres]."
-            )
-            raise InvalidInput("invalid_settings", detail) from None
+            detail = "--database-url needs the PostgreSQL driver."
+            hint = "Install QuadCal with its extra: .[postgres]."
+            raise InvalidInput("invalid_settings", detail, hint=hint) from None
         if self._file:
             event.listen(self._engine, "connect", _prepare_sqlite)
         self._migrated = False
@@ -92,8 +91,8 @@ class Database:
             self._migrated = False  # The tables may be gone.
             cause = getattr(error, "orig", None) or getattr(error, "strerror", None) or type(error).__name__
             detail = f"The database failed: {str(cause).splitlines()[0]}. Nothing stored is lost."
-            advice = f" If {self._file.name} is damaged, remove it: a new one is made." if self._file else ""
-            raise Unavailable("database_failed", detail + advice) from error
+            hint = f"If {self._file.name} is damaged, remove it: a new one is made." if self._file else ""
+            raise Unavailable("database_failed", detail, hint=hint) from error
 
     def _migrate(self) -> None:
         """Create or upgrade the tables, on first use and whenever the database may have been replaced."""
@@ -133,7 +132,7 @@ def _revision(connection: Connection) -> int:
 def open_database(settings: StoreSettings) -> Database:
     if settings.store.startswith("s3://") and not settings.database_url:
         detail = "--database-url must be given with an S3 store: replicas cannot share the default, SQLite."
-        raise InvalidInput("invalid_settings", detail + " Use postgresql://….")
+        raise InvalidInput("invalid_settings", detail, hint="Use postgresql://….")
     return Database(settings.database_url or Path(settings.store, JOBS, "jobs.sqlite").expanduser())
 
 

@@ -119,7 +119,8 @@ def _choices(annotation: Record, place: str) -> list[Any]:
     chosen = list(filter(_is_choice, values))
     if values and not chosen:
         detail = f"{place} is a Label Studio task whose annotation has no choice, but {quoted(values[0])}."
-        raise InvalidInput("invalid_file", detail + " Export a project that labels whole texts with Choices.")
+        hint = "Export a project that labels whole texts with Choices."
+        raise InvalidInput("invalid_file", detail, hint=hint)
     return label_value(chosen)
 
 

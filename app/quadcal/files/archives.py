@@ -86,12 +86,11 @@ def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile:
     head = next(blocks, b"")
     for start, name in _OTHER_FORMATS.items():
         if head.startswith(start):
-            raise InvalidInput("invalid_file", f"The file is {name}. Save it as XLSX or as CSV UTF-8.")
+            detail = f"The file is {name}."
+            raise InvalidInput("invalid_file", detail, hint="Save it as XLSX or as CSV UTF-8.")
     if _PACKED.match(head):
-        detail = (
-            "The file is packed in a form that is not read. Unpack it, or send a gzip or zip of one file."
-        )
-        raise InvalidInput("invalid_compression", detail)
+        hint = "Unpack it, or send a gzip or zip of one file."
+        raise InvalidInput("invalid_compression", "The file is packed in a form that is not read.", hint=hint)
     return _inner_workbook(chain([head], blocks), limits) if head.startswith(_ZIP) else chain([head], blocks)
 
 
@@ -110,19 +109,16 @@ def _open_zip(file: IO[bytes], limits: Limits) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        detail = (
-            "The file starts like a workbook or a zip archive, but is cut short or damaged. Save it again."
-        )
-        raise InvalidInput("invalid_file", detail) from None
+        detail = "The file starts like a workbook or a zip archive, but is cut short or damaged."
+        raise InvalidInput("invalid_file", detail, hint="Save it again.") from None
     if len(archive.infolist()) > _MAX_MEMBERS:
-        detail = (
-            f"The archive or workbook has over {_MAX_MEMBERS:,} parts, which is the limit. Send a CSV file."
-        )
-        raise InvalidInput("over_limit", detail)
+        detail = f"The archive or workbook has over {_MAX_MEMBERS:,} parts, which is the limit."
+        raise InvalidInput("over_limit", detail, hint="Send a CSV file.")
     # zipfile never reads past a declared size, but only for these two methods is each step bounded.
     limits.check_bytes(sum(member.file_size for member in archive.infolist()), "The file, unzipped,")
     if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise InvalidInput("invalid_file", "The archive uses an unusual compression. Send the file unzipped.")
+        detail = "The archive uses an unusual compression."
+        raise InvalidInput("invalid_file", detail, hint="Send the file unzipped.")
     return archive
 
 
@@ -130,7 +126,7 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
     if len(names) != 1:
         found = "an OpenDocument file" if "mimetype" in names else f"a zip of {listed(map(quoted, names))}"
-        raise InvalidInput("invalid_file", f"The file is {found}. Send one CSV, JSON or XLSX file.")
+        raise InvalidInput("invalid_file", f"The file is {found}.", hint="Send one CSV, JSON or XLSX file.")
     try:
         return archive.open(names[0])
     except Exception as error:  # A damaged or encrypted member can fail in any way.
@@ -140,5 +136,6 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
 def _inner_workbook(blocks: Iterable[bytes], limits: Limits) -> WorkbookFile:
     file = io.BytesIO(b"".join(blocks))
     if "[Content_Types].xml" not in _open_zip(file, limits).namelist():
-        raise InvalidInput("invalid_file", "The archive holds another. Send one CSV, JSON or XLSX file.")
+        detail = "The archive holds another."
+        raise InvalidInput("invalid_file", detail, hint="Send one CSV, JSON or XLSX file.")
     return WorkbookFile(file)

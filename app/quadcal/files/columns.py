@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.files.annotations import label_value
-from quadcal.files.reading import Reading, ReadOptions, Record, is_placeholder
+from quadcal.files.reading import Reading, ReadOptions, Record, is_unnamed
 from quadcal.task.column_names import names_label, names_metadata, names_tags, names_workflow, plain
 from quadcal.task.free_text import MAX_COLUMNS, Profile, coded_columns, short_text_columns, text_columns
-from quadcal.task.hindsight import doubt_message, followers, outcomes
+from quadcal.task.hindsight import doubt_error, followers, outcomes
 from quadcal.task.rows import fold, is_reserved, label_text
 from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS
 
@@ -61,10 +61,9 @@ def guess_columns(
         texts = [quoted(column) for field, column in guessed.items() if field != "label"]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
         said += [f" {quoted(guessed['label'])} as the label"] if "label" in guessed else []
-        advice = "To choose, give text_column" + " and label_column" * (
-            options.labelled and not options.tagging
-        )
-        reading.warn(Notice("columns_guessed", f"Read the column{' and'.join(said)}. {advice}."))
+        and_label = " and label_column" * (options.labelled and not options.tagging)
+        hint = f"To choose, give text_column{and_label}."
+        reading.warn(Notice("columns_guessed", f"Read the column{' and'.join(said)}.", hint))
     return guessed
 
 
@@ -138,8 +137,11 @@ def _text_fields(texts: list[str], columns: list[str], options: ReadOptions) -> 
         if len(candidates) == len(left):
             return chosen | dict(zip(candidates, left))
     if left and len(texts) > 1:
-        detail = f"text_column names {listed(map(quoted, texts))}, but the template's fields are"
-        raise InvalidInput("invalid_request", f"{detail} {listed(map(quoted, fields))}. Name one for each.")
+        detail = f"The text columns are {listed(map(quoted, texts))}, but the template's fields are"
+        detail += f" {listed(map(quoted, fields))}."
+        params = {"option": "text_column", "fields": fields}
+        hint = "Name one for each with text_column."
+        raise InvalidInput("invalid_request", detail, hint=hint, params=params)
     return chosen
 
 
@@ -159,7 +161,7 @@ def guess_label(sample: Sequence[Record], columns: list[str]) -> str | None:
     if len(columns) > 3:  # An export has columns that nobody fills, and tags that few rows have.
         found = [own for own in found if own.n_filled > 0.8 * len(sample) * names_tags(own.name)]
     # A header with a few blank cells is no reason to take one of those columns.
-    unnamed = list(filter(is_placeholder, columns))
+    unnamed = list(filter(is_unnamed, columns))
     if not names and len(unnamed) >= len(columns) - 1:
         profiles = (_label_profile(sample, name) for name in unnamed)
         found = [own for own in profiles if 1 < own.n_distinct <= len(own.values) / 2]
@@ -182,7 +184,7 @@ def _guess_texts(
     columns = [name for name in columns if name not in later]
     found = text_columns(sample, columns, label, only_one=options.fields is not None)
     # With no column recognised, the header itself is in doubt, unless there is none.
-    if not found and (label is not None or all(map(is_placeholder, columns))):
+    if not found and (label is not None or all(map(is_unnamed, columns))):
         found = short_text_columns(sample, columns, label)
     if not found and label is not None:
         found = coded_columns(sample, columns, label)
@@ -190,12 +192,12 @@ def _guess_texts(
         following, doubtful = followers(sample, found, label, reading.info.columns)
         later, found = later + following, [name for name in found if name not in following]
         if doubtful:
-            reading.doubt = doubt_message(doubtful, found, "text_column (--text-column)")
+            reading.doubt = doubt_error(doubtful, found, "text_column (--text-column)")
             return {}
     if later and options.fields is None:
         detail = f"Left out {listed(map(quoted, later))}, which seems to be written after the label is known."
-        advice = " If new inputs will have it too, name it and the other texts with text_column."
-        reading.warn(Notice("columns_left_out", detail + advice))
+        hint = "If new inputs will have it too, name it and the other texts with text_column."
+        reading.warn(Notice("columns_left_out", detail, hint))
     return _own_fields(found) if len(found) <= (MAX_SLOTS if options.fields is None else 1) else {}
 
 
@@ -206,11 +208,9 @@ def _label_profile(sample: Sequence[Record], name: str) -> Profile:
 def require_column(columns: list[str], name: str, option: str) -> str:
     if (column := find_column(columns, name)) is None:
         detail = f"{option} is {quoted(name)}, but the columns are {listed(map(quoted, columns), 30)}."
-        several = option == "text_column" and "," in name
-        detail += " To name several, repeat text_column." * several
-        raise InvalidInput(
-            "missing_column", detail + " A path to a nested value is case-sensitive." * ("." in name)
-        )
+        hint = "To name several, repeat text_column. " * (option == "text_column" and "," in name)
+        hint += "A path to a nested value is case-sensitive." * ("." in name)
+        raise InvalidInput("missing_column", detail, hint=hint.strip(), params={"option": option})
     return column
 
 
@@ -220,6 +220,6 @@ def find_column(columns: list[str], name: str) -> str | None:
     wanted, visible = plain(name), [column for column in columns if not column.startswith("_")]
     alike = [column for column in visible if wanted in (plain(column), plain(field_name(column)))]
     if len(alike) > 1:
-        detail = f"The columns {listed(map(quoted, alike))} could each be {quoted(name)}. Rename one."
-        raise InvalidInput("invalid_file", detail)
+        detail = f"The columns {listed(map(quoted, alike))} could each be {quoted(name)}."
+        raise InvalidInput("invalid_file", detail, hint="Rename one.")
     return next(iter(alike), None)

@@ -43,12 +43,13 @@ def split_lines(pieces: Iterable[str]) -> Iterator[str]:
 def _detect(head: bytes, reading: Reading) -> str:
     found = chardet.detect(head, max_bytes=len(head) or 1, include_encodings=_ENCODINGS, compat_names=False)
     if found["encoding"] is None and b"\0" in head.rstrip(b"\0"):
-        raise InvalidInput("invalid_file", "The file is not text. Send CSV, TSV, JSON, JSON Lines or XLSX.")
+        detail = "The file is not text."
+        raise InvalidInput("invalid_file", detail, hint="Send CSV, TSV, JSON, JSON Lines or XLSX.")
     # chardet names no encoding for a text with many control characters, such as a log in colour.
     encoding = (found["encoding"] or "utf-8").replace("ascii", "utf-8")
     if not encoding.startswith("utf") and (words := _telling_words(head.decode(encoding, errors="replace"))):
-        detail = f"The file is not UTF-8, and was read as {encoding}, as in {listed(words, _QUOTED_LETTERS)}"
-        reading.warn(Notice("encoding_guessed", detail + ". If one of these is wrong, give its encoding."))
+        detail = f"The file is not UTF-8, and was read as {encoding}, as in {listed(words, _QUOTED_LETTERS)}."
+        reading.warn(Notice("encoding_guessed", detail, "If one of these is wrong, give its encoding."))
     return encoding
 
 
@@ -69,7 +70,8 @@ def _decoded(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
         io.TextIOWrapper(io.BytesIO(), encoding)  # This refuses codecs that are not for text, such as zlib.
         decoder = codecs.getincrementaldecoder(encoding)()
     except (LookupError, ValueError):
-        raise InvalidInput("invalid_request", f"encoding is {quoted(encoding)}, which is unknown.") from None
+        detail = f"encoding is {quoted(encoding)}, which is unknown."
+        raise InvalidInput("invalid_request", detail, params={"option": "encoding"}) from None
     line = 1
     for block in chain(filter(None, blocks), [b""]):
         try:
@@ -77,9 +79,8 @@ def _decoded(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
             text.encode()  # Some codecs let half a character through.
         except ValueError as error:
             line += block.count(b"\n", 0, getattr(error, "start", 0))
-            detail = (
-                f"Line {line} of the file is not valid {encoding}. Save it as UTF-8, or give its encoding."
-            )
-            raise InvalidInput("invalid_file", detail) from None
+            detail = f"Line {line} of the file is not valid {encoding}."
+            hint = "Save it as UTF-8, or give its encoding."
+            raise InvalidInput("invalid_file", detail, hint=hint, params={"option": "encoding"}) from None
         line += text.count("\n")
         yield text

@@ -21,22 +21,23 @@ Dialect: TypeAlias = dict[str, Any]
 
 _SAMPLED_CHARS = 2**17
 # Excel takes the separator from a first line like this.
-_HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])')
+_SEPARATOR_LINE = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])')
 
 
 def read_delimited(head: str, pieces: Iterator[str], reading: Reading) -> Iterator[Line]:
     """Yield the rows that are not blank. `head` is the start of the text, which decides the separator."""
     start = reading.look_ahead(pieces)
-    if hint := _HINT.match(head):
-        head, start[0] = head[hint.end() :], start[0][hint.end() :]
-    separator = reading.info.separator = hint[1] if hint else _separator(head, reading.options)
+    if declared := _SEPARATOR_LINE.match(head):
+        head, start[0] = head[declared.end() :], start[0][declared.end() :]
+    separator = reading.info.separator = declared[1] if declared else _separator(head, reading.options)
     dialect = _dialect(head, start, separator, reading)
     pieces, start = chain(iter(start), pieces), []  # The head is freed once it has been read.
     for line in non_blank(_rows(pieces, dialect, reading), reading):
         cells = line.cells
         if len(cells) > 1 and any(_holds_rows(cell, separator, len(cells)) for cell in cells if "\n" in cell):
-            detail = "A quoted text seems to hold other rows, from {}. Look for a stray quote there."
-            reading.warn(Notice("rows_in_quotes", detail), f"line {line.number}")
+            detail = "A quoted text seems to hold other rows, from {}."
+            hint = "Look for a stray quote there."
+            reading.warn(Notice("rows_in_quotes", detail, hint), f"line {line.number}")
         yield line
 
 
@@ -44,7 +45,7 @@ def is_table(head: str, reading: Reading) -> bool:
     """Return whether a text is a table, and not a text on each line, whose commas precede a space."""
     options = reading.options
     rows = _first_rows(head, _separator(head, options))
-    if _HINT.match(head) or len(rows) < 2:
+    if _SEPARATOR_LINE.match(head) or len(rows) < 2:
         return len(rows) >= 2
     if any(_is_sure_header(line, options) for line in rows[:5]):
         return True
@@ -57,8 +58,9 @@ def is_table(head: str, reading: Reading) -> bool:
     if not _is_spaced(first):
         return even or named
     if even and named:
-        detail = f"Read each line as one text, from {quoted(','.join(first.cells))} on. If that is the header"
-        reading.warn(Notice("no_header", detail + " of a table, name the text's column with text_column."))
+        detail = f"Read each line as one text, from {quoted(','.join(first.cells))} on."
+        hint = "If that is the header of a table, name the text's column with text_column."
+        reading.warn(Notice("no_header", detail, hint))
     return False
 
 
@@ -96,9 +98,8 @@ def _rows(pieces: Iterable[str], dialect: Dialect, reading: Reading) -> Iterator
             number, separators = reader.line_num + 1, 0
     except csv.Error as error:
         detail = f"The row that starts on line {number} has a stray or unclosed quote ({error})."
-        raise InvalidInput(
-            "invalid_file", detail + " Put the text in quotes, and double those inside it."
-        ) from None
+        hint = "Put the text in quotes, and double those inside it."
+        raise InvalidInput("invalid_file", detail, hint=hint) from None
 
 
 def _dialect(head: str, start: list[str], separator: str, reading: Reading) -> Dialect:

@@ -8,7 +8,7 @@ from operator import countOf
 from typing import Any, Literal, TypeAlias
 
 from quadcal.errors import InvalidInput, Notice, quoted
-from quadcal.files.reading import Reading, Record, Tagging, is_placeholder, place_of
+from quadcal.files.reading import Reading, Record, Tagging, is_unnamed, place_of
 from quadcal.task.column_names import names_index, names_own_labels, plain
 from quadcal.task.values import scalar_to_text
 
@@ -67,7 +67,7 @@ def flag_columns(columns: Sequence[str], counts: Mapping[str, Tally], n_rows: in
         name
         for name in columns
         if counts[name].holds_flags(n_rows)
-        and not (names_own_labels(name) or names_index(name) or is_placeholder(name) or plain(name) == "id")
+        and not (names_own_labels(name) or names_index(name) or is_unnamed(name) or plain(name) == "id")
         and not name.startswith("_")
     ]
 
@@ -83,10 +83,13 @@ def read_flags(
         if (column := next((own for own, answer in answers.items() if answer == "other"), None)) is not None:
             detail = (
                 f"{place_of(record, index)}: the column {quoted(column)} holds {quoted(record[column])},"
-                " which is neither yes nor no. Write 1 or 0. If the column is not a label, name those that"
-                " are with label_column (--label-column)."
+                " which is neither yes nor no."
             )
-            raise InvalidInput("invalid_row", detail)
+            hint = "Write 1 or 0. If the column is not a label, name those that are with label_column"
+            hint += " (--label-column)."
+            raise InvalidInput(
+                "invalid_row", detail, hint=hint, params={"option": "label_column", "column": column}
+            )
         rows.append([labels[own] for own, answer in answers.items() if answer == "yes"])
         widths.append(len(answers) - countOf(answers.values(), "blank"))
     if not tagging.is_closed:

@@ -110,7 +110,8 @@ def _check_extra_cells(line: Line, header: list[str], has_labels: bool) -> None:
         names = f": {listed(map(quoted, header))}" if any(header) else ""
         detail = (
             f"Line {line.number} has {len(line.cells)} cells, but the table has {len(header)} columns{names}."
-            " Name every column, and put a text with separators in quotes."
         )
-        advice = " If the last cells are a row's several labels, use kind multilabel (--kind multilabel)."
-        raise InvalidInput("invalid_file", detail + advice * has_labels)
+        hint = "Name every column, and put a text with separators in quotes."
+        if has_labels:
+            hint += " If the last cells are a row's several labels, use kind multilabel (--kind multilabel)."
+        raise InvalidInput("invalid_file", detail, hint=hint, params={"may_be_multilabel": has_labels})

@@ -5,7 +5,7 @@ from collections import Counter
 
 from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.lines import HEAD_CELLS, HEAD_ROWS, Line
-from quadcal.files.reading import Reading, ReadOptions, is_placeholder, placeholder
+from quadcal.files.reading import Reading, ReadOptions, is_unnamed, placeholder
 from quadcal.task.column_names import names_companion, names_label_list, names_metadata, names_text, plain
 from quadcal.task.free_text import count_words, is_code
 from quadcal.task.labels import label_parts
@@ -29,8 +29,9 @@ def find_header(lines: list[Line], reading: Reading) -> tuple[list[str], list[Li
         return [""] * width, lines[start:]
     header = [cell.strip() for cell in first.cells]
     if any(map(is_sentence, header[:HEAD_CELLS])) and not any(map(_is_usual, header[:HEAD_CELLS])):
-        detail = f"Line {first.number} was taken for the header, although it reads like a row. If it is one,"
-        reading.warn(Notice("lines_skipped", f"{detail} name the columns as column_1, column_2 and so on."))
+        detail = f"Line {first.number} was taken for the header, although it reads like a row."
+        hint = "If it is one, name the columns as column_1, column_2 and so on."
+        reading.warn(Notice("lines_skipped", detail, hint))
     if body and all(re.fullmatch(r"\s*:?-{3,}:?\s*", cell) for cell in body[0].filled):
         skip(body.pop(0), "that only draw a rule", reading)
     # R writes no name over its row numbers.
@@ -51,8 +52,8 @@ def distinct_names(header: list[str], options: ReadOptions) -> list[str]:
         base = name = cell or placeholder(position)
         while name in names or name == "_line":
             if plain(name) in options.required:
-                detail = f"The header has the column {quoted(name)} more than once. Rename one."
-                raise InvalidInput("invalid_file", detail)
+                detail = f"The header has the column {quoted(name)} more than once."
+                raise InvalidInput("invalid_file", detail, hint="Rename one.")
             counts[base] += 1
             name = f"{base} ({counts[base] + 1})"
         names[name] = None
@@ -112,7 +113,7 @@ def _start(lines: list[Line], options: ReadOptions) -> int:
 def _is_data(first: Line, body: list[Line], options: ReadOptions) -> bool:
     """Return whether the first line is a row, so that the table has no header."""
     given = [*options.text_columns, *options.label_columns]
-    if given and all(map(is_placeholder, given)):
+    if given and all(map(is_unnamed, given)):
         return not set(given) & set(first.cells) and not _has_unnamed(first, given, options)
     same = folded(first.cells)
     others = [line for line in body if not repeats(line, same)]
@@ -127,7 +128,7 @@ def _is_data(first: Line, body: list[Line], options: ReadOptions) -> bool:
     }
     names = [cell for place, cell in cells.items() if place not in recurring]
     # A header's cells do not come again in their own columns, as a label does.
-    if recurring or (options.remembered and all(map(is_placeholder, options.remembered_names.values()))):
+    if recurring or (options.remembered and all(map(is_unnamed, options.remembered_names.values()))):
         return not any(map(names_metadata, names)) or len(recurring) == len(cells) or len(cells) == 2
     if all(len(line.filled) == 1 for line in [first, *others]):
         return True  # An unknown name and a text cannot be told apart, and no text may be lost.

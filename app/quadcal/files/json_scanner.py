@@ -78,7 +78,7 @@ class JsonScanner:
         rest = self._text[self._position :]
         if len(rest) > MAX_ITEM_CHARS:
             detail = f"The file has a JSON value of over {MAX_ITEM_CHARS:,} characters, which is the limit."
-            raise InvalidInput("over_limit", detail + " Write an array of objects, or JSON Lines.")
+            raise InvalidInput("over_limit", detail, hint="Write an array of objects, or JSON Lines.")
         more, size = [], 0
         for piece in self._pieces:
             more.append(piece)

@@ -56,6 +56,8 @@ def with_chat(sample: Sequence[Record], columns: list[str], reading: Reading) ->
     grades = options.labelled and are_verdicts(rows, label) and not are_verdicts(rows, reply)
     text = f"{chat}.transcript" if grades else f"{chat}.prompt"
     labels = f", and {quoted(reply)} as the label" * (options.labelled and label == reply)
-    detail = f"Read {quoted(text)} as the text{labels}. A chat has the parts prompt, reply, transcript and"
-    reading.warn(Notice("columns_guessed", detail + " system. To choose, give text_column."))
+    detail = (
+        f"Read {quoted(text)} as the text{labels}. A chat has the parts prompt, reply, transcript and system."
+    )
+    reading.warn(Notice("columns_guessed", detail, "To choose, give text_column."))
     return replace(options, text_columns=[text])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
@@ -122,7 +122,7 @@ class Reading:
     limits: Limits
     info: FileInfo = field(default_factory=lambda: FileInfo(format="csv"))
     header: list[str] | None = None  # It is set for a table, whose records all have these keys.
-    doubt: str | None = None  # This says why the text's columns could not be chosen, and what to do.
+    doubt: InvalidInput | None = None  # This says why the text's columns could not be chosen.
     sheet_cells: int = 0  # This many cells of a workbook's sheets have been looked at.
     positions: Sequence[str] = ()  # These are `Tagging.positions`, if the file needed them.
     _places: dict[Notice, list[str]] = field(default_factory=dict)
@@ -150,15 +150,15 @@ class Reading:
         def filled(notice: Notice, places: list[str]) -> Notice:
             more = self._counts[notice] - len(places)
             shown = ", ".join(places) + (f" and {more} more" if more else "")
-            return Notice(notice.code, notice.detail.replace("{}", shown))
+            return replace(notice, detail=notice.detail.replace("{}", shown))
 
         return [filled(notice, places) if places else notice for notice, places in self._places.items()]
 
 
 def check_width(columns: int) -> None:
     if columns > _MAX_WIDTH:
-        detail = f"The file has {columns:,} columns; the limit is {_MAX_WIDTH:,}. Export only those you need."
-        raise InvalidInput("over_limit", detail)
+        detail = f"The file has {columns:,} columns; the limit is {_MAX_WIDTH:,}."
+        raise InvalidInput("over_limit", detail, hint="Export only those you need.")
 
 
 def placeholder(position: int) -> str:
@@ -166,7 +166,8 @@ def placeholder(position: int) -> str:
     return f"column_{position + 1}"
 
 
-def is_placeholder(name: str) -> bool:
+def is_unnamed(name: str) -> bool:
+    """Return whether a column's name is one that `placeholder` gives."""
     return bool(re.fullmatch(r"column_\d+", name))
 
 

@@ -91,8 +91,8 @@ def _table_key(parts: dict[str, Any]) -> str | None:
         key for key, part in parts.items() if isinstance(part, list) and part and isinstance(part[0], dict)
     ]
     if len(keys) > 1:
-        detail = f"The file has rows under each of {listed(map(quoted, keys))}. Send one of the lists."
-        raise InvalidInput("invalid_file", detail)
+        detail = f"The file has rows under each of {listed(map(quoted, keys))}."
+        raise InvalidInput("invalid_file", detail, hint="Send one of the lists.")
     return next(iter(keys), None)
 
 
@@ -133,6 +133,6 @@ def _as_record(item: Any, index: int) -> Record:
 
 def _cells(row: Any, number: int) -> list[str]:
     if not isinstance(row, list) or any(isinstance(cell, list | dict) for cell in row):
-        detail = f"Row {number} is {quoted(row)}, and not a list of cells. Write rows as objects."
-        raise InvalidInput("invalid_file", detail)
+        detail = f"Row {number} is {quoted(row)}, and not a list of cells."
+        raise InvalidInput("invalid_file", detail, hint="Write rows as objects.")
     return [scalar_to_text(cell) or "" for cell in row]

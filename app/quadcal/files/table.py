@@ -12,7 +12,7 @@ from quadcal.files.flags import flag_columns, tallies
 from quadcal.files.grid import spread, take_sample
 from quadcal.files.lines import HEAD_ROWS
 from quadcal.files.nested import found_paths, named_paths, with_chat
-from quadcal.files.reading import Reading, Record, check_width, is_placeholder, place_of
+from quadcal.files.reading import Reading, Record, check_width, is_unnamed, place_of
 from quadcal.files.tag_columns import TagColumns, choose_tag_columns
 from quadcal.task.column_names import names_index, names_text
 from quadcal.task.columns import Columns
@@ -58,7 +58,7 @@ class Table:
             self.records = self._completed(self.records)
 
     @property
-    def doubt(self) -> str | None:
+    def doubt(self) -> InvalidInput | None:
         """Return the question that the caller must answer before the text's columns can be chosen."""
         return self._reading.doubt
 
@@ -82,8 +82,8 @@ class Table:
             row = {key: value for column, value in record.items() for key in keys.get(column, (column,))}
             rows.append(row | {"label": label_value(row["label"])} if "label" in row else row)
         if not rows:
-            detail = "The file has no rows. It needs a header line, and then a row for each example."
-            raise InvalidInput("invalid_file", detail)
+            hint = "Give it a header line, and then a row for each example."
+            raise InvalidInput("invalid_file", "The file has no rows.", hint=hint)
         if (tagging := self._reading.options.tagging) and self._tags.columns:
             for row, labels in zip(rows, self._tags.read(self._judged, tagging, self._reading)):
                 row["labels"] = labels
@@ -155,7 +155,7 @@ class Table:
                     (key for key in record if key not in usual and key not in texts and names_text(key)), None
                 ):
                     detail = f"{place} lacks {quoted(lacking[0])}, but has {quoted(other)}."
-                    raise InvalidInput("missing_field", detail + " Use the same key in every row.")
+                    raise InvalidInput("missing_field", detail, hint="Use the same key in every row.")
                 detail = "These rows lack a key that the model reads, so its text is empty: {}."
                 self._reading.warn(Notice("keys_missing", detail), place)
             yield record | dict.fromkeys(lacking) if lacking else record
@@ -163,11 +163,11 @@ class Table:
     def _find_padding(self) -> set[str]:
         """Return the unnamed columns that are empty, and a first column that only numbers the rows."""
         expects = self._reading.options.expects
-        unnamed = (name for name in self.columns if is_placeholder(name) and not expects(name))
+        unnamed = (name for name in self.columns if is_unnamed(name) and not expects(name))
         padding = {name for name in unnamed if not any(record[name].strip() for record in self._judged)}
         first = self.columns[0]
         numbers = {number for record in self._judged if (number := record[first].strip()).isdecimal()}
-        is_index = (is_placeholder(first) or names_index(first)) and len(numbers) == len(self._judged)
+        is_index = (is_unnamed(first) or names_index(first)) and len(numbers) == len(self._judged)
         return (
             padding | {first}
             if is_index and not expects(first) and len(self.columns) - len(padding) > 2

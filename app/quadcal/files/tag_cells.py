@@ -78,12 +78,13 @@ def _by_position(
         first = ", ".join(str(int(bit)) for bit in next(filter(None, rows)))
         detail = (
             f"The column {quoted(column)} holds lists such as {quoted(first)}, which do not say which label"
-            " each place stands for. List the labels' names, or give each label a column."
+            " each place stands for."
         )
+        hint = "List the labels' names, or give each label a column."
         if len(widths) > 1:
             detail += f" The lists differ in length, from {widths[0]} to {widths[-1]}."
         elif not reading.options.remembered and list(tagging.positions) == list(tagging.labels):
-            detail += f' Or declare the {widths[0]} labels in that order, as "labels" in config (--config).'
-        raise InvalidInput("ambiguous_labels", detail)
+            hint += f' Or declare the {widths[0]} labels in that order, as "labels" in config (--config).'
+        raise InvalidInput("ambiguous_labels", detail, hint=hint)
     reading.positions = list(tagging.positions)
     return [None if row is None else list(compress(tagging.positions, row)) for row in rows]

@@ -151,9 +151,10 @@ class _Chooser:
         detail = (
             f"The labels could be in the column {quoted(column)}, where {place_of(record, index)} has"
             f" {quoted(record.get(column))}, or in the columns {listed(map(quoted, varied))}, which hold yes"
-            " and no. Name the one, or each of the others, with label_column (--label-column)."
+            " and no."
         )
-        raise InvalidInput("ambiguous_labels", detail)
+        hint = "Name the one, or each of the others, with label_column (--label-column)."
+        raise InvalidInput("ambiguous_labels", detail, hint=hint, params={"option": "label_column"})
 
     def _mentions_known(self, column: str) -> bool:
         cells = (str(record.get(column))[:1000] for record in self._sample)
@@ -170,7 +171,7 @@ class _Chooser:
         detail = (
             f"Read the column{'s' * (len(columns) > 1)} {listed(map(quoted, columns), 30)} as the labels."
         )
-        self._reading.warn(Notice("columns_guessed", detail + " To choose, give label_column."))
+        self._reading.warn(Notice("columns_guessed", detail, "To choose, give label_column."))
 
 
 def _by_plain_name(names: Sequence[str]) -> dict[str, list[str]]:

@@ -57,7 +57,7 @@ def _parsed(text: str, place: str) -> Any:
             return repaired(ast.literal_eval(text))
     if opens_list:
         detail = f"{place}: {quoted(text)} begins like a list of labels, but is not one."
-        raise InvalidInput("invalid_row", detail + " Close its quotes and brackets.")
+        raise InvalidInput("invalid_row", detail, hint="Close its quotes and brackets.")
     return text
 
 

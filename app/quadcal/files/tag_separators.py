@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from quadcal.errors import InvalidInput, Notice, quoted
 from quadcal.files.reading import Reading, Tagging
@@ -103,8 +103,8 @@ def _known_separators(cells: Mapping[str, Cell], known: Sequence[str], reading: 
     if not fits(_USUAL):
         for mark in _marks(text for text in cells if fold(text) not in names):
             if fits([mark]):
-                detail = f"Split the labels at {quoted(mark)}. To choose, give label_separator."
-                reading.warn(Notice("separator_guessed", detail))
+                detail = f"Split the labels at {quoted(mark)}."
+                reading.warn(Notice("separator_guessed", detail, "To choose, give label_separator."))
                 return [mark]
     return _USUAL
 
@@ -125,12 +125,11 @@ def _guess_separators(cells: Mapping[str, Cell], known: Sequence[str], reading: 
         if doubtful is not None:
             detail = (
                 f"{cells[doubtful].place}: {quoted(doubtful)} has {quoted(other)}, but the labels of"
-                f" {cells[first[main]].place} are separated by {quoted(main)}. Give"
-                f" {_option(main)} to split only there, or label_separator=any to split at both."
+                f" {cells[first[main]].place} are separated by {quoted(main)}."
             )
-            raise _ambiguous(detail)
+            raise _ambiguous(detail, main, "any")
         detail = f"Split the labels at {quoted(main)}, and not at the comma in {quoted(first[','])}."
-        reading.warn(Notice("separator_guessed", detail + " To choose, give label_separator."))
+        reading.warn(Notice("separator_guessed", detail, "To choose, give label_separator."))
         return [main]
     return _USUAL
 
@@ -173,10 +172,9 @@ def _refuse_joined_parts(
             lone, other = (right, left) if len(before[fold(right)]) == 1 else (left, right)
             detail = (
                 f"{cells[text].place}: the comma in {quoted(text)} may be part of a label, because"
-                f" {quoted(lone)} never occurs apart from {quoted(other)}. Give {_option(',')} to split at"
-                " every comma, or label_separator=none to read each cell as one label."
+                f" {quoted(lone)} never occurs apart from {quoted(other)}."
             )
-            raise _ambiguous(detail)
+            raise _ambiguous(detail, ",", "none")
 
 
 def _refuse_other_marks(cells: Mapping[str, Cell], known: Sequence[str]) -> None:
@@ -188,9 +186,9 @@ def _refuse_other_marks(cells: Mapping[str, Cell], known: Sequence[str]) -> None
             if len(names := splitter.names(text)) > 1 and alone.issuperset(map(fold, names)):
                 detail = (
                     f"{cell.place}: {quoted(text)} could be one label or several, because each part is a"
-                    f" label elsewhere. Give {_option(mark)} to split it, or label_separator=none not to."
+                    " label elsewhere."
                 )
-                raise _ambiguous(detail)
+                raise _ambiguous(detail, mark, "none")
 
 
 def _marks(texts: Iterable[str]) -> Iterator[str]:
@@ -200,10 +198,13 @@ def _marks(texts: Iterable[str]) -> Iterator[str]:
     yield from dict.fromkeys(mark for run in common for mark in (run.strip(), run) if mark)
 
 
-def _option(separator: str) -> str:
+def _ambiguous(detail: str, separator: str, alternative: Literal["any", "none"]) -> InvalidInput:
+    """Return the error for a cell that may be split at the separator, or else at any or at none."""
     name = next((name for name, own in _NAMES.items() if own == separator), separator)
-    return f"label_separator={name}"
-
-
-def _ambiguous(detail: str) -> InvalidInput:
-    return InvalidInput("ambiguous_labels", detail + " Declaring the labels in a fit settles it too.")
+    purpose = "to split at both" if alternative == "any" else "to read each cell as one label"
+    hint = (
+        f"Give label_separator={name} to split it there, or label_separator={alternative} {purpose}."
+        " Declaring the labels in a fit settles it too."
+    )
+    params = {"option": "label_separator", "candidates": [name, alternative]}
+    return InvalidInput("ambiguous_labels", detail, hint=hint, params=params)

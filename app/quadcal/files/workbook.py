@@ -49,7 +49,7 @@ def read_workbook(file: IO[bytes], reading: Reading) -> Iterator[Line]:
         raise
     except Exception as error:  # A damaged file can fail in any way.
         detail = f"The file is not a workbook that can be read ({type(error).__name__})."
-        raise InvalidInput("invalid_file", detail + " Save it as XLSX or CSV.") from None
+        raise InvalidInput("invalid_file", detail, hint="Save it as XLSX or CSV.") from None
 
 
 def _opened(file: IO[bytes]) -> Any:
@@ -61,11 +61,12 @@ def _opened(file: IO[bytes]) -> Any:
     reader.read_workbook()
     parts = [relation.target for _, relation in reader.parser.find_sheets()]
     if len(parts) > _MAX_SHEETS:
-        detail = f"The workbook has {len(parts):,} sheets; the limit is {_MAX_SHEETS:,}. Save one as CSV."
-        raise InvalidInput("over_limit", detail)
+        detail = f"The workbook has {len(parts):,} sheets; the limit is {_MAX_SHEETS:,}."
+        raise InvalidInput("over_limit", detail, hint="Save one as CSV.")
     # A missing sheet would be passed over silently, and a repeated one would escape the limit on the size.
     if len(set(parts).intersection(reader.valid_files)) < len(parts):
-        raise InvalidInput("invalid_file", "A sheet of the workbook is missing or repeated. Save it again.")
+        detail = "A sheet of the workbook is missing or repeated."
+        raise InvalidInput("invalid_file", detail, hint="Save it again.")
     reader.read()
     return reader.wb
 
@@ -87,11 +88,12 @@ def _choose_sheet(sheets: list[Any], reading: Reading) -> Any:
             fitness[sheet.title] = min(max(counts), 2)
     best = [name for name in fitness if fitness[name] == max(fitness.values())]
     if len(best) > 1:
-        detail = f"The sheets {listed(map(quoted, best))} could each hold the examples. Name one with sheet."
-        raise InvalidInput("invalid_file", detail)
+        detail = f"The sheets {listed(map(quoted, best))} could each hold the examples."
+        params = {"option": "sheet", "candidates": best}
+        raise InvalidInput("invalid_file", detail, hint="Name one with sheet.", params=params)
     if others := listed(quoted(name) for name in fitness if name not in best):
-        detail = f"Read the sheet {quoted(best[0])}, and not {others}. To choose, give sheet."
-        reading.warn(Notice("sheets_skipped", detail))
+        detail = f"Read the sheet {quoted(best[0])}, and not {others}."
+        reading.warn(Notice("sheets_skipped", detail, "To choose, give sheet."))
     return by_name[best[0]] if best else next(iter(visible), None)
 
 

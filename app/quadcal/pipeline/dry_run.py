@@ -120,4 +120,4 @@ def _render(plan: FitPlan, row: Row | None) -> tuple[Rendering | None, list[Noti
         if isinstance(error, InvalidInput) and not isinstance(error, NoModel):
             raise
         text = as_text(query.prompt.context(query.inputs[0]))
-        return Rendering(text=text), [Notice(error.code, f"Tokens are not shown. {error.detail}")]
+        return Rendering(text=text), [Notice.of(error, "Tokens are not shown.")]

@@ -61,9 +61,11 @@ def check_fit_memory(
     advice = f"Use a cheaper method, such as {name}, or" if (name := next(cheaper, None)) else "Use"
     detail = (
         f"{method.name} on {len(rows):,} rows and {labels:,} labels needs about {needed // MB:,} MB; the "
-        f"limit is {limits.max_fit_mb:,} MB (--max-fit-mb). {advice} fewer rows, as with estimate_size."
+        f"limit is {limits.max_fit_mb:,} MB (--max-fit-mb)."
     )
-    raise InvalidInput("over_limit", detail)
+    hint = f"{advice} fewer rows, as with estimate_size."
+    params = {"setting": "max_fit_mb", "limit": limits.max_fit_mb}
+    raise InvalidInput("over_limit", detail, hint=hint, params=params)
 
 
 def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows: int, limits: Limits) -> None:
@@ -78,6 +80,6 @@ def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows:
     )
     if needed > limits.max_fit_mb * MB:
         detail = f"Evaluating {rows:,} rows needs about {needed // MB:,} MB; the limit is"
-        raise InvalidInput(
-            "over_limit", f"{detail} {limits.max_fit_mb:,} MB (--max-fit-mb). Send fewer rows."
-        )
+        detail += f" {limits.max_fit_mb:,} MB (--max-fit-mb)."
+        params = {"setting": "max_fit_mb", "limit": limits.max_fit_mb}
+        raise InvalidInput("over_limit", detail, hint="Send fewer rows.", params=params)

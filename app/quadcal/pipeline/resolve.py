@@ -110,10 +110,10 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Notice]]:
 def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:
     spec = request.prompt
     if spec.shots:
-        detail = "prompt.shots draws from examples, and /score has none. Give prompt.demonstrations."
-        raise InvalidInput("invalid_prompt", detail)
+        detail = "prompt.shots draws from examples, and /score has none."
+        raise InvalidInput("invalid_prompt", detail, hint="Give prompt.demonstrations.")
     if not (labels := declared_labels(request.labels)):
-        raise InvalidInput("invalid_labels", "labels is empty. Give at least one.")
+        raise InvalidInput("invalid_labels", "labels is empty.", hint="Give at least one.")
     bare = _bare_prompt(
         spec, [*request.inputs, *(spec.demonstrations or [])], KINDS["classification"], request.scoring
     )
@@ -150,10 +150,11 @@ def _is_precomputed(request: FitSpec) -> bool:
         problem = (
             f"examples[{scored.index(True)}] has log_probs, but examples[{scored.index(False)}] has none."
         )
-        raise InvalidInput("mixed_examples", problem + " Give them for every example or for none.")
+        raise InvalidInput("mixed_examples", problem, hint="Give them for every example or for none.")
     KINDS[request.kind].require("log_probs")
     if request.prompt.shots or request.prompt.demonstrations:
-        raise InvalidInput("invalid_prompt", "Examples with log_probs use no prompt. Leave prompt out.")
+        detail = "Examples with log_probs use no prompt."
+        raise InvalidInput("invalid_prompt", detail, hint="Leave prompt out.")
     return True
 
 
@@ -217,13 +218,11 @@ def _key_notices(request: FitSpec, used: Sequence[str]) -> list[Notice]:
     unused = [key for key in field_names(request.examples) if used and key not in used]
     notices = ignored_text_notices(request.examples, used)
     if unused and request.prompt.template is None:
-        detail = (
-            f"The model does not see {listed(map(quoted, unused))}. To show it more, give prompt.template."
-        )
-        notices.append(Notice("fields_ignored", detail))
+        detail = f"The model does not see {listed(map(quoted, unused))}."
+        notices.append(Notice("fields_ignored", detail, "To show it more, give prompt.template."))
     if used and "text" not in used and request.prompt.template is None and not request.prompt.slots:
         detail = f"No row has text, so the model sees {listed(map(quoted, used))}, and inputs need them too."
-        notices.append(Notice("fields_guessed", detail + " To choose, give text_column or prompt.template."))
+        notices.append(Notice("fields_guessed", detail, "To choose, give text_column or prompt.template."))
     if any(row.get("weight") is not None for row in request.examples):
         notices.append(Notice("weights_ignored", "Every example counts equally: weight is not used."))
     return notices

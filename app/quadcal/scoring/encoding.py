@@ -102,10 +102,13 @@ class PromptEncoder:
             if (fixed := length(0)) >= self._max_tokens:
                 detail = (
                     f"The prompt takes {fixed} tokens without the input, and the model reads at most "
-                    f"{self._max_tokens}. Shorten the demonstrations, the instruction or the longest "
-                    f"label, {quoted(max(words, key=len, default=''))}."
+                    f"{self._max_tokens}."
                 )
-                raise PromptTooLong(detail)
+                hint = (
+                    "Shorten the demonstrations, the instruction or the longest label, "
+                    f"{quoted(max(words, key=len, default=''))}."
+                )
+                raise PromptTooLong(detail, hint=hint)
             kept = bisect_right(range(kept), self._max_tokens, key=length) - 1
             branches = attempt(kept)
         trees = [
@@ -149,11 +152,11 @@ class PromptEncoder:
             branches = self._split(context, tuple(ending + TERMINATOR for ending in endings))
         for word, tokens in zip(words, branches.continuations):
             if not tokens:
-                detail = f"The model's tokenizer gives {quoted(word)} no tokens. Use another word."
-                raise InvalidInput("invalid_labels", detail)
+                detail = f"The model's tokenizer gives {quoted(word)} no tokens."
+                raise InvalidInput("invalid_labels", detail, hint="Use another word.")
         if (total := sum(map(len, branches.continuations))) > MAX_LABEL_TOKENS:
             detail = f"The labels take {total} tokens in all; the limit is {MAX_LABEL_TOKENS}."
-            raise InvalidInput("invalid_labels", detail + " Give them shorter words.")
+            raise InvalidInput("invalid_labels", detail, hint="Give them shorter words.")
         return [branches]
 
     def _context(self, fields: Fields, word: str = "") -> str:
@@ -199,9 +202,10 @@ def reasoning_notices(context: str) -> list[Notice]:
         return []
     detail = (
         f"The model's chat template ends in {found[1]}, so the labels are scored as the start of its "
-        "reasoning and not as its answer. Set prompt.chat to false, or use a model that answers directly."
+        "reasoning and not as its answer."
     )
-    return [Notice("reasoning_template", detail)]
+    hint = "Set prompt.chat to false, or use a model that answers directly."
+    return [Notice("reasoning_template", detail, hint)]
 
 
 def _has_prefix_pair(continuations: Sequence[Tokens]) -> bool:

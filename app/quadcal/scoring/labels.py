@@ -24,9 +24,10 @@ def check_distinct(encoded: Encoded, words: Sequence[Sequence[str]], scoring: Sc
     for (label, word), tokens in zip(labelled, _word_tokens(encoded)):
         other_label, other = seen.setdefault(tokens, (label, word))
         if other_label != label:
-            same = "first token; use sum scoring or" if scoring == "first_token" else "tokens;"
-            detail = f"{quoted(other)} and {quoted(word)} have the same {same} give one of them another word."
-            raise InvalidInput("indistinct_labels", detail)
+            same = "first token" if scoring == "first_token" else "tokens"
+            detail = f"{quoted(other)} and {quoted(word)} have the same {same}."
+            hint = "Give one of them another word" + ", or use sum scoring" * (scoring == "first_token")
+            raise InvalidInput("indistinct_labels", detail, hint=hint + ".")
 
 
 def label_scores(encoded: Encoded, sums: Floats, words: Sequence[Sequence[str]], scoring: Scoring) -> Floats:

@@ -55,11 +55,11 @@ class Access:
                     detail = f"Each {role} key must be visible ASCII with no spaces, and not be empty."
                     raise InvalidInput("invalid_settings", detail)
                 if roles.setdefault(_digest(key), role) != role:
-                    detail = "One key is given for two roles. Give each its own."
-                    raise InvalidInput("invalid_settings", detail)
+                    detail = "One key is given for two roles."
+                    raise InvalidInput("invalid_settings", detail, hint="Give each its own.")
         if set(roles.values()) == {"metrics"}:
-            detail = "--metrics-key alone would lock every other route. Set the API key or worker token too."
-            raise InvalidInput("invalid_settings", detail)
+            detail = "--metrics-key alone would lock every other route."
+            raise InvalidInput("invalid_settings", detail, hint="Set the API key or worker token too.")
         hosts = tuple(
             filter(None, (name.strip().lower() for name in (server.allowed_hosts or "").split(",")))
         )
@@ -83,7 +83,9 @@ class Access:
         found = [role for digest, role in self.roles.items() if hmac.compare_digest(digest, offered)]
         if scheme.lower() != "bearer" or not found:
             problem = "The key is not valid" if scheme.lower() == "bearer" else "This server needs a key"
-            raise Unauthorized("unauthorized", f"{problem}. Send the header Authorization: Bearer KEY.")
+            raise Unauthorized(
+                "unauthorized", f"{problem}.", hint="Send the header Authorization: Bearer KEY."
+            )
         if found[0] != "admin" and not _ROUTES[found[0]].fullmatch(path):
             raise Forbidden("forbidden", f"This is a {found[0]} key, and the route needs an admin key.")
         return found[0]
@@ -101,7 +103,7 @@ class Access:
             return
         if not {name, "*"} & set(self.allowed_hosts):
             detail = f"With no key set, this server does not answer to the name {quoted(name)}."
-            raise Forbidden("host_not_allowed", detail + " Set a key, or add the name to --allowed-hosts.")
+            raise Forbidden("host_not_allowed", detail, hint="Set a key, or add the name to --allowed-hosts.")
 
     def _check_site(self, method: str, headers: Headers) -> None:
         """Refuse requests that a browser sends from the pages of another site."""
@@ -113,8 +115,8 @@ class Access:
             same = origin and origin.partition("://")[2].lower() == headers.get("host", "").lower()
             same_site = bool(origin is None or same)
         if not same_site:
-            detail = "With no key set, this server refuses requests from the pages of other sites. Set a key."
-            raise Forbidden("cross_site_request", detail)
+            detail = "With no key set, this server refuses requests from the pages of other sites."
+            raise Forbidden("cross_site_request", detail, hint="Set a key.")
 
 
 OPEN = Access()

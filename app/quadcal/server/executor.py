@@ -32,10 +32,8 @@ class BoundedExecutor:
         If the client of `watch` disconnects, model work that has not begun is dropped.
         """
         if self._in_flight >= self._max_queue:
-            detail = (
-                f"{self._in_flight} requests are under way, which is the limit (--max-queue). Try again soon."
-            )
-            raise QueueFull(detail)
+            detail = f"{self._in_flight} requests are under way, which is the limit (--max-queue)."
+            raise QueueFull(detail, hint="Try again soon.")
         reserve = watch.scope.get(RESERVE_MEMORY) if watch is not None else None  # Only bodies have one.
         caller = Caller(self._bulk, reserve_memory=reserve) if reserve else Caller(self._bulk)
 

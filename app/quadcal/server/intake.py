@@ -47,7 +47,7 @@ class BodyMiddleware:
                 # Whatever the limit, one request on its own gets through.
                 if self._held > held and self._held - held + size > self._limits.max_inflight_mb * MB:
                     detail = f"Large requests fill all {self._limits.max_inflight_mb} MB (--max-inflight-mb)."
-                    raise Busy("too_many_uploads", detail + " Try again soon.")
+                    raise Busy("too_many_uploads", detail, hint="Try again soon.")
                 self._held, held = self._held + size - held, size
 
         async def replay() -> Message:
@@ -77,7 +77,7 @@ class BodyMiddleware:
                     message = await receive()
             except TimeoutError:
                 detail = f"The body came too slowly: {len(body):,} bytes in {clock() - started:.0f} s."
-                raise TimedOut("body_too_slow", detail + " Retry, or raise --client-timeout.") from None
+                raise TimedOut("body_too_slow", detail, hint="Retry, or raise --client-timeout.") from None
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             body += message.get("body", b"")

@@ -66,7 +66,7 @@ def _task_named(service: Service, name: str) -> Task | None:
     ).task
     if not task.labels or "tags" in KINDS[task.kind].supports:
         detail = f"The question {name!r} names a {task.kind} task, which does not choose one of a fixed set."
-        raise InvalidInput("invalid_request", detail + " Use POST /predict, or rename the question.")
+        raise InvalidInput("invalid_request", detail, hint="Use POST /predict, or rename the question.")
     return task
 
 
@@ -95,7 +95,7 @@ def _matching_labels(name: str, question: Question, labels: Collection[str]) -> 
     detail = (
         f"The question {name!r} has the options {options}, but the task of that name has the labels {own}."
     )
-    raise InvalidInput("options_mismatch", detail + " Make them the same, or rename the question.")
+    raise InvalidInput("options_mismatch", detail, hint="Make them the same, or rename the question.")
 
 
 def _from_task(service: Service, name: str, question: Question, row: dict[str, object]) -> TypedAnswer:

@@ -8,7 +8,7 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.column_names import names_restatement
 from quadcal.task.copies import distinct_labelled
 from quadcal.task.free_text import MAX_COLUMNS, SAMPLED_ROWS, Profile, text_columns
-from quadcal.task.hindsight import doubt_message, followers, outcomes
+from quadcal.task.hindsight import doubt_error, followers, outcomes
 from quadcal.task.labels import FEW_LABELS, Labels
 from quadcal.task.prompt import Scoring
 from quadcal.task.rows import Row, field_names
@@ -42,15 +42,15 @@ def default_fields(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     else:
         fields = text_columns(rows[:SAMPLED_ROWS], list(filter(can_be_slot, names[:MAX_COLUMNS])), "label")
     if not fields:
-        detail = (
-            f"No row has text; they have {listed(map(quoted, names)) or 'no fields'}. Name a file's "
-            "column with text_column, check that its first line is a header, or give prompt.template."
+        detail = f"No row has text; they have {listed(map(quoted, names)) or 'no fields'}."
+        hint = "Name a file's column with text_column, check that its first line is a header, or give"
+        raise InvalidInput(
+            "missing_field", detail, hint=f"{hint} prompt.template.", params={"option": "text_column"}
         )
-        raise InvalidInput("missing_field", detail)
     later, doubtful = followers(rows[:SAMPLED_ROWS], fields[:MAX_COLUMNS], "label", list(rows[0]))
     fields = [name for name in fields if name not in later]
     if doubtful:
-        raise InvalidInput("missing_field", doubt_message(doubtful, fields, "prompt.slots"))
+        raise doubt_error(doubtful, fields, "prompt.slots")
     return fields
 
 

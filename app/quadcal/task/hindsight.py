@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from quadcal.errors import listed, quoted
+from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.column_names import names_companion, names_text, words_of
 from quadcal.task.free_text import Profile
 from quadcal.task.rows import fold, label_text
@@ -82,11 +82,16 @@ def followers(
     return later, doubtful
 
 
-def doubt_message(doubtful: Sequence[str], texts: Sequence[str], option: str) -> str:
-    """Ask whether some columns are inputs. `option` is what names the inputs."""
+def doubt_error(doubtful: Sequence[str], texts: Sequence[str], option: str) -> InvalidInput:
+    """Return the error that asks whether some columns are inputs. `option` is what names the inputs."""
     sure = [name for name in texts if name not in doubtful]
-    return (
+    detail = (
         f"{listed(map(quoted, doubtful))} may have been written after the label was known, which would make "
-        f"the report too good. With {option}, name only {listed(map(quoted, sure))} to leave that out, or "
+        "the report too good."
+    )
+    hint = (
+        f"With {option}, name only {listed(map(quoted, sure))} to leave that out, or "
         f"name {listed(map(quoted, texts))} if new inputs will have them all."
     )
+    params = {"option": "text_column", "doubtful": list(doubtful), "candidates": list(texts)}
+    return InvalidInput("missing_field", detail, hint=hint, params=params)

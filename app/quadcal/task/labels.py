@@ -10,6 +10,9 @@ from typing import TypeAlias
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.task.rows import Row, fold
 
+# An error has this many of the unknown labels in its params. A wrong column could bring thousands.
+_LISTED_UNKNOWN = 100
+
 # This maps each label's name to its words, in the order of the score columns.
 Labels: TypeAlias = dict[str, list[str]]
 
@@ -37,7 +40,7 @@ def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]])
         for word in words:
             if owners.setdefault(word, name) != name:
                 detail = f"Labels {quoted(owners[word])} and {quoted(name)} share the word {quoted(word)}."
-                raise InvalidInput("indistinct_labels", detail + " Give each its own.")
+                raise InvalidInput("indistinct_labels", detail, hint="Give each its own.")
         labels[name] = words
     return labels
 
@@ -104,11 +107,11 @@ def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row
     if unknown:
         unmatched = listed((f"{quoted(name)} ({listed(places, 3)})" for name, places in unknown.items()), 5)
         detail = f"Not among the labels: {unmatched}. The labels are {listed(map(quoted, labels))}."
-        raise InvalidInput("unknown_label", detail)
+        raise InvalidInput("unknown_label", detail, params={"unknown": list(unknown)[:_LISTED_UNKNOWN]})
     if not respelled:
         return list(rows), []
     merged = listed(f"{quoted(spelling)} as {quoted(name)}" for spelling, name in respelled.items())
-    notice = Notice("labels_merged", f"Read {merged}. To keep them apart, declare each in labels.")
+    notice = Notice("labels_merged", f"Read {merged}.", "To keep them apart, declare each in labels.")
     return [_respelled(row, respelled) for row in rows], [notice]
 
 

@@ -35,8 +35,8 @@ def _labels(row: Mapping[str, Any], where: str) -> tuple[str, ...] | None:
     if given is None:
         return None
     if isinstance(given, str) and any(separator in given for separator in ",;|"):
-        detail = f"{where}: {quoted(given)} could be one label or several. Send labels as a list."
-        raise InvalidInput("ambiguous_labels", detail)
+        detail = f"{where}: {quoted(given)} could be one label or several."
+        raise InvalidInput("ambiguous_labels", detail, hint="Send labels as a list.")
     names = [scalar_to_text(own) for own in given] if isinstance(given, list | tuple) else [given]
     if not all(isinstance(own, str) for own in names):
         raise InvalidInput("invalid_row", f"{where}: labels must be a list of names, not {quoted(given)}.")

@@ -30,8 +30,11 @@ def as_token_map(value: Any, where: str) -> dict[str, Any]:
             or "logprob" not in entry
             or "top_logprobs" in entry
         ):
-            detail = f"{where}: each entry of log_probs must be a candidate with a token and a logprob, not"
-            raise InvalidInput("invalid_scores", f"{detail} {quoted(entry)}. Ask the model for top_logprobs.")
+            detail = (
+                f"{where}: each entry of log_probs must be a candidate with a token and a logprob, not "
+                f"{quoted(entry)}."
+            )
+            raise InvalidInput("invalid_scores", detail, hint="Ask the model for top_logprobs.")
         # Tokens that are different bytes can be listed with the same text.
         pair: tuple[Any, Any] = scores.get(token), entry["logprob"]
         numbers = all((type(each) is int and abs(each) < 1e30) or isinstance(each, float) for each in pair)

@@ -1,15 +1,15 @@
 // The public routes. Addresses are relative, so the page works under any prefix.
 
+import { messageOf } from "./advice.js";
 import { apiKey, askForKey } from "./key.js";
-import { plain } from "./wording.js";
 
 export const root = new URL("..", import.meta.url).href;
 export const taskPath = (id, below) => `calibrators/${encodeURIComponent(id)}${below ? `/${below}` : ""}`;
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** An error with the problem's `status`, `code` and `detail`, and a message in the page's own terms. */
-export const problemError = ({ status, code, detail }) =>
-  Object.assign(new Error(plain(detail)), { status, code, detail });
+/** An error with the problem's `status`, `code` and `params`, and a message in the page's own terms. */
+export const problemError = (problem) =>
+  Object.assign(new Error(messageOf(problem)), { status: problem.status, code: problem.code, params: problem.params });
 
 // A browser refuses requests that outlive their tab once their bodies hold 64 KB together.
 const KEEPALIVE_BYTES = 16_000;
@@ -64,11 +64,7 @@ async function send(method, path, body, headers = {}, { keepalive = false } = {}
   if (response.ok) return response;
   const { status } = response;
   const answer = await response.json().catch(() => null);
-  const error = problemError({
-    status,
-    code: answer?.code,
-    detail: (answer?.detail && `${answer.detail} ${answer.hint ?? ""}`.trim()) ?? `The server answered ${status}.`,
-  });
+  const error = problemError({ detail: `The server answered ${status}.`, ...answer, status });
   if (status !== 401 && error.code !== "forbidden") throw error;
   if (key === apiKey()) await askForKey(error);
   return send(method, path, body, headers, { keepalive });

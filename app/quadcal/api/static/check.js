@@ -6,7 +6,6 @@ import { acting, button, field, folded, foldedCard, h, lines, put, reveal, selec
 import { findings } from "./findings.js";
 import { refitButton } from "./job.js";
 import { TaskFile } from "./reading.js";
-import { quotedIn } from "./wording.js";
 
 /** Besides its `element`, it returns `against`, which opens it with a baseline. */
 export function releaseCheck(info, all) {
@@ -46,10 +45,9 @@ export function releaseCheck(info, all) {
     put(result, own === turn && findings(found, config.by));
   }
 
-  function remedy({ code, detail }) {
+  function remedy({ code, params }) {
     if (code === "model_mismatch" && !baseline.value) return refitButton("Refit on this model", info, {}, result);
-    const unknown =
-      code === "unknown_label" && info.kind === "classification" ? quotedIn(detail.split(". The labels are ")[0]) : [];
+    const unknown = code === "unknown_label" && info.kind === "classification" ? (params.unknown ?? []) : [];
     return (
       unknown.length > 0 &&
       button("Count them as none of these", () => {

@@ -1,7 +1,7 @@
 // Building elements. A string only ever becomes a text node, so users' text is never markup.
 
+import { messageOf } from "./advice.js";
 import { reload } from "./navigation.js";
-import { plain } from "./wording.js";
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
@@ -72,7 +72,7 @@ export const notes = (warnings) =>
   h(
     "div.stack",
     null,
-    warnings.map((each) => h("p.note", null, plain(`${each.detail} ${each.hint}`.trim()))),
+    warnings.map((each) => h("p.note", null, messageOf(each))),
   );
 export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": name }, child);
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);

@@ -2,7 +2,6 @@
 
 import { call } from "./api.js";
 import { beside, checkbox, field, folded, h, longText, put, redraw, select, table, ticks } from "./dom.js";
-import { quotedIn } from "./wording.js";
 
 const SEPARATORS = [
   ["", "Detect it"],
@@ -100,7 +99,7 @@ export class Reading {
     if (own !== this.#turn) return error;
     this.preview = error ? null : found;
     if (!error) this.#sheets = found.sheets ?? [];
-    else if (error.detail?.startsWith("The sheets ")) this.#sheets = quotedIn(error.detail);
+    else if (error.params?.option === "sheet") this.#sheets = error.params.candidates;
     this.#draw(error, isGuess);
     return error;
   }
@@ -129,7 +128,7 @@ export class Reading {
       );
     const inDoubt =
       chosen.encoding ||
-      /encoding/.test(error?.detail) ||
+      error?.params?.option === "encoding" ||
       preview?.warnings.some(({ code }) => code === "encoding_guessed");
     const encoding =
       inDoubt &&

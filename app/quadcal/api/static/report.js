@@ -26,7 +26,6 @@ import { refitButton, refitOf, startJob } from "./job.js";
 import { learning, outlook } from "./learning.js";
 import { plane } from "./plane.js";
 import { detection } from "./scope.js";
-import { plain } from "./wording.js";
 
 const SHARES = { range: [0, 1], format: percent };
 
@@ -66,11 +65,7 @@ export function summary(info) {
   const { advice, better_method: method } = info.report;
   const problem = h("div.stack");
   const note = (text, place) =>
-    offer(
-      "advice",
-      plain(text),
-      place === 0 && method && refitButton(`Refit with ${method}`, info, { method }, problem),
-    );
+    offer("advice", text, place === 0 && method && refitButton(`Refit with ${method}`, info, { method }, problem));
   return [tiles(info.report), h("div.stack", null, advice.map(note)), problem];
 }
 

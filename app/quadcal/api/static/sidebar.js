@@ -3,7 +3,6 @@
 import { everything, get, root, taskPath } from "./api.js";
 import { h, percent, put } from "./dom.js";
 import { here, taskLink } from "./navigation.js";
-import { quotedIn } from "./wording.js";
 
 const DISMISSED = `quadcal-dismissed ${root}`;
 const [POLL_MS, FRESH_MS, REMEMBERED] = [2000, 60_000, 100];
@@ -30,7 +29,7 @@ export async function refreshSidebar() {
   if (!tasks) return;
   const focused = nav.contains(document.activeElement) && document.activeElement.hash;
   watcher?.disconnect();
-  const unreadable = new Set(tasks.warnings.flatMap(({ detail }) => quotedIn(detail).slice(0, 1)));
+  const unreadable = new Set(tasks.warnings.flatMap(({ params }) => params.task_id ?? []));
   put(
     nav,
     unfinished(jobs?.items ?? []).map(jobLink),

@@ -1,5 +1,6 @@
 // One version of one task.
 
+import { messageOf } from "./advice.js";
 import { call, everything, get, taskPath } from "./api.js";
 import { releaseCheck } from "./check.js";
 import { acting, badges, button, failure, foldedCard, h, notes, offer, put } from "./dom.js";
@@ -15,7 +16,6 @@ import { student } from "./student.js";
 import { transfer, warningsOf } from "./transfer.js";
 import { trying } from "./trying.js";
 import { activating, fittedOn, hasNoLabels, mismatchWarning, versions } from "./versions.js";
-import { plain } from "./wording.js";
 
 const SHOWN_LABELS = 20;
 // Two models score differently if any of these differs.
@@ -34,7 +34,7 @@ export async function taskView(id, version, serverModel) {
     acting(problem, () => remove(id)),
     { class: "danger" },
   );
-  const unreadable = damage.map(({ detail }) => offer("error", plain(detail)));
+  const unreadable = damage.map((each) => offer("error", messageOf(each)));
   if (!info) {
     const title = h("div.row.spread", null, h("h1", null, id), removing);
     return [title, problem, unreadable.length ? unreadable : offer("error", "That version does not exist.")];

@@ -18,6 +18,9 @@ const UNCHOSEN =
 const UNNAMED =
   "List at least two labels. The classifier starts from their names and descriptions, and you can label texts afterwards to measure and improve it.";
 
+/** Says what the form still lacks, which is no fault of the file's. */
+class Unfinished extends Error {}
+
 export async function uploadView() {
   const upload = new Upload((await get("methods")).items);
   const [problem, name] = [
@@ -180,8 +183,8 @@ class Upload {
       if (unreadable) throw unreadable;
       // With no column named, the server would guess one that the user has just declined.
       const { text_column: texts, label_column: labels } = this.#reading.chosen;
-      if (texts?.length === 0 || labels?.length === 0) throw new Error(UNCHOSEN);
-      if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Error(UNNAMED);
+      if (texts?.length === 0 || labels?.length === 0) throw new Unfinished(UNCHOSEN);
+      if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Unfinished(UNNAMED);
       return this.#dryRun();
     };
     this.#checked = attempt().then(
@@ -254,9 +257,7 @@ class Upload {
 
   #refuse(error) {
     const retry = () => this.#check(() => this.#reading.read());
-    // A column that has yet to be chosen is no fault of the file's.
-    const isUnchosen = error.message === UNCHOSEN || error.detail?.startsWith("No column is clearly");
-    const advice = isUnchosen ? UNCHOSEN : error.message === UNNAMED && UNNAMED;
+    const advice = error instanceof Unfinished ? error.message : error.params?.unchosen && UNCHOSEN;
     const message = () => (advice ? offer("advice", advice) : failure(error, retry));
     const { rows = [], label_column: column } = this.#reading.preview ?? {};
     const hasBlanks = rows.some((row) => row[column]?.trim() === "");
@@ -264,7 +265,7 @@ class Upload {
     put(
       this.#found,
       message(),
-      /multilabel/.test(error.detail) && this.#offerSeveral("In this file, a text seems to have several labels."),
+      error.params?.may_be_multilabel && this.#offerSeveral("In this file, a text seems to have several labels."),
       hasBlanks && !advice && this.#canKeepBlanks() && this.#offerKeeping([]),
     );
     put(this.#problem, message());

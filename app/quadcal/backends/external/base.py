@@ -112,14 +112,14 @@ class ExternalScorer(ABC):
                 for call in calls:
                     call.cancel()
         if self.identity() is not before:
-            detail = "The server's model changed during this request. Try again."
-            raise UpstreamFailed("model_changed", detail)
+            detail = "The server's model changed during this request."
+            raise UpstreamFailed("model_changed", detail, hint="Try again.")
         log_probs = np.full((len(rows), max(map(len, labels))), -np.inf)
         censored = np.zeros(log_probs.shape, dtype=bool)
         for index, row in enumerate(rows):
             if not np.isfinite(row.log_probs).all():
-                detail = f"The {self.name} server gave no real score for an input. Check its log."
-                raise UpstreamFailed("scores_not_finite", detail)
+                detail = f"The {self.name} server gave no real score for an input."
+                raise UpstreamFailed("scores_not_finite", detail, hint="Check its log.")
             log_probs[index, : len(row.log_probs)], censored[index, : len(row.censored)] = row[:2]
         return Scores(before, log_probs, np.array([row.truncated for row in rows]), censored=censored)
 
@@ -139,8 +139,8 @@ class ExternalScorer(ABC):
         raise self._unsupported_error("generation")
 
     def train(self, query: TrainingQuery) -> NoReturn:
-        detail = f"The {self.name} backend cannot train a student. Use the torch backend."
-        raise InvalidInput("unsupported_by_backend", detail)
+        detail = f"The {self.name} backend cannot train a student."
+        raise InvalidInput("unsupported_by_backend", detail, hint="Use the torch backend.")
 
     @abstractmethod
     def _describe(self) -> dict[str, Any]:
@@ -178,17 +178,17 @@ class ExternalScorer(ABC):
         if len(models) == 1 and self._settings.model == DEFAULT_MODEL:
             return entries[0]
         if not models:
-            detail = f"The {self.name} server has no models. Pull or load one there."
-            raise UpstreamFailed("model_not_found", detail)
+            detail = f"The {self.name} server has no models."
+            raise UpstreamFailed("model_not_found", detail, hint="Pull or load one there.")
         names = listed(map(quoted, models))
-        detail = f"The {self.name} server has the models {names}. Name one with --model."
-        raise UpstreamFailed("worker_failed", detail)
+        detail = f"The {self.name} server has the models {names}."
+        raise UpstreamFailed("worker_failed", detail, hint="Name one with --model.")
 
     def _fingerprint(self) -> dict[str, float]:
         lists = self._top_tokens(PROBES)
         if not all(any(value > IMPOSSIBLE for value in top.values()) for top in lists):
-            detail = f"The {self.name} server gave no real score for a test prompt. Check its log."
-            raise UpstreamFailed("scores_not_finite", detail)
+            detail = f"The {self.name} server gave no real score for a test prompt."
+            raise UpstreamFailed("scores_not_finite", detail, hint="Check its log.")
         return {
             f"{number}:{token}": round(value, 4)
             for number, top in enumerate(lists)
@@ -223,9 +223,13 @@ class ExternalScorer(ABC):
             key = (self._worker.worker_token or "").partition(",")[0].strip()
             starts = range(max(len(key) - _KEY_FRAGMENT, 0) + 1) if key else ()
             if error.reason and not any(key[at : at + _KEY_FRAGMENT] in error.reason for at in starts):
-                return RequestRefused(f"{error.detail} Its reason was {quoted(error.reason, 300)}")
+                return RequestRefused(
+                    f"{error.detail} Its reason was {quoted(error.reason, 300)}", hint=error.hint
+                )
         # The caller did not write the request, so even a refusal of it is the server's failure.
-        return UpstreamFailed("worker_failed", error.detail) if error.status == 422 else error
+        return (
+            UpstreamFailed("worker_failed", error.detail, hint=error.hint) if error.status == 422 else error
+        )
 
     @contextmanager
     def _handling_errors(self) -> Iterator[None]:
@@ -240,8 +244,8 @@ class ExternalScorer(ABC):
             raise
         except MALFORMED as error:
             self._stale = True
-            detail = f"The server at --worker-url does not answer as {self.name} does. Check --backend."
-            raise UpstreamFailed("worker_failed", detail) from error
+            detail = f"The server at --worker-url does not answer as {self.name} does."
+            raise UpstreamFailed("worker_failed", detail, hint="Check --backend.") from error
 
     def _check_supported(self, query: ScoreQuery) -> None:
         needed: dict[Feature, bool] = {

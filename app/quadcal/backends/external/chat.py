@@ -83,4 +83,5 @@ class Dialect:
 
 
 def no_log_probs(model: str) -> NoLogProbs:
-    return NoLogProbs(f"{quoted(model)} answered with no log-probabilities. Use a model that gives them.")
+    detail = f"{quoted(model)} answered with no log-probabilities."
+    return NoLogProbs(detail, hint="Use a model that gives them.")

@@ -77,7 +77,7 @@ class ExactScorer(ExternalScorer):
             return self._apply_template(messages)
         except RequestRefused:
             detail = f"The {self.name} server could not apply a chat template to the prompt."
-            raise InvalidInput("no_chat_template", f"{detail} Set prompt.chat to false.") from None
+            raise InvalidInput("no_chat_template", detail, hint="Set prompt.chat to false.") from None
 
     def _render(self, query: ScoreQuery) -> Rendering:
         return self._encoder(query).render(query.inputs[0], query.labels()[0])

@@ -130,7 +130,8 @@ class OpenAiScorer(ExternalScorer):
         count = self._dialect.ask(self._post, self._model, longer).prompt_tokens
         self._context_at_least = max(self._context_at_least, count)
         if count <= answer.prompt_tokens:
-            raise PromptTooLong("The prompt is too long for Ollama's context. Shorten it, or raise num_ctx.")
+            detail = "The prompt is too long for Ollama's context."
+            raise PromptTooLong(detail, hint="Shorten it, or raise num_ctx.")
 
     def _input_budget(self, query: ScoreQuery) -> int:
         """Return the number of bytes that an input's fields may take."""
@@ -138,8 +139,8 @@ class OpenAiScorer(ExternalScorer):
         total = self._settings.max_context_tokens * _BYTES_PER_TOKEN
         budget = (total - len(frame.encode())) // query.prompt.repeats
         if budget <= 0:
-            detail = "The prompt leaves no room for the input within --max-context-tokens. Shorten it."
-            raise PromptTooLong(detail)
+            detail = "The prompt leaves no room for the input within --max-context-tokens."
+            raise PromptTooLong(detail, hint="Shorten it.")
         return budget
 
 
@@ -175,4 +176,5 @@ def _check_first_words(labels: Sequence[Sequence[str]]) -> None:
             other_label, other = seen.setdefault(first_word(word), (label, word))
             if other_label != label:
                 detail = f"{quoted(other)} and {quoted(word)} begin alike, and only a first token is read."
-                raise InvalidInput("indistinct_labels", detail + " Give one of them another word in labels.")
+                hint = "Give one of them another word in labels."
+                raise InvalidInput("indistinct_labels", detail, hint=hint)

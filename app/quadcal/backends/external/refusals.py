@@ -24,21 +24,23 @@ def refusal_error(backend: str, response: httpx.Response) -> QuadCalError | None
     message, codes = _read_error(response)
     said = f"{message} {codes}"
     if status == 402 or (status == 429 and "insufficient_quota" in codes):
-        detail = f"{server} says that the key's quota or credit is used up. Add some to its account."
-        return UpstreamFailed("quota_exhausted", detail)
+        detail = f"{server} says that the key's quota or credit is used up."
+        return UpstreamFailed("quota_exhausted", detail, hint="Add some to its account.")
     if status in (400, 404) and _NO_SUCH_MODEL.search(said):
-        detail = f"{server} does not have the model. Check --model, and pull or load the model there."
-        return UpstreamFailed("model_not_found", detail)
+        hint = "Check --model, and pull or load the model there."
+        return UpstreamFailed("model_not_found", f"{server} does not have the model.", hint=hint)
     if status == 403 and "logprobs" in message:
-        return NoLogProbs(f"{server} allows no log-probabilities for this model. Use one that gives them.")
+        detail = f"{server} allows no log-probabilities for this model."
+        return NoLogProbs(detail, hint="Use one that gives them.")
     if status not in (400, 413, 422):
         return None
     if _TOO_LONG.search(said):
-        return PromptTooLong(f"The prompt is too long for the {backend} server's context. Shorten it.")
+        detail = f"The prompt is too long for the {backend} server's context."
+        return PromptTooLong(detail, hint="Shorten it.")
     sent = json.loads(response.request.content or "{}")
     keys = [key for key in sent if key not in _COMMON_WORDS and re.search(rf"\b{key}\b", said)]
     about = f", and named {listed(keys)}" if keys else ""
-    error = RequestRefused(f"{server} refused the request ({status}){about}. Check its log.")
+    error = RequestRefused(f"{server} refused the request ({status}){about}.", hint="Check its log.")
     error.reason = message
     return error
 

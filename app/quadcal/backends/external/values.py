@@ -22,8 +22,8 @@ def as_log_prob(value: Any) -> float:
     if type(value) not in (int, float):
         raise ValueError("A log-probability is not a number.")
     if math.isnan(value) or value == math.inf:
-        detail = "The server at --worker-url gave NaN or infinity for a token. Check its log and its dtype."
-        raise UpstreamFailed("scores_not_finite", detail)
+        detail = "The server at --worker-url gave NaN or infinity for a token."
+        raise UpstreamFailed("scores_not_finite", detail, hint="Check its log and its dtype.")
     if value > ROUNDING:
         raise ValueError("A log-probability is above 0.")
     return max(float(value), IMPOSSIBLE)

@@ -85,11 +85,11 @@ def does_not_fit(name: str, parameters: int, dtype: torch.dtype, free: int | Non
     detail = f"{name!r} does not fit in memory. Its weights take {weights}, and scoring needs more."
     if free is not None:
         detail += f" The GPU has {_gigabytes(free)} free."
+    hint = "Free some memory, or choose a smaller model."
     if dtype.itemsize > 2 and (free is None or 2 * parameters < free):
-        detail += (
-            f" With --dtype bfloat16, or float16 on an older GPU, they take {_gigabytes(2 * parameters)}."
-        )
-    return InvalidInput("model_too_large", detail + " Free some memory, or choose a smaller model.")
+        halved = _gigabytes(2 * parameters)
+        hint = f"With --dtype bfloat16, or float16 on an older GPU, they take {halved}. {hint}"
+    return InvalidInput("model_too_large", detail, hint=hint)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -170,7 +170,7 @@ class TorchScorer:
             try:
                 return self._trainer.train(encoder, query)
             except EncoderNotLoaded as error:
-                logger.warning("A student starts from %s instead of %s. %s", last, encoder, error.detail)
+                logger.warning("A student starts from %s instead of %s. %s", last, encoder, error)
         return self._trainer.train(last, query)
 
     def _contexts(self, query: NextTokenQuery | CompletionQuery) -> Iterator[Encoded]:

@@ -54,8 +54,8 @@ class DeviceGuard:
                 self.check()
                 raise
         # This is raised outside the handler, whose traceback holds on to the failed batch's memory.
-        detail = "The model ran out of memory on one input. Shorten it, or lower --max-context-tokens."
-        raise Unavailable("out_of_memory", detail)
+        detail = "The model ran out of memory on one input."
+        raise Unavailable("out_of_memory", detail, hint="Shorten it, or lower --max-context-tokens.")
 
     def _test_device(self) -> None:
         try:

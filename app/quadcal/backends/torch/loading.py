@@ -59,11 +59,11 @@ def load(
         )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         # transformers fills these at random, so every start would give other scores.
-        detail = f"{name!r} has no weights for {missing[0]}. Check that it is the right type of model."
-        raise InvalidInput("model_not_loaded", detail)
+        detail = f"{name!r} has no weights for {missing[0]}."
+        raise InvalidInput("model_not_loaded", detail, hint="Check that it is the right type of model.")
     if quantised is None and (scales := sorted(filter(_SCALES.search, report["unexpected_keys"]))):
-        detail = f"{name!r} has quantisation scales that would be ignored ({scales[0]}), so use its original."
-        raise InvalidInput("model_not_loaded", detail)
+        detail = f"{name!r} has quantisation scales that would be ignored ({scales[0]})."
+        raise InvalidInput("model_not_loaded", detail, hint="Use its original.")
     with explaining_device_errors(name, model, device):
         return Loaded((model if quantised else model.to(device)).eval(), tokenizer, revision)
 
@@ -83,10 +83,8 @@ def explaining_device_errors(name: str, model: Any, device: torch.device) -> Ite
         if devices.is_out_of_memory(error):
             raise devices.does_not_fit(name, parameters, dtype, free) from None
         if devices.is_device_error(error):
-            detail = (
-                f"{name!r} failed on {device}: {devices.first_line(error)}. Check the GPU and its driver."
-            )
-            raise InvalidInput("invalid_settings", detail) from None
+            detail = f"{name!r} failed on {device}: {devices.first_line(error)}."
+            raise InvalidInput("invalid_settings", detail, hint="Check the GPU and its driver.") from None
         raise
 
 
@@ -100,10 +98,10 @@ def loading_helper() -> Iterator[None]:
         yield
     except InvalidInput as error:
         if error.code == "model_too_large":
-            raise Unavailable("out_of_memory", error.detail) from None
+            raise Unavailable("out_of_memory", error.detail, hint=error.hint) from None
         if error.code == "invalid_settings":
-            raise Unavailable("device_failed", error.detail) from None
-        raise EncoderNotLoaded(error.detail) from error
+            raise Unavailable("device_failed", error.detail, hint=error.hint) from None
+        raise EncoderNotLoaded(error.detail, hint=error.hint) from error
 
 
 def _mistral3_text(config: Any) -> Any:
@@ -125,8 +123,8 @@ def _check_causal(name: str, config: Any) -> None:
         kind = "a multimodal or other model"
     else:
         return
-    detail = f"{name!r} is {kind} ({config.model_type}), so choose a causal language model for text instead."
-    raise InvalidInput("model_not_loaded", detail)
+    detail = f"{name!r} is {kind} ({config.model_type})."
+    raise InvalidInput("model_not_loaded", detail, hint="Choose a causal language model for text instead.")
 
 
 def _check_size(auto_class: Any, name: str, config: Any, dtype: torch.dtype, device: torch.device) -> None:

@@ -32,15 +32,13 @@ def prepare_quantisation(name: str, config: Any) -> bool | None:
     method = "bitsandbytes" if bits_and_bytes else settings.get("quant_method")
     # transformers would load an unknown format without its scales.
     if not bits_and_bytes and method not in AUTO_QUANTIZATION_CONFIG_MAPPING:
-        detail = (
-            f"{name!r} is quantised by an unknown method ({quoted(method)}), so use its original instead."
-        )
-        raise InvalidInput("model_not_loaded", detail)
+        detail = f"{name!r} is quantised by an unknown method ({quoted(method)})."
+        raise InvalidInput("model_not_loaded", detail, hint="Use its original instead.")
     if method in _EXPANDABLE and os.environ.get("USE_HUB_KERNELS", "").upper() not in ENV_VARS_TRUE_VALUES:
         settings["dequantize"] = True
     expanded = bool(settings.get("dequantize"))
     needed = [] if expanded and method == "mxfp4" else ["accelerate", *_PACKAGES.get(method, [])]
     if missing := [package for package in needed if not find_spec(package.replace("-", "_"))]:
-        detail = f"{name!r} is quantised ({method}). To load it, run: pip install {' '.join(missing)}"
-        raise InvalidInput("model_not_loaded", detail)
+        hint = f"To load it, run: pip install {' '.join(missing)}"
+        raise InvalidInput("model_not_loaded", f"{name!r} is quantised ({method}).", hint=hint)
     return not expanded

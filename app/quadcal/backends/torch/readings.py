@@ -52,6 +52,6 @@ def to_checked_array(values: Tensor) -> Floats:
     """Return the tensor as a NumPy array, or raise `Unavailable` if it holds a NaN."""
     # A NaN or an infinite logit anywhere makes every log-probability of its row NaN.
     if np.isnan(array := values.cpu().numpy()).any():
-        detail = "The model gave NaN for an input. Run the worker with --dtype float32 or bfloat16."
-        raise Unavailable("scores_not_finite", detail)
+        hint = "Run the worker with --dtype float32 or bfloat16."
+        raise Unavailable("scores_not_finite", "The model gave NaN for an input.", hint=hint)
     return array

@@ -60,11 +60,9 @@ class SoundnessCheck:
         self._tolerance = 1e-4 if model.dtype == torch.float32 else 0.15
         self._reference = Reference(model, sample, [_SAMPLE_BATCH_TOKENS])
         if self._reference.has_nan():
-            detail = (
-                f"The model gives NaN in {str(model.dtype).removeprefix('torch.')}, so run it with a wider "
-                "--dtype (bfloat16 or float32), or check that its weights are intact."
-            )
-            raise InvalidInput("model_not_loaded", detail)
+            detail = f"The model gives NaN in {str(model.dtype).removeprefix('torch.')}."
+            hint = "Run it with a wider --dtype (bfloat16 or float32), or check that its weights are intact."
+            raise InvalidInput("model_not_loaded", detail, hint=hint)
         self._check_causal(sample)
 
     def verified(self, passes_class: Callable[[Any, int], Candidate], cache_bytes: int) -> Candidate | None:
@@ -96,8 +94,8 @@ class SoundnessCheck:
             for ending in (sample[3:15], sample[-12:])
         )
         if _row_errors(first, second).item() > self._tolerance:
-            detail = "The model sees each label before it predicts it, so choose a causal language model."
-            raise InvalidInput("model_not_loaded", detail)
+            detail = "The model sees each label before it predicts it."
+            raise InvalidInput("model_not_loaded", detail, hint="Choose a causal language model.")
 
 
 def sample_tokens(tokenizer: Tokenizer) -> Tokens:

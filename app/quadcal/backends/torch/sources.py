@@ -81,8 +81,8 @@ def _explaining_errors(name: str) -> Iterator[None]:
         raise InvalidInput("model_not_loaded", detail) from error
     except Exception as error:  # The hub, safetensors and transformers share no base exception.
         if is_out_of_memory(error):
-            detail = f"{name!r} does not fit in memory. Free some memory, or choose a smaller model."
-            raise InvalidInput("model_too_large", detail) from None
+            hint = "Free some memory, or choose a smaller model."
+            raise InvalidInput("model_too_large", f"{name!r} does not fit in memory.", hint=hint) from None
         detail = f"Cannot load {name!r}, which must be a hub name or a model's folder: {first_line(error)}."
         raise InvalidInput("model_not_loaded", detail) from error
 

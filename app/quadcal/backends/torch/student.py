@@ -90,7 +90,7 @@ class Student(nn.Module):
 
 def unsuitable_encoder(name: str, reason: str) -> InvalidInput:
     detail = f"The encoder {name!r} cannot be trained as a student, because {reason}."
-    return InvalidInput("unsuitable_encoder", f"{detail} Choose another with --encoder.")
+    return InvalidInput("unsuitable_encoder", detail, hint="Choose another with --encoder.")
 
 
 def _check_architecture(name: str, config: Any) -> None:

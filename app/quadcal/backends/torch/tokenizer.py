@@ -68,8 +68,8 @@ class TextTokenizer:
 
     def render_chat(self, messages: Sequence[Message]) -> str:
         if self.chat_digest is None:
-            detail = "This model has no chat template. Set prompt.chat to false."
-            raise InvalidInput("no_chat_template", detail)
+            detail = "This model has no chat template."
+            raise InvalidInput("no_chat_template", detail, hint="Set prompt.chat to false.")
         # Break up special tokens in the messages, so that those left whole are the template's own.
         guarded = [
             message | {"content": self._special.sub(lambda m: self._guard.join(m[0]), message["content"])}

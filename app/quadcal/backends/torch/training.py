@@ -81,7 +81,8 @@ class Trainer:
         for _ in self._scheduler.map(self._guard.watching(_run_step), items):
             caller.progress.done = lesson.rows_done
         if not all(weight.isfinite().all() for weight in lesson.trained):
-            raise Unavailable("scores_not_finite", "Training gave NaN or infinity. Try another --encoder.")
+            detail = "Training gave NaN or infinity."
+            raise Unavailable("scores_not_finite", detail, hint="Try another --encoder.")
         return TrainedStudent(identity, to_onnx(student), tokenizer)
 
     def _release_memory(self) -> None:
@@ -198,5 +199,5 @@ def _run_step(batch: list[_Step]) -> Pausable[Iterable[None]]:
         if not is_out_of_memory(error):
             raise
     # This is raised outside the handler, whose traceback holds on to the step's memory.
-    detail = "The worker ran out of memory while training. Free some memory, or choose a smaller --encoder."
-    raise Unavailable("out_of_memory", detail)
+    detail = "The worker ran out of memory while training."
+    raise Unavailable("out_of_memory", detail, hint="Free some memory, or choose a smaller --encoder.")
