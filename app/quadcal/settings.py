@@ -8,6 +8,12 @@ Profile = Literal["standard", "fast"]
 Role = Literal["encoder", "multilingual", "entailment"]
 # The models in these roles read two texts together.
 PAIR_ROLES: tuple[Role, ...] = ("entailment",)
+# This has the field of `ModelSettings` that names each role's model.
+HELPER_SETTINGS: dict[Role, str] = {
+    "encoder": "encoder",
+    "multilingual": "multilingual_encoder",
+    "entailment": "entailment_model",
+}
 LogFormat = Literal["auto", "json", "text"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -62,14 +68,8 @@ class ModelSettings:
 
     def helpers(self) -> dict[Role, str]:
         """Return the helper models on offer. Naming `encoder` turns off the defaults of the other two."""
-        named: dict[Role, str | None] = {
-            "encoder": self.encoder,
-            "multilingual": self.multilingual_encoder,
-            "entailment": self.entailment_model,
-        }
-        offered = ({} if self.encoder else DEFAULT_HELPERS) | {
-            role: name for role, name in named.items() if name
-        }
+        named = {role: name for role, key in HELPER_SETTINGS.items() if (name := getattr(self, key))}
+        offered = ({} if self.encoder else DEFAULT_HELPERS) | named
         return {role: name for role, name in offered.items() if name != "none"}
 
 

@@ -10,7 +10,7 @@ from quadcal.backends.local import load_scorer
 from quadcal.backends.remote import RemoteScorer
 from quadcal.errors import InvalidInput
 from quadcal.scoring.base import Scorer
-from quadcal.settings import DEFAULT_HELPERS, ModelSettings, WorkerSettings
+from quadcal.settings import DEFAULT_HELPERS, HELPER_SETTINGS, ModelSettings, WorkerSettings
 
 EXTERNAL: dict[str, Callable[[WorkerSettings, ModelSettings], Scorer]] = {
     backend.name: backend for backend in (VllmScorer, LlamaCppScorer, OpenAiScorer)
@@ -25,7 +25,7 @@ def model_settings_for(calibrator: Mapping[str, Any]) -> dict[str, Any]:
     if not (model := calibrator["model"]) or model.get("backend"):
         return {}
     settings = {"model": model["name"], **{name: model[name] for name in ("revision", "dtype", "profile")}}
-    helpers = {key: calibrator[key]["name"] for key in ("encoder", "entailment_model") if calibrator.get(key)}
+    helpers = {key: calibrator[key]["name"] for key in HELPER_SETTINGS.values() if calibrator.get(key)}
     return settings | ({} if set(helpers.values()) <= set(DEFAULT_HELPERS.values()) else helpers)
 
 

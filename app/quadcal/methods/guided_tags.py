@@ -17,7 +17,8 @@ from quadcal.methods.tag_blend import TagBlend
 # as a few rows.
 _USUAL_LABELS, _PRIOR_ROWS = 1.5, 5
 _LABEL_RIDGE, _BIAS_VARIANCE, _CORRECTION_WEIGHT = 0.5, 0.3, 5.0
-_THRESHOLD = 0.35
+# The threshold that maximises F1 is half of that F1, which is about 0.5 while labels are few.
+_THRESHOLD = 0.25
 
 
 @dataclass(repr=False, eq=False)

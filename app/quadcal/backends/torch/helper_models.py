@@ -12,15 +12,15 @@ import torch
 from cachetools import LRUCache
 from transformers import AutoModel, AutoModelForCausalLM
 
-from quadcal.backends.torch.entailment import EntailmentModel
 from quadcal.backends.torch.helper import HelperModel
 from quadcal.backends.torch.loading import load, loading_helper
+from quadcal.backends.torch.pairs import PairModel
 from quadcal.backends.torch.sources import revision_of
 from quadcal.errors import InvalidInput
 from quadcal.failures import NoEncoder
 from quadcal.limits import MB
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity
-from quadcal.settings import DEFAULT_STUDENT_ENCODER, ModelSettings, Role
+from quadcal.settings import DEFAULT_STUDENT_ENCODER, HELPER_SETTINGS, PAIR_ROLES, ModelSettings, Role
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,9 @@ class HelperModels:
 
     def name(self, role: Role) -> str:
         """Return the model for that role. The main encoder stands in if there is no multilingual one."""
-        if role == "entailment" and role not in self._names:
-            raise NoEncoder(
-                "This needs an entailment model, but the worker has none. See --entailment-model."
-            )
+        if role in PAIR_ROLES and role not in self._names:
+            title, flag = (HELPER_SETTINGS[role].replace("_", gap) for gap in " -")
+            raise NoEncoder(f"This needs the {title}, but the worker has none. See --{flag}.")
         if name := self._names.get(role) or self._names.get("encoder"):
             return name
         raise NoEncoder("This needs a sentence encoder, but the worker runs with --encoder none.")
@@ -61,7 +60,7 @@ class HelperModels:
 
     def get(self, query: EmbeddingQuery) -> HelperModel:
         """Return the model that the query asks for. It loads on the caller's thread, so scoring goes on."""
-        pairs = query.role == "entailment"
+        pairs = query.role in PAIR_ROLES
         name = (None if pairs else self._encoder_like(query.like)) or self.name(query.role)
         with self._lock:
             loading = self._loading[name]
@@ -74,7 +73,7 @@ class HelperModels:
         model: HelperModel
         with loading_helper():
             if pairs:
-                model = EntailmentModel(name, self._device)
+                model = PairModel(name, self._device)
             else:
                 # sentence-transformers takes seconds to import, which a worker with no encoder is spared.
                 from quadcal.backends.torch.encoder import SentenceEncoder
@@ -92,7 +91,7 @@ class HelperModels:
 
     def _encoder_like(self, identity: ModelIdentity | None) -> str | None:
         """Return the encoder on offer that has this name or, as a folder may have moved, this revision."""
-        encoders = [name for role, name in self._names.items() if role != "entailment"]
+        encoders = [name for role, name in self._names.items() if role not in PAIR_ROLES]
         if identity is None:
             return None
         if identity.name in encoders:

@@ -1,4 +1,4 @@
-"""Reads a pair of texts with a model that was trained to tell whether one follows from the other."""
+"""Reads a pair of texts with a model that was trained to judge the two together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from quadcal.backends.torch.loading import load
 from quadcal.scoring.base import ModelIdentity
 
 
-class EntailmentModel(HelperModel):
+class PairModel(HelperModel):
     """Gives the last layer's first state, which its verdict is read from, beside that layer's mean state."""
 
     token_cost = 0.5
