@@ -12,6 +12,7 @@ import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 from tokenizers import Tokenizer
 
+from benchmarks.tag_errors import tag_trial
 from quadcal.backends.training_wire import TrainingRequest
 from quadcal.errors import InvalidInput
 from quadcal.evaluation.confusion import micro_f1
@@ -218,3 +219,52 @@ def test_the_interval_of_micro_f1_holds_when_a_rows_mistakes_come_together():
         found = micro_f1(sizes * ~hard, 2 * sizes * hard, Design(np.arange(60), np.ones(60)))
         held += found.low <= 0.8 <= found.high
     assert 0.94 <= held / 300 < 1
+
+
+def test_a_refit_is_compared_with_the_version_that_it_started_from(service):
+    before = tasks.describe(service, "t").report
+    add_feedback(service, "t", FeedbackRequest(examples=FRESH[:20]))
+    info = refit(service, feedback=True)
+    overall, added = info.comparison.overall, info.comparison.feedback
+    assert (overall.old_micro_f1, overall.new_micro_f1) == (before.micro_f1, info.report.micro_f1)
+    assert (overall.n_rows, overall.new_accuracy) == (80, info.report.accuracy)
+    assert added.old_micro_f1 == evaluate(service, FRESH[:20], version=1).report.micro_f1
+
+
+def test_max_error_counts_a_row_with_any_wrong_label_as_an_error(service):
+    response, result = predict(service, FRESH, max_error=0.3), evaluate(service, FRESH, max_error=0.3)
+    answered = [(each, row) for each, row in zip(response.predictions, FRESH) if not each.abstain]
+    error = np.mean([set(each.labels) != set(row["labels"]) for each, row in answered])
+    assert result.abstention.error.value == error <= 0.3
+    assert result.abstention.answered.value == len(answered) / 60 > 0.3
+    lowest = min(point.error_bound for point in tasks.describe(service, "t").report.risk_coverage)
+    assert "max_error_unsupported" not in warnings(predict(service, FRESH, max_error=lowest))
+    assert "max_error_unsupported" in warnings(predict(service, FRESH, max_error=0.99 * lowest))
+
+
+def test_max_error_holds_on_simulated_traffic_and_answers_a_useful_share():
+    errors, answered = np.transpose([tag_trial(seed, 300, 0.2) for seed in range(8)])
+    assert (errors <= 0.2).sum() >= 7
+    assert answered.mean() > 0.3
+
+
+def test_a_task_starts_from_descriptions_and_learns_from_its_first_labels(service):
+    def micro_f1_now():
+        return evaluate(service, FRESH).report.micro_f1.value
+
+    texts, descriptions = [row["text"] for row in EXAMPLES], {tag: f"A {tag} case" for tag in TAGS}
+    info = fit(service, kind="multilabel", examples=texts, descriptions=descriptions)
+    assert (info.report, info.n_examples, info.n_unlabelled) == (None, 80, 80)
+    assert "no_labels" in warnings(info)
+    assert np.ptp(probabilities(predict(service, FRESH)).sum(axis=1)) > 0.1
+    guessing = micro_f1_now()
+    with pytest.raises(InvalidInput, match="max_error rests on labelled examples"):
+        predict(service, FRESH, max_error=0.2)
+
+    add_feedback(service, "t", FeedbackRequest(examples=tagged(40, 5), sampling="random"))
+    info = refit(service, feedback=True)
+    assert (info.report.n_rows, info.n_examples, info.n_unlabelled) == (40, 120, 80)
+    assert info.comparison.overall.micro_f1_gain.value > 0
+    assert micro_f1_now() > guessing + 0.1
+    add_feedback(service, "t", FeedbackRequest(examples=tagged(110, 6), sampling="random"))
+    assert ("blend" in refit(service, feedback=True).chosen, micro_f1_now() > 0.75) == (True, True)

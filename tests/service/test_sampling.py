@@ -152,6 +152,22 @@ def test_a_label_with_only_selected_rows_is_pointed_out(service):
     assert ("'c'" in warnings(info)["few_random_rows"], info.report.per_class[2].recall) == (True, None)
 
 
+def test_under_max_error_a_label_that_no_random_row_has_abstains(service):
+    fit(service, examples=data.rows([60, 60, 0], signal=6), labels=["a", "b", "c"], method="bc")
+    send(service, data.rows([0, 0, 30], seed=1, signal=6))
+    refit(service, feedback=True, method="lda")
+    response = predict(service, data.rows([50, 50, 50], seed=2, signal=6), max_error=0.1)
+    abstains = {name: [p.abstain for p in response.predictions if p.label == name] for name in "ac"}
+    assert (len(abstains["c"]) > 30, all(abstains["c"]), np.mean(abstains["a"]) < 0.3) == (True, True, True)
+    [warning] = response.warnings
+    assert (warning.params, "until it includes 'c'" in warning.hint) == ({"labels": ["c"]}, True)
+
+    send(service, data.rows([10, 10, 10], seed=3, signal=6), "random")
+    refit(service, feedback=True)
+    response = predict(service, data.rows([0, 0, 50], seed=2, signal=6), max_error=0.1)
+    assert (response.warnings, np.mean([p.abstain for p in response.predictions]) < 0.3) == ([], True)
+
+
 def test_an_earlier_release_gets_the_sound_error_bound_and_its_feedback_is_selected(service, tmp_path):
     shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)
     old = stored(service, 4, "chosen").calibrator()

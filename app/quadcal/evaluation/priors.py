@@ -22,7 +22,7 @@ def read_priors(given: Mapping[str, float], labels: Sequence[str], fitted: Float
                 f"priors leaves no share for {listed(quoted(name) for name in labels if name not in given)}."
             )
             raise InvalidInput(
-                "invalid_priors", detail + " Give every label, or shares that sum to less than 1."
+                "invalid_priors", detail, hint="Give every label, or shares that sum to less than 1."
             )
         shares[rest] = (1 - shares.sum()) * fitted[rest] / fitted[rest].sum()
     return shares / shares.sum()

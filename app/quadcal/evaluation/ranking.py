@@ -20,8 +20,6 @@ from quadcal.settings import Profile
 # Ranking fits every method on every fold, so a large estimate set is sampled for it.
 MAX_RANKED_ROWS = 1000
 _FRACTIONS = (0.25, 0.5)
-# The other methods are fitted on at most this many folds.
-_RANKED_FOLDS = 5
 
 
 def add_comparisons(
@@ -60,7 +58,6 @@ def rank(
     if len(splits[0][0]) > MAX_RANKED_ROWS:
         sample, splits = _reduced(sample, splits)
         results[method.name] = held_out(method, sample, splits, priors)
-    splits = _merged(splits, _RANKED_FOLDS)
     for name, other in METHODS.items():
         if name not in results and other.ranked and other().can_fit(sample.blocks):
             results[name] = held_out(other().for_profile(profile, sample.blocks), sample, splits, priors)

@@ -33,5 +33,5 @@ class Probe(BlendMethod):
     def bind(self, blocks: Blocks) -> Method:
         if not self.can_fit(blocks):
             detail = "probe reads features of the text, which log_probs and channel scoring do not give."
-            raise InvalidInput("invalid_method", detail + " Use auto, which works without them.")
+            raise InvalidInput("invalid_method", detail, hint="Use auto, which works without them.")
         return super().bind(blocks)

@@ -127,6 +127,6 @@ class QuadCal(GaussianMethod):
             return []
         detail = (
             f"The covariance of {listed(quoted(labels[label]) for label in singular)} has no inverse, so a "
-            "millionth of the pooled covariance was added. Add examples, or leave shrinkage at auto."
+            "millionth of the pooled covariance was added."
         )
-        return [Notice("singular_covariance", detail)]
+        return [Notice("singular_covariance", detail, "Add examples, or leave shrinkage at auto.")]

@@ -67,7 +67,7 @@ class DriftMonitor:
                         sums[label] = values
             except Unavailable as error:
                 detail = f"Only this server's latest predictions are counted. {error.detail}"
-                warnings.append(Notice("drift_incomplete", detail))
+                warnings.append(Notice("drift_incomplete", detail, error.hint))
             for (owner, number, hour, label), counts in self._service.traffic.unsaved().items():
                 if (owner, number) == (task_id, version) and hour >= earliest and label < len(sums):
                     sums[label] += counts

@@ -22,20 +22,18 @@ def check_decisions(calibrator: Calibrator, spec: PredictSpec) -> None:
     if spec.guarantees and calibrator.last.held_out is None:
         detail = "rests on labelled examples drawn at random, and this calibrator has none."
         advice = 'Fit it again with labels, or send feedback with "sampling": "random" and refit.'
-        raise InvalidInput("missing_label", f"{spec.guarantees[0]} {detail} {advice}")
+        raise InvalidInput("missing_label", f"{spec.guarantees[0]} {detail}", hint=advice)
     labels, recall, precision = (
         list(calibrator.task.labels),
         spec.target_recall or {},
         spec.target_precision or {},
     )
     if calibrator.space.exclusive and len(recall) + len(precision) + (spec.costs is not None) > 1:
-        detail = (
-            "A prediction has one decision, so give costs, or one label in target_recall or target_precision."
-        )
-        raise InvalidInput("invalid_request", detail)
+        hint = "Give costs, or one label in target_recall or target_precision."
+        raise InvalidInput("invalid_request", "A prediction has one decision.", hint=hint)
     if both := recall.keys() & precision.keys():
         detail = f"target_recall and target_precision both name {listed(map(quoted, sorted(both)))}."
-        raise InvalidInput("invalid_request", detail + " A label has one threshold, so choose one.")
+        raise InvalidInput("invalid_request", detail, hint="A label has one threshold, so choose one.")
     _require_known(recall, labels, "target_recall")
     _require_known(precision, labels, "target_precision")
     _require_known(
@@ -105,7 +103,9 @@ def _add_abstentions(
             f"{len(traffic.y)} random examples cannot show an error rate of {max_error:g} at any "
             f"confidence, so every prediction abstains. The lowest that they support is {lowest:g}."
         )
-        answers.warnings.append(Notice("max_error_unsupported", detail + " More would lower it."))
+        answers.warnings.append(
+            Notice("max_error_unsupported", detail, "More would lower it.", {"lowest": float(lowest)})
+        )
     confidence = traffic.space.confidence(answers.probabilities)
     atypical, chance = answers.judged.atypical, answers.judged.in_scope
     if in_scope is None:  # With no examples of what is out of scope, `atypical` is the only guard against it.
@@ -155,4 +155,4 @@ def _for_precision(held_out: HeldOut, label: str, precision: float) -> tuple[flo
         f"{held_out.y.sum()} random examples of {label} cannot show a precision of {precision:g} at any "
         f"threshold, so no decision is {label}. The highest that they support is {highest:g}."
     )
-    return np.inf, [Notice("precision_unsupported", detail + " More examples would raise it.")]
+    return np.inf, [Notice("precision_unsupported", detail, "More examples would raise it.")]

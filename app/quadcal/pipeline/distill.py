@@ -47,16 +47,15 @@ class Teacher:
 def check_pool_size(size: int, request: DistillSpec) -> None:
     """Refuse a pool that has too few texts to hold enough out, and to train on as many again."""
     if min(size, request.limit) < (needed := 2 * max(_MIN_HELD_OUT, rows_needed(request.max_disagreement))):
-        found = (
-            f"the pool has {size:,} that can be used. Add more to it"
-            if size < needed
-            else f"limit is {request.limit:,}. Raise it"
-        )
+        found, hint = f"limit is {request.limit:,}", "Raise it."
+        if size < needed:
+            found, hint = f"the pool has {size:,} that can be used", "Add more to it."
         detail = (
             f"A student with a max_disagreement of {request.max_disagreement:g} needs {needed:,} unlabelled "
-            f"texts, and {found}. About 2,000 texts give a good student."
+            f"texts, and {found}."
         )
-        raise InvalidInput("pool_too_small", detail)
+        hint += " About 2,000 texts give a good student."
+        raise InvalidInput("pool_too_small", detail, hint=hint, params={"needed": needed})
 
 
 def check_trainable(calibrator: Calibrator, rows: Sequence[Row], scorer: Scorer) -> None:
@@ -195,6 +194,7 @@ def _notices(earlier: list[Notice], info: StudentInfo, cut_share: float) -> list
         detail = f"The student defers {info.deferred_share:.0%} of the inputs, so it saves little time."
         advice = "Add texts to the pool, or raise max_disagreement."
         if cut_share > info.deferred_share / 2:
-            advice = f"{cut_share:.0%} of the texts are longer than it reads. Send shorter ones."
-        notices.append(Notice("weak_student", f"{detail} {advice}"))
+            detail += f" {cut_share:.0%} of the texts are longer than it reads."
+            advice = "Send shorter ones."
+        notices.append(Notice("weak_student", detail, advice))
     return notices

@@ -79,7 +79,7 @@ def evaluate_rows(
     outside = np.array([row.label in marks for row in rows])
     if not len(inside := np.flatnonzero(~outside)):
         raise InvalidInput(
-            "missing_label", "Every row is out of scope. Add some that have the task's labels."
+            "missing_label", "Every row is out of scope.", hint="Add some that have the task's labels."
         )
     if request.out_of_scope and not outside.any():
         notices.append(Notice("no_out_of_scope_rows", f"No row has the label {listed(map(quoted, marks))}."))
@@ -142,7 +142,9 @@ def _out_of_scope(task: Task, request: EvaluationSpec) -> tuple[str, ...]:
         name for name in marks if fold(name) in set(map(fold, task.labels)) and name not in task.out_of_scope
     ]:
         detail = f"out_of_scope names {listed(map(quoted, taken))}, which this version has as a label."
-        raise InvalidInput("invalid_labels", detail + " Leave it out, or refit the task with out_of_scope.")
+        raise InvalidInput(
+            "invalid_labels", detail, hint="Leave it out, or refit the task with out_of_scope."
+        )
     return marks
 
 
@@ -167,10 +169,8 @@ def _slice_values(
     for task in tasks:
         columns = task.columns.names if task.columns else {}
         if any(key in (field, columns.get(field)) for field in task.fields):
-            detail = (
-                f"by names {quoted(key)}, which the model reads. Name a column that only describes a row."
-            )
-            raise InvalidInput("invalid_request", detail)
+            detail = f"by names {quoted(key)}, which the model reads."
+            raise InvalidInput("invalid_request", detail, hint="Name a column that only describes a row.")
     if not any(key in request.examples[index] for index in positions):
         keys = listed(quoted(own) for own in request.examples[positions[0]] if own != "_line")
         raise InvalidInput("missing_column", f"by is {quoted(key)}, but no row has it. The first has {keys}.")
@@ -180,7 +180,7 @@ def _slice_values(
     texts = [(value or "").strip() for value in values]
     if (count := len(set(texts))) > MAX_SLICES:
         detail = f"{quoted(key)} has {count:,} different values; the limit for by is {MAX_SLICES}."
-        raise InvalidInput("over_limit", detail + " Name a column with few values, such as a channel.")
+        raise InvalidInput("over_limit", detail, hint="Name a column with few values, such as a channel.")
     return texts
 
 

@@ -36,17 +36,15 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
         spellings[loose_spelling(name)].append(name)
     if similar := [" and ".join(map(quoted, same)) for same in spellings.values() if len(same) > 1]:
         notices.append(
-            Notice("similar_labels", f"These are separate labels: {listed(similar)}. Fix any typo.")
+            Notice("similar_labels", f"These are separate labels: {listed(similar)}.", "Fix any typo.")
         )
     if task.kind == "classification" and (joined := joined_label(task.labels)):
-        detail = (
-            f"{quoted(joined)} is one label, although each of its parts is a label too. If a row may have"
-        )
-        notices.append(Notice("joined_labels", detail + " several, use kind multilabel."))
+        detail = f"{quoted(joined)} is one label, although each of its parts is a label too."
+        notices.append(Notice("joined_labels", detail, "If a row may have several, use kind multilabel."))
     if {len(row.labels) for row in rows if row.labels is not None} == {1} and learns_labels:
         detail = "Every example has exactly one label."
         notices.append(
-            Notice("single_labels", detail + " If every input does too, the default kind suits it better.")
+            Notice("single_labels", detail, "If every input does too, the default kind suits it better.")
         )
     if repeats := len(rows) - len(by_input):
         detail = f"{repeats} examples repeat another. Each stays in one fold with its copies in the report."
@@ -79,5 +77,5 @@ def sampling_notices(sample: Sample, method: Method, unmeasured: Sequence[str]) 
         )
     else:
         return []
-    advice = ' Label a random sample of traffic, and send it as feedback with "sampling": "random".'
-    return [Notice("few_random_rows", detail + advice)]
+    advice = 'Label a random sample of traffic, and send it as feedback with "sampling": "random".'
+    return [Notice("few_random_rows", detail, advice, {"labels": list(unmeasured)})]

@@ -34,8 +34,8 @@ def predict_rows(
         return replace(nothing, running_mean=spec.running_mean)
     answers = KINDS[calibrator.task.kind].predict(calibrator, rows, spec, ModelClient.of(calibrator, scorer))
     if not (spec.defer or calibrator.student):
-        detail = "This version has no student, so the full calibrator answered. Distil it to get one."
-        answers.warnings.append(Notice("no_student", detail))
+        detail = "This version has no student, so the full calibrator answered."
+        answers.warnings.append(Notice("no_student", detail, "Distil it to get one."))
     return answers
 
 
@@ -73,7 +73,8 @@ def _check_options(calibrator: Calibrator, spec: PredictSpec) -> None:
     if spec.batch_mean != "frozen" and "batch_mean" not in calibrator.method.supports:
         problem = f"batch_mean applies to bc and bcl, but this calibrator uses {calibrator.method.name}."
     elif spec.batch_mean != "frozen" and calibrator.student:
-        problem = "A student learned from the frozen mean. For batch_mean, name a version that has none."
+        hint = "For batch_mean, name a version that has none."
+        raise InvalidInput("invalid_request", "A student learned from the frozen mean.", hint=hint)
     elif spec.batch_mean != "frozen" and guarantees:
         problem = f"{guarantees[0]} was measured with the frozen mean, so it cannot go with batch_mean."
     elif spec.running_mean and spec.batch_mean != "running":

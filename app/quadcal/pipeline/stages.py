@@ -76,7 +76,7 @@ def _ask_student(
     answers.by_student[:] = True
     if spec.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
         detail = f"The student cut {count} of these texts, and {spec.guarantees[0]} does not hold for those."
-        answers.warnings.append(Notice("truncated", f"{detail} Let it defer them."))
+        answers.warnings.append(Notice("truncated", detail, "Let it defer them."))
     # It judges every text that it read whole, whoever answers.
     if student.novelty:
         seen = has_text & ~(output.truncated & deferred)
@@ -127,7 +127,7 @@ def _ask_method(
         answers.judge(seen, novelty.judge(blocks[novelty.block], own).take(seen))
     if len(unscored := np.flatnonzero(features.unscored)):
         detail = f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."
-        warnings.append(Notice("censored", detail + " Do not rely on those predictions."))
+        warnings.append(Notice("censored", detail, "Do not rely on those predictions."))
         answers.judge(unscored, Judgements(np.ones(1), np.zeros(1)))
     return answers, deferred
 
@@ -147,5 +147,5 @@ def _with_batch_mean(
         raise InvalidInput("invalid_request", detail)
     if method.count_ < 5 * scores.shape[1]:
         detail = f"The mean of only {method.count_} inputs removes their content along with the bias."
-        warnings.append(Notice("small_batch", detail + " Use the frozen mean."))
+        warnings.append(Notice("small_batch", detail, "Use the frozen mean."))
     return method

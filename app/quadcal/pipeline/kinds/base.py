@@ -78,7 +78,7 @@ class TaskKind(ABC):
         if feature not in self.supports:
             needs = needs or ("one label for each input" if "labels" in self.supports else "fixed labels")
             detail = f"{feature} needs {needs}, which a {self.name} task lacks."
-            raise InvalidInput("invalid_request", detail + " Leave it out, or fit another kind of task.")
+            raise InvalidInput("invalid_request", detail, hint="Leave it out, or fit another kind of task.")
 
     def accepts(self, method: type[Method]) -> bool:
         return self.name in method.kinds
@@ -92,8 +92,9 @@ class TaskKind(ABC):
         name = self.default_method if name is None else name
         if name not in (usable := [other for other, method in METHODS.items() if self.accepts(method)]):
             problem = f"makes no sense for a {self.name} task" if name in METHODS else "does not exist"
-            detail = f"The method {quoted(name)} {problem}. Use one of: {', '.join(usable)}."
-            raise InvalidInput("invalid_method", detail)
+            detail = f"The method {quoted(name)} {problem}."
+            hint = f"Use one of: {', '.join(usable)}."
+            raise InvalidInput("invalid_method", detail, hint=hint, params={"methods": usable})
         return make_method(self.method_class(name), options, seed)
 
     def method_for(self, method: Method, task: Task, rows: Sequence[Row]) -> Method:

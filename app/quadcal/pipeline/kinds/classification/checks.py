@@ -60,10 +60,10 @@ def _undescribed_notices(request: FitSpec, labels: Labels, rows: list[Row]) -> l
         return []
     detail = (
         f"The examples add the labels {listed(map(quoted, added))}, and none has the described "
-        f"{listed(map(quoted, unseen))}. If a column was mistaken for the labels, remove it, or set "
-        "labelled to false."
+        f"{listed(map(quoted, unseen))}."
     )
-    return [Notice("labels_added", detail)]
+    hint = "If a column was mistaken for the labels, remove it, or set labelled to false."
+    return [Notice("labels_added", detail, hint, {"labels": added})]
 
 
 def check_plan(plan: FitPlan) -> list[Notice]:
@@ -77,7 +77,7 @@ def check_plan(plan: FitPlan) -> list[Notice]:
     if unused := set(plan.task.out_of_scope) - {row.label for row in plan.rows}:
         detail = f"No example has the out-of-scope label {listed(map(quoted, sorted(unused)))}."
         notices.append(
-            Notice("no_out_of_scope_rows", detail + " Check its spelling, or send some as feedback.")
+            Notice("no_out_of_scope_rows", detail, "Check its spelling, or send some as feedback.")
         )
     return notices
 
@@ -85,27 +85,26 @@ def check_plan(plan: FitPlan) -> list[Notice]:
 def _check_label_count(labels: Labels, request: FitSpec) -> None:
     if len(labels) >= 2:
         return
+    found, hint = "none", "Send labelled examples, or declare labels."
     if labels:
-        found = f"only {quoted(next(iter(labels)))}"
+        found, hint = f"only {quoted(next(iter(labels)))}", ""
     elif request.kind == "multilabel":
-        found = 'none. Give each example a list, as in "labels": ["a", "b"], or declare labels'
+        hint = 'Give each example a list, as in "labels": ["a", "b"], or declare labels.'
     elif request.examples and request.labels is None:
         keys = listed(map(quoted, field_names(request.examples))) or "no fields"
-        found = (
-            f"none: the examples have {keys}, but no label. Name a file's column with label_column, which "
-            "is column_2 or the like if its first line is no header"
+        found = f"none: the examples have {keys}, but no label"
+        hint = (
+            "Name a file's column with label_column, which is column_2 or the like if its first line is no "
+            "header."
         )
-    else:
-        found = "none. Send labelled examples, or declare labels"
-    raise InvalidInput("too_few_labels", f"A classifier needs two labels or more, but there is {found}.")
+    detail = f"A classifier needs two labels or more, but there is {found}."
+    raise InvalidInput("too_few_labels", detail, hint=hint)
 
 
 def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
     if method.needs_reference_scores and task.prompt is None:
-        detail = (
-            f"{method.name} has the model score inputs of its own, so it cannot work on log_probs. Try bc."
-        )
-        raise InvalidInput("invalid_method", detail)
+        detail = f"{method.name} has the model score inputs of its own, so it cannot work on log_probs."
+        raise InvalidInput("invalid_method", detail, hint="Try bc.")
     if len(rows) < (needed := method.min_rows(len(task.labels))):
         detail = f"{method.name} needs {needed} or more examples besides demonstrations, but has {len(rows)}."
         raise InvalidInput("too_few_examples", detail)
@@ -121,7 +120,7 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
     used = {row.label for row in rows}
     if unused := [name for name in task.labels if name not in used]:
         detail = f"No example, demonstrations aside, has the label {listed(map(quoted, unused))}."
-        raise InvalidInput("label_without_examples", detail + " Add some, or remove the label.")
+        raise InvalidInput("label_without_examples", detail, hint="Add some, or remove the label.")
 
 
 def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> None:
@@ -129,9 +128,8 @@ def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> 
         detail = f"{method} needs a label on every example, but there is none on {listed(unlabelled)}."
         if any(row.labels is not None for row in rows):
             advice += " Give an empty list where no label applies."
-        raise InvalidInput(
-            "missing_label", f"{detail} {missing_label_advice(len(unlabelled) < len(rows))}{advice}"
-        )
+        hint = missing_label_advice(len(unlabelled) < len(rows)) + advice
+        raise InvalidInput("missing_label", detail, hint=hint)
 
 
 def method_for(method: Method, task: Task, rows: Sequence[Row]) -> Method:
@@ -153,13 +151,13 @@ def guessing_notices(task: Task, y: Ints) -> list[Notice]:
     if not (y >= 0).any():
         detail = (
             "No example has a label, so there is no accuracy to report, no guarantee can be given, and the "
-            'probabilities are not calibrated. Label a random sample, send it as feedback with "sampling": '
-            '"random", and refit.'
+            "probabilities are not calibrated."
         )
-        notices.append(Notice("no_labels", detail))
+        hint = 'Label a random sample, send it as feedback with "sampling": "random", and refit.'
+        notices.append(Notice("no_labels", detail, hint))
     if len(y) < (wanted := min(_TEXTS_OF_EACH * len(task.labels), MAX_ROWS // 2)):
         detail = f"There are only {len(y)} texts, and auto needs about {wanted} to learn the model's bias."
-        notices.append(Notice("few_texts", detail + " Fit again with more, which need no labels."))
+        notices.append(Notice("few_texts", detail, "Fit again with more, which need no labels."))
     return notices
 
 
@@ -167,7 +165,7 @@ def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[N
     scores = features.blocks[SCORES]
     if features.unscored.all() and task.prompt is None:
         detail = f"No key of any log_probs is a label or a label's word: {listed(map(quoted, task.labels))}."
-        raise InvalidInput("invalid_scores", detail + " Map each label to its key in labels.")
+        raise InvalidInput("invalid_scores", detail, hint="Map each label to its key in labels.")
     notices = features.unmatched_notices()
     if features.censored.any():
         missed = zip(task.labels, features.censored.sum(axis=0))
@@ -175,20 +173,24 @@ def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[N
         detail = (
             f"Of {len(rows)} rows, log_probs lack {counts}; its first token's score, or a low one, stood in."
         )
+        hint = ""
         if task.prompt:
             detail = (
                 f"Of {len(rows)} rows, the backend gave no exact score for {counts}; its first token's, "
-                "or a low one, stood in. Use words of one token, spelled as the model would answer."
+                "or a low one, stood in."
             )
-        notices.append(Notice("censored", detail))
+            hint = "Use words of one token, spelled as the model would answer."
+        notices.append(Notice("censored", detail, hint))
     if task.prompt is None and ((scores >= 0) & (scores <= 1)).all():
-        notices.append(Notice("not_logarithms", "log_probs all lie between 0 and 1. Send their logarithms."))
+        notices.append(
+            Notice("not_logarithms", "log_probs all lie between 0 and 1.", "Send their logarithms.")
+        )
     if task.prompt and task.scoring in ("sum", "first_token"):
         mass = float(np.median(np.exp(scores).sum(axis=1)))
         if mass < _LOW_LABEL_MASS:
             detail = (
-                f"The model gives the labels only {100 * mass:.2g}% of its probability on a typical example. "
-                "Check the template, add demonstrations, or use commoner words for the labels."
+                f"The model gives the labels only {100 * mass:.2g}% of its probability on a typical example."
             )
-            notices.append(Notice("low_label_probability", detail))
+            hint = "Check the template, add demonstrations, or use commoner words for the labels."
+            notices.append(Notice("low_label_probability", detail, hint))
     return notices
