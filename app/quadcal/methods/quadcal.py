@@ -1,7 +1,9 @@
 """Implements QuadCal: quadratic discriminant analysis on label log-probabilities."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -37,6 +39,16 @@ class _Trial(NamedTuple):
     temperature: float
 
 
+@lru_cache(maxsize=4096)
+def _searches(digest: bytes) -> dict[object, list[_Trial]]:
+    """Return the best trial of each search that was made on the data with this digest, to read or add to.
+
+    The search takes most of a fit's time. The report's ranking repeats it on every fold for `auto`, of
+    which QuadCal is a member, and so does a refit.
+    """
+    return {}
+
+
 class GaussianMethod(Method):
     """Fits class Gaussians, and chooses any setting left at "auto" by cross-validation."""
 
@@ -67,9 +79,13 @@ class GaussianMethod(Method):
         trials = []
         if "auto" in (self.shrinkage, self.temperature):
             groups = separate_groups(X, y) if groups is None else groups
-            trials = [trial for ridge in ridges for trial in self._trials(X, y, groups, ridge, shrinkages)]
+            known = _searches(hashlib.sha256(b"".join(own.tobytes() for own in (X, y, groups))).digest())
+            if (key := (X.shape, len(self.classes_), self.shrinkage)) not in known:
+                found = (own for ridge in ridges for own in self._trials(X, y, groups, ridge, shrinkages))
+                known[key] = sorted(found, key=lambda trial: trial.loss)[:1]
+            trials = known[key]
         # With too few rows to hold any out, the most cautious settings are used.
-        best = min(trials, key=lambda trial: trial.loss, default=_Trial(0, ridges[-1], shrinkages[0], 1))
+        best = trials[0] if trials else _Trial(0, ridges[-1], shrinkages[0], 1)
         self.ridge_, self.shrinkage_ = best.ridge, float(best.shrinkage)
         self.temperature_ = float(best.temperature if self.temperature == "auto" else self.temperature)
         self.gaussians_ = Gaussians.fit(X, y, len(self.classes_), self.ridge_).state()
