@@ -1,7 +1,9 @@
 """Implements `quadcal serve` and `quadcal worker`."""
 
 import re
+import sys
 import time
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 from quadcal import logs
@@ -31,6 +33,7 @@ def serve(
     ] = 7,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
+    _import_without_pandas()
     from quadcal.api.app import create_api
     from quadcal.backends.local import BackgroundScorer
     from quadcal.backends.registry import open_scorer
@@ -74,6 +77,14 @@ def worker(
     access, scorer = Access.from_settings(server, worker_token), BackgroundScorer(model)
     warn_if_open(access, server.host, "QUADCAL_WORKER_TOKEN")
     _run(Server(create_worker(scorer, limits, access), server, port, limits), scorer)
+
+
+def _import_without_pandas() -> None:
+    """Import the methods without pandas, which scikit-learn would load at a cost of 60 MB."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        import_module("quadcal.methods")
+        del sys.modules["pandas"]
 
 
 def _run(server: "Server", scorer: object) -> None:
