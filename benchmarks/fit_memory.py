@@ -24,9 +24,9 @@ from quadcal.pipeline.memory import estimate_fit_bytes
 from quadcal.pipeline.plan import plan_fit
 from quadcal.pipeline.predict import answer_bytes
 from quadcal.pipeline.specs import PredictSpec
-from quadcal.registry.format import Lineage, to_files
 from quadcal.schemas.requests import FitRequest
 from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, ScoreQuery, Scores
+from quadcal.service.versions import FitContext, first_files
 
 # These are the widths of the default model and encoder.
 WIDTHS = {**dict.fromkeys(STATES, 960), ENCODER: 384}
@@ -80,7 +80,7 @@ def _fit(method: str, rows: int, labels: int, text: bool) -> Measurement:
     options = {"restarts": 2} if method == "proca" else {}
     plan = plan_fit(FitRequest(method=method, options=options, examples=examples), SCORER)
     estimate = estimate_fit_bytes(plan.method, plan.rows, labels, WIDTHS if text else {})
-    return estimate, lambda: to_files(run_fit(plan), Lineage())
+    return estimate, lambda: first_files(run_fit(plan), None, FitContext(0), activate=True)
 
 
 def _answer(rows: int, labels: int, characters: int, top_k: int | None) -> Measurement:

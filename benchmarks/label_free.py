@@ -19,7 +19,8 @@ from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.label_space import OneOf
 from quadcal.files.reading import Record
 from quadcal.methods import Auto
-from quadcal.pipeline.choosing import most_instructive
+from quadcal.methods.blocks import ENCODER
+from quadcal.pipeline.choosing import most_varied
 from quadcal.pipeline.features import compute_features, targets
 from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.model import ModelClient
@@ -107,7 +108,9 @@ class Trial:
             free = [i for i, row in enumerate(training.rows) if numbers[row.fields["text"]] not in labelled]
             known = [row for row in training.rows if row.label is not None]
             blocks = {name: block[free] for name, block in training.blocks.items()}
-            best, probabilities = most_instructive(fit.calibrator, training, blocks, known, 10)
+            probabilities = fit.calibrator.probabilities(blocks, None)
+            seen = training.blocks[ENCODER][[row.label is not None for row in training.rows]]
+            best = most_varied(fit.calibrator, probabilities, blocks[ENCODER], seen, known, 10).tolist()
             best = np.argsort(OneOf().margins(probabilities)).tolist() if rule == "margin" else best
             labelled.update(
                 numbers[training.rows[free[i]].fields["text"]]

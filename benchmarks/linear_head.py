@@ -15,7 +15,7 @@ from quadcal.task.rows import read_rows
 
 
 def linear_head(cell: Cell, scorer: CachedScorer) -> Run:
-    task, upload, _ = resolve_fit(cell.request)
+    task, upload, *_ = resolve_fit(cell.request)
     train, test = (
         sample(task, upload, cell.request.estimate_size),
         read_rows(cell.dataset.test, task.fields, "test"),

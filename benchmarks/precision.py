@@ -16,7 +16,7 @@ from quadcal.settings import ModelSettings
 
 
 def scores(dataset: Dataset, scorer: Scorer) -> Floats:
-    task, _, _ = resolve_fit(dataset.request(splits.four_shots(dataset)))
+    task, _, *_ = resolve_fit(dataset.request(splits.four_shots(dataset)))
     return (
         ModelClient(scorer, task)
         .score([{name: row[name] for name in task.fields} for row in dataset.test])

@@ -103,7 +103,7 @@ def measure(service: Served, dataset: Dataset, flags: argparse.Namespace) -> dic
 
 def labelled_rows(dataset: Dataset) -> list[Record]:
     """Return the labelled rows that the teacher has, its demonstrations included."""
-    task, rows, _ = resolve_fit(dataset.request(splits.four_shots(dataset), examples=splits.pool(dataset)))
+    task, rows, *_ = resolve_fit(dataset.request(splits.four_shots(dataset), examples=splits.pool(dataset)))
     return [{**row.fields, "label": row.label} for row in task.demonstrations + sample(task, rows, 100)]
 
 

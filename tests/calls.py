@@ -4,17 +4,19 @@ from functools import partial
 
 import numpy as np
 
+from quadcal.registry.history import History
+from quadcal.registry.rows import read_log
 from quadcal.schemas.requests import DistillRequest, EvaluateRequest, FitRequest, PredictRequest, RefitRequest
 from quadcal.service import fit as fitting
 from quadcal.service import predict as predicting
-from quadcal.service import student, tasks
+from quadcal.service import student, tasks, versions
 
 TEMPLATE = {"template": "Ticket: {text}\nTeam: {label}"}
 
 
 def fit(service, **body):
     request = FitRequest(**{"task_id": "t"} | body)
-    return publish(service, request.task_id, partial(fitting.fit, service, request))
+    return publish(service, request.task_id, partial(fitting.fit, service, request.task_id, request))
 
 
 def refit(service, task_id="t", **body):
@@ -26,8 +28,10 @@ def distill(service, task_id="t", **body):
 
 
 def publish(service, task_id, make_files):
-    files = make_files(fitting.FitContext(service.registry.history(task_id).activation_count))
-    return tasks.describe(service, task_id, service.store.add(task_id, files))
+    files = make_files(versions.FitContext.of(service.registry.history(task_id)))
+    version = versions.publish(service, task_id, files)
+    versions.settle(service, task_id)
+    return tasks.describe(service, task_id, version)
 
 
 def evaluate(service, examples, **body):
@@ -44,3 +48,14 @@ def probabilities(response):
 
 def warnings(response):
     return {notice.code: str(notice) for notice in response.warnings}
+
+
+def stored_rows(store, task_id, route):
+    """The feedback or the pool, with their texts."""
+    log = read_log(History(store, task_id))
+    return log.rows(log.listed(route))
+
+
+def copies(folder, text):
+    """The number of times that the files of a store hold a text."""
+    return sum(path.read_bytes().count(text.encode()) for path in folder.rglob("*") if path.is_file())

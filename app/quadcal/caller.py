@@ -42,6 +42,14 @@ class Caller:
 _NEVER_CANCELS = Caller()
 CALLER: ContextVar[Caller] = ContextVar("caller", default=_NEVER_CANCELS)
 
+# A client that sends its inputs in batches says where each batch starts among them.
+FIRST_INPUT: ContextVar[int] = ContextVar("first_input", default=0)
+
+
+def position_in(name: str, index: int) -> int:
+    """Return the position that messages give an item of the request's list of this name."""
+    return index + FIRST_INPUT.get() if name == "inputs" else index
+
 
 def run_as(caller: Caller, work: Callable[[], Result]) -> Result:
     """Run some work on behalf of another caller, such as a less patient copy of the current one."""

@@ -22,8 +22,8 @@ from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import FitSpec, PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.service import tasks
-from quadcal.service.fit import FitContext, version_files
 from quadcal.service.service import Service
+from quadcal.service.versions import FitContext, active_task, first_files, publish, settle
 from quadcal.settings import DEFAULT_MODEL, ModelSettings, WorkerSettings
 from quadcal.store.opening import open_store
 from quadcal.task.values import repaired, scalar_to_text
@@ -97,8 +97,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Store the calibrator as the task's next version, which a server on that store serves at once."""
         check_is_fitted(self)
         service = Service(open_store(os.fspath(store)), None)
-        context = FitContext(service.registry.history(task_id).activation_count)
-        return service.store.add(task_id, version_files(self._fit, context, activate))
+        history = service.registry.history(task_id)
+        version = publish(
+            service, task_id, first_files(self._fit, active_task(history), FitContext.of(history), activate)
+        )
+        settle(service, task_id)
+        return version
 
     @classmethod
     def load(

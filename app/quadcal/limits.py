@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from quadcal.caller import CALLER
+from quadcal.caller import CALLER, position_in
 from quadcal.errors import InvalidInput, TooLarge
 from quadcal.settings import setting
 
@@ -80,7 +80,8 @@ class Limits:
             self.check("max_text_chars", len(value), where + " has {} characters")
             return _VALUE_BYTES + len(value)
         if isinstance(value, list):
-            size = sum(self._checked_size(item, f"{where}[{index}]") for index, item in enumerate(value))
+            numbered = enumerate(value, position_in(where, 0))
+            size = sum(self._checked_size(item, f"{where}[{index}]") for index, item in numbered)
             if where.endswith(".choices"):
                 self.check("max_labels", len(value), where + " has {} options")
                 self.check("max_text_chars", size, where + " has {} characters")

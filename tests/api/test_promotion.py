@@ -110,7 +110,7 @@ def test_an_import_continues_the_labels_of_its_target(tmp_path, renamed_in):
     assert feedback_status(production, "t").pending == 3
     both = [own | {"log_probs": own["log_probs"] | old["log_probs"]} for own, old in zip(renamed, ROWS)]
     assert evaluate(production, both, baseline=1).comparison.gain.value == 0
-    with pytest.raises(Conflict, match="exported without them"):
+    with pytest.raises(Conflict, match="left out of its export"):
         refit(production, feedback=True)
 
     fit(production, examples=data.rows([10, 10], names=["d", "b"]), method="lda")
@@ -151,7 +151,7 @@ def test_a_bad_archive_stores_and_runs_nothing(tmp_path, monkeypatch, exported, 
     assert not list(tmp_path.iterdir())
 
 
-def test_a_version_for_another_model_says_how_to_refit_and_replaces_nothing(tmp_path, scorer, monkeypatch):
+def test_a_version_for_another_model_says_how_to_refit_and_replaces_nothing(tmp_path, scorer):
     staging, production = (
         Service(FolderStore(tmp_path / "a"), scorer),
         Service(FolderStore(tmp_path / "b"), tiny.scorer()),
@@ -159,8 +159,7 @@ def test_a_version_for_another_model_says_how_to_refit_and_replaces_nothing(tmp_
     fit(staging, examples=TICKETS[:20], method="lda")
     whole, bare = (export_version(staging, "t", 1, flag)[1] for flag in (True, False))
     assert "model_mismatch" not in warnings(import_version(production, "t", whole, activate=True))
-    other = production.scorer.identity().model_copy(update={"revision": "other"})
-    monkeypatch.setattr(production.scorer, "identity", lambda: other)
+    production = Service(production.store, tiny.scorer(revision="other"))
     info = import_version(production, "t", whole, activate=True)
     assert (info.active, 'refit with {"version": 2}' in warnings(info)["model_mismatch"]) == (False, True)
     assert (

@@ -96,7 +96,11 @@ def test_racing_fits_on_two_servers_get_distinct_versions(client, tmp_path):
         assert [
             client.get(f"/calibrators/t/versions/{fit['version']}").json()["seed"] for fit in fits
         ] == list(range(12))
-        assert answering(client) == answering(other) == 12
+        # A fit replaces only the version that was active when it was sent.
+        kept_back = {
+            fit["version"] for fit in fits if "not_activated" in [own["code"] for own in fit["warnings"]]
+        }
+        assert answering(client) == answering(other) not in kept_back
 
 
 def test_pruning_spares_the_active_version_and_frees_no_number(client, tmp_path, quadcal):
@@ -181,7 +185,7 @@ def test_a_roll_out_has_no_outage(tmp_path, scorer, upgraded, quadcal, monkeypat
             new.put("/calibrators/t/active", json={"version": 4}).json()["warnings"][-1]["code"]
             == "model_mismatch"
         )
-        (tmp_path / "t/4/examples.jsonl").unlink()
+        (tmp_path / "t/4/dataset.json").unlink()
         quadcal(*command, status=1)
         assert "t: FAILED" in quadcal.output
 

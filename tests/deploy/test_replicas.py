@@ -12,7 +12,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
-import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -22,11 +21,11 @@ from quadcal.cli.launch import free_port, launch
 from quadcal.database.connection import Database, open_database, upgrade
 from quadcal.database.schema import METADATA
 from quadcal.errors import InvalidInput, Unavailable
-from quadcal.registry.pool import read_answers, read_pool, write_answers
 from quadcal.settings import StoreSettings
 from quadcal.store.opening import open_store
 from quadcal.worker.app import create_worker
 from tests import data
+from tests.calls import stored_rows
 from tests.programs import ROOT, program, started
 from tests.servers import ASYNC, Holding, ended, problem, serving, until
 
@@ -253,13 +252,11 @@ def test_both_add_to_one_pool_which_goes_with_its_task(cluster, task):
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(add, range(4))) == len(texts)
-    rows = read_pool(store, name)
+    rows = stored_rows(store, name, "pool")
     assert sorted(row.fields["text"] for row in rows) == sorted(texts)
     assert second.get(path, params={"cursor": 2500}).json()["items"][0]["fields"] == rows[2500].fields
-    write_answers(store, name, "a1", {"b2": np.ones(2)})
-    assert list(read_answers(store, name, "a1")) == ["b2"]
     second.delete(path)
-    assert (len(store._bucket.list(f"{name}/pool-0").collect()), add(0)) == (1, 2100)
+    assert (len(store._bucket.list(f"{name}/rows-0").collect()), add(0)) == (1, 2100)
     second.delete(f"/calibrators/{name}")
     assert [each["path"] for each in store._bucket.list(name).collect()] == [f"{name}/deleted-1"]
     second.post("/calibrators", json=fit).raise_for_status()

@@ -38,7 +38,7 @@ def interrupted_delete(client, folder, monkeypatch):
         patch.setattr(FolderStore, "_erase", lambda *_: None)
         FolderStore(folder).delete("t")
     assert (contents(folder), client.get("/calibrators/t").status_code) == (
-        ["1", "deleted-1", "feedback", "pool"],
+        ["1", "deleted-1", "pool", "rows-0"],
         404,
     )
 
@@ -48,7 +48,7 @@ def test_a_new_task_inherits_nothing_from_an_interrupted_delete(tmp_path, monkey
         interrupted_delete(client, tmp_path, monkeypatch)
         assert client.post("/calibrators", json=FIT).json()["version"] == 2
         assert client.get("/calibrators/t/feedback").json()["received"] == 0
-        assert contents(tmp_path) == ["2", "deleted-1"]
+        assert contents(tmp_path) == ["2", "deleted-1", "rows-1"]
         client.delete("/calibrators/t").raise_for_status()
         assert counted(tmp_path) == 0
 

@@ -9,8 +9,9 @@ from playwright.sync_api import expect
 
 from quadcal.jobs.runner import MAX_RUNNING
 from quadcal.schemas.requests import FitRequest
-from quadcal.service.fit import FitContext, fit
+from quadcal.service.fit import fit
 from quadcal.service.service import Service
+from quadcal.service.versions import FitContext
 from quadcal.store.folder import FolderStore
 from tests import data, tiny
 from tests.files.saving import workbook
@@ -181,7 +182,7 @@ def test_tasks_that_need_attention(page, client, url, store):
 def store_on_another_model(store, task_id):
     service = Service(FolderStore(store), tiny.scorer(revision="another"))
     request = FitRequest(task_id=task_id, labels=["a", "b"], method="cc")
-    service.store.add(task_id, fit(service, request, FitContext(0)))
+    service.store.add(task_id, fit(service, task_id, request, FitContext(0)))
 
 
 def test_addresses_and_signing_out(tab, url):

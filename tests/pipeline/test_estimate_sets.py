@@ -18,7 +18,8 @@ from tests.tiny import TICKETS
 
 
 def resolve(**body):
-    return resolve_fit(FitRequest(**body))
+    task, rows, _, notices = resolve_fit(FitRequest(**body))
+    return task, rows, notices
 
 
 def labelled(*labels):

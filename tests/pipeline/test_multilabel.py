@@ -22,9 +22,9 @@ from quadcal.schemas.requests import FeedbackRequest, PoolRequest, SuggestReques
 from quadcal.scoring.training import TrainingQuery
 from quadcal.service import student, tasks
 from quadcal.service.feedback import add_feedback
+from quadcal.service.labelling import suggest_inputs
 from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
-from quadcal.service.suggest import suggest_inputs
 from quadcal.store.folder import FolderStore
 from tests.calls import distill, evaluate, fit, predict, probabilities, refit, warnings
 from tests.servers import running_api

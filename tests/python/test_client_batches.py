@@ -76,6 +76,8 @@ def test_messages_count_from_the_first_input(client, transport):
     with pytest.raises(errors.InvalidInput, match=r"inputs\[5\] must have them") as raised:
         client.predict("t", [*ROWS[:5], "text"], batch_rows=2)
     assert "inputs[5]" in raised.value.detail
+    with pytest.raises(errors.InvalidInput, match=r"^inputs\[5\]"):
+        client.predict("t", [*ROWS[:5], ["a", "list"]], batch_rows=2)
     transport.sizes.clear()
     with pytest.raises(errors.InvalidInput, match=r"inputs\[7\]\.note has"):
         client.predict("t", [*ROWS[:7], ROWS[7] | {"note": "x" * 600_000}], batch_rows=4)

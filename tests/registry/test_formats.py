@@ -7,7 +7,6 @@ import contextlib
 import json
 import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +15,11 @@ import pytest
 from quadcal.calibrator import Fit
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.registry import METHODS
+from quadcal.pipeline.feature_keys import feature_key
 from quadcal.registry import plain
-from quadcal.registry.feedback import read_feedback
-from quadcal.registry.format import FORMAT_VERSION, StoredVersion, to_files
+from quadcal.registry.contents import Contents
+from quadcal.registry.format import FORMAT_VERSION, to_files
 from quadcal.registry.history import History
-from quadcal.registry.pool import read_pool
 from quadcal.registry.stored_task import dump_task
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import tasks
@@ -29,7 +28,7 @@ from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from tests import data, tiny
-from tests.calls import TEMPLATE, distill, fit, predict, refit
+from tests.calls import TEMPLATE, distill, fit, predict, refit, stored_rows
 from tests.servers import running_api
 from tests.tiny import TICKETS
 
@@ -43,7 +42,8 @@ INPUTS = [
 def observe(root, task_id):
     """All that a stored task says, with no model at hand."""
     store = FolderStore(root)
-    stored = StoredVersion(task_id, partial(store.read, task_id, store.versions(task_id)[-1]))
+    feedback, pool = (stored_rows(store, task_id, route) for route in ("feedback", "pool"))
+    stored = History(store, task_id).open(store.versions(task_id)[-1])
     calibrator, estimate_set = stored.calibrator(), stored.training_set()
     method = calibrator.method
     seen = {
@@ -51,12 +51,13 @@ def observe(root, task_id):
         "task": dump_task(calibrator.task),
         "rows": [[row.fields, row.label, row.log_probs] for row in estimate_set.rows],
     }
-    # The fixtures of formats 3 to 5 have this key in place of `score_rules`.
+    # The fixtures of formats 3 to 5 have these keys in place of `score_rules` and `history`.
     seen["task"]["exact_tokens"] = calibrator.task.score_rules == "exact"
-    seen["feedback"] = [[row.log_probs, row.label] for row in read_feedback(store, task_id)]
+    seen["task"]["origins"] = calibrator.task.history.ids
+    seen["feedback"] = [[row.log_probs, row.label] for row in feedback]
     seen["tags"] = [row.labels for row in estimate_set.rows]
-    seen["origins"] = [row.origins for row in read_feedback(store, task_id)]
-    seen["pool"] = [row.fields for row in read_pool(store, task_id)]
+    seen["origins"] = [{k: v for k, v in row.batch.labels.items() if v != (k,)} or None for row in feedback]
+    seen["pool"] = [row.fields for row in pool]
     seen["active"] = [head.version for head in History(store, task_id).active]
     if calibrator.task.kind == "generation":
         seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
@@ -110,12 +111,17 @@ def test_every_released_format(version, tmp_path):
 def test_the_current_format_is_written_as_in_its_fixture(tmp_path):
     shutil.unpack_archive(HERE / f"format-{FORMAT_VERSION}.zip", tmp_path)
     for folder in (path.parent for path in tmp_path.glob("*/*/calibrator.joblib")):
-        read = {path.name: path.read_bytes() for path in folder.iterdir()}
-        stored = StoredVersion(folder.name, read.get)
+        read = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        stored = History(FolderStore(tmp_path), folder.parent.name).open(int(folder.name))
         whole = Fit(stored.calibrator(), stored.training_set(), stored.summary(), stored.student_files())
-        written = to_files(whole, stored.lineage)
-        assert written.keys() == read.keys()
-        assert written["examples.jsonl"] == read["examples.jsonl"]
+        contents, blocks = stored.with_features()
+        keys = {name: feature_key(name, whole.calibrator.task, whole.calibrator) for name in blocks}
+        again = Contents.of(contents.dataset, contents.examples(), whole.calibrator.task.fields, keys)
+        written = to_files(whole, stored.lineage, again.to_files(blocks))
+        assert written.keys() == stored.manifest["sha256"].keys() | {"manifest.json"}
+        assert again.index.model_dump(exclude={"pool", "batches"}) == contents.index.model_dump(
+            exclude={"pool", "batches"}
+        )
         np.testing.assert_equal(*(plain.loads(files["calibrator.joblib"]) for files in (written, read)))
         now, then = (json.loads(files["manifest.json"]) | {"sha256": None} for files in (written, read))
         assert now == then
@@ -231,7 +237,9 @@ def write_fixture(root, encoder):
         form = {"task_id": "export", "text_column": ["Short title", "Description"]}
         client.post("/calibrators", files={"file": export.encode()}, data=form).raise_for_status()
     shutil.rmtree(root / "_jobs")
-    expected = {task_id: observe(root, task_id) for task_id in FolderStore(root).task_ids()}
+    with tempfile.TemporaryDirectory() as copy:  # Reading a task moves its rows into its log.
+        shutil.copytree(root, copy, dirs_exist_ok=True)
+        expected = {task_id: observe(Path(copy), task_id) for task_id in FolderStore(root).task_ids()}
     (root / "EXPECTED.json").write_text(json.dumps(expected))
     shutil.make_archive(HERE / f"format-{FORMAT_VERSION}", "zip", root)
 

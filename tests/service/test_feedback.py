@@ -7,10 +7,10 @@ from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
 from quadcal.service import tasks
 from quadcal.service.examples import draw_plane
 from quadcal.service.feedback import add_feedback, clear_feedback, feedback_status
+from quadcal.service.labelling import suggest_inputs
 from quadcal.service.service import Service
-from quadcal.service.suggest import suggest_inputs
 from tests import data
-from tests.calls import TEMPLATE, fit, predict, probabilities, refit, warnings
+from tests.calls import TEMPLATE, copies, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS
 
 
@@ -85,8 +85,7 @@ def test_bad_feedback_is_refused_and_stale_feedback_skipped(service, tmp_path):
         service,
         [{"text": "swordfish", "label": "billing", "email": "private"}, {"text": "y", "label": "ACCOUNT"}],
     )
-    [file] = (tmp_path / "t/feedback").iterdir()
-    assert "private" not in file.read_text()
+    assert (copies(tmp_path, "swordfish"), copies(tmp_path, "private")) == (1, 0)
     fit(service, examples=[row for row in TICKETS[:30] if row["label"] != "account"], prompt=TEMPLATE)
     assert "1 rows" in warnings(refit(service, feedback=True))["feedback_skipped"]
     tasks.delete(service, "t")
@@ -151,8 +150,8 @@ def test_the_latest_label_wins_on_rounded_scores(service):
 
 def test_feedback_is_counted_after_the_examples_were_erased(service, tmp_path):
     fit(service, examples=data.rows([5, 5]), method="bc")
-    send(service, data.rows([1, 2], seed=1))
     (tmp_path / "t/1/examples.jsonl").unlink()
+    send(service, data.rows([1, 2], seed=1))
     status = feedback_status(service, "t")
     assert (status.received, status.pending) == (3, 3)
 

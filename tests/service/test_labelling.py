@@ -168,17 +168,17 @@ def test_a_fit_is_refused_if_the_pool_has_no_room_for_its_texts(tmp_path, scorer
         assert api.get("/calibrators/t/pool").json()["size"] == 5
 
 
-def test_a_fit_warns_if_its_texts_could_not_join_the_pool(tmp_path, scorer, monkeypatch):
+def test_a_fits_texts_join_the_pool_even_if_the_store_fails_just_after_it(tmp_path, scorer, monkeypatch):
     def fail(*_):
-        raise Unavailable("store_unavailable", "The store is\0away.")
+        raise Unavailable("store_failed", "The store is away.")
 
-    monkeypatch.setattr("quadcal.registry.pool.add_to_pool", fail)
     with running_api(tmp_path, scorer) as api:
-        body = {"task_id": "t", "descriptions": DESCRIBED, "examples": TEXTS[:4]}
-        warning = api.post("/calibrators", json=body).json()["warnings"][-1]
-        assert (warning["code"], "The store is away." in warning["detail"]) == ("pool_not_filled", True)
-        [job] = api.get("/jobs").json()["items"]
-        assert (job["status"], job["version"], job["error"]) == ("succeeded", 1, None)
+        with monkeypatch.context() as patched:
+            patched.setattr("quadcal.registry.log_files.write_state", fail)
+            for start in (0, 2):
+                body = {"task_id": "t", "descriptions": DESCRIBED, "examples": TEXTS[start : start + 4]}
+                assert api.post("/calibrators", json=body).status_code == 201
+        assert api.get("/calibrators/t/pool").json()["size"] == 6
 
 
 def test_a_draft_does_not_outlast_what_it_was_made_from(service):
@@ -186,12 +186,7 @@ def test_a_draft_does_not_outlast_what_it_was_made_from(service):
     add_inputs(service, "t", PoolRequest(inputs=TEXTS[:8]))
     refit(service, relabel={"billing": "payments"})
     add_feedback(service, "t", FeedbackRequest(examples=[{"text": "Hi", "label": "x"}], out_of_scope=["x"]))
-    assert (
-        "It lacks 'x'"
-        in warnings(refit(service, feedback=True, pool=False, relabel={"shipping": "post"}))[
-            "feedback_skipped"
-        ]
-    )
+    assert refit(service, feedback=True, pool=False, relabel={"shipping": "post"}).out_of_scope == ["x"]
     assert refit(service, feedback=True, draft=True, out_of_scope=["X"]).n_examples == 9
     assert texts_to_label(service, "t", LabellingRequest()).version == 4
     service.registry.history("t").activate(1)

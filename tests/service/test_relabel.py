@@ -12,7 +12,7 @@ from quadcal.service.examples import list_flat_rows
 from quadcal.service.feedback import add_feedback, feedback_status, list_feedback
 from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
-from quadcal.task.origins import map_label
+from quadcal.task.label_ids import map_label
 from tests import data
 from tests.calls import TEMPLATE, fit, predict, probabilities, refit, warnings
 from tests.tiny import TICKETS
@@ -27,8 +27,12 @@ def stored(service, task_id="t", version=None):
 
 
 def renamed(rows, names):
-    rows = [row | {"label": names.get(row["label"], row["label"])} for row in rows]
-    return [row for row in rows if row["label"]]
+    """A dropped label keeps its name, out of scope."""
+    return [row | {"label": names.get(row["label"]) or row["label"]} for row in rows]
+
+
+def without(rows, label):
+    return [row for row in rows if row["label"] != label]
 
 
 def send(service, row, label):
@@ -47,6 +51,7 @@ def assert_like_a_fresh_fit(service, examples, **body):
     """Fit the same rows, words and prompt from nothing, and compare what the language model gave."""
     task, training = stored(service)
     prompt = task.prompt.model_dump(include={"instruction", "template", "demonstrations"})
+    body |= {"out_of_scope": task.out_of_scope}
     fit(service, task_id="fresh", examples=examples, labels=task.labels, prompt=prompt, method="bc", **body)
     fresh = stored(service, "fresh")[1]
     assert [(row.fields, row.label) for row in training.rows] == [
@@ -114,13 +119,14 @@ def test_a_changed_prompt_keeps_the_embeddings(service, queries):
     assert new.prompt.instruction.endswith("categories: account, billing, technical.\n\n")
     assert "shipping" not in {row["label"] for row in new.prompt.demonstrations}
     assert len(scored(queries)) == new.n_examples
-    assert embedded(queries).isdisjoint(row["text"] for row in TICKETS)
+    # Only the demonstration that has become an example is new to the encoder.
+    assert len(embedded(queries).intersection(row["text"] for row in TICKETS)) == 1
     assert_like_a_fresh_fit(service, renamed(TICKETS[:48], {"shipping": None}))
 
 
 @pytest.mark.parametrize(("name", "alone"), [("shipping", True), ("billing shipping", False)])
 def test_a_new_label_is_scored_alone_unless_it_changes_the_others(service, queries, name, alone):
-    old = renamed(TEXTS, {"shipping": None})
+    old = without(TEXTS, "shipping")
     new = [row | {"label": name} for row in TEXTS if row["label"] == "shipping"]
     fit(service, examples=old, prompt=TEMPLATE, method="bc")
     queries.clear()
@@ -158,11 +164,16 @@ def test_keys_of_log_probs_keep_their_meaning(service, counting, labels, names):
 def test_precomputed_labels_merge_drop_and_arrive_as_in_a_fresh_fit(service):
     rows, names = data.rows([8] * 5), {"a": "ab", "b": "ab", "c": None}
     priors = {"a": 0.1, "b": 0.2, "c": 0.4, "d": 0.3}
-    fit(service, examples=renamed(rows, {"e": None}), priors=priors)
+    fit(service, examples=without(rows, "e"), priors=priors)
     new = refit(service, relabel=names, examples=[row for row in rows if row["label"] == "e"])
-    assert new.priors == pytest.approx({"ab": 0.375, "d": 0.375, "e": 0.25})
-    assert (new.comparison.overall.n_rows, new.comparison.feedback) == (24, None)
-    fit(service, task_id="fresh", examples=renamed(rows, names), labels=new.label_words, priors=new.priors)
+    # The new label's rows are no sample of traffic, so it gets the share of a single row.
+    assert new.priors == pytest.approx({"ab": 0.48, "d": 0.48, "e": 0.04})
+    assert (new.out_of_scope, new.n_examples, new.report.n_rows) == (["c"], 40, 24)
+    keys = {"labels": new.label_words, "priors": new.priors, "out_of_scope": ["c"], "method": "bc"}
+    fit(service, task_id="fresh", examples=without(renamed(rows, names), "e"), **keys)
+    added = FeedbackRequest(examples=[row for row in rows if row["label"] == "e"])
+    add_feedback(service, "fresh", added)
+    refit(service, "fresh", feedback=True, method="quadcal")
     np.testing.assert_allclose(*(probabilities(predict(service, rows, task_id=t)) for t in ("t", "fresh")))
 
 
@@ -204,7 +215,7 @@ def test_bad_changes_are_refused(service, body, code):
     assert raised.value.code == code
 
 
-def test_feedback_follows_labels_forwards_and_back(service, tmp_path):
+def test_feedback_follows_labels_forwards_and_back(service):
     fit(service, examples=ROWS, method="bc")
     for name in "abc":
         send(service, LATER[name][0], name)
@@ -214,13 +225,12 @@ def test_feedback_follows_labels_forwards_and_back(service, tmp_path):
     merged = refit(service, relabel={"b": "c"}, feedback=True)
     assert (merged.n_examples, merged.comparison.overall.n_rows, pending(service)) == (28, 24, 0)
     send(service, LATER["c"][1], "c")
-    files = {path: path.read_bytes() for path in (tmp_path / "t/feedback").iterdir()}
     assert (current(service), pending(service)) == (["c", "a", "c", "c", "c"], 1)
 
     tasks.activate(service, "t", 1)
     assert (current(service), pending(service)) == (["a", "b", "c", "a", None], 4)
     assert "1 rows" in warnings(refit(service, feedback=True))["feedback_skipped"]
-    assert files == {path: path.read_bytes() for path in files}
+    assert [row.label for row in list_feedback(service, "t", None, 9).items] == list("abcbc")
     first, third = (stored(service, version=version)[0] for version in (1, 3))
     assert [map_label(name, first, third) for name in "abc"] == ["c", "a", "c"]
     assert [map_label(name, third, first) for name in "ac"] == ["b", None]
@@ -233,11 +243,14 @@ def test_a_dropped_label_does_not_come_back_through_feedback(service):
     refit(service, feedback=True)
     send(service, LATER["a"][1], "a")
     new = refit(service, relabel={"a": None, "b": "a"}, feedback=True)
+    assert (new.labels, new.out_of_scope, pending(service)) == (["a", "c"], ["a (dropped)"], 0)
+    assert current(service) == ["c", "a (dropped)", "a (dropped)"]
+    new = refit(service, relabel={"a (dropped)": None}, feedback=True)
     assert (new.n_examples, pending(service), current(service)) == (16, 0, ["c", None, None])
     assert "feedback_skipped" not in warnings(new)
     send(service, LATER["b"][0], "a")
     refit(service, version=1, relabel={"b": None})
-    assert current(service) == ["c", "a", "a", None]
+    assert current(service) == ["c", "a", "a", "b"]
 
 
 def test_a_fresh_fit_inherits_where_labels_came_from(service):

@@ -10,15 +10,14 @@ import pytest
 from benchmarks import feedback_loop
 from quadcal.client import Client
 from quadcal.errors import InvalidInput
-from quadcal.registry.feedback import read_feedback
 from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
 from quadcal.service.examples import draw_plane
 from quadcal.service.feedback import add_feedback, feedback_status
+from quadcal.service.labelling import suggest_inputs
 from quadcal.service.service import Service
-from quadcal.service.suggest import suggest_inputs
 from quadcal.store.folder import FolderStore
 from tests import data
-from tests.calls import evaluate, fit, predict, probabilities, refit, warnings
+from tests.calls import evaluate, fit, predict, probabilities, refit, stored_rows, warnings
 from tests.servers import running_api
 
 FIXTURES = Path(__file__).parents[1] / "registry"
@@ -184,7 +183,7 @@ def test_an_earlier_release_gets_the_sound_error_bound_and_its_feedback_is_selec
     assert (info.n_examples, info.report.n_rows, info.comparison.earlier.n_rows) == (17, 13, 12)
 
 
-def test_sampling_can_be_sent_in_every_way_and_earlier_releases_can_read_it(tmp_path):
+def test_sampling_can_be_sent_in_every_way(tmp_path):
     rows, store = data.rows([5, 5]), tmp_path / "store"
     (file := tmp_path / "rows.jsonl").write_text(json.dumps(rows[0]) + "\n")
     with running_api(store) as http, Client(str(http.base_url)) as client:
@@ -196,7 +195,4 @@ def test_sampling_can_be_sent_in_every_way_and_earlier_releases_can_read_it(tmp_
         for sampling, status in (("random", 201), ("selected", 201), ("", 201), ("all", 422)):
             response = http.post(path, files={"file": file.read_bytes()}, data={"sampling": sampling})
             assert response.status_code == status
-    assert [row.sampling[0] for row in read_feedback(FolderStore(store), "t")] == list("srrrss")
-    # Those releases drop a whole file if a row has a key that they do not know.
-    keys = {key for each in (store / "t/feedback").iterdir() for key in json.loads(each.read_text())}
-    assert keys == {"where", "fields", "label", "log_probs"}
+    assert [row.sampling[0] for row in stored_rows(FolderStore(store), "t", "feedback")] == list("srrrss")

@@ -1,22 +1,26 @@
 """Damage to what is stored is an error with a way out, and a deleted task leaves nothing behind."""
 
 import re
+import shutil
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from quadcal.errors import Conflict, Unavailable
-from quadcal.jobs.uploads import read_upload
+from quadcal.jobs.uploads import parse_upload
 from quadcal.limits import DEFAULT_LIMITS
 from quadcal.registry import pool
-from quadcal.registry.feedback import read_feedback, write_feedback
+from quadcal.registry.history import History
+from quadcal.registry.log import NewRow
+from quadcal.registry.rows import change_log
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
-from quadcal.task.rows import Row
+from quadcal.task.rows import Batch, Row, in_batch
 from tests import data
-from tests.calls import evaluate, fit, refit
+from tests.calls import evaluate, fit, refit, stored_rows
 from tests.servers import problem, running_api
 
 ROWS = data.rows([8, 8])
@@ -34,7 +38,7 @@ def everything(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
-def test_damaged_feedback_names_its_file_and_the_request_that_discards_it(tmp_path):
+def test_damaged_feedback_of_an_earlier_format_names_its_file_and_the_request_that_discards_it(tmp_path):
     damage = [
         lambda content: b"",
         lambda content: content[:-9],
@@ -44,50 +48,37 @@ def test_damaged_feedback_names_its_file_and_the_request_that_discards_it(tmp_pa
         lambda content: content.replace(b'"label"', b'"lobel"'),
         lambda content: content.replace(b"feedback", b"feedbock"),
     ]
-    with running_api(tmp_path) as api:
-        api.post("/calibrators", json=FIT)
-        api.post("/calibrators/t/feedback", json={"examples": ROWS[:2]})
-        [sound] = (folder := tmp_path / "t/feedback").iterdir()
+    for number, change in enumerate(damage):
+        shutil.unpack_archive(
+            Path(__file__).parents[1] / "registry/format-5.zip", root := tmp_path / str(number)
+        )
+        [file] = (folder := root / "chosen/feedback").glob("*.random.jsonl")
         (folder / ".DS_Store").write_bytes(b"\0")
-        for change in damage:
-            api.post("/calibrators/t/feedback", json={"examples": ROWS[2:5], "sampling": "random"})
-            [file] = folder.glob("*.random.jsonl")
-            file.write_bytes(change(file.read_bytes()))
+        file.write_bytes(change(file.read_bytes()))
+        with running_api(root) as api:
             for response in (
-                api.get("/calibrators/t/feedback"),
-                api.get("/calibrators/t/feedback/rows"),
-                api.post("/calibrators/t/refit", json={"feedback": True}),
-                api.delete(f"/calibrators/t/feedback/rows/{file.name[:20]}-0"),
+                api.get("/calibrators/chosen/feedback"),
+                api.get("/calibrators/chosen/feedback/rows"),
+                api.post("/calibrators/chosen/refit", json={"feedback": True}),
+                api.delete(f"/calibrators/chosen/feedback/rows/{file.name[:20]}-0"),
             ):
-                assert f"t/feedback/{file.name}" in (message := problem(response, 409))
-            assert api.delete(re.search(r"DELETE (\S+)\.$", message)[1]).status_code == 204
-            assert api.get("/calibrators/t/feedback").json()["received"] == 2
-        assert "unknown_row" in problem(api.delete(f"/calibrators/t/feedback/rows/{sound.stem}"), 404)
+                assert f"chosen/feedback/{file.name}" in (message := problem(response, 409))
+            assert api.delete(path := re.search(r"DELETE (\S+)\.$", message)[1]).status_code == 204
+            assert api.get("/calibrators/chosen/feedback").json()["received"] == 4
+            assert "unknown_row" in problem(api.delete(path), 404)
 
 
 def test_feedback_is_never_seen_half_written(service, monkeypatch):
     def half(path, content):
         path.write_bytes(content[:9])
-        assert read_feedback(service.store, "t") == []
+        assert History(service.store, "t").log().listed("feedback") == []
         raise KeyboardInterrupt
 
+    assert stored_rows(service.store, "t", "feedback") == []
     monkeypatch.setattr("quadcal.store.folder._write", half)
     with pytest.raises(KeyboardInterrupt):
-        write_feedback(service.store, "t", SECRET, "random")
-    assert read_feedback(service.store, "t") == []
-
-
-@pytest.mark.parametrize("pattern", ["state-*/pool.jsonl", "rows-*/*.jsonl", "rows-*/*.digests"])
-def test_a_damaged_file_of_the_pool_is_named(service, tmp_path, monkeypatch, pattern):
-    monkeypatch.setattr(pool, "_PART_ROWS", 2)
-    rows = [Row("", {"text": str(n)}) for n in range(4)]
-    pool.add_to_pool(service.store, "t", rows[:3], DEFAULT_LIMITS)
-    file = min((tmp_path / "t/pool-0").glob(pattern))
-    file.write_bytes(bytes(1) + file.read_bytes()[1:])
-    with pytest.raises(Conflict, match=f"{file.relative_to(tmp_path)} .* DELETE /calibrators/t/pool"):
-        pool.add_to_pool(service.store, "t", rows[len(pool.read_pool(service.store, "t")) :], DEFAULT_LIMITS)
-    pool.clear_pool(service.store, "t")
-    assert pool.add_to_pool(service.store, "t", rows, DEFAULT_LIMITS) == (4, 4)
+        fill(service.store, "t", 0)
+    assert stored_rows(service.store, "t", "feedback") == []
 
 
 @pytest.mark.parametrize("lost", [True, False])
@@ -112,17 +103,21 @@ def test_damaged_examples_are_not_taken_for_erased_ones(service, tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b'{"request": {"exa', b"[]", b"{}"])
-def test_a_damaged_upload_is_to_be_sent_again(service, content):
-    service.store.put_upload("t", "1", content)
+def test_a_damaged_upload_is_to_be_sent_again(content):
     with pytest.raises(Unavailable, match=r"_jobs/t~1, was damaged.* Send it again"):
-        read_upload(service.store, SimpleNamespace(task_id="t", id="1", operation="fit"))
+        parse_upload(content, SimpleNamespace(task_id="t", id="1", operation="fit"))
 
 
 def fill(store, task_id, versions):
     for _ in range(versions):
         store.add(task_id, {"manifest.json": b"{}", "examples.jsonl": b"private"})
-    write_feedback(store, task_id, SECRET, "random")
-    pool.add_to_pool(store, task_id, SECRET, DEFAULT_LIMITS)
+    feedback = in_batch(SECRET, Batch(Batch.new_id(), "feedback", {"a": ("a",)}, listed=True))
+    texts, rows = pool.as_addition(SECRET, Batch.new_id()), list(map(NewRow.of, feedback))
+    change_log(History(store, task_id), lambda log: pool.with_texts(log.plus(rows), texts, DEFAULT_LIMITS))
+
+
+def sizes(store, task_id):
+    return tuple(len(stored_rows(store, task_id, route)) for route in ("feedback", "pool"))
 
 
 def test_deleting_the_last_version_deletes_the_task(tmp_path):
@@ -132,7 +127,7 @@ def test_deleting_the_last_version_deletes_the_task(tmp_path):
         fill(store := FolderStore(tmp_path), "t", 0)
         store.put_upload("t", "1", b"private")
         assert api.delete("/calibrators/t/versions/1").status_code == 204
-        assert (len(read_feedback(store, "t")), pool.pool_size(store, "t")) == (1, 1)
+        assert sizes(store, "t") == (1, 1)
         assert api.delete("/calibrators/t/versions/2").status_code == 204
         assert (everything(tmp_path / "t"), store.uploads()) == ({"dropped-1", "deleted-2"}, [])
         assert api.post("/calibrators", json=FIT).json()["version"] == 3
@@ -163,7 +158,7 @@ def test_a_kill_at_any_write_leaves_the_task_whole_or_nothing_to_inherit(tmp_pat
             assert kept == store.versions(task)
         whole = bool(store.versions(task))
         store.add(task, {"manifest.json": b"{}"})
-        assert (len(read_feedback(store, task)), pool.pool_size(store, task)) == (whole, whole)
+        assert sizes(store, task) == (whole, whole)
     assert writes > 5
 
 

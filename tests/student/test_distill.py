@@ -9,13 +9,12 @@ import pytest
 
 from quadcal import Classifier
 from quadcal.errors import Conflict, InvalidInput, QuadCalError
-from quadcal.failures import NoEncoder, NoModel, WorkerUnreachable
+from quadcal.failures import NoEncoder, WorkerUnreachable
 from quadcal.pipeline import distill as distilling
-from quadcal.registry import pool
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import student, tasks
 from quadcal.service.feedback import add_feedback
-from quadcal.service.pool import add_inputs
+from quadcal.service.pool import add_inputs, clear_pool
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from tests import tiny
@@ -71,8 +70,10 @@ def test_each_answer_is_the_students_or_else_the_teachers(service, options):
     expected = np.where(deferred[:, None], probabilities(teacher), probabilities(alone))
     np.testing.assert_allclose(probabilities(combined), expected, atol=1e-3)
     assert [each.atypical for each in combined.predictions] == [each.atypical for each in alone.predictions]
-    with pytest.raises(NoModel):
-        predict(Service(service.store, None), TEXTS, **options)
+    # Where it cannot defer, it answers every text instead of failing on some.
+    for scorer in (None, tiny.scorer(revision="another")):
+        elsewhere = predict(Service(service.store, scorer), TEXTS, **options)
+        assert (elsewhere.predictions, "student_alone" in warnings(elsewhere)) == (alone.predictions, True)
 
     right = [each.label == row["label"] for each, row in zip(combined.predictions, FRESH)]
     confusion = np.array(evaluate(service, FRESH).report.confusion)
@@ -227,7 +228,7 @@ def test_a_loaded_student_counts_against_the_budget(service):
 
 def test_no_near_copy_of_a_held_out_text_is_trained_on(service):
     texts = [f"{row['text'][:30]} (case {1000 * copy + 7})" for copy in (1, 2) for row in ROWS[80:]]
-    pool.clear_pool(service.store, "t")
+    clear_pool(service, "t")
     add_inputs(service, "t", PoolRequest(inputs=texts))
     info = distill(service, max_disagreement=0.3).student
     trained = Counter(

@@ -105,7 +105,7 @@ def with_references(tickets, count, start=1000):
 
 
 def test_near_copies_of_a_demonstration_are_not_measured():
-    task, rows, _ = resolve_fit(FitRequest(examples=with_references(TICKETS[:60], 3)))
+    task, rows, *_ = resolve_fit(FitRequest(examples=with_references(TICKETS[:60], 3)))
     shown = {row.fields["text"].rpartition(" (")[0] for row in task.demonstrations}
     assert len(shown) == len(task.demonstrations) > 0
     assert len(rows) == 3 * (60 - len(shown))

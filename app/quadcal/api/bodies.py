@@ -1,5 +1,6 @@
 """Reads request bodies: JSON with its numbers as spelled, or an uploaded file read into the same shape."""
 
+import re
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from starlette.datastructures import Headers
 
 from quadcal.api.forms import MULTIPART, Parts, part_names, read_form
 from quadcal.api.uploads import form_payload, inputs_payload
+from quadcal.caller import FIRST_INPUT
 from quadcal.errors import InvalidInput, quoted
 from quadcal.limits import Limits
 from quadcal.server.intake import RESERVE_MEMORY
@@ -35,6 +37,8 @@ class BodyRoute(APIRoute):
         parts = part_names(self.openapi_extra)
 
         async def handle(request: Request) -> Response:
+            first = request.headers.get("First-Input", "")
+            FIRST_INPUT.set(int(first) if re.fullmatch("[0-9]{1,15}", first) else 0)
             payload, size = await _read(request, parts, self.read_file)
             request.scope[RESERVE_MEMORY](size)
             return await handler(_ParsedRequest(request, payload))

@@ -83,6 +83,7 @@ REFIT = {
     "relabel": _example("Rename a label", relabel={"tech": "technical"}, activate=False),
 }
 DISTILL = {"close": _example("Close to the full calibrator", max_disagreement=0.03)}
+ERASE = {"text": _example("One customer's text", texts=["Sync keeps failing"], ids=["ticket-17"])}
 ACTIVATE = {"first": _example("Roll back", version=1)}
 _FRESH = [
     {"text": "Where is my receipt?", "label": "billing"},

@@ -54,7 +54,7 @@ class Study:
             )
         self.dataset = dataset
         self._shots = shots
-        self._task, train, _ = resolve_fit(dataset.request({"shots": 0}, examples=dataset.train))
+        self._task, train, *_ = resolve_fit(dataset.request({"shots": 0}, examples=dataset.train))
         rows = sample(self._task, train, estimate_size)
         self._examples = [row.fields | {"label": row.label} for row in rows]
         pool = [row.fields | {"label": row.label} for row in without(train, rows)]

@@ -1,6 +1,5 @@
 """Sends a request's `inputs` in batches, and joins the answers into the one that the caller expects."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from .bodies import json_body
 BATCH_ROWS = 1000
 
 _MAX_BATCH_BYTES = 4 * 2**20
-_POSITION = re.compile(r"\binputs\[(\d+)\]")
 # One input can be over these limits, however few come with it.
 _LIMITS_OF_A_ROW = ("max_text_chars", "max_labels")
 # These warnings count rows, so each is true of its own batch only.
@@ -40,14 +38,14 @@ async def in_batches(
         if len(batch) > 1 and len(body["content"]) > _MAX_BATCH_BYTES and mean != "running":
             size = len(batch) // 2
             continue
+        # With this, the positions in the server's messages count from the caller's first input.
+        body["headers"] = {**body["headers"], "First-Input": str(start)}
         try:
             answers[batch] = answer = await post(**body)
         except QuadCalError as error:
             if len(batch) > 1 and _is_too_large(error):
                 most_rows = size = (len(batch) + 1) // 2
                 continue
-            error.detail = _shifted(error.detail, start)
-            error.args = (error.detail,)
             raise
         keys = {**keys, **{key: answer[key] for key in _CARRIED if key in answer}}
         start, size = batch.stop, min(2 * size, most_rows)
@@ -60,11 +58,6 @@ def _is_too_large(error: QuadCalError) -> bool:
     return error.status == 413 or is_over_limit
 
 
-def _shifted(detail: str, start: int) -> str:
-    """Make the positions in a message count from the caller's first input."""
-    return _POSITION.sub(lambda found: f"inputs[{int(found[1]) + start}]", detail)
-
-
 def _joined(answers: Mapping[range, Any]) -> Any:
     joined: dict[str, Any] = {}
     warnings: dict[tuple[str, str], Any] = {}
@@ -75,9 +68,9 @@ def _joined(answers: Mapping[range, Any]) -> Any:
             else:
                 joined[key] = value
         for notice in answer.get("warnings", ()):
-            detail = _shifted(notice["detail"], batch.start)
             where = f"In inputs[{batch.start}:{batch.stop}]: " if notice["code"] in _COUNTING else ""
-            warnings[notice["code"], where + detail] = notice | {"detail": where + detail}
+            detail = where + notice["detail"]
+            warnings[notice["code"], detail] = notice | {"detail": detail}
     if warnings:
         joined["warnings"] = list(warnings.values())
     return joined

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Column, Double, Integer, MetaData, String, Table, Text
 
-REVISION = "3"
+REVISION = "4"
 
 METADATA = MetaData()
 
@@ -25,6 +25,7 @@ JOBS = Table(
     # These are the task's latest version when the job was queued, and the version that the job made.
     Column("after_version", Integer, nullable=False),
     Column("version", Integer),
+    Column("result", JSON(none_as_null=True)),  # This says what an erasure did.
     Column("error_status", Integer),
     Column("error_code", String(64)),
     Column("error_detail", Text),

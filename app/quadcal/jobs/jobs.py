@@ -5,28 +5,33 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from quadcal.database.connection import Database
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice, Unavailable, quoted
 from quadcal.failures import QueueFull
 from quadcal.jobs.cleanup import clean_up, erase_records
-from quadcal.jobs.queue import JobRow, Queue, new_job_id, recorded_problem
+from quadcal.jobs.erasing import write_erasure
+from quadcal.jobs.queue import JobRow, Queue, new_job_id
 from quadcal.jobs.runner import Runner
-from quadcal.jobs.uploads import OPERATIONS, JobRequest, discard_upload, write_upload
+from quadcal.jobs.uploads import ERASE, OPERATIONS, JobRequest, discard_upload, write_upload
 from quadcal.jobs.view import Job, JobList
 from quadcal.logs import REQUEST_ID
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, refit_method
 from quadcal.pipeline.revision import changes_labels
-from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
+from quadcal.registry.history import History
+from quadcal.schemas.requests import DistillRequest, EraseRequest, RefitRequest
+from quadcal.schemas.responses import Erasure
 from quadcal.service import tasks
-from quadcal.service.fit import FitContext, check_revision
+from quadcal.service.erase import read_request
+from quadcal.service.fit import check_revision
 from quadcal.service.pool import require_room
 from quadcal.service.service import Service
 from quadcal.service.student import check_distillable
+from quadcal.service.versions import FitContext
 from quadcal.task.columns import Columns
 from quadcal.task.rows import RawRow, as_object, field_names, is_reserved, stripped
 from quadcal.task.task import Task
@@ -36,12 +41,13 @@ from quadcal.task.task import Task
 class Submission:
     """Describes a job that a caller has asked for."""
 
-    request: JobRequest
+    request: JobRequest | EraseRequest
     task_id: str | None
     key: str | None = None  # This is the Idempotency-Key header.
     waits_for_model: bool = False  # If true, the job is accepted while the model is unreachable.
     notices: Sequence[Notice] = ()
     columns: Columns | None = None
+    label_columns: Sequence[str] = ()
 
 
 class Jobs:
@@ -64,23 +70,24 @@ class Jobs:
         if keys and (earlier := self._earlier_job_id(**keys)):
             return earlier
         if (count := self._queue.count_open()) >= self._service.limits.max_queue:
-            raise QueueFull(f"{count} fits are under way, which is the limit (--max-queue). Try again soon.")
+            raise QueueFull(
+                f"{count} fits are under way, which is the limit (--max-queue).", hint="Try again soon."
+            )
         job_id, task_id = new_job_id(), submission.task_id or f"task-{secrets.token_hex(6)}"
         history = self._service.registry.history(task_id)
-        request, plan = self._check(submission)
-        if isinstance(submission.request, FitRequest) and submission.request.has_texts_for_pool:
-            require_room(self._service, task_id, submission.request)
-        # A job that is planned again is told its fields, so the warning that they were guessed is kept.
-        guessed = [each for each in plan.notices if each.code == "fields_guessed"] if plan else []
-        submission_notices = [*submission.notices, *guessed]
-        context = FitContext(history.activation_count, job_id, submission_notices, submission.columns)
-        write_upload(self._store, task_id, request, context)
+        if isinstance(request := submission.request, EraseRequest):
+            if not self._queue.open_jobs(task_id):
+                history.require()
+            operation, plan, erased = ERASE, None, read_request(self._service, task_id, request)
+            write_erasure(self._store, job_id, erased, Erasure(task_id=task_id), set())
+        else:
+            operation, plan = OPERATIONS[type(request)], self._store_fit(request, submission, history, job_id)
         job = None
         try:
             job = self._queue.add(
                 id=job_id,
                 task_id=task_id,
-                operation=OPERATIONS[type(submission.request)],
+                operation=operation,
                 after_version=history.listing.highest(),
                 request_id=REQUEST_ID.get(),
                 **keys,
@@ -108,9 +115,6 @@ class Jobs:
         if job.version:
             with suppress(NotFound, Conflict):
                 job.result = tasks.describe(self._service, job.task_id, job.version)
-        if job.result and row.error_code:
-            warnings = [*job.result.warnings, recorded_problem(row)]
-            job.result = job.result.model_copy(update={"warnings": warnings})
         return job
 
     def page(self, task_id: str | None, cursor: str | None, limit: int) -> JobList:
@@ -135,7 +139,7 @@ class Jobs:
                 raise
         finally:
             with suppress(Unavailable):
-                erase_records(self._store, self._database, task_id)
+                erase_records(self._store, self._database, self._queue, task_id)
 
     def delete_version(self, task_id: str, version: int) -> None:
         """Remove a version. Removing the last one deletes the task, with its jobs and its records."""
@@ -144,23 +148,42 @@ class Jobs:
         tasks.delete_version(self._service, task_id, version)
         if not self._store.versions(task_id):
             with suppress(Unavailable):
-                erase_records(self._store, self._database, task_id)
+                erase_records(self._store, self._database, self._queue, task_id)
 
     def clean_up(self) -> int:
         """Remove what deleted tasks and old jobs have left, and return how many jobs were forgotten."""
         return clean_up(self._store, self._database, self._queue, self._retention_days)
 
-    def _check(self, submission: Submission) -> tuple[dict[str, Any], FitPlan | None]:
+    def _store_fit(
+        self, request: JobRequest, submission: Submission, history: History, job_id: str
+    ) -> FitPlan | None:
+        """Check and store a request for a version, and return its plan if it is a new fit."""
+        stored, plan = self._check(request, submission)
+        if plan and plan.for_pool:
+            require_room(self._service, history.task_id, plan.for_pool)
+        # A job that is planned again is told its fields, so the warning that they were guessed is kept.
+        guessed = [each for each in plan.notices if each.code == "fields_guessed"] if plan else []
+        context = replace(
+            FitContext.of(history),
+            job=job_id,
+            notices=[*submission.notices, *guessed],
+            columns=submission.columns,
+            label_columns=submission.label_columns,
+        )
+        write_upload(self._store, history.task_id, stored, context)
+        return plan
+
+    def _check(self, request: JobRequest, submission: Submission) -> tuple[dict[str, Any], FitPlan | None]:
         """Refuse a bad request. Return it in the form that is stored, with its plan if it is a new fit."""
-        service, request, plan = self._service, submission.request, None
+        service, plan = self._service, None
         if isinstance(request, RefitRequest):
             history = service.registry.history(submission.task_id or "")
             old = service.registry.serving_version(history, request.version, strict=True)
-            refit_method((version_files := history.open(old.version)).summary(), request)
+            refit_method(history.open(old.version).summary(), request)
             needs_model = bool(request.changes_nothing and old.model)
             stored = request.model_dump(exclude_unset=True, exclude={"examples"}) | {"version": old.version}
             if changes_labels(request) or request.pool:
-                task = check_revision(service, history.task_id, version_files, request)
+                task = check_revision(service, history, old.version, request)
                 stored["examples"] = _stripped_examples(task, request.examples or [])
         elif isinstance(request, DistillRequest):
             version = check_distillable(service, submission.task_id or "", request)
@@ -198,14 +221,16 @@ class Jobs:
 
     def _earlier_job_id(self, idempotency_key: str, fingerprint: str) -> str | None:
         if (job := self._queue.with_key(idempotency_key)) and job.fingerprint != fingerprint:
-            detail = "This Idempotency-Key came before with another request. Use a new key for each fit."
-            raise InvalidInput("idempotency_key_reused", detail)
+            detail = "This Idempotency-Key came before with another request."
+            raise InvalidInput("idempotency_key_reused", detail, hint="Use a new key for each request.")
         return job.id if job else None
 
     def _row(self, job_id: str) -> JobRow:
         if (job := self._queue.get(job_id)) is None:
             raise NotFound(
-                "unknown_job", f"There is no job {quoted(job_id)}. GET /jobs lists those that are kept."
+                "unknown_job",
+                f"There is no job {quoted(job_id)}.",
+                hint="GET /jobs lists those that are kept.",
             )
         return job
 

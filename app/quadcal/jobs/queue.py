@@ -12,13 +12,14 @@ from quadcal import metrics
 from quadcal.caller import Progress
 from quadcal.database.connection import Database
 from quadcal.database.schema import JOBS
-from quadcal.errors import Notice, QuadCalError
-from quadcal.failures import ModelMismatch
+from quadcal.errors import QuadCalError
+from quadcal.failures import Abandoned, ModelMismatch
 from quadcal.registry.registry import Registry
 
 JobRow: TypeAlias = Row[*tuple[Any, ...]]
 
 LEASE_S = 8.0
+ERASED_MESSAGE = "This message may have quoted texts that have been erased since, so it was erased too."
 
 _OPEN = JOBS.c.status.in_(["queued", "running"])
 
@@ -30,11 +31,6 @@ def new_job_id() -> str:
 
 def job_age_s(job_id: str) -> float:
     return time.time() - int(job_id[:14], 16) / 1e6
-
-
-def recorded_problem(job: JobRow) -> Notice:
-    """Return the error of a job that failed, or the warning of one that succeeded."""
-    return Notice(job.error_code, job.error_detail, job.error_hint or "", job.error_params or {})
 
 
 def is_open(job: JobRow) -> bool:
@@ -116,18 +112,12 @@ class Queue:
             connection.execute(owned.values(status="queued", owner=None, lease_until=0, **vars(Progress())))
 
     def end(
-        self,
-        job_id: str,
-        outcome: Callable[[], int] | QuadCalError | None,
-        progress: Progress | None = None,
-        warning: Notice | None = None,
+        self, job_id: str, outcome: Mapping[str, Any] | QuadCalError | None, progress: Progress | None = None
     ) -> JobRow | None:
-        """End a job: publish its version, record an error, or cancel it with None, as any process may.
+        """End a job with the columns of its result, or with an error. Any process may cancel it with None.
 
-        The row is locked throughout, and the store is asked first. So a job makes at most one version, and
-        has succeeded exactly if it made one, whenever a process dies. Returns None if it could not be ended.
-
-        A `warning` is for what went wrong after the version was stored. It is kept in the error's columns.
+        The row is locked throughout, and the store is asked first. So a job that has made a version has
+        succeeded, whenever a process dies. Returns None if the job could not be ended.
         """
         conditions = (JOBS.c.id == job_id, _OPEN) if outcome is None else self._owned(job_id)
         with self._database.writing() as connection:
@@ -135,21 +125,40 @@ class Queue:
                 job := connection.execute(select(JOBS).where(*conditions).with_for_update()).one_or_none()
             ) is None:
                 return None
-            version = self.published_version(job)
-            if version is None and callable(outcome):
-                version = outcome()
-            values = vars(progress or Progress(job.stage, job.done, job.total)) | _ending(version, outcome)
-            if warning:
-                values |= _error_columns(warning)
+            if not isinstance(outcome, Mapping) and (version := self.published_version(job)):
+                outcome = {"version": version}
+            values = vars(progress or Progress(job.stage, job.done, job.total)) | _ending(outcome)
             job = connection.execute(update(JOBS).where(*conditions).values(values).returning(JOBS)).one()
         metrics.JOBS.labels(job.status).inc()
         return job
 
-    def publish(self, job_id: str, add: Callable[[], int] | None) -> bool:
-        """Publish a job's version as `end` would, but leave the job open. Return whether it has a version."""
+    def publish(self, job_id: str, add: Callable[[], int | None]) -> int | None:
+        """Call `add` unless the job has a version, and return its version. The lock lets it make only one."""
         with self._database.writing() as connection:
-            job = connection.execute(select(JOBS).where(*self._owned(job_id)).with_for_update()).one_or_none()
-            return job is not None and bool(self.published_version(job) or (add and add()))
+            if (
+                job := connection.execute(
+                    select(JOBS).where(*self._owned(job_id)).with_for_update()
+                ).one_or_none()
+            ) is None:
+                raise Abandoned("The job was cancelled, or another process has taken it over.")
+            return self.published_version(job) or add()
+
+    def wait_for_publishers(self, task_id: str) -> None:
+        """Return once no job of the task is still in a call of `publish` that had begun before."""
+        with self._database.writing() as connection:
+            locking = select(JOBS.c.id).where(JOBS.c.task_id == task_id, _OPEN).order_by(JOBS.c.id)
+            connection.execute(locking.with_for_update())
+
+    def erase_messages(self, task_id: str) -> None:
+        """Erase the messages of the task's failed jobs, which may quote its texts."""
+        quoting = JOBS.c.task_id == task_id, JOBS.c.error_detail != ERASED_MESSAGE
+        with self._database.writing() as connection:
+            erased = (
+                update(JOBS)
+                .where(*quoting)
+                .values(error_detail=ERASED_MESSAGE, error_hint="", error_params={})
+            )
+            connection.execute(erased)
 
     def published_version(self, job: JobRow) -> int | None:
         """Return the version that the job has made, according to the store."""
@@ -179,24 +188,16 @@ class Queue:
         return {"owner": self._owner, "lease_until": time.time() + LEASE_S}
 
 
-def _ending(version: int | None, outcome: object) -> dict[str, Any]:
+def _ending(outcome: Mapping[str, Any] | QuadCalError | None) -> dict[str, Any]:
     values: dict[str, Any] = {"finished_at": time.time(), "owner": None}
-    if version is not None:
-        return values | {"status": "succeeded", "stage": "done", "version": version}
-    if not isinstance(outcome, QuadCalError):
+    if outcome is None:
         return values | {"status": "cancelled"}
+    if not isinstance(outcome, QuadCalError):
+        return {**values, "status": "succeeded", "stage": "done", **outcome}
     if outcome.status >= 429 or isinstance(outcome, ModelMismatch):
         # The fault was not the request's, so a retry with the same key should try again.
         values["idempotency_key"] = None
-    return values | {"status": "failed", "error_status": outcome.status} | _error_columns(outcome)
-
-
-def _error_columns(problem: QuadCalError | Notice) -> dict[str, Any]:
     # PostgreSQL cannot store a NUL character.
-    detail, hint = problem.detail.replace("\0", " "), problem.hint.replace("\0", " ")
-    return {
-        "error_code": problem.code,
-        "error_detail": detail,
-        "error_hint": hint,
-        "error_params": problem.params,
-    }
+    detail, hint = outcome.detail.replace("\0", " "), outcome.hint.replace("\0", " ")
+    values |= {"status": "failed", "error_status": outcome.status, "error_code": outcome.code}
+    return values | {"error_detail": detail, "error_hint": hint, "error_params": outcome.params}

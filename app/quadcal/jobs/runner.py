@@ -10,21 +10,23 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
 from quadcal import metrics
 from quadcal.caller import CALLER, Caller
-from quadcal.errors import Notice, QuadCalError, Unavailable, internal_error
+from quadcal.errors import QuadCalError, Unavailable, internal_error
 from quadcal.failures import Abandoned
+from quadcal.jobs.erasing import erase
 from quadcal.jobs.queue import JobRow, Queue
-from quadcal.jobs.uploads import JobRequest, discard_upload, read_upload, require_upload
+from quadcal.jobs.uploads import ERASE, JobRequest, discard_upload, parse_upload, read_content
 from quadcal.logs import REQUEST_ID, fields
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
-from quadcal.service.fit import FitContext, fit, refit
-from quadcal.service.pool import keep_unlabelled
+from quadcal.service.fit import fit, refit
 from quadcal.service.service import Service
 from quadcal.service.student import distill
 from quadcal.service.tasks import remove_earlier_drafts
+from quadcal.service.versions import FitContext, publish, settle
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +82,12 @@ class Runner:
         """
         self.runs[job.id] = run = Run(job, plan if len(self.runs) < MAX_RUNNING else None)
         run.ended.set_running_or_notify_cancel()  # A waiter that gives up must not cancel it.
-        self._waiting.put(run)
+        if job.operation == ERASE:  # It may wait for an earlier one, and must not wait for fits.
+            threading.Thread(
+                target=Context().run, args=(self._run_job, run), name="erase", daemon=True
+            ).start()
+        else:
+            self._waiting.put(run)
 
     def stop(self) -> None:
         """Keep working until `stop_at`, then release the unfinished jobs."""
@@ -124,27 +131,46 @@ class Runner:
             return
         run.caller.progress.stage = "fitting"
         if job.attempts > _MAX_ATTEMPTS:
-            detail = f"The server died {_MAX_ATTEMPTS} times during this fit. If it ran out of memory, use"
-            raise Unavailable("interrupted", detail + " estimate_size or give it more. Then send it again.")
-        request, context = read_upload(self._service.store, job)
-        # If an earlier attempt died after publishing, `end` finds that version and adds none.
-        publish = None
-        if not self._queue.published_version(job):
-            publish = partial(self._service.store.add, job.task_id, self._fit(job, request, context, plan))
-            # A task that was deleted while the database was down could not cancel its jobs in it.
-            require_upload(self._service.store, job)
-        self._queue.restore(job)
-        follow_up = _follow_up(self._service, job.task_id, request)
-        warning = follow_up() if follow_up and self._queue.publish(job.id, publish) else None
-        if ended := self._queue.end(job.id, publish, run.caller.progress, warning):
+            detail = f"The server died {_MAX_ATTEMPTS} times during this job."
+            hint = "If it ran out of memory, use estimate_size or give it more. Then send it again."
+            raise Unavailable("interrupted", detail, hint=hint)
+        if job.operation == ERASE:
+            outcome: dict[str, Any] = {"result": erase(self._service, self._queue, job).model_dump()}
+            self._queue.restore(job)
+            self._queue.erase_messages(job.task_id)
+        else:
+            outcome = {"version": self._make_version(job, plan)}
+        if ended := self._queue.end(job.id, outcome, run.caller.progress):
             _log(ended)
             discard_upload(self._service.store, job)
+
+    def _make_version(self, job: JobRow, plan: FitPlan | None) -> int:
+        """Publish the job's version, unless an earlier attempt has, and do what follows from it."""
+        store = self._service.store
+
+        def add(content: bytes, files: dict[str, bytes]) -> int | None:
+            # An erasure changes the upload. So does a delete that could not cancel the job in the database.
+            return publish(self._service, job.task_id, files) if read_content(store, job) == content else None
+
+        while True:
+            request, context, is_edited = parse_upload(content := read_content(store, job), job)
+            if version := self._queue.published_version(job):
+                break
+            files = self._fit(job, request, context, None if is_edited else plan)
+            self._queue.restore(job)
+            if version := self._queue.publish(job.id, partial(add, content, files)):
+                break
+        # The job stays open for these steps, so that they are repeated if the process dies.
+        settle(self._service, job.task_id)
+        if isinstance(request, RefitRequest) and request.draft:
+            remove_earlier_drafts(self._service, job.task_id)
+        return version
 
     def _fit(
         self, job: JobRow, request: JobRequest, context: FitContext, plan: FitPlan | None
     ) -> dict[str, bytes]:
         if isinstance(request, FitRequest):
-            return fit(self._service, request, context, plan)
+            return fit(self._service, job.task_id, request, context, plan)
         if isinstance(request, DistillRequest):
             return distill(self._service, job.task_id, request, context)
         return refit(self._service, job.task_id, request, context)
@@ -189,22 +215,13 @@ class Runner:
         while (
             self._adopting
             and self.stop_at is None
-            and len(self.runs) < MAX_RUNNING
+            and sum(run.job.operation != ERASE for run in list(self.runs.values())) < MAX_RUNNING
             and (job := self._queue.adopt(list(self.runs)))
         ):
             logger.info(
                 "Resuming a job", extra=fields(job=job.id, task=job.task_id, request_id=job.request_id)
             )
             self.enqueue(job)
-
-
-def _follow_up(service: Service, task_id: str, request: JobRequest) -> Callable[[], Notice | None] | None:
-    """Return what a job must do once its version exists. It is repeated if the process dies meanwhile."""
-    if isinstance(request, FitRequest) and request.has_texts_for_pool:
-        return partial(keep_unlabelled, service, task_id, request)
-    if isinstance(request, RefitRequest) and request.draft:
-        return partial(remove_earlier_drafts, service, task_id)
-    return None
 
 
 def _log(job: JobRow) -> None:

@@ -14,8 +14,8 @@ from quadcal.evaluation.sampling import labelled_rows
 from quadcal.pipeline.compatibility import reads_alike
 from quadcal.pipeline.kinds.classification.measure import as_sample
 from quadcal.pipeline.revision import Revision
+from quadcal.task.label_ids import map_label
 from quadcal.task.near_copies import linked_groups
-from quadcal.task.origins import map_label
 from quadcal.task.task import Task
 
 # This maps a version's labels to those of a comparison. None marks a label that has no counterpart.

@@ -9,7 +9,7 @@ from quadcal.errors import Unavailable
 from quadcal.failures import EncoderNotLoaded, NoEncoder
 from quadcal.methods.blocks import Blocks, feature_widths
 from quadcal.pipeline.model import ModelClient, call_with_retries
-from quadcal.pipeline.sources import HELPERS, sources_of
+from quadcal.pipeline.sources import HELPERS, SOURCES, models_in_use, sources_of
 from quadcal.pipeline.sources.base import Source
 from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
@@ -36,14 +36,14 @@ def reads_alike(old: Calibrator, new: Calibrator, blocks: Iterable[str]) -> bool
     return all(same_features(source, old, new.task, new.models.get(source.name)) for source in sources)
 
 
-def works_on(calibrator: Calibrator, scorer: Scorer) -> bool:
-    """Return whether the scorer runs the language model and the helper models that the calibrator reads."""
-    needed = {LANGUAGE_MODEL, *sources_of(calibrator.blocks_read)}
+def works_on(calibrator: Calibrator, scorer: Scorer | None) -> bool:
+    """Return whether the scorer runs the models that the calibrator's predictions read."""
+    in_use = models_in_use(calibrator)
     try:
         return all(
-            same_features(source, calibrator, calibrator.task, source.offered(scorer, fitted_on))
-            for source in (LANGUAGE_MODEL, *HELPERS)
-            if source in needed and (fitted_on := calibrator.models.get(source.name))
+            scorer and same_features(source, calibrator, calibrator.task, source.offered(scorer, fitted_on))
+            for source in SOURCES
+            if (fitted_on := in_use.get(source.name))
         )
     except NoEncoder:
         return False

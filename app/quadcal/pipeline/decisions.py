@@ -22,7 +22,9 @@ def check_decisions(calibrator: Calibrator, spec: PredictSpec) -> None:
     if spec.guarantees and calibrator.last.held_out is None:
         detail = "rests on labelled examples drawn at random, and this calibrator has none."
         advice = 'Fit it again with labels, or send feedback with "sampling": "random" and refit.'
-        raise InvalidInput("missing_label", f"{spec.guarantees[0]} {detail}", hint=advice)
+        raise InvalidInput(
+            "missing_label", f"{spec.guarantees[0]} {detail}", hint=advice, params={"option": "sampling"}
+        )
     labels, recall, precision = (
         list(calibrator.task.labels),
         spec.target_recall or {},

@@ -1,6 +1,5 @@
 """Shows what a fit would be given, without scoring anything."""
 
-import re
 from collections import Counter
 from contextlib import suppress
 from heapq import nlargest
@@ -23,7 +22,7 @@ from quadcal.scoring.base import Rendering, ScoreQuery, Scorer
 from quadcal.scoring.encoding import reasoning_notices
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt, as_text
-from quadcal.task.rows import Row
+from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Kind
 
 _PREVIEW_ROWS = 5
@@ -59,7 +58,7 @@ def chat_template_notices(plan: FitPlan) -> list[Notice]:
 
 
 def _describe(plan: FitPlan) -> DryRun:
-    first = sorted(plan.rows, key=lambda row: int(re.sub(r"\D", "", row.where)))[:_PREVIEW_ROWS]
+    first = in_given_order(plan.rows)[:_PREVIEW_ROWS]
     rendered, notices = _render(plan, first[0] if first else None)
     counts = Counter(name for row in plan.rows for name in row.labels or [row.label])
     return DryRun(

@@ -32,8 +32,8 @@ from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import EvaluationSpec, PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.task.copies import resembling
+from quadcal.task.label_ids import map_label
 from quadcal.task.labels import match_labels, out_of_scope_names
-from quadcal.task.origins import map_label
 from quadcal.task.rows import Row, fold, ignored_text_notices, require_labels
 from quadcal.task.task import Task
 from quadcal.task.values import scalar_to_text

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,11 @@ from quadcal.errors import InvalidInput, Notice, UpstreamFailed
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, Blocks
+from quadcal.pipeline.feature_keys import CENSORED, cut_flag, feature_key, is_flag
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.sources import HELPERS, sources_of
+from quadcal.pipeline.sources.base import Computed, Source
+from quadcal.pipeline.table import Chunk
 from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.prompt import Fields
 from quadcal.task.rows import Row
@@ -50,10 +54,10 @@ class Features:
         if (count := np.count_nonzero(self.unmatched)) <= np.count_nonzero(~self.has_text) / 2:
             return []
         detail = (
-            f"In {count} of {len(self.unmatched)} rows, the likeliest token in log_probs matches no label. "
-            "Ask the model to answer with a label first, or add the words that it uses to labels."
+            f"In {count} of {len(self.unmatched)} rows, the likeliest token in log_probs matches no label."
         )
-        return [Notice("unmatched_tokens", detail)]
+        hint = "Ask the model to answer with a label first, or add the words that it uses to labels."
+        return [Notice("unmatched_tokens", detail, hint)]
 
 
 def compute_features(
@@ -63,13 +67,14 @@ def compute_features(
     blocks = dict(known or {})
     missing = set(wanted) - set(blocks)
     has_text = np.array([row.log_probs is None for row in rows])
-    inputs = [row.fields for row in rows if row.log_probs is None]
+    texts = [row for row in rows if row.log_probs is None]
+    inputs = [row.fields for row in texts]
     truncated, censored = np.zeros(len(rows), dtype=bool), np.zeros((len(rows), len(task.labels)), dtype=bool)
     unmatched = np.zeros(len(rows), dtype=bool)
 
     for source in sources_of(missing) if inputs else ():
         of_texts = blocks if has_text.all() else {name: own[has_text] for name, own in blocks.items()}
-        computed = source.compute(model, inputs, source.blocks & missing, of_texts)
+        computed = _from_source(source, model, texts, source.blocks & missing, of_texts)
         for name, values in computed.blocks.items():
             blocks[name] = np.zeros((len(rows), values.shape[1]), values.dtype)
             blocks[name][has_text] = values
@@ -80,7 +85,7 @@ def compute_features(
         if name not in blocks or blocks[name].shape[1] != model.widths[name]:
             detail = f"The worker's {name!r} features do not have the {model.widths[name]} values that this"
             raise UpstreamFailed(
-                "worker_failed", f"{detail} calibrator was fitted on. Check the worker's log."
+                "worker_failed", f"{detail} calibrator was fitted on.", hint="Check the worker's log."
             )
     precomputed = [row for row in rows if row.log_probs is not None]
     if precomputed and (SCORES in wanted or SCORES not in blocks):
@@ -90,6 +95,53 @@ def compute_features(
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label
     return Features(blocks, has_text, truncated, censored, unmatched)
+
+
+def _from_source(
+    source: Source, model: ModelClient, rows: Sequence[Row], names: frozenset[str], known: Blocks
+) -> Computed:
+    """Return a source's blocks for these rows. It computes only what the client's table lacks."""
+    inputs = [row.fields for row in rows]
+    if (table := model.table) is None:
+        return source.compute(model, inputs, names, known)
+    names, digests = source.settle(model, names), [row.digest for row in rows]
+    stored = partial(stored_block, model.task, rows, model)
+    found = {name: own for name in names if (own := stored(name))}
+    blocks = {name: values for name, (_, values) in found.items()}
+    lacking = frozenset(name for name in names if name not in found or not found[name][0].all())
+    censored = np.zeros((len(rows), len(model.task.labels)), bool)
+    if found and (cut := stored(cut_flag(source))):
+        model.note_cut(source.name, inputs, cut[1].astype(bool))
+    if SCORES in found and (flags := stored(CENSORED)):
+        censored |= flags[1].astype(bool)
+    if lacking:
+        has_all = np.all(
+            [found[name][0] if name in found else np.zeros(len(rows), bool) for name in lacking], 0
+        )
+        todo = np.flatnonzero(~has_all)
+        given = {name: own[todo] for name, own in (known | blocks).items() if name in source.blocks - lacking}
+        asked = [inputs[index] for index in todo]
+        computed = source.compute(model, asked, lacking, given)
+        for name, values in computed.blocks.items():
+            if not has_all.any():
+                blocks[name] = values
+            elif name in lacking:
+                blocks[name][todo] = values
+        new: dict[str, Any] = computed.blocks | {cut_flag(source): model.was_cut(asked, [source.name])}
+        if computed.censored is not None:
+            censored[todo] = new[CENSORED] = computed.censored
+        kept = {name: own for name, own in new.items() if not is_flag(name) or own.any()}
+        keyed = {feature_key(name, model.task, model): own for name, own in kept.items()}
+        table.add(Chunk([digests[index] for index in todo], keyed))
+    return Computed(blocks, censored if SCORES in names else None)
+
+
+def stored_block(
+    task: Task, rows: Sequence[Row], model: ModelClient, name: str
+) -> tuple[Bools, Floats] | None:
+    """Return a mask of the rows for which the client's table has this block or flag, and its values."""
+    digests = [row.digest for row in rows]
+    return model.table.get(feature_key(name, task, model), digests) if model.table else None
 
 
 def was_cut(model: ModelClient, inputs: Sequence[Fields], blocks: Collection[str]) -> Bools:
@@ -111,7 +163,7 @@ def with_helper_blocks(
         except (NoEncoder, NoModel):
             pass
         except EncoderNotLoaded as error:
-            notices.append(Notice(error.code, f"auto went on without the {source.title}. {error.detail}"))
+            notices.append(Notice.of(error, f"auto went on without the {source.title}."))
     return blocks, model.notices + notices
 
 

@@ -15,6 +15,7 @@ from quadcal.calibrator import Calibrator
 from quadcal.caller import CALLER
 from quadcal.errors import Notice, Unavailable
 from quadcal.failures import ModelMismatch, NoModel, Transient
+from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import (
     MAIN_MODEL,
     EmbeddingQuery,
@@ -47,20 +48,22 @@ class ModelClient:
     widths: Mapping[str, int] = field(default_factory=dict)  # Stored features had these widths.
     name_vectors: Floats | None = None
     notices: list[Notice] = field(default_factory=list)  # These are about the choice of a model.
+    table: FeatureTable | None = None  # With one, features are looked up before they are computed.
     # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, calibrator: Calibrator, scorer: Scorer | None) -> Self:
+    def of(cls, calibrator: Calibrator, scorer: Scorer | None, table: FeatureTable | None = None) -> Self:
         """Return a client that accepts only the models that the calibrator was fitted on."""
         models = dict(calibrator.models)
-        return cls(scorer, calibrator.task, models, bool(models), calibrator.widths, calibrator.name_vectors)
+        widths, names = calibrator.widths, calibrator.name_vectors
+        return cls(scorer, calibrator.task, models, bool(models), widths, names, table=table)
 
     @property
     def scorer(self) -> Scorer:
         if self.backend is None:
             detail = "This server runs with --model none, so it cannot read text."
-            raise NoModel(detail + " Send log_probs, or give it a model.")
+            raise NoModel(detail, hint="Send log_probs, or give it a model.")
         return self.backend
 
     def identity(self) -> ModelIdentity:
@@ -72,10 +75,10 @@ class ModelClient:
         if expected.scores_like(current, chat=source == MAIN_MODEL and self.task.text_prompt.chat):
             return
         if not self.stored:
-            detail = f"The model changed from {expected} to {current} during this request. Send it again."
-            raise Unavailable("model_changed", detail)
+            detail = f"The model changed from {expected} to {current} during this request."
+            raise Unavailable("model_changed", detail, hint="Send it again.")
         detail = f"This calibrator was fitted on {expected}, but the server now runs {current},"
-        raise ModelMismatch(f"{detail} whose scores differ. Refit it.")
+        raise ModelMismatch(f"{detail} whose scores differ.", hint="Refit it.")
 
     def note_cut(self, source: str, inputs: Sequence[Fields], truncated: Bools) -> None:
         for fields in compress(inputs, truncated):

@@ -18,8 +18,9 @@ from quadcal.pipeline.reuse import carried_features
 from quadcal.pipeline.revision import Revision, changes_labels
 from quadcal.pipeline.selection import distorted_shares, sample, with_some_unlabelled
 from quadcal.pipeline.specs import FitSpec, RefitSpec
+from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import Scorer
-from quadcal.task.rows import Row
+from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Task
 
 Result = TypeVar("Result")
@@ -30,7 +31,7 @@ def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS
     if request.descriptions:
         kind.require("descriptions", "a fixed set of answers")
     method = kind.make_method(request.method_name, request.options, request.seed)
-    task, examples, notices = resolve_fit(request)
+    task, examples, shown, notices = resolve_fit(request)
     unlabelled = sum(row.answer is None for row in examples) if request.method_name == Auto.name else 0
     limits.check("max_pool_rows", unlabelled, "There are {} unlabelled texts for the pool")
     rows = (with_some_unlabelled if unlabelled else sample)(task, examples, request.estimate_size)
@@ -42,11 +43,14 @@ def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS
     if not (scorer or request.examples or method.needs_reference_scores) and "log_probs" in kind.supports:
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = replace(task, prompt=None)
-    return _checked(
-        FitPlan(
-            task, method, rows, ModelClient(scorer, task), priors, {}, request.seed, notices, limits=limits
-        )
+    plan = FitPlan(
+        task, method, rows, ModelClient(scorer, task), priors, {}, request.seed, notices, limits=limits
     )
+    if not (unlabelled and task.prompt):
+        return _checked(replace(plan, shown=shown))
+    texts = in_given_order(row for row in examples if row.answer is None and row.content.strip())
+    for_pool = [Row(row.where, task.prompt.normalised(row.fields), id=row.id) for row in texts]
+    return _checked(replace(plan, shown=shown, for_pool=for_pool))
 
 
 def plan_refit(
@@ -55,15 +59,14 @@ def plan_refit(
     request: RefitSpec,
     scorer: Scorer | None,
     limits: Limits,
+    table: FeatureTable,
     pool: Sequence[Row] = (),
 ) -> FitPlan:
     """Plan a fit of the revised task and examples. It reuses the stored features that are still valid."""
     plan = check_refit(earlier.summary, revision, request, limits)
-    known, model = carried_features(earlier, revision, request, scorer)
-    # Stored features do not say which texts were cut, so that warning is carried over.
-    cut = [notice for notice in earlier.summary.warnings if notice.code == "truncated" and known]
+    known, model = carried_features(earlier, revision, request, scorer, table)
     plan = replace(plan, model=model, known=known, pool=pool, needs_pool=bool(request.pool))
-    return _checked(replace(plan, notices=cut + revision.notices))
+    return _checked(replace(plan, notices=revision.notices))
 
 
 def check_refit(summary: Summary, revision: Revision, request: RefitSpec, limits: Limits) -> FitPlan:
@@ -103,7 +106,7 @@ def retry_without_demonstrations(
 def check_task_size(task: Task, rows: int, limits: Limits) -> None:
     if (count := len(task.example_labels)) > limits.max_labels:
         detail = f"There are {count} labels; the limit is {limits.max_labels} (--max-labels)."
-        raise InvalidInput("invalid_labels", detail + " Is the label column the right one?")
+        raise InvalidInput("invalid_labels", detail, hint="Is the label column the right one?")
     limits.check_scores(rows, len(task.labels))
     characters = sum(len(word) for words in task.labels.values() for word in words)
     limits.check("max_text_chars", characters, "The labels have {} characters")

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.defaults import default_instruction
 from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, guide, with_guide
+from quadcal.task.label_ids import after_change, is_dropped
 from quadcal.task.labels import Labels
-from quadcal.task.origins import relabelled_origins
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, fold
 from quadcal.task.task import Task
@@ -18,24 +19,30 @@ from quadcal.task.task import Task
 class LabelChange:
     """Says what becomes of each label of a task, and which labels are new."""
 
-    names: dict[str, str | None]  # This has the new name of every old label, or None if it is dropped.
+    names: dict[str, str | None]  # This has the new name of every old label, or None if it is removed.
     out_of_scope: tuple[str, ...]  # These are all that are out of scope afterwards.
     added: tuple[str, ...] = ()
-
-    @property
-    def example_labels(self) -> list[str]:
-        """Return every label that an example may have afterwards."""
-        return [*dict.fromkeys(name for name in self.names.values() if name), *self.added]
-
-    def adding(self, names: Collection[str]) -> "LabelChange":
-        """Return the change with those names added that are no other spelling of a label."""
-        known = set(map(fold, self.example_labels))
-        return replace(self, added=(*self.added, *(name for name in names if fold(name) not in known)))
+    dropped: tuple[str, ...] = ()  # These old labels go out of scope, since their texts may keep arriving.
 
 
-def read_change(task: Task, relabel: Mapping[str, str | None], out_of_scope: Sequence[str]) -> LabelChange:
-    """Check a refit's keys. The whole of `relabel` applies at once, and `out_of_scope` has the new names."""
+def read_change(
+    task: Task, relabel: Mapping[str, str | None], out_of_scope: Sequence[str], found: Collection[str] = ()
+) -> LabelChange:
+    """Check a refit's keys. The whole of `relabel` applies at once, and `out_of_scope` has the new names.
+
+    `found` has the labels of the refit's examples, which are new unless they spell one that the task has.
+    """
     names = _new_names(task, relabel)
+    dropped = [name for name in task.labels if names[name] is None and task.kind != "multilabel"]
+    earlier = [name for name in task.out_of_scope if is_dropped(task, name) and name not in relabel]
+    # A dropped label keeps its name until another label needs it.
+    claimed = {fold(name) for name in (*found, *filter(None, relabel.values()))} - set(
+        map(fold, out_of_scope)
+    )
+    for name in dropped + earlier:
+        taken = claimed | {fold(new) for old, new in names.items() if new and old != name}
+        endings = chain([""], (f" (dropped{f' {n}' * (n > 1)})" for n in count(1)))
+        names[name] = next(name + ending for ending in endings if fold(name + ending) not in taken)
     sources = defaultdict(list)
     for old, new in names.items():
         if new:
@@ -44,19 +51,20 @@ def read_change(task: Task, relabel: Mapping[str, str | None], out_of_scope: Seq
     outside = [
         name
         for name, own in sources.items()
-        if set(task.out_of_scope).issuperset([name] if name in own else own)
+        if {*task.out_of_scope, *dropped}.issuperset([name] if name in own else own)
     ]
     spellings, added = {fold(name): name for name in sources}, []
     for given in map(str.strip, out_of_scope):
         if not given:
             raise InvalidInput("invalid_labels", "out_of_scope has a label with an empty name.")
         if given in names and fold(given) not in spellings:
-            detail = f"out_of_scope names {quoted(given)}, which relabel removes. It takes the new names."
-            raise InvalidInput("invalid_labels", detail)
+            detail = f"out_of_scope names {quoted(given)}, which relabel removes."
+            raise InvalidInput("invalid_labels", detail, hint="Give it the new names.")
         if fold(given) not in spellings:
             added.append(given)
         outside.append(given if given in sources else spellings.setdefault(fold(given), given))
-    return LabelChange(names, tuple(dict.fromkeys(outside)), tuple(added))
+    added += [name for name in found if fold(name) not in spellings]
+    return LabelChange(names, tuple(dict.fromkeys(outside)), tuple(added), tuple(dropped))
 
 
 def changed_task(task: Task, change: LabelChange) -> Task:
@@ -82,30 +90,21 @@ def changed_task(task: Task, change: LabelChange) -> Task:
         prompt=prompt,
         descriptions=descriptions,
         out_of_scope=change.out_of_scope,
-        origins=relabelled_origins(task, change.names, change.added),
+        history=after_change(task, change.names, change.added, change.dropped, labels),
     )
-
-
-def relabelled_row(row: Row, names: Mapping[str, str | None]) -> Row | None:
-    """Return the row under the new names, or None if it is dropped. A multilabel row only loses tags."""
-    if row.labels is not None:
-        return replace(row, labels=tuple(sorted({new for old in row.labels if (new := names[old])})))
-    if row.label is None or (new := names.get(row.label, row.label)) == row.label:
-        return row
-    return replace(row, label=new) if new else None
 
 
 def changed_priors(
     priors: Mapping[str, float], change: LabelChange, labels: Collection[str], rows: Sequence[Row]
 ) -> dict[str, float]:
-    """Return the shares of the new labels. One that had no share gets its share of the rows."""
+    """Return the shares of the new labels. One that had no share gets its share of the random rows."""
     carried: dict[str, float] = defaultdict(float)
     for old, share in priors.items():
         if (new := change.names[old]) and new in labels:
             carried[new] += share
-    counts = Counter(row.label for row in rows if row.label in labels)
+    counts = Counter(row.label for row in rows if row.label in labels and row.sampling == "random")
     counted = {name: max(counts[name], 1) for name in labels}
-    added = {name: count / sum(counted.values()) for name, count in counted.items() if name not in carried}
+    added = {name: size / sum(counted.values()) for name, size in counted.items() if name not in carried}
     rest = 1 - sum(added.values())
     return {name: share * rest / sum(carried.values()) for name, share in carried.items()} | added
 
@@ -116,15 +115,15 @@ def _new_names(task: Task, relabel: Mapping[str, str | None]) -> dict[str, str |
         detail = f"relabel names {listed(map(quoted, unknown))}, but the labels are"
         raise InvalidInput("unknown_label", f"{detail} {listed(map(quoted, names))}.")
     if blank := [old for old, new in relabel.items() if new is not None and not new.strip()]:
-        detail = f"relabel gives {listed(map(quoted, blank))} an empty name. To drop a label, map it to null."
-        raise InvalidInput("invalid_labels", detail)
+        detail = f"relabel gives {listed(map(quoted, blank))} an empty name."
+        raise InvalidInput("invalid_labels", detail, hint="To drop a label, map it to null.")
     names |= {old: new if new is None or new in names else new.strip() for old, new in relabel.items()}
     spellings: dict[str, str] = {}
     for name in filter(None, names.values()):
         other = spellings.setdefault(fold(name), name)
         if other != name and not (name in names and other in names):
             detail = f"The labels {quoted(other)} and {quoted(name)} would differ only in case or spacing."
-            raise InvalidInput("invalid_labels", detail + " To merge them, spell both alike.")
+            raise InvalidInput("invalid_labels", detail, hint="To merge them, spell both alike.")
     return names
 
 

@@ -24,8 +24,8 @@ from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS, braced, can_be_slot, i
 from quadcal.task.task import DEFAULT_MAX_TOKENS, Task
 
 
-def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Notice]]:
-    """Return the task, the usable examples in an order fixed by the seed, and warnings."""
+def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Notice]]:
+    """Return the task, its examples in the seed's order, the rows that its prompt shows, and warnings."""
     spec, kind = request.prompt, KINDS[request.kind]
     _check_supported(request, kind)
     request = request.model_copy(update={"examples": kind.as_examples(request.examples, "examples")})
@@ -104,7 +104,15 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Notice]]:
         out_of_scope=outside,
         descriptions=descriptions,
     )
-    return task, kept, notices
+    # A demonstration that was given as such is no sample of traffic. A copy of one may have an ID of its own.
+    shown = [row if row in drawn else replace(row, sampling="selected") for row in demonstrations]
+    texts = {row.content for row in shown}
+    return (
+        task,
+        kept,
+        [row for row in rows if texts and row.content in texts and row not in drawn] + shown,
+        notices,
+    )
 
 
 def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:

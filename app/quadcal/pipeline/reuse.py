@@ -10,6 +10,7 @@ from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, NAMES, SCORES, Blocks, feature_widths
 from quadcal.pipeline.compatibility import reusable_features, same_features, without_source
+from quadcal.pipeline.feature_keys import feature_key
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.revision import Revision
@@ -17,6 +18,7 @@ from quadcal.pipeline.sources import sources_of
 from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
 from quadcal.pipeline.specs import RefitSpec
+from quadcal.pipeline.table import Chunk, FeatureTable
 from quadcal.scoring.base import Scorer
 from quadcal.task.labels import Labels
 from quadcal.task.rows import Row, fold
@@ -27,15 +29,11 @@ _TOLERANCE, _CHECKED_ROWS = 0.02, 4
 
 
 def carried_features(
-    earlier: Fit, revision: Revision, request: RefitSpec, scorer: Scorer | None
+    earlier: Fit, revision: Revision, request: RefitSpec, scorer: Scorer | None, table: FeatureTable
 ) -> tuple[Blocks, ModelClient]:
-    """Return those blocks of the revised rows that stored ones help to give, and a client for the rest."""
+    """Return the blocks that the earlier version had and that are still valid, and a client for the rest."""
     old, task, stored = earlier.calibrator, revision.task, earlier.training_set
-    positions = {row.key: position for position, row in enumerate(stored.rows)}
-    kept = [row for row in revision.rows if row.key in positions]
-    new = [row for row in revision.rows if row.key not in positions]
-    blocks = _taken(_still_valid(old, task, stored.rows, stored.blocks), [positions[r.key] for r in kept])
-
+    blocks = _still_valid(old, task, stored.rows, stored.blocks)
     only_relabels = request.relabel or request.out_of_scope
     asks_more = request.method or request.options or request.examples or request.feedback or request.pool
     if only_relabels and not asks_more and _needs_no_model(old, task, blocks):
@@ -45,21 +43,22 @@ def carried_features(
         blocks, model = reusable_features(replace(old, task=task), blocks, revision.rows, scorer, strict)
 
     if list(task.labels.items()) != list(old.task.labels.items()):
-        blocks = _with_scores(blocks, old, kept, model)
-        blocks = _with_names(blocks, old, revision.change.names, kept, model)
+        blocks = _with_scores(blocks, old, stored.rows, model)
+        blocks = _with_names(blocks, old, revision.change.names, stored.rows, model)
         model.widths = feature_widths(blocks)
-    if blocks and new:
-        extra = compute_features(task, new, model, set(blocks)).blocks
-        blocks = {name: np.concatenate([own, extra[name]]) for name, own in blocks.items() if name in extra}
-    positions = {row.key: position for position, row in enumerate(kept + new)}
-    return _taken(blocks, [positions[row.key] for row in revision.rows]), model
+    if not (task.prompt and blocks and revision.rows):
+        return {}, replace(model, table=table)  # Reading precomputed scores again is cheap.
+    values = {feature_key(name, task, model): own for name, own in blocks.items()}
+    table.chunks.append(Chunk([row.digest for row in stored.rows], values))
+    model.table = table
+    found = compute_features(task, revision.rows, model, set(blocks)).blocks
+    return {name: found[name] for name in blocks if name in found}, model
 
 
 def _still_valid(old: Calibrator, task: Task, rows: Sequence[Row], blocks: Blocks) -> Blocks:
     """Leave out the blocks whose model would now read something else."""
     if (before := old.task.prompt) is None or (after := task.prompt) is None:
-        # Which label a key of log_probs counts for depends on all of them, and reading them again is cheap.
-        return {} if list(task.labels.items()) != list(old.task.labels.items()) else blocks
+        return {}
     if before.trim != after.trim and any(
         before.normalised(r.fields) != after.normalised(r.fields) for r in rows
     ):
@@ -176,9 +175,3 @@ def _drop_may_change_tokens(old: Task, task: Task) -> bool:
     prompt = task.text_prompt
     is_joined = not (prompt.chat or prompt.template.partition("{label}")[0][-1:].isspace())
     return is_joined or any(b.startswith(a) for a, b in pairwise(sorted(map(fold, before))))
-
-
-def _taken(blocks: Blocks, positions: list[int]) -> Blocks:
-    """Return those rows of each block. Blocks can be large, so they are not copied without need."""
-    in_place = positions == list(range(len(next(iter(blocks.values()), ()))))
-    return blocks if in_place else {name: block[positions] for name, block in blocks.items()}

@@ -1,41 +1,44 @@
 """Works out the task and the examples of a refit, with no call to the model."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from quadcal.calibrator import Fit
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.sampling import shuffled
-from quadcal.pipeline.feedback import Merged, merge_examples, merge_feedback, read_labelled
 from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.relabel import LabelChange, changed_priors, changed_task, read_change, relabelled_row
+from quadcal.pipeline.labelled import is_like_sample, read_labelled, speaking_of
+from quadcal.pipeline.relabel import LabelChange, changed_priors, changed_task, read_change
 from quadcal.pipeline.selection import group_problem
 from quadcal.pipeline.specs import RefitSpec
+from quadcal.task.copies import repeating
+from quadcal.task.dataset import Dataset, current_names, examples_of, without_erased_demonstrations
 from quadcal.task.labels import found_labels, match_labels
-from quadcal.task.rows import Row
+from quadcal.task.rows import Batch, Row, in_batch
 from quadcal.task.task import Task
+
+
+class Feedback(NamedTuple):
+    """Holds what a task has been told since its versions were fitted."""
+
+    rows: Sequence[Row] = ()
+    draws: Mapping[str, int] = {}  # This counts the random draws from the pool, by `Row.content_digest`.
 
 
 @dataclass(frozen=True)
 class Revision:
-    """Holds what a refit makes of a version's task and examples. A stored row keeps its `Row.key`."""
+    """Holds what a refit makes of a version's task and examples."""
 
     task: Task
+    dataset: Dataset
     rows: list[Row]
     change: LabelChange
     priors: dict[str, float] | None = None
-    changed: frozenset[str] = frozenset()  # These are the keys of the rows that were added or corrected.
+    changed: frozenset[str] = frozenset()  # These are the IDs of the examples that were added or corrected.
+    pending: int = 0  # This also counts the demonstrations that were corrected.
     notices: list[Notice] = field(default_factory=list)
-
-    def after(self, merged: Merged) -> "Revision":
-        return replace(
-            self,
-            task=replace(self.task, prompt=merged.prompt),
-            rows=merged.rows,
-            changed=self.changed | merged.changed,
-            notices=self.notices + merged.notices,
-        )
 
 
 def changes_labels(request: RefitSpec) -> bool:
@@ -43,63 +46,143 @@ def changes_labels(request: RefitSpec) -> bool:
     return bool(request.relabel or request.examples or request.out_of_scope)
 
 
-def revise(earlier: Fit, request: RefitSpec, feedback: Sequence[Row], replaces_draft: bool) -> Revision:
-    """Apply the request's changes: first to the labels, then its examples, and last the `feedback`."""
-    task, rows = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
+def revise(
+    earlier: Fit,
+    dataset: Dataset,
+    request: RefitSpec,
+    feedback: Feedback,
+    batch: Batch,
+    columns: Collection[str],
+) -> Revision:
+    """Change the labels as the request says, and add its examples, as `batch`, and the `feedback`.
+
+    `columns` has the names of the columns that the examples' labels were read from, if they came as a file.
+    """
+    task, stored = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
     if request.prompt:
         task = _with_trim(task, request.prompt.trim)
-    if changes_labels(request):
-        revision = _with_labels_and_examples(task, rows, request)
-    else:
-        revision = Revision(task, rows, read_change(task, {}, []))
-    if request.feedback:
-        merged = merge_feedback(revision.task, revision.rows, feedback)
-        # An earlier draft may hold feedback that has been taken back since.
-        if not (merged.pending or changes_labels(request) or request.pool or replaces_draft):
-            skipped = "".join(f" {notice.detail}" for notice in merged.notices)
-            detail = f"This version already has all of the task's feedback that it can use.{skipped}"
-            raise InvalidInput("no_feedback", detail + " Send some, or leave feedback out.")
-        revision = revision.after(merged)
-    if revision.changed:
-        revision = replace(revision, rows=shuffled(revision.rows, earlier.summary.seed))
-    priors = request.priors if "priors" in request.model_fields_set else earlier.summary.priors
-    if priors and "priors" not in request.model_fields_set and changes_labels(request):
-        priors = changed_priors(priors, revision.change, revision.task.labels, revision.rows)
-    return replace(revision, priors=priors)
-
-
-def _with_labels_and_examples(task: Task, stored: Sequence[Row], request: RefitSpec) -> Revision:
     if not task.labels:
-        key = next(key for key in ("relabel", "examples", "out_of_scope") if getattr(request, key))
-        detail = f"A refit with {key} needs fixed labels, which a {task.kind} task lacks. Make a new fit."
-        raise InvalidInput("invalid_request", detail)
+        if key := next(
+            (key for key in ("relabel", "examples", "out_of_scope") if getattr(request, key)), None
+        ):
+            detail = f"A refit with {key} needs fixed labels, which a {task.kind} task lacks."
+            raise InvalidInput("invalid_request", detail, hint="Make a new fit.")
+        return Revision(
+            without_erased_demonstrations(task, dataset), dataset, stored, LabelChange({}, ()), request.priors
+        )
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
-    change = read_change(task, request.relabel or {}, request.out_of_scope or [])
     examples, notices = read_labelled(task, request.examples or [], "A refit", request.skip_unlabelled)
-    change = change.adding(found_labels(examples))
+    marks = [*(request.out_of_scope or ()), *marks_in(feedback.rows, task)]
+    change = read_change(task, request.relabel or {}, marks, found_labels(examples))
     revised = changed_task(task, change)
     if len(revised.labels) < min(2, len(task.labels)):
         left = f"only {listed(map(quoted, revised.labels))}" if revised.labels else "none"
         raise InvalidInput(
             "too_few_labels", f"A classifier needs two labels or more, but this leaves {left}."
         )
-    rows = [new for row in stored if (new := relabelled_row(row, change.names))]
-    examples, respelled = match_labels(examples, revised.example_labels)
-    if added := [name for name in change.added if name in revised.labels]:
+    before = [row.renamed({old: new or "" for old, new in change.names.items()}) for row in stored]
+    before = [replace(row, labels=tuple(filter(None, row.labels))) if row.labels else row for row in before]
+    if examples:
+        examples, more = _as_addition(examples, revised, before, change, batch, columns)
+        dataset, notices = dataset.plus(_named_apart(examples, stored)), notices + more
+
+    revision = with_feedback(Revision(revised, dataset, before, change, notices=notices), feedback)
+    places = {row.key: place for place, row in enumerate(stored)}
+    rows = (
+        shuffled(revision.rows, earlier.summary.seed)
+        if revision.changed
+        else sorted(revision.rows, key=lambda row: places[row.key])
+    )
+    priors = request.priors if "priors" in request.model_fields_set else earlier.summary.priors
+    if priors and "priors" not in request.model_fields_set and changes_labels(request):
+        priors = changed_priors(priors, change, revision.task.labels, rows)
+    return replace(revision, rows=rows, priors=priors)
+
+
+def with_feedback(revision: Revision, feedback: Feedback) -> Revision:
+    """Work out the examples once the feedback is added, and how they differ from the revision's."""
+    task, dataset = revision.task, revision.dataset.plus(feedback.rows)
+    if feedback.draws:
+        drawn = {row.content_digest: row.key for row in reversed(dataset.rows) if row.answer is not None}
+        draws = {drawn[own]: count for own, count in feedback.draws.items() if own in drawn}
+        dataset = replace(dataset, draws={**dataset.draws, **draws})
+    rows, prompt, skipped = examples_of(dataset, task)
+    before = {row.key: (row.answer, row.sampling) for row in revision.rows}
+    changed = frozenset(row.key for row in rows if before.get(row.key) != (row.answer, row.sampling))
+    shown = prompt.demonstrations if prompt and task.prompt else []
+    corrected = sum(task.prompt is not None and own not in task.prompt.demonstrations for own in shown)
+    sent, left_out = {row.key for row in feedback.rows}, {row.key for row in skipped}
+    return replace(
+        revision,
+        task=replace(task, prompt=prompt),
+        dataset=replace(dataset, rows=[row for row in dataset.rows if row.key not in left_out]),
+        rows=rows,
+        changed=changed,
+        pending=len(changed) + corrected,
+        notices=revision.notices + _skipped_notices([row for row in skipped if row.key in sent], task),
+    )
+
+
+def marks_in(feedback: Sequence[Row], task: Task) -> list[str]:
+    """Return the labels that the feedback uses for "none of these", and that the task does not have yet."""
+    marked = {row.label: row for row in feedback if row.batch and row.label in row.batch.out_of_scope}
+    names = [name for name, row in marked.items() if name and current_names(row, task) is None]
+    return [name for name in names if name not in task.labels and "out_of_scope" in KINDS[task.kind].supports]
+
+
+def _skipped_notices(skipped: Sequence[Row], task: Task) -> list[Notice]:
+    if not skipped:
+        return []
+    detail = (
+        f"{len(skipped)} rows of feedback do not fit this version's labels or fields. They were left out."
+    )
+    lacking = sorted({name for row in skipped if current_names(row, task) is None for name in row.names})
+    if lacking:
+        detail += f" It lacks {listed(map(quoted, lacking))}."
+    if any(row.sampling == "random" for row in skipped):
+        detail += " The rest of a random sample that has lost a label is learned from, but not measured."
+    return [Notice("feedback_skipped", detail, params={"rows": len(skipped), "labels": lacking[:100]})]
+
+
+def _as_addition(
+    examples: list[Row],
+    task: Task,
+    stored: Sequence[Row],
+    change: LabelChange,
+    batch: Batch,
+    columns: Collection[str],
+) -> tuple[list[Row], list[Notice]]:
+    """Return a refit's examples as rows of the task, and warnings."""
+    examples, notices = match_labels(examples, task.example_labels)
+    if added := [name for name in change.added if name in task.labels]:
         detail = f"These labels are new: {listed(map(quoted, added))}. The request's examples are read under"
-        notices.append(Notice("labels_added", detail + " the names that labels have after relabel."))
+        detail += " the names that labels have after relabel."
+        notices.insert(0, Notice("labels_added", detail, params={"labels": added}))
     if any(row.group for row in examples) and (
-        problem := group_problem([row for row in rows + examples if row.group])
+        problem := group_problem([row for row in [*stored, *examples] if row.group])
     ):
         notices.append(Notice("group_ignored", f"The new examples' group is not used, because {problem}."))
         examples = [replace(row, group=None) for row in examples]
-    revision = Revision(revised, rows, change, notices=notices + respelled)
-    return (
-        revision.after(merge_examples(revised, rows, _named_apart(examples, stored)))
-        if examples
-        else revision
-    )
+
+    # Rows that name only new labels do not say that they lack the old ones.
+    whole = task.naming(batch, examples)
+    batch = speaking_of(whole, task, [name for name in columns if name in task.labels] or added)
+    known = repeating(examples, [row for row in stored if row.answer is not None])
+    new = [row for row, is_known in zip(examples, known) if not is_known]
+    sample = [row for row in stored if row.sampling == "random" and row.answer is not None]
+    if new and (batch != whole or not is_like_sample(new, sample)):
+        detail = (
+            f"The labels of the {len(new)} new examples are unlike those of the task's random rows, so they "
+            "are learned from, but the report and the guarantees do not rest on them."
+        )
+        hint = 'If they are a random sample of traffic, send them as feedback with "sampling": "random".'
+        notices.append(Notice("examples_selected", detail, hint, {"rows": len(new)}))
+        new = []
+    # A correction does not make an input random.
+    drawn = {row.key for row in new}
+    examples = [row if row.key in drawn else replace(row, sampling="selected") for row in examples]
+    return in_batch(examples, batch), notices
 
 
 def _named_apart(rows: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
@@ -112,6 +195,6 @@ def _named_apart(rows: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
 def _with_trim(task: Task, trim: bool) -> Task:
     KINDS[task.kind].require("trim")
     if task.prompt is None:
-        detail = "This task was fitted on log_probs, so it has no text to trim. Leave prompt out."
-        raise InvalidInput("invalid_prompt", detail)
+        detail = "This task was fitted on log_probs, so it has no text to trim."
+        raise InvalidInput("invalid_prompt", detail, hint="Leave prompt out.")
     return replace(task, prompt=task.prompt.model_copy(update={"trim": trim}))

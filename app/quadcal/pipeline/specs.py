@@ -18,7 +18,7 @@ from pydantic import (
 
 from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS
 from quadcal.task.prompt import Scoring
-from quadcal.task.rows import as_object, label_text
+from quadcal.task.rows import as_object
 from quadcal.task.slots import MAX_SLOTS
 from quadcal.task.task import Kind
 from quadcal.task.values import scalar_to_text
@@ -204,13 +204,6 @@ class FitSpec(MethodSpec):
     def method_name(self) -> str | None:
         """Return the method, or None for the kind's default. Only auto makes full use of descriptions."""
         return "auto" if self.method is None and self.descriptions else self.method
-
-    @property
-    def has_texts_for_pool(self) -> bool:
-        unlabelled = (
-            label_text(row.get("label")) is None and row.get("labels") is None for row in self.examples
-        )
-        return self.method_name == "auto" and not self.skip_unlabelled and any(unlabelled)
 
 
 class RunningMean(Spec):

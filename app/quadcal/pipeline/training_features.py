@@ -50,7 +50,7 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[No
         if not optional:
             raise
         detail = f"The refit used only the stored features. {error.detail}"
-        return blocks, [Notice("encoder_not_loaded", detail)] if wants_encoder else []
+        return blocks, [Notice("encoder_not_loaded", detail, error.hint)] if wants_encoder else []
 
 
 def _helper_blocks(plan: FitPlan) -> frozenset[str]:

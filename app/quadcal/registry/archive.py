@@ -1,7 +1,6 @@
 """Packs one stored version into a zip, and checks such a zip before it is stored elsewhere."""
 
 import io
-import json
 import zipfile
 
 from numpy.lib import format as npy
@@ -9,28 +8,41 @@ from numpy.lib import format as npy
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Conflict, InvalidInput, QuadCalError, listed, quoted
 from quadcal.limits import Limits
-from quadcal.registry.format import FILE_NAMES, TRAINING_FILES, Lineage, StoredVersion, dump_lineage
+from quadcal.methods.blocks import Blocks
+from quadcal.registry.contents import FEATURES, ROWS, Contents
+from quadcal.registry.format import (
+    FILE_NAMES,
+    TRAINING_FILES,
+    Lineage,
+    StoredVersion,
+    calibrator_file,
+    dump_lineage,
+    with_manifest,
+)
 from quadcal.registry.plain import check_claim
 from quadcal.store.base import MANIFEST
 from quadcal.student.cost import check_cost
+from quadcal.task.task import LabelIds
+
+_LOCAL_WARNINGS = "student_dropped", "not_activated", "feedback_skipped", "labels_added", "pool_not_used"
 
 
 def pack(stored: StoredVersion, with_examples: bool) -> bytes:
     """Return the zip. The examples are left out if they are not wanted, or were erased from the store."""
-    left_out = () if with_examples and stored.has_examples() else TRAINING_FILES
-    names = [name for name in stored.manifest["sha256"] if name not in left_out]
-    checksums = {name: stored.manifest["sha256"][name] for name in names}
-    manifest = stored.manifest | {"sha256": checksums, "lineage": dump_lineage(Lineage())}
+    files = {name: stored.file(name) for name in stored.manifest["sha256"] if name not in TRAINING_FILES}
+    if found := _examples(stored) if with_examples else None:
+        files |= found[0].for_another_task({}).to_files(found[1])
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(MANIFEST, json.dumps(manifest))
-        for name in names:
-            archive.writestr(name, stored.file(name))
+        for name, content in with_manifest(
+            files, stored.manifest | {"lineage": dump_lineage(Lineage())}
+        ).items():
+            archive.writestr(name, content)
     return buffer.getvalue()
 
 
-def unpack(content: bytes, limits: Limits) -> tuple[dict[str, bytes], Calibrator]:
-    """Return the files to store, and their calibrator. Any fault of the archive raises `InvalidInput`."""
+def unpack(content: bytes, limits: Limits) -> tuple[StoredVersion, Calibrator]:
+    """Return the archive's version, and its calibrator. Any fault of the archive raises `InvalidInput`."""
     try:
         files = _members(content, limits)
         stored = StoredVersion("the archive", files.get)
@@ -38,29 +50,43 @@ def unpack(content: bytes, limits: Limits) -> tuple[dict[str, bytes], Calibrator
             raise ValueError(f"it differs from its manifest in {listed(map(quoted, sorted(strays)))}")
         for name in files.keys() - {MANIFEST}:
             stored.file(name)
-        return files, _consistent_calibrator(stored, files)
+        return stored, _consistent_calibrator(stored, files)
     except Conflict as error:
         if error.code == "format_too_new":
-            raise InvalidInput("invalid_archive", error.detail[0].upper() + error.detail[1:]) from None
-        detail = f"{error.detail.partition(':')[0]}: {str(error.__cause__)[:300]}."
-        raise InvalidInput("invalid_archive", detail + " Export the version again.") from None
+            raise InvalidInput(
+                "invalid_archive", error.detail[0].upper() + error.detail[1:], hint=error.hint
+            ) from None
+        detail = f"Cannot read {error.params.get('file')} of the archive: {str(error.__cause__)[:300]}."
+        raise InvalidInput("invalid_archive", detail, hint="Export the version again.") from None
     except QuadCalError:
         raise
     except Exception as error:  # A damaged archive can fail in any way.
         detail = f"The file is not a sound export of a version: {str(error)[:300]}."
         raise InvalidInput(
-            "invalid_archive", detail + " Export it again, and send the zip as it is."
+            "invalid_archive", detail, hint="Export it again, and send the zip as it is."
         ) from None
 
 
-def with_lineage(files: dict[str, bytes], activation_count: int | None) -> dict[str, bytes]:
-    """Return the files as those of a new version, which becomes active unless the count is None."""
-    manifest = json.loads(files[MANIFEST]) | {"lineage": dump_lineage(Lineage(activation_count))}
-    return files | {MANIFEST: json.dumps(manifest).encode()}
+def imported_files(
+    stored: StoredVersion, lineage: Lineage, calibrator: Calibrator | None, ids: LabelIds
+) -> dict[str, bytes]:
+    """Return an archive's files as those of a new version, whose labels get these `ids`."""
+    files = {name: stored.file(name) for name in stored.manifest["sha256"] if name not in TRAINING_FILES}
+    files |= calibrator_file(calibrator) if calibrator else {}
+    if found := _examples(stored):
+        files |= found[0].for_another_task(ids).to_files(found[1])
+    # These are about what happened on the other server.
+    warnings = [own for own in stored.manifest["warnings"] if own["code"] not in _LOCAL_WARNINGS]
+    return with_manifest(files, stored.manifest | {"lineage": dump_lineage(lineage), "warnings": warnings})
 
 
-def has_examples(files: dict[str, bytes]) -> bool:
-    return not files.keys().isdisjoint(TRAINING_FILES)
+def _examples(stored: StoredVersion) -> tuple[Contents, Blocks] | None:
+    try:
+        return stored.with_features()
+    except Conflict as error:
+        if error.code != "no_examples":
+            raise
+    return None
 
 
 def _members(content: bytes, limits: Limits) -> dict[str, bytes]:
@@ -112,10 +138,9 @@ def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes]) -> Ca
     calibrator, summary = stored.calibrator(), stored.summary()
     if (summary.kind, summary.labels) != (calibrator.task.kind, list(calibrator.task.labels)):
         raise ValueError("its manifest describes another calibrator")
-    if has_examples(files):
-        stored.file(TRAINING_FILES[0])
-        _check_arrays(files[TRAINING_FILES[1]])
-        training = stored.training_set()
-        if any(len(block) != len(training.rows) for block in training.blocks.values()):
-            raise ValueError("its examples and their features differ in number")
+    if not files.keys().isdisjoint(TRAINING_FILES):
+        stored.file(ROWS)
+        _check_arrays(files[FEATURES])
+        contents, blocks = stored.with_features()
+        contents.check(calibrator.task, blocks)
     return calibrator

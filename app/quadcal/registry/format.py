@@ -3,35 +3,41 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pydantic.dataclasses import dataclass
 
 from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
 from quadcal.errors import Conflict, QuadCalError
+from quadcal.methods.blocks import Blocks
+from quadcal.pipeline.feature_keys import is_flag
 from quadcal.pipeline.sources import SOURCES
 from quadcal.registry import plain
+from quadcal.registry.contents import FEATURES, INDEX, ROWS, Contents, Index
+from quadcal.registry.features import open_table
+from quadcal.registry.log import Log
 from quadcal.registry.migrations.calibrators import (
     FORMAT_VERSION,
     migrate_calibrator,
     migrate_fit,
     migrate_manifest,
 )
+from quadcal.registry.migrations.rows import migrate_examples
 from quadcal.registry.serializers import dump_calibrator, load_calibrator
-from quadcal.registry.stored_task import dump_rows, load_rows
 from quadcal.scoring.base import ModelIdentity
-from quadcal.store.base import MANIFEST
+from quadcal.store.base import MANIFEST, Folder
 from quadcal.student.network import Network
 from quadcal.student.student import StudentFiles
+from quadcal.task.dataset import Dataset
+from quadcal.task.rows import Row
 
 _CALIBRATOR = "calibrator.joblib"
-# These two can be erased without harming prediction.
-_EXAMPLES = "examples.jsonl"
-_SCORES = "scores.npz"
 _STUDENT_FILES = "student.onnx", "student-tokenizer.json"
-TRAINING_FILES = _EXAMPLES, _SCORES
+TRAINING_FILES = INDEX, ROWS, FEATURES  # Predictions need none of these.
 FILE_NAMES = _CALIBRATOR, *TRAINING_FILES, *_STUDENT_FILES
 
 
@@ -45,61 +51,77 @@ class Lineage:
     same_as: int | None = None  # This version repeats that one on another model.
     job: str | None = None
     draft: bool = False  # The next draft removes this version, unless it has been activated.
+    replaces: int | None = None  # This was the active version when this one was requested, or 0.
 
 
 def dump_lineage(lineage: Lineage) -> dict[str, int | str | None]:
-    return {"after_choices": lineage.activation_count, "same_as": lineage.same_as, "job": lineage.job} | (
-        {"draft": True} if lineage.draft else {}
-    )
+    others = {key: getattr(lineage, key) for key in ("same_as", "job", "draft", "replaces")}
+    return {"after_choices": lineage.activation_count} | others
 
 
-def to_files(fit: Fit, lineage: Lineage) -> dict[str, bytes]:
-    scores = io.BytesIO()
-    np.savez(scores, allow_pickle=False, **fit.training_set.blocks)
-    files = {
-        _CALIBRATOR: _calibrator_file(fit.calibrator),
-        _EXAMPLES: dump_rows(fit.training_set.rows),
-        _SCORES: scores.getvalue(),
-        **dict(zip(_STUDENT_FILES, fit.student_files or ())),
+def to_files(fit: Fit, lineage: Lineage, training_files: Mapping[str, bytes]) -> dict[str, bytes]:
+    # The summary is stored as the HTTP API shows it, so its names never change either.
+    manifest = {"lineage": dump_lineage(lineage), **fit.summary.model_dump(mode="json")}
+    student = dict(zip(_STUDENT_FILES, fit.student_files or ()))
+    return with_manifest({**calibrator_file(fit.calibrator), **training_files, **student}, manifest)
+
+
+def with_manifest(files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> dict[str, bytes]:
+    """Return the files with this manifest, to which their checksums are added."""
+    own = {name: content for name, content in files.items() if name != MANIFEST}
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in own.items()}
+    rest = {key: value for key, value in manifest.items() if key not in ("format_version", "sha256", "paths")}
+    return own | {
+        MANIFEST: json.dumps({"format_version": FORMAT_VERSION, "sha256": checksums} | rest).encode()
     }
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
-        "lineage": dump_lineage(lineage),
-        # The summary is stored as the HTTP API shows it, so its names never change either.
-        **fit.summary.model_dump(mode="json"),
-    }
-    return files | {MANIFEST: json.dumps(manifest).encode()}
 
 
-def with_calibrator(files: dict[str, bytes], calibrator: Calibrator) -> dict[str, bytes]:
-    """Return a version's files with another calibrator, which must fit the same summary and examples."""
-    content, manifest = _calibrator_file(calibrator), json.loads(files[MANIFEST])
-    manifest["sha256"][_CALIBRATOR] = hashlib.sha256(content).hexdigest()
-    manifest["format_version"] = FORMAT_VERSION
-    return files | {_CALIBRATOR: content, MANIFEST: json.dumps(manifest).encode()}
+def calibrator_file(calibrator: Calibrator) -> dict[str, bytes]:
+    return {_CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(calibrator)})}
 
 
-def _calibrator_file(calibrator: Calibrator) -> bytes:
-    return plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(calibrator)})
+def amend(folder: Folder, calibrator: Calibrator | None, edit: Callable[[dict[str, Any]], None]) -> None:
+    """Replace a stored version's calibrator and edit its manifest, in one write. Only an erasure may."""
+    while (old := folder.read(MANIFEST)) is not None:
+        edit(manifest := json.loads(old))
+        if calibrator:
+            content = calibrator_file(calibrator)[_CALIBRATOR]
+            checksum = manifest["sha256"][_CALIBRATOR] = hashlib.sha256(content).hexdigest()
+            manifest |= {
+                "format_version": FORMAT_VERSION,
+                "paths": {_CALIBRATOR: f"calibrator-{checksum[:16]}.joblib"},
+            }
+            folder.put(manifest["paths"][_CALIBRATOR], content)
+        if manifest == json.loads(old) or folder.swap(MANIFEST, old, json.dumps(manifest).encode()):
+            in_use = manifest.get("paths", {}).get(_CALIBRATOR, _CALIBRATOR)
+            for name in folder.names():
+                if name.endswith(".joblib") and name != in_use:
+                    folder.erase(name)
+            return
+    folder.erase()  # The version was removed meanwhile.
 
 
 class StoredVersion:
-    """Reads a version's files, each checked against the manifest."""
+    """Reads a version's files, each checked against the manifest.
 
-    def __init__(self, title: str, read: Callable[[str], bytes | None]) -> None:
-        self._title = title
-        self._read = read
+    `log` returns the task's log if the version's rows have moved there, and otherwise None.
+    """
+
+    def __init__(
+        self, title: str, read: Callable[[str], bytes | None], log: Callable[[], Log | None] = lambda: None
+    ) -> None:
+        self._title, self._read, self._log = title, read, log
         self.size = 0  # This becomes the calibrator's size in memory once it is read.
         with self._intact(MANIFEST):
             self.manifest = migrate_manifest(json.loads(read(MANIFEST) or b""))
             if (found := self.manifest["format_version"]) > FORMAT_VERSION:
                 detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
-                raise Conflict("format_too_new", detail + " Upgrade QuadCal.")
+                raise Conflict("format_too_new", detail, hint="Upgrade QuadCal.")
             self.checksum: str = self.manifest["sha256"][_CALIBRATOR]
             lineage = self.manifest["lineage"]
             self.lineage = Lineage(
-                lineage["after_choices"], lineage["same_as"], lineage["job"], lineage.get("draft", False)
+                lineage["after_choices"],
+                **{key: own for key, own in lineage.items() if key != "after_choices"},
             )
             self.has_student = "student" in self.manifest
             shown = ((source.name, self.manifest.get(source.name)) for source in SOURCES)
@@ -115,34 +137,102 @@ class StoredVersion:
         with self._intact(_CALIBRATOR):
             content = self._checked(_CALIBRATOR)
             self.size = len(content) + (network.bytes if network else 0)
-            return load_calibrator(migrate_calibrator(plain.loads(content)), network)
+            data = migrate_calibrator(plain.loads(content))
+            data["task"]["history"].setdefault("family", self.checksum[:16])
+            return load_calibrator(data, network)
 
-    def fit(self) -> Fit:
+    def fit(self, is_erased: Callable[[Row], bool] | None = None) -> tuple[Fit, Contents]:
         """Return what a refit or a distillation starts from: the version and its examples, but no student."""
-        return migrate_fit(Fit(self.calibrator(with_student=False), self.training_set(), self.summary()))
+        contents, blocks = self.with_features()
+        rows, present = contents.examples(with_removed=True), {row.key for row in contents.examples()}
+        blocks = {name: own for name, own in blocks.items() if present and not is_flag(name)}
+        if len(present) < len(rows):
+            places = np.cumsum([row.key in present for row in rows]) - 1
+            blocks = {name: own[places] for name, own in blocks.items()}
+        if is_erased:
+            kept = [row for row in contents.dataset.rows if not is_erased(row)]
+            contents = replace(contents, dataset=replace(contents.dataset, rows=kept))
+            present = {row.key for row in contents.examples()}
+        whole = migrate_fit(
+            Fit(self.calibrator(with_student=False), TrainingSet(rows, blocks), self.summary())
+        )
+        removed = {row.key for row in rows} - present
+        return whole.without(removed) if removed else whole, contents
 
     def student_files(self) -> StudentFiles | None:
         return StudentFiles(*map(self.file, _STUDENT_FILES)) if self.has_student else None
-
-    def has_examples(self) -> bool:
-        return self._read(_EXAMPLES) is not None
 
     def file(self, name: str) -> bytes:
         with self._intact(name):
             return self._checked(name)
 
     def training_set(self) -> TrainingSet:
-        if _EXAMPLES not in self.manifest["sha256"]:
-            detail = f"This needs the examples of {self._title}, which was exported without them."
-            raise Conflict("no_examples", detail + " Export it again with its examples, and import that.")
-        with self._intact(_EXAMPLES):
-            rows = load_rows(self._checked(_EXAMPLES))
-        with self._intact(_SCORES), np.load(io.BytesIO(self._checked(_SCORES)), allow_pickle=False) as arrays:
-            return TrainingSet(rows, dict(arrays))
+        contents, blocks = self.with_features()
+        return TrainingSet(
+            contents.examples(), {name: own for name, own in blocks.items() if not is_flag(name)}
+        )
+
+    def contents(self) -> Contents:
+        return self._from_files_or_log(with_features=False)[0]
+
+    def with_features(self) -> tuple[Contents, Blocks]:
+        """Return its contents, and each block of features that is still stored for all of its examples."""
+        return self._from_files_or_log(with_features=True)
+
+    def index(self) -> Index:
+        """Return the index of a version whose rows have moved into the log."""
+        with self._intact(INDEX):
+            return Index.model_validate_json(self._training_file(INDEX))
+
+    def _from_files_or_log(self, with_features: bool) -> tuple[Contents, Blocks]:
+        if (log := self._log()) is None:
+            try:
+                return self.from_own_files(with_features)
+            except Conflict:
+                if (log := self._log()) is None:  # Otherwise they have just moved.
+                    raise
+        index = self.index()
+        records = log.records(index.rows)
+        rows = log.rows([records[key] for key in index.rows if key in records])
+        contents, table, blocks = Contents(index, Dataset(rows, index.draws)), open_table(log.folder), {}
+        digests = [row.digest for row in contents.examples()] if with_features else []
+        for name, key in index.features.items() if digests else ():
+            if (found := table.get(key, digests)) and (found[0].all() or is_flag(name)):
+                blocks[name] = found[1]
+        return contents, blocks
+
+    def from_own_files(self, with_features: bool = True) -> tuple[Contents, Blocks]:
+        with self._intact(ROWS):
+            content = self._training_file(ROWS)
+        with self._intact(FEATURES):
+            features = self._read(FEATURES) if with_features else None
+            blocks = dict(np.load(io.BytesIO(self._verified(FEATURES, features)))) if features else {}
+        with self._intact(ROWS):
+            if INDEX in self.manifest["sha256"]:
+                return Contents.from_files(self.index(), content), blocks
+            return migrate_examples(content, self.calibrator(with_student=False), blocks), blocks
+
+    def _training_file(self, name: str) -> bytes:
+        content = self._read(name)
+        if content is not None:
+            # A migration adds the index to a version whose manifest has no checksum for it.
+            return self._verified(name, content) if name in self.manifest["sha256"] else content
+        raise Conflict(
+            "no_examples",
+            f"This needs the examples of {self._title}, which were erased, or left out of its export.",
+            hint="Make a new fit, or import an export that has its examples.",
+        )
 
     def _checked(self, name: str) -> bytes:
-        if (content := self._read(name)) is None:
-            raise ValueError("it is missing")
+        # An erasure stores a file again under another name, and then removes the old one.
+        if (content := self._read(self.manifest.get("paths", {}).get(name, name))) is None:
+            if (now := migrate_manifest(json.loads(self._read(MANIFEST) or b""))) == self.manifest:
+                raise ValueError("it is missing")
+            self.manifest = now
+            return self._checked(name)
+        return self._verified(name, content)
+
+    def _verified(self, name: str, content: bytes) -> bytes:
         if hashlib.sha256(content).hexdigest() != self.manifest["sha256"][name]:
             raise ValueError("it fails its checksum")
         return content
@@ -154,8 +244,9 @@ class StoredVersion:
         except QuadCalError:
             raise
         except Exception as error:  # A damaged file can fail in any way.
-            detail = f"Cannot read {name} of {self._title}: {error}."
             raise Conflict(
                 "calibrator_damaged",
-                detail + " Restore it, activate another version, or upload the examples again.",
+                f"Cannot read {name} of {self._title}: {error}.",
+                hint="Restore it, activate another version, or upload the examples again.",
+                params={"file": name},
             ) from error

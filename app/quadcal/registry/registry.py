@@ -45,6 +45,7 @@ class Registry:
         self._calibrators: LRUCache[tuple[str, str], tuple[Calibrator, int]] = LRUCache(
             max_mb * MB, lambda entry: min(entry[1], max_mb * MB)
         )
+        self._teachers: LRUCache[str, tuple[bool, float]] = LRUCache(_MAX_TASKS)
         self._lock = threading.Lock()
         self._loading = [threading.Lock() for _ in range(64)]
         self._refreshing = ThreadPoolExecutor(32, thread_name_prefix="refresh")
@@ -63,11 +64,9 @@ class Registry:
             return history.info(version)
         if not (fits := history.active):
             history.require()
-            detail = (
-                f"No version of {history.task_id!r} is active. Name one, or PUT "
-                f'{{"version": {history.versions[-1]}}} to /calibrators/{history.task_id}/active.'
-            )
-            raise Conflict("no_active_version", detail)
+            body, path = f'{{"version": {history.versions[-1]}}}', f"/calibrators/{history.task_id}/active"
+            hint = f"Name one, or PUT {body} to {path}."
+            raise Conflict("no_active_version", f"No version of {history.task_id!r} is active.", hint=hint)
         if len(fits) == 1 or (scorer := self._scorer) is None:
             return fits[0]
         if strict or not (
@@ -75,8 +74,10 @@ class Registry:
         ):
             try:
                 current = scorer.identity()
-                # The manifest rules out most fits, so that their calibrators need not be loaded.
-                likely = (fit for fit in fits if not fit.model or fit.model.scores_like(current, chat=False))
+                # The manifest shows which fits are likely, so that the others need seldom be loaded.
+                likely = sorted(
+                    fits, key=lambda fit: bool(fit.model and not fit.model.scores_like(current, False))
+                )
                 working = (fit for fit in likely if works_on(self.calibrator(history, fit), scorer))
                 history.last_served = next(working, fits[0])
             except (Unavailable, UpstreamFailed, Busy):
@@ -85,6 +86,20 @@ class Registry:
                 self._scorer_paused_until = time.monotonic() + _SCORER_PAUSE_S
         history.last_served = history.last_served or max(fits, key=lambda fit: (fit.has_student, fit.version))
         return history.last_served
+
+    def can_defer(self, info: VersionInfo, calibrator: Calibrator, ask_again: bool = False) -> bool:
+        """Return whether this server runs a student's teacher. An unreachable scorer is taken to."""
+        with self._lock:
+            can, until = self._teachers.get(info.checksum, (True, 0.0))
+        if ask_again or until < time.monotonic():
+            with suppress(Unavailable, UpstreamFailed, Busy):
+                can = works_on(calibrator, self._scorer)
+            with self._lock:
+                self._teachers[info.checksum] = (
+                    can,
+                    float("inf") if can else time.monotonic() + _SCORER_PAUSE_S,
+                )
+        return can
 
     def history(self, task_id: str) -> History:
         """Return the task's history as the store has it now."""

@@ -1,83 +1,62 @@
 """Converts a task and its rows to the plain data that is stored, and back."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, TypeAlias
+
+from pydantic import TypeAdapter
 
 from quadcal.task.columns import Columns
 from quadcal.task.prompt import Prompt
-from quadcal.task.rows import Row
-from quadcal.task.task import Task
+from quadcal.task.rows import INPUT_KEYS, Batch, Row, place_of
+from quadcal.task.task import LabelHistory, Task
 
 Data: TypeAlias = Mapping[str, Any]
 
-_TASK = "kind", "labels", "scoring", "max_tokens", "score_rules", "out_of_scope", "origins", "descriptions"
+_TASK = "kind", "labels", "scoring", "max_tokens", "score_rules", "out_of_scope", "descriptions"
 _PROMPT = "instruction", "template", "separator", "demonstrations", "chat", "trim", "slots"
 _COLUMNS = "names", "ignored", "positions"
 
-# This is the stored name of a row of feedback.
-_FEEDBACK_ROW = re.compile(r"feedback (\w+)\[\d+\]")
+_HISTORY = "ids", "former", "borrowed", "family", "aliases"
+_BATCH = "id", "route", "labels", "scope", "out_of_scope", "version", "listed", "request"
+_ROW = "key", "where", *INPUT_KEYS, "label", "labels", "id", "group", "sampling", "said_at"
+
+# These also turn lists back into tuples.
+_AS_HISTORY, _AS_BATCH, _AS_ROW = TypeAdapter(LabelHistory), TypeAdapter(Batch), TypeAdapter(Row)
 
 
 def dump_task(task: Task) -> dict[str, Any]:
     return {key: getattr(task, key) for key in _TASK} | {
+        "history": {key: getattr(task.history, key) for key in _HISTORY},
         "prompt": task.prompt and {key: getattr(task.prompt, key) for key in _PROMPT},
         "columns": task.columns and {key: getattr(task.columns, key) for key in _COLUMNS},
     }
 
 
 def load_task(data: Data) -> Task:
-    # The file keeps tuples as lists.
-    origins = {name: tuple(own) for name, own in data["origins"].items()}
-    data = {**data, "out_of_scope": tuple(data["out_of_scope"]), "origins": origins}
+    data = {**data, "out_of_scope": tuple(data["out_of_scope"])}
     return Task(
+        history=_AS_HISTORY.validate_python(data["history"]),
         prompt=data["prompt"] and Prompt(**data["prompt"]),
         columns=data["columns"] and Columns(**data["columns"]),
         **{key: data[key] for key in _TASK},
     )
 
 
+def dump_batch(batch: Batch) -> dict[str, Any]:
+    return {key: value for key in _BATCH if (value := getattr(batch, key))}
+
+
+def load_batch(data: Data) -> Batch:
+    return _AS_BATCH.validate_python(data)
+
+
 def dump_rows(rows: Iterable[Row]) -> bytes:
     """Write rows as JSON Lines, leaving out the values that they do not have."""
-    lines = []
-    for row in rows:
-        data = {
-            "where": row.where,
-            "fields": row.fields,
-            "label": row.label,
-            "labels": row.labels,
-            "origins": row.origins or None,
-            "id": row.id,
-            "group": row.group,
-            "log_probs": row.log_probs,
-            "choices": row.choices,
-            "domain_premise": row.domain_premise,
-            # Feedback is selected and uploads are random, unless this says otherwise.
-            "sampling": None if row.sampling == ("selected" if row.batch else "random") else row.sampling,
-        }
-        lines.append(json.dumps({key: value for key, value in data.items() if value is not None}) + "\n")
-    return "".join(lines).encode()
+    objects = ({key: value for key in _ROW if (value := getattr(row, key)) is not None} for row in rows)
+    return "".join(json.dumps(each) + "\n" for each in objects).encode()
 
 
-def load_rows(content: bytes) -> list[Row]:
-    return [_load_row(json.loads(line)) for line in content.splitlines()]
-
-
-def _load_row(data: Data) -> Row:
-    feedback = _FEEDBACK_ROW.fullmatch(data["where"])
-    row = Row(
-        where=data["where"],
-        fields=data["fields"],
-        label=data.get("label"),
-        labels=tuple(data["labels"]) if "labels" in data else None,
-        origins={name: tuple(own) for name, own in data.get("origins", {}).items()} or None,
-        id=data.get("id"),
-        group=data.get("group"),
-        log_probs=data.get("log_probs"),
-        choices=data.get("choices"),
-        domain_premise=data.get("domain_premise"),
-        sampling=data.get("sampling", "selected" if feedback else "random"),
-    )
-    return replace(row, batch=feedback[1], key=row.where) if feedback else row
+def load_rows(content: bytes, batches: Mapping[str, Batch]) -> list[Row]:
+    objects = ({key: own[key] for key in _ROW if key in own} for own in map(json.loads, content.splitlines()))
+    return [_AS_ROW.validate_python(own | {"batch": batches[place_of(own["key"])[0]]}) for own in objects]

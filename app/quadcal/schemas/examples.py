@@ -43,6 +43,9 @@ class FeedbackRow(BaseModel):
     current_labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
         default=None, description="Those labels in the active version, unless it cannot use the row."
     )
+    earlier_labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
+        default=None, description="Present if the last feedback on this input said otherwise."
+    )
     sampling: Sampling
     received_at: datetime
 

@@ -1,14 +1,15 @@
 """Defines the bodies of requests. Those that the core serves add their task and version to its specs."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from quadcal.pipeline.specs import (
     DistillSpec,
     EvaluationSpec,
     FitSpec,
     Input,
+    Label,
     OutOfScope,
     PredictSpec,
     RefitSpec,
@@ -60,6 +61,35 @@ class ScoreRequest(ScoreSpec):
 
 class ActivateRequest(Spec):
     version: int = Field(ge=1, strict=True)
+    expected: int | None = Field(
+        default=None, ge=1, strict=True, description="Refuse unless this version is the active one."
+    )
+
+
+MAX_ERASED = 10_000
+
+
+class EraseRequest(Spec):
+    """Names the inputs to erase. Every row that has one of them goes."""
+
+    ids: list[Label] = Field(
+        default=[],
+        max_length=MAX_ERASED,
+        description="The `id` that a row was sent with, or a feedback row's `row`.",
+    )
+    texts: list[str | dict[str, Any]] = Field(
+        default=[],
+        max_length=MAX_ERASED,
+        description="The whole text of a field, in any case and spacing, or an input as an object.",
+    )
+
+    @model_validator(mode="after")
+    def _check_given(self) -> Self:
+        if not (self.ids or self.texts):
+            raise ValueError("give ids, texts or both")
+        if any(isinstance(each, str) and not each.strip() for each in [*self.ids, *self.texts]):
+            raise ValueError("an ID or a text is blank")
+        return self
 
 
 class FeedbackRequest(Spec):
@@ -71,6 +101,10 @@ class FeedbackRequest(Spec):
     )
     out_of_scope: OutOfScope = None
     skip_unlabelled: SkipUnlabelled = False
+    version: Annotated[
+        int | None,
+        Field(ge=1, description="The version whose label names the rows use. Default: the active one."),
+    ] = None
 
 
 class PoolRequest(Spec):

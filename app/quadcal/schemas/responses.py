@@ -61,6 +61,17 @@ class Pruned(BaseModel):
     removed: list[int]
 
 
+class Erasure(BaseModel):
+    task_id: str
+    rows: int = Field(default=0, description="The rows that were erased, including those of waiting jobs.")
+    removed_versions: list[int] = Field(
+        default=[], description="These showed an erased text in their prompt."
+    )
+    version: int | None = Field(
+        default=None, description="The version that was fitted to replace one of those."
+    )
+
+
 class Answer(BaseModel):
     label: str
     probabilities: dict[str, float] | None = Field(default=None, description="Null for generation.")

@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from quadcal.caller import position_in
 from quadcal.errors import QuadCalError, explain, internal_error, quoted
 from quadcal.failures import Abandoned, Failure
 
@@ -28,8 +29,7 @@ class Problem(Failure):
 async def handle_error(request: Request, error: Exception) -> Response:
     """Return the problem response for any exception. An unexpected one becomes a generic 500."""
     if isinstance(error, RequestValidationError):
-        # The first step of each location says only where in the request the value was.
-        errors = [{**each, "loc": each["loc"][1:]} for each in error.errors()]
+        errors = [{**each, "loc": _path(*each["loc"])} for each in error.errors()]
         response = problem(422, "invalid_request", explain(errors) + ".")
     elif isinstance(error, HTTPException):
         detail = f"{request.method} {quoted(request.scope['path'], 200)}: {error.detail}."
@@ -42,6 +42,14 @@ async def handle_error(request: Request, error: Exception) -> Response:
         request.scope["quadcal.code"] = known.code
         request.scope["quadcal.hung_up"] = isinstance(known, Abandoned)
     return response
+
+
+def _path(_: str, *steps: str | int) -> list[str | int]:
+    """Return the path to a value from Pydantic's location, which begins with the part of the request."""
+    match steps:
+        case (str(name), int(index), *rest):
+            return [name, position_in(name, index), *rest]
+    return list(steps)
 
 
 def problem(

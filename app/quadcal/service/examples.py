@@ -27,7 +27,7 @@ def list_training_rows(
     service: Service, task_id: str, version: int | None, names: list[str], cursor: int, limit: int
 ) -> ExampleList:
     history = service.registry.history(task_id)
-    rows = history.open(service.registry.serving_version(history, version).version).training_set().rows
+    rows = history.open(service.registry.serving_version(history, version).version).contents().examples()
     rows = [row for row in rows if not names or row.where in names][cursor:]
     items = [
         Example(row=r.where, id=r.id, fields=r.fields, label=r.label, labels=_label_list(r))
@@ -41,7 +41,7 @@ def list_flat_rows(
 ) -> FlatExampleList:
     """List the demonstrations and then the examples, in the shape that a fit takes."""
     history, version, calibrator = tasks.load(service, task_id, version)
-    prompt, rows = calibrator.task.prompt, history.open(version).training_set().rows
+    prompt, rows = calibrator.task.prompt, history.open(version).contents().examples()
     flat: list[dict[str, Any]] = [*prompt.demonstrations] if prompt and not names else []
     flat += (_flat(row) for row in rows if not names or row.where in names)
     items, has_more = first_page(flat[cursor:], limit, service.limits)
@@ -74,8 +74,8 @@ def draw_plane(service: Service, task_id: str, version: int | None) -> Plane:
         detail = f"The picture needs an example of every label, and at most {_MAX_DRAWN_LABELS} labels."
         raise InvalidInput("no_picture", detail)
     if SCORES not in training.blocks:
-        detail = "This version was saved without its examples' scores. Refit it to draw the picture."
-        raise InvalidInput("no_picture", detail)
+        detail = "This version was saved without its examples' scores."
+        raise InvalidInput("no_picture", detail, hint="Refit it to draw the picture.")
     scores, y = training.blocks[SCORES][y >= 0], y[y >= 0]
     return run_interruptibly(lambda: _draw(calibrator, scores, y))
 

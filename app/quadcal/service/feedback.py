@@ -1,89 +1,202 @@
 """Collects, lists and removes a task's corrected labels."""
 
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import islice
 
-from quadcal.errors import NotFound, quoted
-from quadcal.pipeline.feedback import follow_labels, label_names, merge_feedback, read_labelled
+from quadcal.errors import InvalidInput, NotFound, Notice, listed, quoted
 from quadcal.pipeline.kinds import KINDS
-from quadcal.registry.feedback import (
-    feedback_after,
-    handle,
-    read_feedback,
-    received_at,
-    remove_feedback,
-    write_feedback,
-)
+from quadcal.pipeline.labelled import read_labelled, speaking_of, with_current_names
+from quadcal.pipeline.relabel import changed_task, read_change
+from quadcal.pipeline.revision import Feedback, Revision, marks_in, with_feedback
+from quadcal.registry.log import Log, NewRow, Record
+from quadcal.registry.log_files import Run
+from quadcal.registry.rows import change_log, discard_damaged, read_log, tidy
 from quadcal.schemas.examples import FeedbackRow, FeedbackRowList
 from quadcal.schemas.requests import FeedbackRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus
 from quadcal.service import tasks
 from quadcal.service.paging import first_page
 from quadcal.service.service import Service
+from quadcal.task.dataset import current_names
 from quadcal.task.labels import match_labels, out_of_scope_names
-from quadcal.task.origins import LabelFinder, origins_to_keep
-from quadcal.task.rows import Row, fold
+from quadcal.task.rows import Batch, Row, fold, in_batch, place_of
+from quadcal.task.task import Task
+
+# A row's ID is its batch and its position there. A name without a position stands for a damaged file.
+HANDLE_PATTERN = r"^[0-9a-f]{20}-(0|[1-9][0-9]{0,14})$"
+REMOVABLE_PATTERN = r"^[0-9a-f]{20}(-(0|[1-9][0-9]{0,14}))?$"
+_ROWS_AT_A_TIME = 200
 
 
-def add_feedback(service: Service, task_id: str, request: FeedbackRequest) -> FeedbackReceipt:
-    task = tasks.load(service, task_id, None, needs="feedback")[2].task
+def add_feedback(
+    service: Service,
+    task_id: str,
+    request: FeedbackRequest,
+    key: str | None = None,
+    columns: Collection[str] = (),
+) -> FeedbackReceipt:
+    """Store labelled rows. A request that repeats the idempotency `key` of an earlier one adds nothing."""
+    history, version, calibrator = tasks.load(service, task_id, request.version, needs="feedback")
+    task, log = calibrator.task, read_log(history)
     service.limits.check_scores(len(request.examples), len(task.labels))
-    rows, read_notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
+    digests = () if key is None else tuple(map(_digest, (key, request.model_dump_json())))
+    if earlier := _earlier_rows(log, digests):
+        return FeedbackReceipt(task_id=task_id, accepted=len(earlier), warnings=[])
+    rows, notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
+    marks = [*(request.out_of_scope or ()), *_remembered_marks(log, task)]
     known = set(map(fold, task.example_labels))
-    marks = [name for name in out_of_scope_names(request.out_of_scope) if fold(name) not in known]
-    rows, notices = match_labels(rows, [*task.example_labels, *marks])
-    notices += read_notices
-    origins = {names: origins_to_keep(task, names) for names in set(map(label_names, rows))}
-    rows = [replace(row, origins=origins[label_names(row)]) for row in rows]
-    write_feedback(service.store, task_id, rows, request.sampling)
-    try:
-        service.registry.history(task_id).require()
-    except NotFound:  # the task was deleted meanwhile
-        service.store.clear_feedback(task_id)
-        raise
-    return FeedbackReceipt(task_id=task_id, accepted=len(rows), warnings=notices)
+    if marks := [name for name in out_of_scope_names(marks[::-1]) if fold(name) not in known]:
+        task = changed_task(task, read_change(task, {}, marks))
+    rows, renamed = with_current_names(task, rows)
+    rows, respelled = match_labels(rows, task.example_labels)
+
+    latest = max((run.batch.at for run in log.runs("fit", "refit", "feedback")), default=0)
+    batch = Batch(Batch.new_id(after=latest), "feedback", version=version, listed=True, request=digests)
+    batch = speaking_of(whole := task.naming(batch, rows), task, columns)
+    sampling = (
+        request.sampling if batch == whole else "selected"
+    )  # Rows that lack some labels measure nothing.
+    new = [NewRow.of(row) for row in in_batch([replace(row, sampling=sampling) for row in rows], batch)]
+    log = change_log(history, lambda log: log if _earlier_rows(log, digests) else log.plus(new))
+    stored = _earlier_rows(log, digests) or [row.record for row in new]
+    replaced = _replaced(log.listed("feedback"), task)
+    notices = renamed + respelled + notices + _disagreements(rows, [replaced.get(own.key) for own in stored])
+    return FeedbackReceipt(task_id=task_id, accepted=len(stored), warnings=notices)
+
+
+def read_feedback(log: Log) -> Feedback:
+    return Feedback(log.rows(log.listed("feedback")), count_draws(log))
+
+
+def count_draws(log: Log) -> Counter[str]:
+    """Return how often each text of the pool was drawn at random, by its content.
+
+    A draw that needed no person, because the text had a label or was already being labelled, is `selected`.
+    Those count only in proportion to the others that got a label, or abandoned draws would favour them.
+    """
+    draws = [entry for run in log.runs("draw") for entry in run.entries]
+    labelled = {entry.content for run in log.runs("feedback") for entry in run.entries} if draws else set()
+    shown, silent = (
+        [own.content for own in draws if own.sampling == kind] for kind in ("random", "selected")
+    )
+    answered = sum(own in labelled for own in shown) / len(shown) if shown else 1
+    return Counter(shown + silent[: round(answered * len(silent))])
 
 
 def feedback_status(service: Service, task_id: str, version: int | None = None) -> FeedbackStatus:
     history, version, calibrator = tasks.load(service, task_id, version, needs="feedback")
-    feedback = read_feedback(service.store, task_id)
-    # If the examples were erased, nothing shows which feedback the version has, so all of it is pending.
-    fitted_on = history.training_set_if_kept(version).rows if feedback else []
-    pending = merge_feedback(calibrator.task, fitted_on, feedback).pending
-    return FeedbackStatus(task_id=task_id, version=version, received=len(feedback), pending=pending)
+    feedback, task, pending = read_feedback(read_log(history)), calibrator.task, 0
+    if feedback.rows:
+        # If the examples were erased, nothing shows which feedback the version has, so all of it is pending.
+        dataset, rows = history.examples_if_kept(version)
+        change = read_change(task, {}, marks_in(feedback.rows, task))
+        pending = with_feedback(Revision(changed_task(task, change), dataset, rows, change), feedback).pending
+    return FeedbackStatus(task_id=task_id, version=version, received=len(feedback.rows), pending=pending)
 
 
 def list_feedback(service: Service, task_id: str, cursor: str | None, limit: int) -> FeedbackRowList:
-    finder = LabelFinder(tasks.load(service, task_id, None)[2].task)
-    rows = (_shown(row, finder) for row in feedback_after(service.store, task_id, cursor))
-    items, has_more = first_page(rows, limit, service.limits)
+    history, _, calibrator = tasks.load(service, task_id, None)
+    records = sorted((log := read_log(history)).listed("feedback"), key=lambda own: place_of(own.key))
+    replaced, start = _replaced(records, calibrator.task), place_of(cursor) if cursor else ("", 0)
+
+    def shown(later: Iterator[Record]) -> Iterator[FeedbackRow]:
+        while some := list(islice(later, _ROWS_AT_A_TIME)):
+            yield from (_shown(row, calibrator.task, replaced.get(row.key)) for row in log.rows(some))
+
+    items, has_more = first_page(
+        shown(own for own in records if place_of(own.key) > start), limit, service.limits
+    )
     return FeedbackRowList(items=items, next=items[-1].row if has_more else None)
 
 
 def remove_feedback_row(service: Service, task_id: str, row: str) -> None:
-    service.registry.history(task_id).require()
-    if not remove_feedback(service.store, task_id, row):
-        detail = f"There is no row {quoted(row)}. GET /calibrators/{task_id}/feedback/rows lists them."
-        raise NotFound("unknown_row", detail)
+    """Take back one row, so that no version lists it and no refit learns from it."""
+    (history := service.registry.history(task_id)).require()
+    if "-" not in row:
+        found = discard_damaged(history, row)
+    elif found := any(own.key == row for own in read_log(history).listed("feedback")):
+        tidy(history, lambda log: log.without(lambda record: record.key == row))
+    if not found:
+        hint = f"GET /calibrators/{task_id}/feedback/rows lists them."
+        raise NotFound("unknown_row", f"There is no row {quoted(row)}.", hint=hint)
 
 
 def clear_feedback(service: Service, task_id: str) -> None:
-    service.registry.history(task_id).require()
-    service.store.clear_feedback(task_id)
+    """Empty the list of feedback. The rows that a version was fitted on stay, as its examples."""
+
+    def unlisted(run: Run) -> Run:
+        is_feedback = run.batch.route in ("feedback", "draw", "handout")
+        return Run(replace(run.batch, listed=False), run.entries) if is_feedback else run
+
+    (history := service.registry.history(task_id)).require()
+    tidy(history, lambda log: log.revised(unlisted))
 
 
-def _shown(row: Row, finder: LabelFinder) -> FeedbackRow:
-    current = follow_labels(row, finder)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def _earlier_rows(log: Log, digests: tuple[str, ...]) -> list[Record]:
+    """Return the rows of the request that had the same idempotency key."""
+    runs = [run for run in log.runs("feedback") if digests and run.batch.request[:1] == digests[:1]]
+    if runs and runs[0].batch.request != digests:
+        detail = "This Idempotency-Key came before with another request."
+        raise InvalidInput("idempotency_key_reused", detail, hint="Use a new key for each request.")
+    return [Record(batch, entry) for batch, entries in runs for entry in entries]
+
+
+def _remembered_marks(log: Log, task: Task) -> list[str]:
+    """Return the labels that earlier feedback said mean "none of these"."""
+    names = {name for run in log.runs("feedback") if run.batch.listed for name in run.batch.out_of_scope}
+    return sorted(names) if "out_of_scope" in KINDS[task.kind].supports else []
+
+
+def _replaced(records: Sequence[Record], task: Task) -> dict[str, tuple[str, ...]]:
+    """Return the labels that each row contradicts, which are those of the last feedback on its input."""
+    last: dict[str, Record] = {}
+    found = {}
+    for record in records:
+        earlier, last[record.entry.content] = last.get(record.entry.content), record
+        if earlier and earlier.batch.id != record.batch.id and (task.prompt or earlier.entry.id is not None):
+            ids = {str(own.entry.id) for own in (earlier, record) if own.entry.id is not None}
+            old, new = (current_names(own.without_input(), task) for own in (earlier, record))
+            if len(ids) < 2 and old is not None and old != new:
+                found[record.key] = old
+    return found
+
+
+def _disagreements(rows: Sequence[Row], earlier: Sequence[tuple[str, ...] | None]) -> list[Notice]:
+    pairs = [(row.where, old) for row, old in zip(rows, earlier) if old is not None]
+    if not pairs:
+        return []
+    places = listed(f"{where} (before: {listed(map(quoted, old)) or 'no label'})" for where, old in pairs)
+    detail = f"Earlier feedback gave {len(pairs)} of these inputs another label: {places}."
+    return [
+        Notice(
+            "labels_disagree", detail, params={"earlier": {where: list(old) for where, old in pairs[:100]}}
+        )
+    ]
+
+
+def _shown(row: Row, task: Task, replaced: tuple[str, ...] | None) -> FeedbackRow:
+    assert row.batch
+    current, has_tags = current_names(row, task), row.labels is not None
     return FeedbackRow(
-        row=handle(row),
+        row=row.key,
         id=row.id,
         fields=row.fields,
         log_probs=None if row.log_probs is None else dict(row.log_probs),
         label=row.label,
-        labels=None if row.labels is None else list(row.labels),
-        current_label=(current.label or None) if current else None,
-        current_labels=None if current is None or current.labels is None else list(current.labels),
+        labels=list(row.names) if has_tags else None,
+        current_label=(current[0] or None) if current and not has_tags else None,
+        current_labels=list(current) if current is not None and has_tags else None,
+        earlier_labels=None if replaced is None else list(replaced),
         sampling=row.sampling,
-        received_at=received_at(row),
+        received_at=datetime.fromtimestamp(row.batch.at // 10**6, UTC),
     )

@@ -1,128 +1,191 @@
-"""Hands out a pool's texts for labelling: random ones to measure the task, and chosen ones to teach it."""
+"""Selects inputs to label: random ones to measure a task, and chosen ones to teach it."""
 
-import hashlib
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from quadcal.calibrator import Calibrator, TrainingSet
+from quadcal.calibrator import Calibrator
+from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.limits import MB
 from quadcal.methods import Auto
+from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.choosing import most_instructive
-from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.features import stored_block
 from quadcal.pipeline.model import ModelClient
-from quadcal.registry.feedback import read_feedback
-from quadcal.registry.pool import pool_size
-from quadcal.schemas.requests import LabellingRequest
-from quadcal.schemas.responses import TextsToLabel, TextToLabel
+from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
+from quadcal.pipeline.specs import PredictSpec
+from quadcal.registry import handouts, pool
+from quadcal.registry.features import open_table
+from quadcal.registry.history import History
+from quadcal.registry.log import Log
+from quadcal.registry.rows import change_log, read_log, save_features
+from quadcal.schemas.predictions import as_predictions
+from quadcal.schemas.requests import POOL_ROWS_SCORED, LabellingRequest, SuggestRequest
+from quadcal.schemas.responses import Suggestion, Suggestions, TextsToLabel, TextToLabel
 from quadcal.service import tasks
-from quadcal.service.pool import require_text
+from quadcal.service.pool import next_cursor, require_text
+from quadcal.service.predict import advising_refit
 from quadcal.service.service import Service
-from quadcal.service.unlabelled import sampled_texts
-from quadcal.task.rows import Row
+from quadcal.task.copies import repeating
+from quadcal.task.dataset import as_read, current_names
+from quadcal.task.rows import Batch, Row
 
 _TEXTS_READ = 2000
-# If the version has stored no features of unlabelled texts, this many are scored for each one that is chosen.
+# If too few texts have stored features, this many are scored for each one that is chosen.
 _SCORED_FOR_EACH = 5
 
 
+@dataclass(frozen=True)
+class _Selector:
+    """Chooses the inputs that would teach one version the most."""
+
+    service: Service
+    history: History
+    log: Log
+    calibrator: Calibrator
+    labelled: list[Row]
+    model: ModelClient
+
+    @classmethod
+    def of(cls, service: Service, history: History, version: int, calibrator: Calibrator) -> "_Selector":
+        log, task = read_log(history), calibrator.task
+        examples = [row for row in history.examples_if_kept(version)[1] if row.answer is not None]
+        feedback = [
+            own.renamed(dict(zip(own.names, current_names(own, task) or ())) if own.label else {})
+            for row in log.rows(log.listed("feedback"))
+            if (own := as_read(row, task))
+        ]
+        model = ModelClient.of(calibrator, service.scorer, open_table(log.folder))
+        return cls(service, history, log, calibrator, examples + feedback, model)
+
+    def unlabelled(self, rows: dict[int, Row]) -> dict[int, Row]:
+        """Leave out the rows that are blank, that have a label, or that repeat an earlier one."""
+        known = repeating(list(rows.values()), self.labelled + self.calibrator.task.demonstrations)
+        first: dict[object, int] = {}
+        for (index, row), is_labelled in zip(rows.items(), known):
+            if not is_labelled and (row.log_probs or row.content.strip()):
+                first.setdefault(row.duplicate_key or index, index)
+        return {index: rows[index] for index in first.values()}
+
+    def from_pool(self, positions: Sequence[int]) -> tuple[dict[int, Row], int]:
+        """Return those of the pool's rows that the version can read, and how many rows were looked at."""
+        found = pool.read_texts(self.log, positions, self.service.limits.max_body_mb * MB)
+        rows = {place: own for place, row in found.items() if (own := as_read(row, self.calibrator.task))}
+        return rows, len(found)
+
+    def choose(self, rows: list[Row], count: int) -> tuple[list[int], Answers]:
+        """Return the positions of the best rows, and the predictions for those."""
+        if not (rows and count):
+            return [], predict_rows(self.calibrator, [], PredictSpec(), None)
+        self.service.limits.check_scores(len(rows), len(self.calibrator.task.labels))
+        distinct = list({row.content: row for row in self.labelled}.values())
+        with advising_refit(self.history.task_id):
+            found = most_instructive(self.calibrator, rows, distinct, count, self.model)
+        assert self.model.table
+        save_features(self.history, self.model.table)
+        return found
+
+    def cheapest(self, rows: list[Row], count: int) -> list[Row]:
+        """Return the rows whose features are stored, if they are enough to choose from, or else a few."""
+        known = np.ones(len(rows), bool)
+        for name in self.calibrator.blocks_read:
+            known &= (stored_block(self.calibrator.task, rows, self.model, name) or [False])[0]
+        if known.sum() >= min(2 * count, len(rows)):
+            return [row for row, is_known in zip(rows, known) if is_known]
+        return rows[: _SCORED_FOR_EACH * count]
+
+
+def suggest_inputs(service: Service, task_id: str, request: SuggestRequest) -> Suggestions:
+    """Return the most useful inputs, leaving out duplicates and those that have a label."""
+    history, version, calibrator = tasks.load(service, task_id, request.version, needs="suggest")
+    selector, task = _Selector.of(service, history, version, calibrator), calibrator.task
+    if request.inputs is None:
+        rows, following = _page_of_pool(selector, request)
+    elif request.cursor is None and request.limit is None:
+        rows, following = dict(enumerate(read_inputs(task, request.inputs, "inputs"))), None
+    else:
+        raise InvalidInput("invalid_request", "cursor and limit apply to the pool, so leave inputs out.")
+    indices = list(rows := selector.unlabelled(rows))
+    best, answers = selector.choose(list(rows.values()), request.count)
+    chosen = [rows[indices[position]] for position in best]
+    size = answer_bytes(task, len(chosen), PredictSpec())
+    service.limits.check_answer(size, len(chosen) * len(task.labels), "Lower count.")
+    margins, predictions = (
+        calibrator.space.margins(answers.probabilities),
+        as_predictions(answers, chosen, task),
+    )
+    items = [
+        Suggestion(index=indices[position], input=row.fields, margin=margin, prediction=prediction)
+        for position, row, margin, prediction in zip(best, chosen, margins, predictions)
+    ]
+    return Suggestions(task_id=task_id, version=version, items=items, next=following)
+
+
 def texts_to_label(service: Service, task_id: str, request: LabellingRequest) -> TextsToLabel:
-    history, active, calibrator = tasks.load(service, task_id, request.version, needs="pool")
-    version = active
-    if not request.version and (latest := max(history.drafts(), default=0)) > active:
+    """Hand out texts of the pool. Each is kept from other callers for a while."""
+    history, version, calibrator = tasks.load(service, task_id, request.version, needs="pool")
+    if not request.version and (latest := max(history.drafts(), default=0)) > version:
         draft = tasks.load(service, task_id, latest)[2]
         if draft.task.labels.keys() == calibrator.task.labels.keys():  # A rollback may have changed them.
             version, calibrator = latest, draft
-    task, training = calibrator.task, history.training_set_if_kept(version)
-    require_text(task)
-    # A draft may hold feedback that has since been taken back, so the active version says what is labelled.
-    examples = training.rows if version == active else history.training_set_if_kept(active).rows
-    labelled = _labelled([*examples, *read_feedback(service.store, task_id)], task.fields)
-    pool = sampled_texts(service.store, task_id, task, labelled, random.getrandbits(32), _TEXTS_READ)
-    n_selected = sum(row.sampling == "selected" for row in labelled)
+    require_text(task := calibrator.task)
+    selector = _Selector.of(service, history, version, calibrator)
+    labelled = {row.content_digest for row in selector.labelled + task.demonstrations}
+    size = pool.pool_size(selector.log)
 
     # Choosing was measured to beat chance only for auto.
     share = request.random_share if calibrator.method.name == Auto.name else 1
-    only_random = share == 1 and not n_selected
-    # Half of the pool is kept for random draws. Otherwise the choices would leave only easy texts to draw.
-    reserved, others = (
-        [row for row in pool if (only_random or _digest(row)[0] % 2 == 0) == flag] for flag in (True, False)
-    )
-    wanted = max(int(request.count * share + random.random()), request.count - len(others))
-    with service.lock:
-        drawn = _not_handed_out(service, task_id, reserved, wanted)[:wanted]
-        service.handed_out.update({(task_id, _digest(row)): True for row in drawn})
-        others = _not_handed_out(service, task_id, others, request.count - len(drawn))
-    chosen = _choose(service, calibrator, training, others, labelled, request.count - len(drawn))
-    with service.lock:
-        service.handed_out.update({(task_id, _digest(Row("", item.fields))): True for item in chosen})
-    items = [
-        TextToLabel(fields=row.fields, id=row.id, sampling="random", guess=None) for row in drawn
-    ] + chosen
+    wanted, first, second = int(request.count * share + random.random()), Batch.new_id(), Batch.new_id()
+    log = change_log(history, lambda log: handouts.with_draws(log, labelled, wanted, first))
+    drawn = [own for row in handouts.rows_of(log, first) if (own := as_read(row, task))]
+    items = [TextToLabel(fields=row.fields, id=row.id, sampling="random", guess=None) for row in drawn]
+
+    if count := request.count - len(drawn) if share < 1 else 0:
+        rows = selector.unlabelled(selector.from_pool(random.sample(range(size), min(_TEXTS_READ, size)))[0])
+        free = handouts.least_reserved(log, list(rows.values()), drawn, count)
+        best, answers = selector.choose(free := selector.cheapest(free, count), 2 * count)
+        # Another caller may have chosen some of the same texts meanwhile.
+        log = change_log(
+            history, lambda log: handouts.with_choice(log, [free[i] for i in best], count, second)
+        )
+        kept, labels = handouts.contents_of(log, second), np.array(list(task.labels), object)
+        for index, given in zip(best, calibrator.space.given(answers.probabilities)):
+            if (row := free[index]).content_digest in kept:
+                guess = labels[given].tolist()[0] if calibrator.space.exclusive else labels[given].tolist()
+                items.append(TextToLabel(fields=row.fields, id=row.id, sampling="selected", guess=guess))
     random.shuffle(items)
+    random_texts = {row.content for row in selector.labelled if row.sampling == "random"}
     return TextsToLabel(
         task_id=task_id,
         version=version,
         items=items,
-        pool_size=pool_size(service.store, task_id),
-        n_random=len(labelled) - n_selected,
-        n_selected=n_selected,
+        pool_size=size,
+        n_random=len(random_texts),
+        n_selected=len({row.content for row in selector.labelled} - random_texts),
     )
 
 
-def _labelled(rows: Sequence[Row], fields: Sequence[str]) -> list[Row]:
-    """Return one row for each text that has a label. It is random if any of them is."""
-    ordered = sorted(
-        (row for row in rows if row.answer is not None and list(row.fields) == fields),
-        key=lambda row: row.sampling == "random",
+def _page_of_pool(selector: _Selector, request: SuggestRequest) -> tuple[dict[int, Row], str | None]:
+    """Return the pool's rows that this request scores, by position, and the cursor that follows them."""
+    limits, task, cursor = selector.service.limits, selector.calibrator.task, request.cursor
+    limits.check(
+        "max_inputs",
+        limit := request.limit or min(POOL_ROWS_SCORED, limits.max_inputs),
+        "limit asks for {} rows of the pool",
     )
-    return list({row.content: row for row in ordered}.values())
-
-
-def _not_handed_out(service: Service, task_id: str, rows: list[Row], count: int) -> list[Row]:
-    """Leave out the texts that someone is labelling, unless fewer than `count` would be left."""
-    fresh, taken = (
-        [row for row in rows if ((task_id, _digest(row)) in service.handed_out) == flag]
-        for flag in (False, True)
+    if not (size := pool.pool_size(selector.log)):
+        hint = f"Give inputs, or POST some to /calibrators/{selector.history.task_id}/pool."
+        raise InvalidInput("empty_pool", "The task has no unlabelled texts.", hint=hint)
+    positions = (
+        random.sample(range(size), min(limit, size))
+        if cursor is None
+        else range(min(cursor, size), min(cursor + limit, size))
     )
-    return fresh + taken[: max(count - len(fresh), 0)]
-
-
-def _digest(row: Row) -> bytes:
-    return hashlib.sha256(row.content.encode()).digest()[:12]
-
-
-def _choose(
-    service: Service,
-    calibrator: Calibrator,
-    training: TrainingSet,
-    rows: list[Row],
-    labelled: list[Row],
-    count: int,
-) -> list[TextToLabel]:
-    if not (rows and count):
-        return []
-    task, wanted = calibrator.task, calibrator.blocks_read
-    stored = (
-        {row.content: index for index, row in enumerate(training.rows)}
-        if wanted <= training.blocks.keys()
-        else {}
-    )
-    if len(known := [row for row in rows if row.content in stored]) >= min(2 * count, len(rows)):
-        rows, positions = known, [stored[row.content] for row in known]
-        blocks = {name: training.blocks[name][positions] for name in wanted}
-    else:
-        rows = rows[: _SCORED_FOR_EACH * count]
-        blocks = compute_features(task, rows, ModelClient.of(calibrator, service.scorer), wanted).blocks
-    best, probabilities = most_instructive(calibrator, training, blocks, labelled, count)
-    labels, space = np.array(list(task.labels), object), calibrator.space
-    guesses = [labels[own].tolist() for own in space.given(probabilities[best])]
-    return [
-        TextToLabel(
-            fields=rows[index].fields,
-            id=rows[index].id,
-            sampling="selected",
-            guess=guess[0] if space.exclusive else guess,
-        )
-        for index, guess in zip(best, guesses)
-    ]
+    rows, looked_at = selector.from_pool(positions)
+    if looked_at and not rows and cursor is None:
+        needed = listed(map(quoted, task.fields or ["log_probs"]))
+        detail = f"The pool's texts were added for other fields, and this version needs {needed}."
+        raise InvalidInput("missing_field", detail, hint="Clear the pool, and add them again.")
+    return dict(sorted(rows.items())), None if cursor is None else next_cursor(cursor, looked_at, size)

@@ -1,30 +1,40 @@
-"""Collects, lists and discards a task's unlabelled texts."""
+"""Collects, lists, samples and discards a task's unlabelled texts."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from quadcal.errors import InvalidInput, Notice, QuadCalError, listed
+from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.limits import MB
-from quadcal.pipeline.resolve import resolve_fit
 from quadcal.registry import pool
-from quadcal.schemas.requests import FitRequest, PoolRequest
+from quadcal.registry.log import Log
+from quadcal.registry.rows import change_log, read_log, tidy
+from quadcal.schemas.requests import PoolRequest
 from quadcal.schemas.responses import PoolPage, PoolReceipt, PoolRow
 from quadcal.service import tasks
 from quadcal.service.service import Service
+from quadcal.task.copies import repeating
+from quadcal.task.dataset import as_read
 from quadcal.task.prompt import Prompt
-from quadcal.task.rows import RawRow, Row, as_object, is_reserved, read_rows
+from quadcal.task.rows import Batch, RawRow, Row, as_object, is_reserved, read_rows
 from quadcal.task.task import Task
+
+# A sample ends early if its texts take more than this on average.
+_TEXT_BYTES = 16_000
 
 
 def add_inputs(service: Service, task_id: str, request: PoolRequest) -> PoolReceipt:
-    task = tasks.load(service, task_id, request.version, needs="pool")[2].task
-    rows, blank = [], []
+    history, _, calibrator = tasks.load(service, task_id, request.version, needs="pool")
+    task, rows, blank = calibrator.task, [], []
     for row in _read_texts(task, require_text(task), request.inputs):
         if any(map(str.strip, row.fields.values())):
             rows.append(row)
         else:
             blank.append(row.where)
-    added, size = pool.add_to_pool(service.store, task_id, rows, service.limits)
+    addition = pool.as_addition(rows, batch_id := Batch.new_id())
+    log = change_log(history, lambda log: pool.with_texts(log, addition, service.limits))
+    added = sum(len(run.entries) for run in log.runs("pool") if run.batch.id == batch_id)
+    size = pool.pool_size(log)
     detail = f"Left out {len(blank)} of {len(request.inputs)} rows, which have no text: {listed(blank)}."
     warnings = [Notice("blank_rows", detail)] if blank else []
     return PoolReceipt(
@@ -32,36 +42,37 @@ def add_inputs(service: Service, task_id: str, request: PoolRequest) -> PoolRece
     )
 
 
-def keep_unlabelled(service: Service, task_id: str, request: FitRequest) -> Notice | None:
-    """Add to the pool the unlabelled texts of a fit that has made its version. Warn if that fails."""
-    try:
-        pool.add_to_pool(service.store, task_id, _unlabelled(request), service.limits)
-    except QuadCalError as error:
-        detail = f"The unlabelled texts did not join the pool, so add them to it again. {error.detail}"
-        return Notice("pool_not_filled", detail)
-    return None
-
-
-def require_room(service: Service, task_id: str, request: FitRequest) -> None:
+def require_room(service: Service, task_id: str, rows: Sequence[Row]) -> None:
     """Refuse a fit whose unlabelled texts the pool could not take."""
-    pool.require_room(service.store, task_id, _unlabelled(request), service.limits)
+    addition = pool.as_addition(rows, Batch.new_id())
+    pool.with_texts(read_log(service.registry.history(task_id)), addition, service.limits)
 
 
 def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPage:
-    service.registry.history(task_id).require()
-    size, rows = pool.read_some(
-        service.store,
-        task_id,
-        lambda size: range(cursor, min(cursor + limit, size)),
-        service.limits.max_answer_mb * MB,
+    (history := service.registry.history(task_id)).require()
+    size = pool.pool_size(log := read_log(history))
+    rows = pool.read_texts(
+        log, range(min(cursor, size), min(cursor + limit, size)), service.limits.max_answer_mb * MB
     )
     items = [PoolRow(index=index, id=row.id, fields=row.fields) for index, row in rows.items()]
     return PoolPage(task_id=task_id, size=size, items=items, next=next_cursor(cursor, len(rows), size))
 
 
 def clear_pool(service: Service, task_id: str) -> None:
-    service.registry.history(task_id).require()
-    pool.clear_pool(service.store, task_id)
+    """Erase every text that has no label, including those that a version was fitted on."""
+    (history := service.registry.history(task_id)).require()
+    tidy(history, lambda log: log.without(lambda record: record.entry.answer is None))
+
+
+def sampled_texts(log: Log, task: Task, examples: Sequence[Row], seed: int, count: int) -> list[Row]:
+    """Return up to `count` texts that the version has no label for, in a random order that additions keep."""
+    entries = [entry for run in log.runs("pool") for entry in run.entries]
+    ranks = [hashlib.sha256(f"{seed} {entry.digest}".encode()).digest() for entry in entries]
+    positions = sorted(range(len(entries)), key=ranks.__getitem__)[: count + len(examples)]
+    texts = pool.read_texts(log, positions, _TEXT_BYTES * max(count, 2000)).values()
+    rows = list({tuple(own.fields.values()): own for row in texts if (own := as_read(row, task))}.values())
+    labelled = task.demonstrations + [row for row in examples if row.answer is not None]
+    return [row for row, seen in zip(rows, repeating(rows, labelled)) if not seen][:count] if rows else []
 
 
 def require_text(task: Task) -> Prompt:
@@ -73,16 +84,6 @@ def require_text(task: Task) -> Prompt:
 
 def next_cursor(cursor: int, count: int, size: int) -> str | None:
     return str(cursor + count) if cursor + count < size else None
-
-
-def _unlabelled(request: FitRequest) -> list[Row]:
-    task, examples, _ = resolve_fit(request)
-    texts = sorted(
-        (row for row in examples if row.answer is None and row.content.strip()),
-        key=lambda row: (len(row.key), row.key),
-    )
-    prompt = task.prompt
-    return [Row(row.where, prompt.normalised(row.fields), id=row.id) for row in texts] if prompt else []
 
 
 def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Row]:

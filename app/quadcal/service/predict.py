@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from quadcal.errors import Notice
 from quadcal.failures import ModelMismatch, NoEncoder
 from quadcal.pipeline.evaluate import Version, evaluate_rows
 from quadcal.pipeline.explain import example_bytes, similar_examples
@@ -25,7 +26,7 @@ def predict(service: Service, request: PredictRequest) -> PredictResponse:
         except (ModelMismatch, NoEncoder):
             # The model may have changed since the last choice, and the task may have a fit for the new one.
             rejected, info = info, service.registry.serving_version(history, request.version, strict=True)
-            if info == rejected:
+            if info == rejected and not _is_student_alone(service, history, info, request, ask_again=True):
                 raise
             return _predict_with(service, history, info, request)
 
@@ -57,7 +58,16 @@ def _predict_with(
     advice = "Send fewer inputs, or ask for only the likeliest labels with top_k."
     service.limits.check_answer(size := answer_bytes(task, count, request), count * len(task.labels), advice)
     rows = read_inputs(task, request.inputs, "inputs")
-    answers = predict_rows(calibrator, rows, request, service.scorer)
+    is_alone = any(row.log_probs is None for row in rows) and _is_student_alone(
+        service, history, info, request
+    )
+    spec = request.model_copy(update={"defer": False}) if is_alone else request
+    answers = predict_rows(calibrator, rows, spec, service.scorer)
+    if is_alone:
+        detail = (
+            "This server does not run the model of the full calibrator, so the student answered every text."
+        )
+        answers.warnings.append(Notice("student_alone", detail, "Refit the task, and distil it again."))
     predictions = as_predictions(answers, rows, task, request.top_k)
     if request.explain and rows:
         training = history.open(info.version).training_set()
@@ -77,11 +87,20 @@ def _predict_with(
     )
 
 
+def _is_student_alone(
+    service: Service, history: History, info: VersionInfo, request: PredictRequest, ask_again: bool = False
+) -> bool:
+    """Return whether a student cannot defer here. It then answers all texts, so that none of them fails."""
+    if not (info.has_student and request.defer):
+        return False
+    return not service.registry.can_defer(info, service.registry.calibrator(history, info), ask_again)
+
+
 @contextmanager
 def advising_refit(task_id: str) -> Iterator[None]:
     """Say how to refit the task, if the models turn out not to be those that it was fitted on."""
     try:
         yield
     except ModelMismatch as error:
-        advice = f"To use its stored examples, POST /calibrators/{task_id}/refit with {{}},"
-        raise ModelMismatch(f"{error.detail} {advice} or run quadcal refit for every task.") from None
+        hint = f"To refit it on its stored examples, POST /calibrators/{task_id}/refit with {{}},"
+        raise ModelMismatch(error.detail, hint=f"{hint} or run quadcal refit for every task.") from None

@@ -4,16 +4,15 @@ from dataclasses import replace
 
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Notice, QuadCalError
-from quadcal.pipeline.compatibility import works_on
 from quadcal.pipeline.plan import check_task_size
 from quadcal.pipeline.sources import models_in_use
 from quadcal.registry import archive
-from quadcal.registry.format import with_calibrator
+from quadcal.registry.contents import ROWS
 from quadcal.schemas.responses import CalibratorInfo
 from quadcal.service import tasks
-from quadcal.service.fit import active_task
 from quadcal.service.service import Service
-from quadcal.task.origins import imported_origins
+from quadcal.service.versions import FitContext, active_task, publish, settle
+from quadcal.task.label_ids import for_import
 
 
 def export_version(
@@ -28,39 +27,38 @@ def export_version(
 def import_version(service: Service, task_id: str, content: bytes, activate: bool) -> CalibratorInfo:
     """Store an exported version as the task's next one. The task need not exist."""
     history = service.registry.history(task_id)
-    files, calibrator = archive.unpack(content, service.limits)
-    check_task_size(calibrator.task, 0, service.limits)
-    task, active = calibrator.task, active_task(service, task_id)
-    if active and (origins := imported_origins(active, task)) != task.origins:
-        files = with_calibrator(files, replace(calibrator, task=replace(task, origins=origins)))
+    stored, calibrator = archive.unpack(content, service.limits)
+    check_task_size(task := calibrator.task, 0, service.limits)
+    active = active_task(history)
+    labels, ids = for_import(active, task) if active and task.labels else (task.history, {})
+    changed = replace(calibrator, task=replace(task, history=labels)) if labels != task.history else None
     problem = _model_problem(service, calibrator)
     # A version that may not work here must not replace one that does.
-    held_back = activate and problem is not None and bool(history.versions)
-    count = history.activation_count if activate and not held_back else None
-    info = tasks.describe(service, task_id, service.store.add(task_id, archive.with_lineage(files, count)))
+    held_back = (
+        activate and problem is not None and problem.code != "student_alone" and bool(history.versions)
+    )
+    lineage = FitContext.of(history).lineage(activate and not held_back)
+    version = publish(service, task_id, files := archive.imported_files(stored, lineage, changed, ids))
+    settle(service, task_id)
+    info = tasks.describe(service, task_id, version)
     if problem:
-        state = " It was left inactive." * held_back
-        if problem.code != "model_mismatch":
-            advice = " Activate it once the model can be reached." * held_back
-        elif archive.has_examples(files):
-            advice = f' To refit it, POST /calibrators/{task_id}/refit with {{"version": {info.version}}}.'
+        if problem.code == "model_not_checked":
+            hint = "Activate it once the model can be reached." * held_back
+        elif ROWS in files:
+            hint = f'To refit it, POST /calibrators/{task_id}/refit with {{"version": {info.version}}}.'
         else:
-            advice = " To refit it here, export it again with its examples."
-        info.warnings.append(Notice(problem.code, problem.detail + state + advice))
+            hint = "To refit it here, export it again with its examples."
+        info.warnings.append(
+            Notice(problem.code, problem.detail + " It was left inactive." * held_back, hint)
+        )
     return info
 
 
 def _model_problem(service: Service, calibrator: Calibrator) -> Notice | None:
     """Return why the calibrator may not work on this server's models, or None if it does."""
-    if calibrator.model is None:
-        return None
-    fitted_on = " and ".join(map(str, dict.fromkeys([calibrator.model, *models_in_use(calibrator).values()])))
     try:
-        if service.scorer and works_on(calibrator, service.scorer):
-            return None
-        running = service.scorer.identity() if service.scorer else "no model"
+        return next(iter(tasks.model_notices(service, calibrator)), None)
     except QuadCalError as error:
-        return Notice(
-            "model_not_checked", f"It needs {fitted_on}, which could not be checked. {error.detail}"
-        )
-    return Notice("model_mismatch", f"It was fitted on {fitted_on}, but this server runs {running}.")
+        needed = " and ".join(map(str, models_in_use(calibrator).values()))
+        detail = f"It needs {needed}, which could not be checked. {error.detail}"
+        return Notice("model_not_checked", detail, error.hint)

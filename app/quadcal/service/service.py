@@ -2,7 +2,7 @@
 
 import threading
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from quadcal.limits import DEFAULT_LIMITS, MB, Limits
 from quadcal.pipeline.questions import Prepared
@@ -21,9 +21,7 @@ class Service:
         self.store, self.scorer, self.limits = store, scorer, limits
         self.registry = Registry(store, scorer, limits.max_loaded_mb)
         self.traffic = TrafficCounts()
-        # These texts were lately given to someone to label. Each replica knows only of its own.
-        self.handed_out: TTLCache[tuple[str, bytes], bool] = TTLCache(50_000, ttl=600)
         self.questions: LRUCache[tuple[bytes, bool], Prepared] = LRUCache(
             _QUESTION_BYTES, lambda prepared: min(prepared.size, _QUESTION_BYTES)
         )
-        self.lock = threading.Lock()  # It guards those two caches.
+        self.lock = threading.Lock()  # It guards that cache.

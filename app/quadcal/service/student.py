@@ -3,7 +3,7 @@
 import numpy as np
 
 from quadcal.arrays import Floats
-from quadcal.errors import Conflict, Notice
+from quadcal.errors import Conflict
 from quadcal.pipeline.distill import (
     CHUNK_ROWS,
     Teacher,
@@ -13,14 +13,15 @@ from quadcal.pipeline.distill import (
     train_student,
 )
 from quadcal.pipeline.model import ModelClient
-from quadcal.registry import pool
+from quadcal.registry.features import open_table
 from quadcal.registry.history import History
+from quadcal.registry.pool import pool_size
+from quadcal.registry.rows import read_log, save_features
 from quadcal.schemas.requests import DistillRequest
 from quadcal.service import tasks
-from quadcal.service.fit import FitContext, version_files
-from quadcal.service.pool import require_text
+from quadcal.service.pool import require_text, sampled_texts
 from quadcal.service.service import Service
-from quadcal.service.unlabelled import usable_texts
+from quadcal.service.versions import FitContext, version_files
 from quadcal.student.export import export_zip
 from quadcal.task.rows import Row
 
@@ -29,8 +30,8 @@ def check_distillable(service: Service, task_id: str, request: DistillRequest) -
     """Refuse a request that cannot succeed, and return the version that it is about."""
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="distill")
     require_text(calibrator.task)
-    history.open(version).training_set()  # The examples may have been erased.
-    check_pool_size(size := pool.pool_size(service.store, task_id), request)
+    history.open(version).contents()  # The examples may have been erased.
+    check_pool_size(size := pool_size(read_log(history)), request)
     service.limits.check_scores(min(size, request.limit), len(calibrator.task.labels))
     return version
 
@@ -39,57 +40,42 @@ def distill(service: Service, task_id: str, request: DistillRequest, context: Fi
     """Make the files of a version that has a student. The caller publishes them."""
     history = service.registry.history(task_id)
     version = service.registry.serving_version(history, request.version, strict=True).version
-    teacher, active = _teacher(history, version), _active_original(history)
-    calibrator = teacher.fit.calibrator
-    rows = usable_texts(service.store, task_id, calibrator.task, teacher.fit.training_set.rows, request.seed)
+    log, stored = read_log(history), history.open(version)
+    fit, contents = stored.fit()
+    # A version that has a student shares its full calibrator with an earlier one.
+    teacher = Teacher(
+        fit, fit.summary.student.teacher_version if fit.summary.student else version, stored.checksum
+    )
+    check_pool_size(pool_size(log), request)
+    rows = sampled_texts(log, fit.calibrator.task, fit.training_set.rows, request.seed, request.limit)
     check_pool_size(len(rows), request)
-    rows = rows[: request.limit]
-    model = ModelClient.of(calibrator, service.scorer)
-    answers = _label(service, task_id, teacher, rows, model)
-    result = train_student(teacher, rows, answers, request, model.scorer)
+    model = ModelClient.of(fit.calibrator, service.scorer, table := open_table(log.folder))
+    result = train_student(teacher, rows, _label(history, teacher, rows, model), request, model.scorer)
     # A task that was deleted meanwhile must not come back.
-    (history := service.registry.history(task_id)).require(version)
-    # This job may run for hours, and must not undo a fit that became active meanwhile.
-    if overtaken := request.activate and _active_original(history) != active:
-        detail = "Another version became active while this one was being distilled, so it was left inactive."
-        result.summary.warnings.append(Notice("not_activated", detail))
-    return version_files(result, context, request.activate and not overtaken)
+    service.registry.history(task_id).require(version)
+    return version_files(result, contents.dataset, context, context.lineage(request.activate), table)
 
 
 def export(service: Service, task_id: str, version: int | None) -> tuple[int, bytes]:
     """Return the version's number, and its student as a zip."""
     history, version, calibrator = tasks.load(service, task_id, version)
     if (files := history.open(version).student_files()) is None:
-        detail = (
-            f"Version {version} of {task_id!r} has no student. POST /calibrators/{task_id}/distill makes one."
-        )
-        raise Conflict("no_student", detail)
+        hint = f"POST /calibrators/{task_id}/distill makes one."
+        raise Conflict("no_student", f"Version {version} of {task_id!r} has no student.", hint=hint)
     task = calibrator.task
     return version, export_zip(
         *files, list(task.labels), task.fields, task.text_prompt.trim, calibrator.thresholds
     )
 
 
-def _active_original(history: History) -> int | None:
-    return history.active[0].original if history.active else None
-
-
-def _teacher(history: History, version: int) -> Teacher:
-    """Return the version's full calibrator. A version that has a student shares it with an earlier one."""
-    stored = history.open(version)
-    if (fit := stored.fit()).summary.student and (student := stored.calibrator().student):
-        return Teacher(fit, fit.summary.student.teacher_version, student.teacher_checksum)
-    return Teacher(fit, version, stored.checksum)
-
-
-def _label(service: Service, task_id: str, teacher: Teacher, rows: list[Row], model: ModelClient) -> Floats:
-    """Return the teacher's probabilities. They are stored as they come, so that no text is scored twice."""
-    known = pool.read_answers(service.store, task_id, teacher.checksum)
-    missing = [row for row in rows if pool.row_digest(row) not in known]
-    if len(missing) > CHUNK_ROWS:
+def _label(history: History, teacher: Teacher, rows: list[Row], model: ModelClient) -> Floats:
+    """Return the teacher's probabilities. Features are stored as they come, to survive a restart."""
+    assert model.table
+    if len(rows) > CHUNK_ROWS:
         check_trainable(teacher.fit.calibrator, rows, model.scorer)
-    for chunk, probabilities in teacher_answers(teacher.fit.calibrator, missing, model):
-        answers = dict(zip(map(pool.row_digest, chunk), probabilities))
-        pool.write_answers(service.store, task_id, teacher.checksum, answers)
-        known |= answers
-    return np.array([known[pool.row_digest(row)] for row in rows])
+    answers = []
+    for _, probabilities in teacher_answers(teacher.fit.calibrator, rows, model):
+        answers.append(probabilities)
+        save_features(history, model.table)
+        model.table.chunks.clear()
+    return np.concatenate(answers)

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from quadcal.calibrator import Calibrator
-from quadcal.errors import Conflict, NotFound, Notice, QuadCalError
+from quadcal.errors import Conflict, NotFound, Notice, QuadCalError, Unavailable
 from quadcal.pipeline.compatibility import works_on
 from quadcal.pipeline.kinds import KINDS
+from quadcal.pipeline.sources import models_in_use
 from quadcal.registry.history import History
+from quadcal.registry.rows import tidy
 from quadcal.schemas.responses import CalibratorInfo, CalibratorList, TaskInterface
 from quadcal.service.service import Service
 
@@ -67,22 +70,32 @@ def list_versions(service: Service, task_id: str, cursor: int, limit: int) -> Ca
     return _page((v for v in history.versions if v > cursor), lambda v: _info(history, v, active), limit)
 
 
-def activate(service: Service, task_id: str, version: int) -> CalibratorInfo:
-    service.registry.history(task_id).activate(version)
+def activate(service: Service, task_id: str, version: int, expected: int | None = None) -> CalibratorInfo:
+    service.registry.history(task_id).activate(version, expected)
     history, active, calibrator = load(service, task_id, None)
     info = _info(history, active, active)
     with suppress(QuadCalError):  # an unreachable scorer gives no reason to warn
-        if service.scorer and not works_on(calibrator, service.scorer):
-            detail = "It was fitted on another model, so this server answers 409 until it is refitted."
-            info.warnings.append(Notice("model_mismatch", detail))
+        info.warnings += model_notices(service, calibrator) if service.scorer else []
     return info
+
+
+def model_notices(service: Service, calibrator: Calibrator) -> list[Notice]:
+    """Warn if this server lacks a model that the calibrator's predictions run."""
+    if works_on(calibrator, service.scorer):
+        return []
+    needed = " and ".join(map(str, models_in_use(calibrator).values()))
+    running = service.scorer.identity() if service.scorer else "no model"
+    detail = f"It needs {needed}, but this server runs {running}."
+    if calibrator.student:
+        return [Notice("student_alone", f"{detail} So its student answers every text itself.")]
+    return [Notice("model_mismatch", f"{detail} So it answers 409 until it is refitted.")]
 
 
 def delete_version(service: Service, task_id: str, version: int) -> None:
     """Remove a version. If it is the last, the task's pool and feedback go with it."""
     check_removable(service, task_id, version)
     service.store.remove(task_id, version)
-    service.registry.history(task_id)  # reading an empty history drops the task from memory
+    _tidy(service, task_id)
 
 
 def check_removable(service: Service, task_id: str, version: int) -> History:
@@ -90,7 +103,7 @@ def check_removable(service: Service, task_id: str, version: int) -> History:
     history.require(version)
     if _is_in_use(service, history, version):
         detail = f"Version {version} of {task_id!r} is the active one, or its fit on this server's model."
-        raise Conflict("version_active", detail + " Activate another first, or delete the task.")
+        raise Conflict("version_active", detail, hint="Activate another first, or delete the task.")
     return history
 
 
@@ -106,13 +119,17 @@ def prune(service: Service, task_id: str, keep: int) -> list[int]:
         if version not in needed:
             service.store.remove_earlier(task_id, version)
             removed.append(version)
+    if removed:
+        _tidy(service, task_id)
     return removed
 
 
 def remove_earlier_drafts(service: Service, task_id: str) -> None:
-    for version in service.registry.history(task_id).drafts()[:-1]:
-        if version in service.registry.history(task_id).drafts():  # It may have been promoted meanwhile.
+    history = service.registry.history(task_id)
+    for version in history.drafts()[:-1]:
+        if history.claim_draft(version, b"removed"):  # Otherwise it has just been promoted.
             service.store.remove_earlier(task_id, version)
+            _tidy(service, task_id)
 
 
 def delete(service: Service, task_id: str) -> None:
@@ -121,6 +138,13 @@ def delete(service: Service, task_id: str) -> None:
     service.store.delete(task_id)
     service.registry.history(task_id)  # reading the empty history drops the task from memory
     before.require()
+
+
+def _tidy(service: Service, task_id: str) -> None:
+    """Remove the rows that only removed versions had. Reading an empty history drops the task from memory."""
+    if (history := service.registry.history(task_id)).versions:
+        with suppress(Unavailable, Conflict):  # The hourly clean-up tries again.
+            tidy(history)
 
 
 def _is_in_use(service: Service, history: History, version: int) -> bool:
@@ -155,7 +179,11 @@ def _page(keys: Iterable[Key], describe_key: Callable[[Key], CalibratorInfo], li
         except NotFound:
             continue
         except Conflict as error:
-            page.warnings.append(Notice(error.code, error.detail))
+            page.warnings.append(
+                replace(
+                    Notice.of(error), params=error.params | ({"task_id": key} if isinstance(key, str) else {})
+                )
+            )
             continue
         if len(page.items) == limit:
             page.next = last

@@ -4,8 +4,9 @@ from quadcal.pipeline.compatibility import works_on
 from quadcal.schemas.requests import RefitRequest
 from quadcal.schemas.responses import CalibratorInfo
 from quadcal.service import tasks
-from quadcal.service.fit import FitContext, refit
+from quadcal.service.fit import refit
 from quadcal.service.service import Service
+from quadcal.service.versions import FitContext, publish, settle
 
 
 def prepare_for_model(service: Service, task_id: str) -> str:
@@ -19,7 +20,8 @@ def prepare_for_model(service: Service, task_id: str) -> str:
         return f"version {info.version} already works on this model"
     # The refit must not become active, because a newer version may be fitted meanwhile.
     request = RefitRequest(version=info.version, activate=False)
-    added = service.store.add(task_id, refit(service, task_id, request, FitContext(history.activation_count)))
+    added = publish(service, task_id, refit(service, task_id, request, FitContext.of(history)))
+    settle(service, task_id)
     old, new = (tasks.describe(service, task_id, version) for version in (info.version, added))
     student = ". It has no student until it is distilled again" if old.student else ""
     return f"version {old.version}{_quality(old)} refitted as version {new.version}{_quality(new)}{student}"

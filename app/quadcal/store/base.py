@@ -4,27 +4,31 @@
 <task_id>/active-2/     the second entry of another series
 <task_id>/deleted-4     versions up to 4 are gone, and their numbers are never used again
 <task_id>/dropped-8     version 8 was removed by hand
-<task_id>/feedback/     a file for each batch of corrected labels
-<task_id>/pool-4/       the unlabelled texts of the task that began after version 4 was deleted
+<task_id>/rows-4/       the rows of the task that began after version 4 was deleted, and their features
 _jobs/<task_id>~<job>   the upload of a job that has not ended
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from quadcal.task.task import TASK_ID_PATTERN
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 MANIFEST = "manifest.json"
 JOBS = "_jobs"
-FEEDBACK = "feedback"
 
 VERSIONS = ""
 ACTIVATIONS = "active-"  # This series has an entry for each time that the active version was set by hand.
 _DELETED = "deleted-"
 _DROPPED = "dropped-"
-_POOL = "pool-"
+_ROWS = "rows-"
+_PARALLEL = 16
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,19 @@ class Store(ABC):
     def add(self, task_id: str, files: Mapping[str, bytes], series: str = VERSIONS) -> int:
         """Store all of the files or none, and return their number, which the series has never used before."""
         while True:
-            listing = self.listing(task_id)
-            self._finish_delete(task_id, listing)  # A new task must inherit nothing from an old one.
-            number = listing.highest(series) + 1
-            if self._create(f"{task_id}/{series}{number}", files):
-                if number in self.listing(task_id).numbers(series):
-                    return number
-                # Meanwhile another writer took this number, and the task was deleted.
-                self._erase(f"{task_id}/{series}{number}")
+            if number := self.add_next(task_id, files, series, self.listing(task_id)):
+                return number
+
+    def add_next(self, task_id: str, files: Mapping[str, bytes], series: str, listing: Listing) -> int | None:
+        """Store the files under the number that follows `listing`, or return None if that has been taken."""
+        self._finish_delete(task_id, listing)  # A new task must inherit nothing from an old one.
+        number = listing.highest(series) + 1
+        if self._create(f"{task_id}/{series}{number}", files):
+            if number in self.listing(task_id).numbers(series):
+                return number
+            # Meanwhile another writer took this number, and the task was deleted.
+            self._erase(f"{task_id}/{series}{number}")
+        return None
 
     def read(self, task_id: str, number: int, name: str, series: str = VERSIONS) -> bytes | None:
         """Return the content of a file, or None if it does not exist."""
@@ -137,43 +146,20 @@ class Store(ABC):
         """Erase all of a task's folder but its markers, its activations and a new task's files."""
         for name in self._names(task_id):
             is_record = re.fullmatch(f"({_DELETED}|{_DROPPED}|{ACTIVATIONS})[0-9]+", name)
-            is_new = name == f"{_POOL}{last_version}" or (name.isdecimal() and int(name) > last_version)
+            is_new = name == f"{_ROWS}{last_version}" or (name.isdecimal() and int(name) > last_version)
             if not is_record and not is_new:
                 self._erase(f"{task_id}/{name}")
 
-    def put_feedback(self, task_id: str, name: str, content: bytes) -> None:
-        self._put(f"{task_id}/{FEEDBACK}/{name}", content)
+    def folder(self, task_id: str, name: str | int) -> "Folder":
+        return Folder(self, f"{task_id}/{name}")
 
-    def read_feedback(self, task_id: str, name: str) -> bytes | None:
-        return self._get(f"{task_id}/{FEEDBACK}/{name}")
+    def rows_folder(self, task_id: str, listing: Listing) -> "Folder":
+        """Return the folder of a task's rows.
 
-    def shorten_feedback(self, task_id: str, name: str, shorten: Callable[[bytes], bytes]) -> bool:
-        """Replace a file of feedback with what `shorten` leaves of it, and return whether that is less.
-
-        What another process removes at the same time stays removed, even if it is the whole file.
+        Each task that takes an ID has one of its own, so a write that races with a delete cannot reach the
+        next task.
         """
-        path = f"{task_id}/{FEEDBACK}/{name}"
-        while (content := self._get(path)) is not None and (shorter := shorten(content)) != content:
-            if not shorter:
-                self._erase(path)
-            if not shorter or self._swap(path, content, shorter):
-                return True
-        return False
-
-    def feedback_names(self, task_id: str) -> list[str]:
-        """Return the names of the files of feedback, without those that other programs leave in a folder."""
-        names = self._names(f"{task_id}/{FEEDBACK}")
-        return sorted(name for name in names if name.endswith(".jsonl") and not name.startswith("."))
-
-    def erase_feedback(self, task_id: str, name: str) -> None:
-        self._erase(f"{task_id}/{FEEDBACK}/{name}")
-
-    def clear_feedback(self, task_id: str) -> None:
-        self._erase(f"{task_id}/{FEEDBACK}")
-
-    def pool(self, task_id: str) -> "PoolFolder":
-        listing = self.listing(task_id)
-        return PoolFolder(self, task_id, listing.deleted(), bool(listing.numbers()))
+        return self.folder(task_id, f"{_ROWS}{listing.deleted()}")
 
     def put_upload(self, task_id: str, job: str, content: bytes) -> None:
         self._put(f"{JOBS}/{task_id}~{job}", content)
@@ -184,10 +170,17 @@ class Store(ABC):
     def remove_upload(self, task_id: str, job: str) -> None:
         self._erase(f"{JOBS}/{task_id}~{job}")
 
+    def swap_upload(self, task_id: str, job: str, expected: bytes, content: bytes) -> bool:
+        return self._swap(f"{JOBS}/{task_id}~{job}", expected, content)
+
     def uploads(self) -> list[tuple[str, str]]:
         """Return the task id and the job id of each stored upload."""
         parts = (name.partition("~") for name in self._names(JOBS))
         return [(task_id, job) for task_id, _, job in parts if job]
+
+    @abstractmethod
+    def erase_unfinished(self, task_id: str) -> None:
+        """Erase what writers that died have left of a task. One that is still at work starts again."""
 
     @abstractmethod
     def listing(self, task_id: str) -> Listing: ...
@@ -220,17 +213,11 @@ class Store(ABC):
 
 
 @dataclass(frozen=True)
-class PoolFolder:
-    """Gives access to the files of a task's pool.
-
-    Each task that takes an ID has a folder of its own, so a write that races with a delete cannot reach
-    the next task. A writer calls `erase_if_deleted` afterwards, so that it leaves nothing behind either.
-    """
+class Folder:
+    """Gives access to the files in one folder of a task."""
 
     store: Store
-    task_id: str
-    deleted: int  # The versions up to this one belonged to earlier tasks.
-    has_task: bool
+    root: str
 
     def read(self, name: str) -> bytes | None:
         return self.store._get(self.path(name))
@@ -245,14 +232,20 @@ class PoolFolder:
         """Write the only file of a folder, wholly or not at all. Return False if it already exists."""
         return self.store._put_new(self.path(name), content)
 
-    def erase(self, name: str) -> None:
+    def swap(self, name: str, expected: bytes, content: bytes) -> bool:
+        """Replace a file, unless it has changed or gone since it held what is `expected`."""
+        return self.store._swap(self.path(name), expected, content)
+
+    def erase(self, name: str = "") -> None:
         self.store._erase(self.path(name))
 
-    def erase_if_deleted(self) -> bool:
-        """Erase the whole folder if its task has been deleted, and return whether it has."""
-        if is_deleted := self.store.listing(self.task_id).deleted() != self.deleted:
-            self.erase("")
-        return is_deleted
-
     def path(self, name: str) -> str:
-        return f"{self.task_id}/{_POOL}{self.deleted}/{name}".removesuffix("/")
+        return f"{self.root}/{name}".removesuffix("/")
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Read or write several files at once, since each call to a store may wait for the network."""
+    if len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(_PARALLEL) as threads:
+        return list(threads.map(work, items))

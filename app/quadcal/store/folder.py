@@ -47,29 +47,40 @@ class FolderStore(Store):
 
     def delete(self, task_id: str, listing: Listing | None = None) -> None:
         super().delete(task_id, listing)
+        self.erase_unfinished(task_id)
+
+    def erase_unfinished(self, task_id: str) -> None:
         for staging in self.root.glob(f"{_STAGING}{task_id}~*"):
-            self._erase(staging.name)
+            # It is moved first, so that its writer cannot publish a part of it.
+            with _disk_errors("delete from the store"), suppress(FileNotFoundError):
+                self._erase(staging.rename(self._staging(task_id)).name)
 
     def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
+        with _disk_errors("write to the store"):
+            for _ in range(_PUT_ATTEMPTS - 1):
+                with suppress(FileNotFoundError):  # Another process may have erased the staging folder.
+                    return self._create_once(path, files)
+            return self._create_once(path, files)
+
+    def _create_once(self, path: str, files: Mapping[str, bytes]) -> bool:
         target = self.root / path
         staging = self._staging(path)
         try:
-            with _disk_errors("write to the store"):
-                staging.mkdir()
-                for name, content in files.items():
-                    _write(staging / name, content)
-                _sync(staging)
-                for folder in self._make_folders(path)[1:]:
-                    _sync(folder)
-                try:
-                    # The rename is atomic, and fails if another process has just taken the name.
-                    staging.rename(target)
-                except OSError as error:
-                    if error.errno in _NOT_EMPTY or target.exists():
-                        return False
-                    raise
-                _sync(target.parent)
-                return True
+            staging.mkdir()
+            for name, content in files.items():
+                _write(staging / name, content)
+            _sync(staging)
+            for folder in self._make_folders(path)[1:]:
+                _sync(folder)
+            try:
+                # The rename is atomic, and fails if another process has just taken the name.
+                staging.rename(target)
+            except OSError as error:
+                if error.errno in _NOT_EMPTY or target.exists():
+                    return False
+                raise
+            _sync(target.parent)
+            return True
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 

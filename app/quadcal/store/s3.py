@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -11,10 +12,12 @@ import obstore.store
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from quadcal.errors import Unavailable
-from quadcal.store.base import FEEDBACK, MANIFEST, VERSIONS, Listing, Store
+from quadcal.store.base import MANIFEST, VERSIONS, Listing, Store
 
 # S3 cannot rename, so a writer first claims a folder by creating this file, and writes the manifest last.
-_CLAIM = "claim"
+_CLAIM, _CLAIMED = "claim", b"1"
+# A writer that has just found its claim intact gets this long to write its manifest.
+_MANIFEST_S = 5
 # AWS answers a request in the wrong region with a redirect to nowhere, which obstore reports in these words.
 _WRONG_REGION = ("redirect without LOCATION", "PermanentRedirect", "IllegalLocationConstraintException")
 
@@ -48,22 +51,41 @@ class S3Store(Store):
         with _s3_errors("read the store"):
             for found in (each for page in self._bucket.list(task_id) for each in page):
                 name, _, file = found["path"].removeprefix(f"{task_id}/").partition("/")
-                if name >= FEEDBACK:
-                    break  # The feedback and the pool may be long, and every other name sorts before them.
                 stamps[name] = found["e_tag"] or "there" if file == MANIFEST else stamps.get(name)
+                if name >= "e":
+                    break  # The rows may be many files, and the versions and all records sort before them.
         return Listing(stamps)
 
     def _create(self, path: str, files: Mapping[str, bytes]) -> bool:
-        if not self._put_new(f"{path}/{_CLAIM}", b"1"):
+        if not self._put_new(f"{path}/{_CLAIM}", _CLAIMED):
             return False
-        if self._put_new(f"{path}/{_CLAIM}", b"1"):
+        if self._put_new(f"{path}/{_CLAIM}", _CLAIMED):
             detail = (
                 "This S3 server ignores If-None-Match, so two fits could overwrite each other. Upgrade it."
             )
             raise Unavailable("store_failed", detail)
-        for name in sorted(files, key=lambda name: name == MANIFEST):
+        for name in files.keys() - {MANIFEST}:
             self._put(f"{path}/{name}", files[name])
+        if self._get(f"{path}/{_CLAIM}") != _CLAIMED:
+            self._erase_all_but_claim(path)
+            return False
+        self._put(f"{path}/{MANIFEST}", files[MANIFEST])
         return True
+
+    def erase_unfinished(self, task_id: str) -> None:
+        listing = self.listing(task_id)
+        paths = [f"{task_id}/{number}" for number in set(listing.taken()).difference(listing.numbers())]
+        paths = [path for path in paths if self._names(path) != [_CLAIM]]
+        for path in paths:
+            self._put(f"{path}/{_CLAIM}", b"0")
+        time.sleep(_MANIFEST_S if paths else 0)
+        for path in paths:
+            if self._get(f"{path}/{MANIFEST}") is None:
+                self._erase_all_but_claim(path)
+
+    def _erase_all_but_claim(self, path: str) -> None:
+        for name in set(self._names(path)) - {_CLAIM}:
+            self._erase(f"{path}/{name}")
 
     def _put_new(self, path: str, content: bytes) -> bool:
         with _s3_errors("write to the store"):
@@ -88,7 +110,7 @@ class S3Store(Store):
         with suppress(FileNotFoundError, PreconditionError):
             self._bucket.put(probe := beside + ".probe", b"", mode={"e_tag": '"0"'})
             self._bucket.delete(probe)
-            detail = "This S3 server ignores If-Match, so a removed row could come back. Upgrade it."
+            detail = "This S3 server ignores If-Match, so erased data could come back. Upgrade it."
             raise Unavailable("store_failed", detail)
 
     def _put(self, path: str, content: bytes) -> None:

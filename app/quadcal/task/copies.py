@@ -78,11 +78,15 @@ def telling_scores(*lists: Sequence[Row]) -> set[str]:
     ids, precise, repeated = defaultdict(set), set(), set()
     for rows in lists:
         scored = [(row.content, row) for row in {row.key: row for row in rows if row.log_probs}.values()]
-        requests = Counter((content, row.batch) for content, row in scored)
+        requests = Counter((content, row.batch and row.batch.id) for content, row in scored)
         draws = Counter(content for content, row in scored if row.sampling == "random")
         for content, row in scored:
             ids[content].update([] if row.id is None else [str(row.id)])
-            if requests[content, row.batch] > 1 or draws[content] > 2 or len(ids[content]) > 1:
+            if (
+                requests[content, row.batch and row.batch.id] > 1
+                or draws[content] > 2
+                or len(ids[content]) > 1
+            ):
                 repeated.add(content)
             elif _is_precise(row):
                 precise.add(content)

@@ -1,12 +1,18 @@
 """Checks the flat objects that callers send as examples and inputs, and turns them into rows."""
 
+import hashlib
 import itertools
+import json
+import secrets
+import time
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+from quadcal.caller import position_in
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.task.top_logprobs import as_token_map
 from quadcal.task.values import scalar_to_text
@@ -17,7 +23,35 @@ RawRow = Mapping[str, Any] | str
 Sampling: TypeAlias = Literal["random", "selected"]
 
 _ROW_NUMBERS = itertools.count()
+INPUT_KEYS = "fields", "log_probs", "choices", "domain_premise"
 _RESERVED = {"id", "label", "log_probs", "choices", "domain_premise", "weight", "group"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Describes the request that brought some rows to a task."""
+
+    id: str  # It begins with the time of the request, so IDs sort in order of arrival.
+    # The rows are a fit's or a refit's examples, feedback, new texts of the pool or repeats of those that it
+    # has, texts that were drawn from it at random, or texts that someone is labelling.
+    route: Literal["fit", "refit", "feedback", "pool", "repeat", "draw", "handout"]
+    # This has the IDs of the labels that the rows name, under the names that they had then.
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    scope: tuple[str, ...] = ()  # A multilabel row says whether it has the labels with these IDs.
+    out_of_scope: tuple[str, ...] = ()  # These names meant "none of these".
+    version: int | None = None  # The names are this version's.
+    listed: bool = False  # If false, the rows are kept only for as long as a version has them.
+    request: tuple[str, ...] = ()  # This has the digests of an Idempotency-Key and of its request.
+
+    @staticmethod
+    def new_id(after: int = 0) -> str:
+        """Return an ID for a request of this moment, whose time is later than `after` on any clock."""
+        return f"{max(time.time_ns() // 1000, after + 1):014x}{secrets.token_hex(3)}"
+
+    @property
+    def at(self) -> int:
+        """Return the time of the request, in microseconds."""
+        return int(self.id[:14], 16)
 
 
 @dataclass(frozen=True)
@@ -34,11 +68,11 @@ class Row:
     domain_premise: str | None = None
     sampling: Sampling = "random"
     labels: tuple[str, ...] | None = None  # A multilabel task's rows have these in place of `label`.
-    # A feedback row keeps the `Task.origins` of its labels, as they were when it was sent.
-    origins: Mapping[str, tuple[str, ...]] | None = field(default=None, compare=False)
-    batch: str | None = None  # This names the feedback request that brought the row.
-    # This tells rows apart, which `where` may not, and copies keep it. Only a feedback row's is stored.
+    # This tells rows apart, which `where` may not. Once a row has a batch, it is the row's lasting ID.
     key: str = field(default_factory=lambda: f"row {next(_ROW_NUMBERS)}", compare=False)
+    batch: Batch | None = field(default=None, compare=False)
+    said_at: int | None = field(default=None, compare=False)  # It is set if the label is older than `batch`.
+    stored_as: str | None = field(default=None, compare=False)  # This is the digest of the stored input.
 
     @property
     def answer(self) -> str | tuple[str, ...] | None:
@@ -46,6 +80,26 @@ class Row:
         return self.label if self.labels is None else self.labels
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Return the names of all of the row's labels."""
+        return (self.labels or ()) if self.label is None else (self.label,)
+
+    @property
+    def input_line(self) -> bytes:
+        """Return all that a model reads of the row, as a line of JSON."""
+        parts = {key: value for key in INPUT_KEYS if (value := getattr(self, key)) is not None}
+        return json.dumps(parts, ensure_ascii=False).encode(errors="surrogatepass") + b"\n"
+
+    @cached_property
+    def digest(self) -> str:
+        """Return the name of the row's exact input, under which the input and its features are stored."""
+        return self.stored_as or digest_of(self.input_line)
+
+    @property
+    def content_digest(self) -> str:
+        return digest_of(self.content.encode(errors="surrogatepass"))[:16]
+
+    @cached_property
     def content(self) -> str:
         """Return a string that is equal for rows that differ only in case and spacing."""
         if self.log_probs is not None:
@@ -59,6 +113,41 @@ class Row:
             return self.content
         return None if self.id is None else f"{self.id} {self.content}"
 
+    def renamed(self, names: Mapping[str, str]) -> "Row":
+        """Return the row with those of its labels renamed."""
+        if self.labels is None:
+            return replace(self, label=names[self.label]) if self.label and self.label in names else self
+        return replace(self, labels=tuple(sorted({names.get(name, name) for name in self.labels})))
+
+    def with_fields(self, names: Sequence[str]) -> "Row":
+        """Return the row with only these fields, in this order. It still stands for the stored input."""
+        if list(self.fields) == names:
+            return self
+        return replace(self, fields={name: self.fields[name] for name in names}, stored_as=self.digest)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def in_given_order(rows: Iterable[Row]) -> list[Row]:
+    """Sort the rows of one request, which have no IDs yet, as they were read."""
+    return sorted(rows, key=lambda row: (len(row.key), row.key))
+
+
+def in_batch(rows: Sequence[Row], batch: Batch) -> list[Row]:
+    """Give the rows of one request their lasting IDs."""
+    return [
+        replace(row, key=f"{batch.id}-{index}", batch=batch, said_at=None, stored_as=None)
+        for index, row in enumerate(rows)
+    ]
+
+
+def place_of(key: str) -> tuple[str, int]:
+    """Return the batch in a row's ID and the row's position in it. These sort in order of arrival."""
+    batch, _, position = key.partition("-")
+    return batch, int(position)
+
 
 def require_labels(rows: Sequence[Row], purpose: str, skip: bool = False) -> tuple[list[Row], list[Notice]]:
     """Refuse rows that have no label. With `skip`, leave them out with a warning, unless none is left."""
@@ -67,15 +156,16 @@ def require_labels(rows: Sequence[Row], purpose: str, skip: bool = False) -> tup
         return kept, []
     if not (skip and kept):
         detail = f"{purpose} needs labels, but there is none on {listed(unlabelled)}."
-        raise InvalidInput("missing_label", f"{detail} {missing_label_advice(bool(kept))}")
+        raise missing_label(detail, bool(kept))
     detail = f"Left out {len(unlabelled)} of {len(rows)} rows, which have no label: {listed(unlabelled, 20)}."
     return kept, [Notice("unlabelled_rows", detail)]
 
 
-def missing_label_advice(others_have_labels: bool) -> str:
+def missing_label(detail: str, others_have_labels: bool, more_advice: str = "") -> InvalidInput:
+    option, hint = "label_column", "Give each row a label, or name a file's column with label_column."
     if others_have_labels:
-        return 'Label them, or leave them out with "skip_unlabelled": true.'
-    return "Give each row a label, or name a file's column with label_column."
+        option, hint = "skip_unlabelled", 'Label them, or leave them out with "skip_unlabelled": true.'
+    return InvalidInput("missing_label", detail, hint=hint + more_advice, params={"option": option})
 
 
 def label_text(value: Any) -> Any:
@@ -122,7 +212,8 @@ def field_names(rows: Sequence[RawRow]) -> list[str]:
 
 def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[Row]:
     """Check each row, keeping only `fields` and the reserved keys. Messages call the list `name`."""
-    return [_read_row(as_object(row), fields, f"{name}[{index}]") for index, row in enumerate(rows)]
+    numbered = enumerate(rows, position_in(name, 0))
+    return [_read_row(as_object(row), fields, f"{name}[{index}]") for index, row in numbered]
 
 
 def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
@@ -168,7 +259,12 @@ def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:
     text("id", row.get("id"))
     if isinstance(label := label_text(row.get("label")), list):
         detail = f"{where}: label must be one text or number, not {quoted(row['label'])}."
-        raise InvalidInput("invalid_row", f'{detail} For several, fit a task with "kind": "multilabel".')
+        raise InvalidInput(
+            "invalid_row",
+            detail,
+            hint='For several, fit a task with "kind": "multilabel".',
+            params={"may_be_multilabel": True},
+        )
     return Row(
         where=where,
         fields={key: text(key, row[key]) or "" for key in fields},

@@ -1,8 +1,8 @@
 """Defines `Task`, which holds all that is needed to turn a row into scores."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -11,7 +11,7 @@ from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
 from quadcal.task.precomputed import ScoreRules
 from quadcal.task.prompt import Prompt, Scoring
-from quadcal.task.rows import Row, fold, read_rows
+from quadcal.task.rows import Batch, Row, read_rows
 
 TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 
@@ -19,6 +19,25 @@ TASK_ID_PATTERN = r"^[a-z0-9][a-z0-9._-]{0,63}$"
 Kind: TypeAlias = Literal["classification", "multilabel", "choice", "generation"]
 
 DEFAULT_MAX_TOKENS = 16
+
+
+# These map a name to the IDs of a label. It has several if it merges others.
+LabelIds: TypeAlias = Mapping[str, tuple[str, ...]]
+
+# No label has this name. It holds the IDs of the labels that were dropped.
+DROPPED = ""
+
+
+@dataclass(frozen=True)
+class LabelHistory:
+    """Records where a version's labels came from. `task/label_ids.py` keeps it up to date."""
+
+    ids: LabelIds = field(default_factory=dict)  # Any other label's ID is its name.
+    former: LabelIds = field(default_factory=dict)  # These are the names that labels had before a rename.
+    borrowed: tuple[str, ...] = ()  # A rename gave these labels a name that had stood for another.
+    # All versions that descend from one fit are a family, and share their IDs on any server.
+    family: str = ""
+    aliases: LabelIds = field(default_factory=dict)  # Imports had these IDs, as `<family>:<ID>`.
 
 
 @dataclass(frozen=True)
@@ -31,9 +50,7 @@ class Task:
     score_rules: ScoreRules = "bounded"
     columns: Columns | None = None  # It is set if a file's columns were not named after their fields.
     out_of_scope: tuple[str, ...] = ()  # An example with one of these labels belongs to none of `labels`.
-    # A label that a refit renamed or merged keeps the identities of those that it came from. Any other
-    # label's identity is its name.
-    origins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    history: LabelHistory = field(default_factory=LabelHistory)
     # These say what the labels mean. It is None unless the fit gave some, or had unlabelled texts for auto.
     descriptions: Mapping[str, str] | None = None
 
@@ -45,6 +62,27 @@ class Task:
     def example_labels(self) -> list[str]:
         """Return every label that an example may have."""
         return [*self.labels, *self.out_of_scope]
+
+    @cached_property
+    def label_ids(self) -> LabelIds:
+        """Return the lasting IDs of every label that an example may have, after those of `DROPPED`."""
+        ids = self.history.ids
+        return {DROPPED: ids.get(DROPPED, ())} | {own: ids.get(own, (own,)) for own in self.example_labels}
+
+    @cached_property
+    def label_with_id(self) -> dict[str, str]:
+        return {own: name for name, ids in self.label_ids.items() for own in ids}
+
+    def naming(self, batch: Batch, rows: Iterable[Row]) -> Batch:
+        """Return the batch with the IDs of the labels that its rows name. A multilabel row speaks of all."""
+        names = {name for row in rows for name in row.names} if self.labels else set()
+        tags = self.labels if self.kind == "multilabel" else ()
+        return replace(
+            batch,
+            labels={name: self.label_ids[name] for name in sorted(names)},
+            scope=tuple(own for name in tags for own in self.label_ids[name]),
+            out_of_scope=tuple(name for name in self.out_of_scope if name in names),
+        )
 
     @cached_property
     def label_bytes(self) -> list[int]:
@@ -60,15 +98,8 @@ class Task:
         A key keeps its meaning through a rename. So if a label has taken a name that stood for another label,
         as in a swap, only its words match it.
         """
-        if not self.origins:
-            return self.labels
-        meanings = {fold(word) for own in (*self.labels.values(), *self.origins.values()) for word in own}
-
-        def key(name: str, words: list[str]) -> str:
-            is_borrowed = name not in (*words, *self.origins.get(name, (name,))) and fold(name) in meanings
-            return words[0] if is_borrowed else name
-
-        keyed = {key(name, words): words for name, words in self.labels.items()}
+        borrowed = self.history.borrowed
+        keyed = {words[0] if name in borrowed else name: words for name, words in self.labels.items()}
         return keyed if len(keyed) == len(self.labels) else self.labels
 
     @property
@@ -80,5 +111,5 @@ class Task:
         """Return the prompt, or raise if the task was fitted on precomputed scores and has none."""
         if self.prompt is None:
             detail = "This task was fitted on log_probs and has no prompt, so it cannot read text."
-            raise InvalidInput("scores_required", detail + " Give every input log_probs.")
+            raise InvalidInput("scores_required", detail, hint="Give every input log_probs.")
         return self.prompt

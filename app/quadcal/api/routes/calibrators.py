@@ -61,7 +61,7 @@ def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
         task_id: TaskId, body: Annotated[ActivateRequest, Body(openapi_examples=examples.ACTIVATE)]
     ) -> CalibratorInfo:
         """Promote a version, or roll back to one. Fits that are already under way will not replace it."""
-        return tasks.activate(service, task_id, body.version)
+        return tasks.activate(service, task_id, body.version, body.expected)
 
     @routes.delete("/{task_id}/versions/{version}", status_code=204)
     def delete_version(task_id: TaskId, version: Version) -> None:

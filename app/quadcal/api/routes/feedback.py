@@ -7,19 +7,19 @@ from fastapi import APIRouter, Body, Path, Query, Request, Response
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import upload_form
-from quadcal.api.parameters import Limit, TaskId
+from quadcal.api.parameters import IdempotencyKey, Limit, TaskId
 from quadcal.api.uploads import file_info
 from quadcal.evaluation.plane import Plane
 from quadcal.monitoring.drift import KEPT_HOURS, USUAL_HOURS, DriftMonitor, TaskDrift
-from quadcal.registry.feedback import HANDLE_PATTERN, REMOVABLE_PATTERN
 from quadcal.schemas.examples import ExampleList, FeedbackRowList, FlatExampleList
 from quadcal.schemas.requests import FeedbackRequest, SuggestRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus, Suggestions
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import feedback
 from quadcal.service.examples import draw_plane, list_flat_rows, list_training_rows
+from quadcal.service.feedback import HANDLE_PATTERN, REMOVABLE_PATTERN
+from quadcal.service.labelling import suggest_inputs
 from quadcal.service.service import Service
-from quadcal.service.suggest import suggest_inputs
 
 Version = Annotated[int | None, Query(ge=1, description="The default is the active version.")]
 
@@ -37,10 +37,14 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         task_id: TaskId,
         body: Annotated[FeedbackRequest, Body(openapi_examples=examples.FEEDBACK)],
         request: Request,
+        idempotency_key: IdempotencyKey = None,
     ) -> FeedbackReceipt:
         """Store corrected labels. Predictions change only after a refit with `"feedback": true`."""
-        receipt = feedback.add_feedback(service, task_id, body)
-        receipt.warnings[:0] = file_info(request)[1]
+        file, notices = file_info(request)
+        receipt = feedback.add_feedback(
+            service, task_id, body, idempotency_key, file.label_columns if file else ()
+        )
+        receipt.warnings[:0] = notices
         return receipt
 
     @routes.get("/feedback")
@@ -50,7 +54,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
 
     @routes.delete("/feedback", status_code=204)
     def clear_feedback(task_id: TaskId) -> None:
-        """Discard the task's feedback. Versions that were fitted with it keep their copies."""
+        """Discard the task's feedback. The rows that a version was fitted on stay as its examples."""
         feedback.clear_feedback(service, task_id)
 
     @routes.get("/feedback/rows")
@@ -66,7 +70,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
     def remove_feedback_row(
         task_id: TaskId, row: Annotated[str, Path(pattern=REMOVABLE_PATTERN, description="The row's `row`.")]
     ) -> None:
-        """Erase one row of feedback, or a damaged file. Versions fitted with it keep their copies."""
+        """Take back one row of feedback, so that no refit learns from it. Or discard a damaged file."""
         feedback.remove_feedback_row(service, task_id, row)
 
     @routes.post("/suggest")

@@ -1,4 +1,4 @@
-"""Defines the routes that make a version. Each fit is a job, which the request waits for by default."""
+"""Defines the routes that make a version or erase texts. Each is a job, for which the request waits."""
 
 import asyncio
 import re
@@ -11,15 +11,15 @@ from fastapi import APIRouter, Body, Header, Query, Request, Response
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import part_names, read_form, upload_form
-from quadcal.api.parameters import TaskId
+from quadcal.api.parameters import IdempotencyKey, TaskId
 from quadcal.api.uploads import file_columns, file_info, read_upload
 from quadcal.errors import Unavailable
 from quadcal.jobs.jobs import Jobs, Submission
 from quadcal.jobs.uploads import JobRequest
 from quadcal.jobs.view import Job
 from quadcal.pipeline.dry_run import DryRun, dry_run
-from quadcal.schemas.requests import DistillRequest, FitRequest, RefitRequest
-from quadcal.schemas.responses import CalibratorInfo, FilePreview
+from quadcal.schemas.requests import DistillRequest, EraseRequest, FitRequest, RefitRequest
+from quadcal.schemas.responses import CalibratorInfo, Erasure, FilePreview
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service.service import Service
 from quadcal.task.values import scalar_to_text
@@ -28,16 +28,8 @@ Prefer = Annotated[
     str | None,
     Header(description="`respond-async` answers 202 with a job at once, and `wait=N` after N seconds."),
 ]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        min_length=1,
-        max_length=255,
-        description="A request that repeats this key joins the first one's job, and fits nothing.",
-    ),
-]
 
-_ACCEPTED: dict[int | str, Any] = {202: {"model": Job, "description": "The fit continues at `Location`."}}
+_ACCEPTED: dict[int | str, Any] = {202: {"model": Job, "description": "The job continues at `Location`."}}
 _LABELLED = "If false, no column is read as the label. Default: true."
 _POLL_S = 0.25
 
@@ -105,6 +97,17 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         """Add a version with a student: a small, fast model that learns from the task's pool."""
         return await submit(body, task_id, idempotency_key, request)
 
+    @routes.post("/calibrators/{task_id}/erase", response_model=Erasure, responses=_ACCEPTED)
+    async def erase(
+        task_id: TaskId,
+        body: Annotated[EraseRequest, Body(openapi_examples=examples.ERASE)],
+        request: Request,
+        prefer: Prefer = None,
+        idempotency_key: IdempotencyKey = None,
+    ) -> Response:
+        """Remove some inputs from all that the task stores. A version whose prompt shows one is replaced."""
+        return await submit(body, task_id, idempotency_key, request)
+
     preview_form = upload_form(kind="The kind of task. Default: classification.", labelled=_LABELLED)
 
     @routes.post("/files", openapi_extra=preview_form)
@@ -118,18 +121,21 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         ]
         return FilePreview(**dict(table.info), rows=rows, warnings=table.notices())
 
-    async def submit(body: JobRequest, task_id: str | None, key: str | None, request: Request) -> Response:
+    async def submit(
+        body: JobRequest | EraseRequest, task_id: str | None, key: str | None, request: Request
+    ) -> Response:
         wait_s = _preferred_wait(",".join(request.headers.getlist("prefer")))
-        submission = Submission(
-            body, task_id, key, wait_s is not None, file_info(request)[1], file_columns(request)
-        )
+        file, notices = file_info(request)
+        layout = file_columns(request), file.label_columns if file else ()
+        submission = Submission(body, task_id, key, wait_s is not None, notices, *layout)
         job = await _wait_for_job(jobs, await checks.run(jobs.submit, submission), wait_s)
         root = request.scope["root_path"]
         if wait_s == 0 or not job.ended:
             return as_json(
                 job, 202, {"Location": f"{root}/jobs/{job.id}", "Preference-Applied": "respond-async"}
             )
-        info = job.outcome()
+        if isinstance(info := job.outcome(), Erasure):
+            return as_json(info, 200)
         suffix = "" if info.active else f"/versions/{info.version}"
         return as_json(info, 201, {"Location": f"{root}/calibrators/{info.task_id}{suffix}"})
 
@@ -157,7 +163,9 @@ async def _wait_for_job(jobs: Jobs, job_id: str, wait_s: float | None) -> Job:
         if jobs.runner.stop_at is not None and time.monotonic() >= jobs.runner.stop_at:
             if wait_s is not None:
                 return job
-            detail = f"This server is stopping. The fit will resume: follow it at /jobs/{job_id}."
-            raise Unavailable("shutting_down", detail)
+            detail = "This server is stopping. The job will resume."
+            raise Unavailable(
+                "shutting_down", detail, hint=f"Follow it at /jobs/{job_id}.", params={"job": job_id}
+            )
         if ended is None or ended.done():
             await asyncio.sleep(_POLL_S)

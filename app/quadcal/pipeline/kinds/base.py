@@ -43,6 +43,9 @@ class FitPlan:
     limits: Limits = NO_LIMITS
     pool: Sequence[Row] = ()  # These unlabelled texts show what the task's traffic is like.
     needs_pool: bool = False  # If false, the pool is used only where that is quick.
+    # An upload's other rows are kept too: those that the prompt shows, and the texts that join the pool.
+    shown: Sequence[Row] = ()
+    for_pool: Sequence[Row] = ()
 
 
 @dataclass(frozen=True)

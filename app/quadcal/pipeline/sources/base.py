@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from quadcal.arrays import Bools
 from quadcal.methods.blocks import Blocks
-from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.model import ModelClient, call_with_retries
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, Scorer
 from quadcal.settings import PAIR_ROLES, Role
 from quadcal.task.prompt import Fields
@@ -40,13 +40,19 @@ class Source(ABC):
         """Return whether the two models give this task the same features."""
         return fitted_on.scores_like(current, chat=False)
 
-    def offered(self, scorer: Scorer, like: ModelIdentity) -> ModelIdentity:
+    def offered(self, scorer: Scorer, like: ModelIdentity | None) -> ModelIdentity:
         """Return the model that the scorer runs in the place of `like`, or raise `NoEncoder`."""
-        second = [""] if self.role in PAIR_ROLES else None
-        return scorer.embed(EmbeddingQuery.of(self.role, like, [""], second)).model
+        second = ["a"] if self.role in PAIR_ROLES else None
+        return scorer.embed(EmbeddingQuery.of(self.role, like, ["a"], second)).model
 
     def choose(self, client: ModelClient, inputs: Sequence[Fields]) -> None:  # noqa: B027
         """Settle on the model that suits these inputs, if the source has several and the client has none."""
+
+    def settle(self, client: ModelClient, blocks: frozenset[str]) -> frozenset[str]:
+        """Have the client know the source's model, and return those of the blocks that it can give."""
+        if self.name not in client.models:
+            client.check_model(call_with_retries(self.offered, client.scorer, None), self.name)
+        return blocks
 
     @abstractmethod
     def compute(

@@ -29,7 +29,7 @@ class SentenceEncoder(Source):
             except EncoderNotLoaded as error:
                 self.embed_names(client)
                 detail = f"The texts are not all English, but {client.models[self.name].name} read them."
-                client.notices.append(Notice(error.code, f"{detail} {error.detail}"))
+                client.notices.append(Notice.of(error, detail))
         self.embed_names(client)
 
     def compute(

@@ -23,8 +23,13 @@ class LanguageModel(Source):
     def alike(self, task: Task, fitted_on: ModelIdentity, current: ModelIdentity) -> bool:
         return fitted_on.scores_like(current, task.text_prompt.chat)
 
-    def offered(self, scorer: Scorer, like: ModelIdentity) -> ModelIdentity:
+    def offered(self, scorer: Scorer, like: ModelIdentity | None) -> ModelIdentity:
         return scorer.identity()
+
+    def settle(self, client: ModelClient, blocks: frozenset[str]) -> frozenset[str]:
+        super().settle(client, blocks)
+        lacks_states = client.task.scoring == "channel" or "hidden_states" in client.identity().lacks
+        return blocks.difference(STATES) if lacks_states else blocks
 
     def compute(
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks

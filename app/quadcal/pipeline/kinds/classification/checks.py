@@ -20,7 +20,7 @@ from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.pipeline.specs import FitSpec
 from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels, out_of_scope_names
-from quadcal.task.rows import Row, field_names, fold, missing_label_advice
+from quadcal.task.rows import Row, field_names, fold, missing_label
 from quadcal.task.task import Task
 
 _LOW_LABEL_MASS = 0.01
@@ -128,8 +128,7 @@ def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> 
         detail = f"{method} needs a label on every example, but there is none on {listed(unlabelled)}."
         if any(row.labels is not None for row in rows):
             advice += " Give an empty list where no label applies."
-        hint = missing_label_advice(len(unlabelled) < len(rows)) + advice
-        raise InvalidInput("missing_label", detail, hint=hint)
+        raise missing_label(detail, len(unlabelled) < len(rows), advice)
 
 
 def method_for(method: Method, task: Task, rows: Sequence[Row]) -> Method:

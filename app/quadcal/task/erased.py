@@ -1,0 +1,51 @@
+"""Names the inputs that are to be erased, by digests, so that the request itself holds no text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from quadcal.task.rows import Row, digest_of, fold
+from quadcal.task.values import scalar_to_text
+
+
+@dataclass(frozen=True)
+class Erased:
+    ids: frozenset[str] = frozenset()
+    texts: frozenset[str] = frozenset()  # A row goes if one of its fields has such a text.
+    inputs: frozenset[str] = frozenset()  # These stand for all of a row's fields, or for its scores.
+
+    @classmethod
+    def of(cls, ids: Iterable[str], texts: Iterable[str], rows: Iterable[Row]) -> Self:
+        return cls(
+            frozenset(map(_id_digest, ids)),
+            frozenset(map(_text_digest, texts)),
+            frozenset(map(_input_digest, rows)),
+        )
+
+    def has_id(self, *ids: object) -> bool:
+        return any(own is not None and _id_digest(own) in self.ids for own in ids) if self.ids else False
+
+    def __call__(self, row: Row) -> bool:
+        """Return whether the row is to be erased."""
+        return (
+            self.has_id(row.id, row.key)
+            or (bool(self.inputs) and _input_digest(row) in self.inputs)
+            or (bool(self.texts) and any(_text_digest(text) in self.texts for text in row.fields.values()))
+        )
+
+    def with_copies_of(self, rows: Iterable[Row]) -> "Erased":
+        """Add the inputs of rows that were found by their IDs. Other inputs may have the same scores."""
+        found = {_input_digest(row) for row in rows if row.log_probs is None and row.content.strip()}
+        return Erased(self.ids, self.texts, self.inputs | found)
+
+
+def _id_digest(value: object) -> str:
+    return digest_of(str(scalar_to_text(value)).strip().encode(errors="replace"))
+
+
+def _text_digest(text: str) -> str:
+    return digest_of(fold(text).encode(errors="replace"))
+
+
+def _input_digest(row: Row) -> str:
+    return _text_digest(row.content if row.log_probs else "\0".join(sorted(map(fold, row.fields.values()))))
