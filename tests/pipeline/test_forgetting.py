@@ -11,7 +11,8 @@ from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import PredictSpec
-from quadcal.registry.format import Lineage, StoredVersion, to_files
+from quadcal.registry import plain
+from quadcal.registry.serializers import dump_calibrator, load_calibrator
 from quadcal.schemas.requests import PoolRequest
 from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
@@ -30,7 +31,8 @@ def whole(stored):
 
 
 def stored_again(fit):
-    return whole(StoredVersion("a copy", to_files(fit, Lineage()).get))
+    data, student = plain.loads(plain.dumps(dump_calibrator(fit.calibrator))), fit.calibrator.student
+    return replace(fit, calibrator=load_calibrator(data, student and student.network))
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,7 @@ def test_a_fit_that_loses_all_of_a_kind_of_row_stops_relying_on_them(distilled):
 
 def test_a_multilabel_fit_loses_rows_too(service):
     fit(service, kind="multilabel", examples=TAGGED[:20])
-    before = service.registry.history("t").open(1).fit()
+    before = service.registry.history("t").open(1).fit()[0]
     after = stored_again(before.without({before.training_set.rows[0].key})).calibrator
     np.testing.assert_equal(after.answers, before.calibrator.answers[1:])
     np.testing.assert_equal(after.expected(None).y, before.calibrator.expected(None).y[1:])
@@ -97,6 +99,7 @@ def test_no_stage_keeps_a_vector_of_a_forgotten_text(distilled, scorer):
         for name in ("undamped", "marked", "pool"):
             sizes = [len(getattr(own.novelty.landscape, name)) for own in (before, after)]
             assert 1 <= sizes[0] - sizes[1] <= 3
+        assert len(after.novelty.reach.references) < len(before.novelty.reach.references)
     gaps = [
         np.abs(own.method.ridges_["encoder"]["landmarks"] - blocks["encoder"][0]).max(axis=1).min()
         for own in (old, new)

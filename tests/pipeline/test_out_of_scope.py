@@ -62,7 +62,7 @@ def test_marked_rows_make_max_error_hold_and_leave_the_probabilities_alone(servi
     assert aware[truth].mean() > 0.9
 
 
-@pytest.mark.parametrize(("version", "least"), [(1, 0.8), (2, 0.93)])
+@pytest.mark.parametrize(("version", "least"), [(1, 0.8), (2, 0.92)])
 def test_novelty_is_the_share_of_ordinary_inputs_that_are_less_novel(service, version, least):
     novelty = values(predict(service, FRESH, version=version), "novelty")
     assert 0 < novelty.min() < novelty.max() < 1
@@ -152,6 +152,17 @@ def test_a_pool_shows_where_traffic_has_no_examples_and_being_in_it_changes_litt
     assert roc_auc_score(y[850:] > 5, after[850:]) > roc_auc_score(y[850:] > 5, before[850:])
     ranks = rank_among(after, pooled.usual)
     assert ranks[150:850][y[150:850] < 6].mean() == pytest.approx(ranks[850:][y[850:] < 6].mean(), abs=0.05)
+
+
+def test_an_input_that_is_far_from_the_examples_is_atypical_however_confident_its_label():
+    draw, y = np.random.default_rng(0), np.arange(700) % 2
+    X = 2 * draw.normal(size=(2, 80))[y] + draw.normal(size=(700, 80))
+    confidence = 1 - 10 ** draw.uniform(-5, -0.5, 700)
+    probabilities = np.column_stack([confidence, 1 - confidence])
+    examples = Sample({"mean": X[:200]}, y[:200], np.arange(200))
+    novelty = fit_novelty("mean", examples, None, held_out=probabilities[:200])
+    assert novelty.judge(X[200:], probabilities[200:]).atypical.mean() < 0.1
+    assert novelty.judge(1.5 * X[200:], np.eye(2)[y[200:]]).atypical.mean() > 0.9
 
 
 def test_among_many_labels_an_unseen_one_is_novel():

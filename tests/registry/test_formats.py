@@ -92,10 +92,15 @@ def assert_contains(now, then, tolerance=1e-5):
 
 
 def without_atypical(value):
-    """Up to format 5, a detector of its own set `atypical`, which is now a threshold on `novelty`."""
-    if isinstance(value, dict):
-        return {key: without_atypical(own) for key, own in value.items() if key != "atypical"}
-    return list(map(without_atypical, value)) if isinstance(value, list) else value
+    """Up to format 5, a distance set `atypical`. It now raises the `novelty` of just those rows instead."""
+    if not isinstance(value, dict):
+        return list(map(without_atypical, value)) if isinstance(value, list) else value
+    flags, kept = value.get("atypical"), {key: own for key, own in value.items() if key != "atypical"}
+    if flags is True:
+        kept.pop("novelty", None)
+    elif flags and "novelty" in kept:
+        kept["novelty"] = [{} if flag else own for flag, own in zip(flags, kept["novelty"])]
+    return {key: without_atypical(own) for key, own in kept.items()}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
 from quadcal.arrays import Bools, Floats, Ints
@@ -115,6 +116,29 @@ class Landscape:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """Raises the score of an input that is farther from the examples than nearly all are from one another.
+
+    The landscape compares directions, and high confidence lowers the score. So its signals alone miss many
+    texts on another subject, which a method may label with great confidence.
+    """
+
+    references: Floats  # These are examples' features as the model gave them.
+    radius: float
+    width: float  # Most of the rise takes place within this distance beyond the radius.
+    height: float
+
+    def rise(self, distances: Floats) -> Floats:
+        return self.height * np.tanh(np.maximum(distances - self.radius, 0) / self.width)
+
+    def distances(self, X: Floats, skipped: Bools | bool = False) -> Floats:
+        """Return each row's mean distance to its nearest references, apart from the `skipped` pairs."""
+        return np.sort(np.where(skipped, np.inf, cdist(X, self.references)), axis=1)[:, :_NEIGHBOURS].mean(
+            axis=1
+        )
+
+
+@dataclass(frozen=True)
 class Scope:
     """Holds what abstention needs to allow for inputs that are out of scope. All of it is out of fold."""
 
@@ -142,13 +166,15 @@ class Novelty:
     block: str
     rows: int  # This many distinct random examples say what is usual.
     landscape: Landscape
-    weights: Floats  # The score is the sum of the signals with these weights.
+    weights: Floats  # The score is the sum of the signals with these weights, and of the reach's rise.
+    reach: Reach
     usual: Floats  # These are the sorted out-of-fold scores of examples that are in scope.
     scope: Scope | None = None
 
     def judge(self, X: Floats, probabilities: Floats) -> Judgements:
         """Judge rows by their features, and by their probabilities before any priors."""
         scores = self.landscape.signals(X, probabilities.max(axis=1)) @ self.weights
+        scores += self.reach.rise(self.reach.distances(X))
         inside = self.scope.chance_inside(scores) if self.scope else np.ones(len(X))
         return Judgements(rank_among(scores, self.usual), inside)
 
@@ -171,7 +197,10 @@ class Novelty:
             pool=old.pool[pool],
             pool_novelty=old.pool_novelty[pool],
         )
-        return replace(self, landscape=landscape) if examples.any() and len(landscape.means) else None
+        references = self.reach.references[others(old.space.undamped(self.reach.references), undamped)]
+        if not (examples.any() and len(landscape.means) and len(references)):
+            return None
+        return replace(self, landscape=landscape, reach=replace(self.reach, references=references))
 
 
 def rank_among(scores: Floats, usual: Floats) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.novelty import SIGNALS, Landscape, Novelty, Scope, Space, kernel
+from quadcal.evaluation.novelty import FALSE_ALARMS, SIGNALS, Landscape, Novelty, Reach, Scope, Space, kernel
 from quadcal.methods.blocks import Blocks
 from quadcal.methods.folds import folds
 
@@ -26,6 +26,8 @@ _DIRECTIONS = 128
 # The covariance within the labels is shrunk this far towards a sphere.
 _SHRINKAGE = 0.5
 _FOLDS = 10
+# Beyond the reach, the score rises by this many of its own deviations, within this many of the distance's.
+_RISE, _RISE_WIDTH = 6.0, 1.0
 
 
 def fit_novelty(
@@ -41,7 +43,8 @@ def fit_novelty(
     `predict` gives the stage's probabilities, and `held_out` has those for the measured examples, from fits
     that did not see them. Return None if too few distinct examples are random.
     """
-    if (usual_rows := np.count_nonzero(inside.random[distinct_rows(inside)])) < _MIN_USUAL:
+    distinct = _distinct_rows(inside)
+    if (usual_rows := int(inside.random[distinct].sum())) < _MIN_USUAL:
         return None
     # Only labelled rows show the doubt in a prediction, so the score is ranked on them if there are enough.
     # Abstention can allow for marked rows only then. With independent labels, a low probability is no doubt.
@@ -77,14 +80,26 @@ def fit_novelty(
     if marked and len(np.unique(marked.groups)) < 2:  # A fold without the one marked row knows nothing of it.
         weights[3:5] = 0
     scores = signals @ weights
+    reach = fit_reach(X[distinct], usual_rows, scores[~outside])
+    scores += reach.rise(reach.distances(X[measured], groups[measured, None] == groups[distinct]))
     usual = np.quantile(scores[~outside], np.linspace(0, 1, min(np.sum(~outside), _MAX_USUAL)))
     scope = None
     if marked and held_out is not None and outside.any():
         scope = Scope(*_log_odds(scores, outside), scores, of_marked, marked.groups[marked.random])
-    return Novelty(block, int(usual_rows), landscape(np.arange(len(X))), weights, usual, scope)
+    return Novelty(block, usual_rows, landscape(np.arange(len(X))), weights, reach, usual, scope)
 
 
-def distinct_rows(sample: Sample) -> Ints:
+def fit_reach(references: Floats, drawn: int, scores: Floats) -> Reach:
+    """Fit on distinct examples, of which the first `drawn` are random. `scores` are those of usual rows."""
+    distances = np.sort(
+        Reach(references, 0, 1, 0).distances(references[:drawn], np.eye(drawn, len(references), dtype=bool))
+    )
+    radius = distances[min(int(np.ceil((drawn + 1) * (1 - FALSE_ALARMS))), drawn) - 1]
+    width, height = _RISE_WIDTH * distances.std() or 1e-9, _RISE * (scores.std() or 1)
+    return Reach(references, float(radius), float(width), float(height))
+
+
+def _distinct_rows(sample: Sample) -> Ints:
     """Return the first row of at most 500 groups. The random ones come first, and leave room for others."""
     groups, random = sample.groups, sample.random
     drawn, selected = (

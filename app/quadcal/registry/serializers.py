@@ -12,7 +12,7 @@ from quadcal.calibrator import Calibrator
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
-from quadcal.evaluation.novelty import Landscape, Novelty, Scope, Space
+from quadcal.evaluation.novelty import Landscape, Novelty, Reach, Scope, Space
 from quadcal.methods.base import Method
 from quadcal.pipeline.kinds import KINDS
 from quadcal.registry.stored_task import dump_task, load_task
@@ -37,6 +37,7 @@ _STUDENT = "max_disagreement", "teacher_checksum"
 _TRIAL = "student_probabilities", "teacher_probabilities", "shares", "thresholds"
 _NOVELTY = "block", "rows", "weights", "usual"
 _SUREST = "leads", "probabilities", "lowest_score"
+_REACH = "references", "radius", "width", "height"
 _SPACE = "centre", "scale", "directions", "damping", "lift"
 _LANDSCAPE = "means", "duals", "marked", "pool", "pool_novelty"
 _SCOPE = "slope", "offset", "scores", "probabilities", "groups"
@@ -80,6 +81,7 @@ def load_method_stage(data: Data, kind: str) -> MethodStage:
 def dump_novelty(novelty: Novelty) -> dict[str, Any]:
     return {
         **_dump(novelty, _NOVELTY),
+        **_dump(novelty.reach, _REACH),
         **_dump(novelty.landscape.space, _SPACE),
         **_dump(novelty.landscape, _LANDSCAPE),
         "examples": novelty.landscape.undamped,
@@ -130,7 +132,9 @@ def _load_shared(data: Data) -> dict[str, Any]:
 def _load_novelty(data: Data) -> Novelty:
     landscape = Landscape(Space(**_pick(data, _SPACE)), undamped=data["examples"], **_pick(data, _LANDSCAPE))
     scope = data["scope"] and Scope(**_pick(data["scope"], _SCOPE))
-    return Novelty(landscape=landscape, scope=scope, **_pick(data, _NOVELTY))
+    return Novelty(
+        landscape=landscape, reach=Reach(**_pick(data, _REACH)), scope=scope, **_pick(data, _NOVELTY)
+    )
 
 
 def _dump_method(method: Method) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from quadcal.calibrator import Fit
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.novelty_fit import fit_novelty
+from quadcal.evaluation.novelty_fit import fit_novelty, fit_reach
 from quadcal.evaluation.priors import shifted
 from quadcal.evaluation.sampling import labelled_rows, selected_rows
 from quadcal.methods.blocks import SCORES
@@ -85,9 +85,11 @@ def _to_6(data: Data) -> Data:
 
 
 def _one_detector(novelty: Data | None) -> Data | None:
-    """Keep the novelty score. Where there was only a distance, fit a score on the examples that it kept."""
-    if novelty is None or novelty["score"]:
-        return novelty and novelty | novelty["score"]
+    """Make the distance a part of the novelty score. Where there was no score, fit one on the references."""
+    if novelty is None:
+        return None
+    if score := novelty["score"]:
+        return novelty | score | vars(fit_reach(novelty["references"], novelty["rows"], score["usual"]))
     block, rows = novelty["block"], np.arange(len(novelty["references"]))
     # The labels of those examples were not kept, so all count as having one label.
     sample = Sample({block: novelty["references"]}, np.zeros_like(rows), rows, rows >= novelty["rows"])

@@ -13,7 +13,7 @@ from quadcal.caller import CALLER, run_as, run_interruptibly
 from quadcal.errors import Notice
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.novelty_fit import distinct_rows, fit_novelty
+from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.ranking import add_comparisons
 from quadcal.evaluation.sampling import marked_rows
@@ -113,7 +113,7 @@ def _with_guards(calibrator: Calibrator, sample: Sample, marked: Sample | None, 
         stage, novelty=fit_novelty(block, sample, stage.probabilities, marked, pool.get(block), held_out)
     )
     if stage.novelty and stage.blocks_read == {SCORES} and stage.method.exclusive:
-        scores = sample.blocks[SCORES][distinct_rows(sample)]
+        scores = stage.novelty.reach.references
         stage = replace(stage, surest=SurestAnswers.of(scores, stage.probabilities({SCORES: scores})))
     return replace(calibrator, stages=(stage,))
 
