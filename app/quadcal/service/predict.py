@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from quadcal.errors import Notice
+from quadcal.errors import NotFound, Notice
 from quadcal.failures import ModelMismatch, NoEncoder
 from quadcal.pipeline.evaluate import Version, evaluate_rows
 from quadcal.pipeline.explain import example_bytes, similar_examples
@@ -18,7 +18,15 @@ from quadcal.task.rows import ignored_text_notices
 
 
 def predict(service: Service, request: PredictRequest) -> PredictResponse:
-    history = service.registry.recent_history(request.task_id, request.version)
+    try:
+        return _predict_from(
+            service, service.registry.recent_history(request.task_id, request.version), request
+        )
+    except NotFound:  # Another replica may have just replaced the version, and removed it.
+        return _predict_from(service, service.registry.history(request.task_id), request)
+
+
+def _predict_from(service: Service, history: History, request: PredictRequest) -> PredictResponse:
     info = service.registry.serving_version(history, request.version, remembered=True)
     with advising_refit(request.task_id):
         try:

@@ -233,6 +233,10 @@ class _Inputs:
         rows = list(request.values())
         if rows[0][0].sampling != "random" or any(len(new) > len(old) for new, old in zip(rows, earlier)):
             return False
+        if any(
+            row.id is not None and old[0].row.id is not None for new, old in zip(rows, earlier) for row in new
+        ):
+            return False  # An ID says which occurrence a row is.
         if len(rows) == 1:
             answer = current_names(rows[0][0], self._task)
             return len(earlier[0]) == 1 and answer != self._row(earlier[0][0]).names
