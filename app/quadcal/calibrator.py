@@ -49,6 +49,7 @@ class Calibrator:
     answers: Ints | Bools | None = None
     name_vectors: Floats | None = None  # These are the encoder's embeddings of the labels' names.
     instability: float | None = None  # This is `HeldOut.instability` of the report.
+    marked_weight: float = 1.0  # Each random row that is out of scope counts this much in the guarantees.
 
     @property
     def last(self) -> MethodStage:
@@ -134,7 +135,7 @@ class Calibrator:
             np.concatenate([inside.probabilities, outside]),
             np.append(inside.y, np.full(len(outside), -1)),
             np.append(inside.groups, scopes[-1].groups),
-            np.append(inside.weights, np.ones(len(outside))),
+            np.append(inside.weights, np.full(len(outside), self.marked_weight)),
         )
         return traffic, scopes[0].chance_inside(scopes[0].scores)
 

@@ -5,18 +5,24 @@ written by running this file against that release: `python -m tests.registry.tes
 """
 
 import contextlib
+import itertools
 import json
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 from quadcal.backends.local import load_scorer
+from quadcal.registry.history import History
+from quadcal.registry.rows import read_log
 from quadcal.settings import ModelSettings
+from quadcal.store.folder import FolderStore
 from tests import tiny
+from tests.calls import copies
 from tests.registry.test_formats import assert_contains
 from tests.servers import running_api
 
@@ -89,6 +95,37 @@ def test_an_export_is_imported_with_its_student_and_can_be_refitted(released):
     [active] = [version for version in expected["routing"]["versions"] if version["active"]]
     assert_contains(answers(client, "imported", info["version"]), active["answers"], tolerance=2e-3)
     assert call(client, "POST", "/calibrators/imported/refit", {})["n_examples"] == active["n_examples"]
+
+
+def test_a_migration_that_dies_at_any_write_loses_nothing(tmp_path):
+    def stored(root):
+        history = History(FolderStore(root), "routing")
+        log, sets = read_log(history), [history.open(version).training_set() for version in history.versions]
+        rows = [log.rows(log.listed("feedback", "pool")), *(own.rows for own in sets)]
+        return [[(row.key, row.fields, row.answer) for row in own] for own in rows], [
+            own.blocks for own in sets
+        ]
+
+    def dying(call):
+        return lambda *given: (left.pop(), call(*given))[1]
+
+    shutil.unpack_archive(FIXTURE, tmp_path)
+    expected = stored(whole := shutil.copytree(tmp_path / "store", tmp_path / "whole"))
+    assert (
+        copies(tmp_path / "store/routing", TICKETS[1]["text"][:30]) > 1,
+        copies(whole / "routing", "Ticket 219"),
+    ) == (True, 1)
+    for writes in itertools.count():
+        killed, left = (
+            FolderStore(shutil.copytree(tmp_path / "store", tmp_path / str(writes))),
+            [0] * writes,
+        )
+        killed._put, killed._create, killed._erase = map(dying, (killed._put, killed._create, killed._erase))
+        with contextlib.suppress(IndexError):
+            read_log(History(killed, "routing"))
+            break
+        np.testing.assert_equal(stored(killed.root), expected)
+    assert writes > 15
 
 
 def write_fixture(root):

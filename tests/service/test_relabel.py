@@ -166,8 +166,8 @@ def test_precomputed_labels_merge_drop_and_arrive_as_in_a_fresh_fit(service):
     priors = {"a": 0.1, "b": 0.2, "c": 0.4, "d": 0.3}
     fit(service, examples=without(rows, "e"), priors=priors)
     new = refit(service, relabel=names, examples=[row for row in rows if row["label"] == "e"])
-    # The new label's rows are no sample of traffic, so it gets the share of a single row.
-    assert new.priors == pytest.approx({"ab": 0.48, "d": 0.48, "e": 0.04})
+    # The new label's rows are no sample of traffic, so it gets half of an equal share.
+    assert new.priors == pytest.approx({"ab": 5 / 12, "d": 5 / 12, "e": 1 / 6})
     assert (new.out_of_scope, new.n_examples, new.report.n_rows) == (["c"], 40, 24)
     keys = {"labels": new.label_words, "priors": new.priors, "out_of_scope": ["c"], "method": "bc"}
     fit(service, task_id="fresh", examples=without(renamed(rows, names), "e"), **keys)

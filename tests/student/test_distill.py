@@ -162,7 +162,7 @@ def test_answers_survive_a_failure_and_a_worker_that_cannot_train_fails_first(se
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ({"max_disagreement": 0.01}, "needs 460 unlabelled texts, and the pool has 210"),
+        ({"max_disagreement": 0.01}, "needs 460 unlabelled texts, and the pool has 211"),
         ({"limit": 50}, "limit is 50"),
     ],
 )

@@ -39,7 +39,7 @@ def add_comparisons(
     if method.needs == "labels" or method.uses_some_labels:
         report.learning_curve = learning_curve(method, result, sample, splits, priors)
         if report.learning_curve.more_labels_help:
-            report.advice.append("More labels would probably help: see learning_curve.")
+            report.advice.append("More labels would probably help, as the learning curve shows.")
 
 
 def rank(
@@ -74,7 +74,7 @@ def rank(
         return standings, []
     advice = (
         f"auto would do clearly better: {100 * gain:.0f} points more accurate than {method.name} "
-        'on the same rows. Refit with {"method": "auto"}: it needs no new upload.'
+        "on the same rows. A refit with it needs no new upload."
     )
     return standings, [advice]
 

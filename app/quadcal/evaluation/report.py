@@ -114,14 +114,16 @@ def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Repo
     if calibrated.accuracy.low <= majority.accuracy.value < 1:
         baseline = f"the {majority.accuracy.value:.0%} of always answering {labels[shares.argmax()]!r}"
         advice.append(
-            f"The labels are told apart, but it is hard to beat {baseline}. Judge it by per_class, and use "
-            "target_recall to find a rare label."
+            f"The labels are told apart, but it is hard to beat {baseline}. Judge it by the figures for each label, and use "
+            "a recall target to find a rare label."
             if _tells_labels_apart(result, shares)
-            else f"Accuracy is not clearly above {baseline}. Judge it by per_class, and check the labels "
+            else f"Accuracy is not clearly above {baseline}. Judge it by the figures for each label, and check the labels "
             "and the prompt."
         )
     if result.design.clearly_positive(model.right - result.right.astype(float)):
-        advice.append("The raw model is more accurate than this calibrator. See methods for a better one.")
+        advice.append(
+            "The raw model is more accurate than this calibrator. The ranking may show a better method."
+        )
     return Report(
         n_rows=len(result.y),
         **dict(calibrated),
@@ -151,7 +153,7 @@ def _measure_any_of(result: HeldOut, space: AnyOf, labels: Sequence[str]) -> Rep
     constant = np.max(2 * np.cumsum(counts) / (len(truth) * np.arange(1, len(counts) + 1) + counts.sum()))
     advice = (
         f"Micro-F1 is not clearly above the {constant:.0%} of giving every text the commonest labels. Judge "
-        "it by per_class, and check the labels."
+        "it by the figures for each label, and check the labels."
     )
     return Report(
         n_rows=len(truth),

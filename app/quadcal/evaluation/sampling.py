@@ -59,6 +59,18 @@ def marked_rows(task: Task, rows: Sequence[Row]) -> Bools:
     return np.array([row.label in task.out_of_scope for row in rows], dtype=bool)
 
 
+def marked_weight(task: Task, rows: Sequence[Row]) -> float:
+    """Return how much each random row that is out of scope counts, beside 1 for any other.
+
+    An upload that has no such row may have been cleaned of them, so only the later rows show their share.
+    """
+    drawn = [row for row in rows if row.sampling == "random" and row.answer is not None]
+    if any(row.is_uploaded and row.label in task.out_of_scope for row in drawn):
+        return 1.0
+    inside = [row for row in drawn if row.label not in task.out_of_scope]
+    return (len(inside) + 1) / (sum(not row.is_uploaded for row in inside) + 1)
+
+
 def stratified(y: Ints, size: int) -> Ints:
     """Select the first rows of each class, `size` in all, in proportion but with a floor for rare classes."""
     if size >= len(y):

@@ -27,6 +27,7 @@ from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.comparison import shared_labels, translated
 from quadcal.pipeline.features import targets
 from quadcal.pipeline.kinds import KINDS
+from quadcal.pipeline.labelled import with_current_names
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import EvaluationSpec, PredictSpec
@@ -74,8 +75,9 @@ def evaluate_rows(
     positions, rows, notices = _read_rows(task, request)
     marks = _out_of_scope(task, request)
     if task.labels:
+        rows, renamed = with_current_names(task, rows, marks)
         rows, merged = match_labels(rows, [*task.labels, *marks])
-        notices += merged
+        notices += renamed + merged
     outside = np.array([row.label in marks for row in rows])
     if not len(inside := np.flatnonzero(~outside)):
         raise InvalidInput(
@@ -143,7 +145,10 @@ def _out_of_scope(task: Task, request: EvaluationSpec) -> tuple[str, ...]:
     ]:
         detail = f"out_of_scope names {listed(map(quoted, taken))}, which this version has as a label."
         raise InvalidInput(
-            "invalid_labels", detail, hint="Leave it out, or refit the task with out_of_scope."
+            "invalid_labels",
+            detail,
+            hint="Leave it out, or refit the task with out_of_scope.",
+            params={"option": "out_of_scope"},
         )
     return marks
 

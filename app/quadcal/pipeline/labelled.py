@@ -35,7 +35,9 @@ def with_current_names(
     task: Task, rows: Sequence[Row], others: Collection[str] = ()
 ) -> tuple[list[Row], list[Notice]]:
     """Give a label that has been renamed its new name, unless the old one is among `others`."""
-    renamed = {fold(old): new for old, new in former_names(task).items() if old not in others}
+    renamed = {
+        fold(old): new for old, new in former_names(task).items() if fold(old) not in set(map(fold, others))
+    }
     used = {
         name: renamed[fold(name)]
         for name in {own for row in rows for own in row.names}

@@ -97,16 +97,49 @@ def changed_task(task: Task, change: LabelChange) -> Task:
 def changed_priors(
     priors: Mapping[str, float], change: LabelChange, labels: Collection[str], rows: Sequence[Row]
 ) -> dict[str, float]:
-    """Return the shares of the new labels. One that had no share gets its share of the random rows."""
+    """Return the shares of the new labels. One that had no share gets its share of the rows."""
     carried: dict[str, float] = defaultdict(float)
     for old, share in priors.items():
         if (new := change.names[old]) and new in labels:
             carried[new] += share
-    counts = Counter(row.label for row in rows if row.label in labels and row.sampling == "random")
-    counted = {name: max(counts[name], 1) for name in labels}
-    added = {name: size / sum(counted.values()) for name, size in counted.items() if name not in carried}
-    rest = 1 - sum(added.values())
+    added = {
+        name: share for name, share in _shares(labels, rows, change.added).items() if name not in carried
+    }
+    rest = max(1 - sum(added.values()), 0.05)
     return {name: share * rest / sum(carried.values()) for name, share in carried.items()} | added
+
+
+def assumed_priors(labels: Collection[str], rows: Sequence[Row]) -> dict[str, float] | None:
+    """Return class shares if a refit has added a label. The upload lacks it, which does not make it rare."""
+    uploaded = [row for row in rows if row.is_uploaded and row.label is not None]
+    added = {row.label for row in rows if row.batch and row.batch.route == "refit"}.intersection(labels)
+    added -= {row.label for row in uploaded}
+    return (
+        _shares(labels, rows, added) if added and any(row.sampling == "random" for row in uploaded) else None
+    )
+
+
+def _shares(labels: Collection[str], rows: Sequence[Row], added: Collection[str | None]) -> dict[str, float]:
+    """Return each label's share of the random rows, which for an added one are those since the upload.
+
+    If none of those has it, it gets its share of all rows, but at most half of an equal share.
+    """
+    inside = [row for row in rows if row.label in labels]
+    everything, drawn = (
+        Counter(row.label for row in inside),
+        [row for row in inside if row.sampling == "random"],
+    )
+    random, later = Counter(row.label for row in drawn), sum(not row.is_uploaded for row in drawn)
+    new = {
+        name: random[name] / (later + len(labels))
+        if random[name]
+        else min(max(everything[name], 1) / max(len(inside), 1), 0.5 / len(labels))
+        for name in labels
+        if name in added
+    }
+    counts = {name: max(random[name], 1) for name in labels if name not in new}
+    rest = max(1 - sum(new.values()), 0.05) / max(sum(counts.values()), 1)
+    return {name: count * rest for name, count in counts.items()} | new
 
 
 def _new_names(task: Task, relabel: Mapping[str, str | None]) -> dict[str, str | None]:

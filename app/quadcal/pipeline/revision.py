@@ -10,7 +10,7 @@ from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.sampling import shuffled
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.labelled import is_like_sample, read_labelled, speaking_of
-from quadcal.pipeline.relabel import LabelChange, changed_priors, changed_task, read_change
+from quadcal.pipeline.relabel import LabelChange, assumed_priors, changed_priors, changed_task, read_change
 from quadcal.pipeline.selection import group_problem
 from quadcal.pipeline.specs import RefitSpec
 from quadcal.task.copies import repeating
@@ -39,6 +39,7 @@ class Revision:
     changed: frozenset[str] = frozenset()  # These are the IDs of the examples that were added or corrected.
     pending: int = 0  # This also counts the demonstrations that were corrected.
     notices: list[Notice] = field(default_factory=list)
+    assumes_priors: bool = False  # If true, nobody gave the priors, and the next refit works them out again.
 
 
 def changes_labels(request: RefitSpec) -> bool:
@@ -97,6 +98,8 @@ def revise(
     priors = request.priors if "priors" in request.model_fields_set else earlier.summary.priors
     if priors and "priors" not in request.model_fields_set and changes_labels(request):
         priors = changed_priors(priors, change, revision.task.labels, rows)
+    if not priors and (assumed := assumed_priors(revision.task.labels, rows)):
+        return replace(revision, rows=rows, priors=assumed, assumes_priors=True)
     return replace(revision, rows=rows, priors=priors)
 
 

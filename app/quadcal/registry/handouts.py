@@ -26,28 +26,28 @@ def with_draws(log: Log, labelled: Collection[str], count: int, batch_id: str) -
     if not count or contents_of(log, batch_id):
         return log
     labelled = {*labelled, *(record.entry.content for record in log.listed("feedback"))}
-    urn = [entry.content for run in log.runs("pool", "repeat") for entry in run.entries]
     earlier = [entry for run in log.runs("draw") for entry in run.entries]
-    occurrences, drawn, reserved = Counter(urn), Counter(entry.content for entry in earlier), _reserved(log)
+    asked, reserved = {entry.content for entry in earlier if entry.sampling == "random"}, _reserved(log)
+    # An occurrence is drawn only once, except that one which nobody has answered can be shown again.
+    used = Counter(own.content for own in earlier if own.content in labelled or own.sampling == "selected")
+    urn = Counter(entry.content for run in log.runs("pool", "repeat") for entry in run.entries)
+    urn.subtract(used - Counter(used.keys() - asked - labelled))
+    left = list(urn.elements())
     shown, taken, silent = dict[str, None](), dict[str, None](), list[str]()
-    for content in (
-        urn[index] for index in np.random.default_rng(random.getrandbits(64)).permutation(len(urn))
-    ):
+    for index in np.random.default_rng(random.getrandbits(64)).permutation(len(left)):
         if len(shown) == count:
             break
-        if content not in labelled and content not in reserved and content not in shown:
-            shown[content] = None
-            continue
-        if content not in labelled and content not in shown:
-            taken[content] = None
-        # An occurrence is drawn only once. The draw that a person answers is one of them.
-        used = max(drawn[content], content not in labelled)
-        if random.random() * occurrences[content] >= drawn[content] and used < occurrences[content]:
+        if (content := left[index]) in labelled or content in shown or content in taken:
             silent.append(content)
-            drawn[content] += 1
-    asked = {entry.content for entry in earlier if entry.sampling == "random"}
+        elif content in reserved:
+            taken[content] = None
+            silent += [content] * (content not in asked)
+        else:
+            shown[content] = None
     draws = _rows(
-        Batch(batch_id + "d", "draw", listed=True), [own for own in shown if own not in asked], "random"
+        Batch(batch_id + "d", "draw", listed=True),
+        [own for own in shown if own not in asked and not used[own]],
+        "random",
     )
     draws += _rows(Batch(batch_id + "s", "draw", listed=True), silent, "selected")
     return _reserving(log.plus(draws), [*shown, *taken][:count], batch_id)

@@ -58,6 +58,7 @@ def refit(
     earlier, revision, pool = _revised(history, log, old.version, request, context, is_erased)
     plan = plan_refit(earlier, revision, request, service.scorer, service.limits, table, pool)
     summary = (result := run_fit(plan)).summary
+    summary.priors = None if revision.assumes_priors else summary.priors
     summary.comparison = compare_with_earlier(old.version, earlier, result, revision)
     # The features of earlier formats do not say which texts were cut.
     if plan.known and not any(notice.code == "truncated" for notice in summary.warnings):

@@ -62,7 +62,7 @@ def input_keys(rows: Sequence[Row]) -> dict[str, Hashable]:
     row is an input of its own, and a request's nth selected row with those scores is the nth of any other.
     """
     keys: dict[str, Hashable] = {}
-    telling = telling_scores(*([row for row in rows if _is_upload(row) == flag] for flag in (True, False)))
+    telling = telling_scores(*([row for row in rows if row.is_uploaded == flag] for flag in (True, False)))
     copies: Counter[tuple[str, str]] = Counter()
     for row in rows:
         if row.content in telling:
@@ -82,8 +82,8 @@ def examples_of(dataset: Dataset, task: Task) -> Examples:
     read = [(row, as_read(row, task)) for row in dataset.rows]
     takes_tags = task.kind == "multilabel"  # The task's ID may once have named another kind.
     rows = [own for _, own in read if own and (own.answer is None or (own.labels is not None) == takes_tags)]
-    uploaded = [row for row in rows if _is_upload(row)]
-    later = sorted((row for row in rows if not _is_upload(row)), key=lambda row: place_of(row.key))
+    uploaded = [row for row in rows if row.is_uploaded]
+    later = sorted((row for row in rows if not row.is_uploaded), key=lambda row: place_of(row.key))
     keys = input_keys(uploaded + later)
     later = _usable(later, task, keys)
     used = {row.key for row in uploaded + later}
@@ -107,10 +107,6 @@ def without_erased_demonstrations(task: Task, dataset: Dataset) -> Task:
     pairs = zip(task.text_prompt.demonstrations, task.demonstrations)
     kept = [shown for shown, row in pairs if tuple(row.fields.values()) in texts]
     return replace(task, prompt=task.text_prompt.model_copy(update={"demonstrations": kept}))
-
-
-def _is_upload(row: Row) -> bool:
-    return row.batch is None or row.batch.route == "fit"
 
 
 def _usable(rows: Sequence[Row], task: Task, keys: Mapping[str, Hashable]) -> list[Row]:

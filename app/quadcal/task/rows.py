@@ -85,6 +85,11 @@ class Row:
         return (self.labels or ()) if self.label is None else (self.label,)
 
     @property
+    def is_uploaded(self) -> bool:
+        """Return whether the row came with a fit, and not later."""
+        return self.batch is None or self.batch.route == "fit"
+
+    @property
     def input_line(self) -> bytes:
         """Return all that a model reads of the row, as a line of JSON."""
         parts = {key: value for key in INPUT_KEYS if (value := getattr(self, key)) is not None}

@@ -81,7 +81,8 @@ def _to_6(data: Data) -> Data:
             student | {"kind": "student", "held_out": own, "novelty": _one_detector(student.get("novelty"))},
         )
     models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
-    return data | {"task": task_to_6(task), "stages": stages, "models": models, "answers": answers}
+    added = {"stages": stages, "models": models, "answers": answers, "marked_weight": 1.0}
+    return data | added | {"task": task_to_6(task)}
 
 
 def _one_detector(novelty: Data | None) -> Data | None:

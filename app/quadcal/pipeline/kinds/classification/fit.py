@@ -16,7 +16,7 @@ from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.ranking import add_comparisons
-from quadcal.evaluation.sampling import marked_rows
+from quadcal.evaluation.sampling import marked_rows, marked_weight
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods.blocks import (
     ENCODER,
@@ -74,6 +74,8 @@ def _fit_and_measure(
     calibrator = Calibrator(
         task, (stage,), dict(plan.model.models), priors, name_vectors=plan.model.name_vectors
     )
+    if marked:
+        calibrator = replace(calibrator, marked_weight=marked_weight(task, plan.rows))
     if not (rows and plan.report):
         return KindResult(calibrator, training, None, notices)
     if method.uses_some_labels:
