@@ -96,14 +96,19 @@ class Calibrator(_Source):
     draft: NotRequired[bool]
     descriptions: NotRequired[dict[str, str]]
     kind: str
+    options: NotRequired[dict[str, Any]]
     labels: list[str]
     label_words: dict[str, list[str]]
     out_of_scope: NotRequired[list[str]]
+    priors: NotRequired[dict[str, float] | None]
     n_examples: int
+    n_unlabelled: NotRequired[int]
     model: dict[str, Any] | None
     runs: NotRequired[list[str] | None]
     prompt: dict[str, Any] | None
     columns: NotRequired[Columns]
+    scoring: NotRequired[str]
+    seed: NotRequired[int]
     created_at: str
     report: Report | None
     comparison: NotRequired[dict[str, Any]]
@@ -205,8 +210,18 @@ class FeedbackRow(TypedDict):
     labels: NotRequired[list[str]]
     current_label: str | None
     current_labels: NotRequired[list[str]]
+    earlier_labels: NotRequired[list[str]]
     sampling: Sampling
     received_at: str
+
+
+class Erasure(TypedDict):
+    """Says what an erasure removed. `version` was fitted to replace one of `removed_versions`."""
+
+    task_id: str
+    rows: int
+    removed_versions: list[int]
+    version: int | None
 
 
 class Progress(TypedDict):
@@ -222,8 +237,9 @@ class Failure(Notice):
 class Job(TypedDict):
     id: str
     task_id: str
+    operation: NotRequired[Literal["fit", "refit", "distill", "erase"]]
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     progress: Progress
     version: int | None
-    result: Calibrator | None
+    result: Calibrator | Erasure | None
     error: Failure | None

@@ -212,16 +212,40 @@ def test_a_read_timeout_is_named_and_not_retried(tmp_path, scorer):
         model.release.set()
 
 
-@pytest.mark.parametrize(
-    "fault", [httpx.ReadTimeout("slow"), httpx.ReadError("lost"), httpx.Response(502), httpx.Response(504)]
-)
-def test_feedback_whose_answer_is_lost_is_not_sent_again(api, client, fault):
+@pytest.mark.parametrize("fault", [httpx.ReadError("lost"), httpx.Response(502), httpx.Response(504)])
+def test_feedback_whose_answer_is_lost_is_stored_once(api, client, fault):
     client.fit(data.rows([4, 4]), task_id="once", method="bc")
-    with Client(str(api.base_url), transport=Flaky(fault)) as flaky, pytest.raises(QuadCalError):
-        flaky.feedback("once", data.rows([1, 0]))
+    with Client(str(api.base_url), transport=Flaky(fault)) as flaky:
+        assert flaky.feedback("once", data.rows([1, 0]))["accepted"] == 1
     assert client.feedback_status("once")["received"] == 1
-    client.clear_feedback("once")
+    for _ in range(2):
+        client.feedback("once", data.rows([0, 1]), idempotency_key="mine")
+    assert client.feedback_status("once")["received"] == 2
+    with pytest.raises(errors.InvalidInput, match="ASCII"):
+        client.feedback("once", data.rows([0, 1]), idempotency_key="é")
     client.delete("once")
+
+
+def test_an_activation_names_the_version_that_it_replaces(api, client):
+    for _ in range(3):
+        client.fit(data.rows([4, 4]), task_id="guarded", method="bc")
+    with pytest.raises(errors.Conflict) as raised:
+        client.activate("guarded", 1, expected=2)
+    assert (raised.value.code, raised.value.params) == ("active_changed", {"active": 3, "expected": 2})
+    with Client(str(api.base_url), transport=Flaky(httpx.ReadError("lost"))) as flaky:
+        assert flaky.activate("guarded", 1, expected=3)["active"]
+    client.delete("guarded")
+
+
+def test_an_erasure_is_a_job(client):
+    rows = [row | {"id": f"T-{number}"} for number, row in enumerate(TICKETS[:24])]
+    client.fit(rows, task_id="forgetful", method="bc", prompt={"shots": 0})
+    erasure = client.erase("forgetful", ids="T-1", texts=[rows[2]["text"].upper()])
+    assert erasure == {"task_id": "forgetful", "rows": 2, "removed_versions": [], "version": None}
+    job = client.jobs("forgetful")[0]
+    assert (job["operation"], client.wait(job["id"])) == ("erase", erasure)
+    assert len(client.examples("forgetful")) == 22
+    client.delete("forgetful")
 
 
 @pytest.fixture(scope="module")

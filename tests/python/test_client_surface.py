@@ -139,6 +139,7 @@ async def call_everything(client, folder):
 
     await client.feedback("all", [{"text": text, "label": "a"} for text in ("one", "two")])
     one, two = await client.feedback_rows("all")
+    assert await client.feedback_rows("all", after=one["row"]) == [two]
     await client.remove_feedback("all", one["row"])
     assert (await client.feedback_rows("all"), (await client.feedback_status("all", 1))["pending"]) == (
         [two],
@@ -163,10 +164,11 @@ async def call_everything(client, folder):
     assert (await client.import_version("all", folder / "all.zip"))["version"] == 3
     assert (await client.refit("all", version=1, relabel={"a": "z"}))["version"] == 4
     assert (await client.interface("all", 4))["labels"] == (await client.get("all"))["labels"] == ["z", "b"]
-    await client.activate("all", 3)
+    await client.activate("all", 3, expected=4)
     await client.delete_version("all", 2)
     assert (await client.prune("all", 1), (await client.get("all", 3))["active"]) == ([1], True)
     assert [each["version"] for each in await client.versions("all")] == [3, 4]
+    assert (await client.erase("all", texts="Never sent"))["rows"] == 0
     await client.delete("all")
     assert "all" not in [each["task_id"] for each in await client.calibrators()]
 

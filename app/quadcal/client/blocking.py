@@ -115,6 +115,7 @@ class Client:
     interface = _blocking(Routes.interface)
     versions = _blocking(Routes.versions)
     activate = _blocking(Routes.activate)
+    erase = _blocking(Routes.erase)
     delete = _blocking(Routes.delete)
     delete_version = _blocking(Routes.delete_version)
     prune = _blocking(Routes.prune)

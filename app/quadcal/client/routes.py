@@ -4,14 +4,15 @@ To add a route, write its method here and add a line for it to `Client` in `bloc
 only the connection and other methods, so that it never suspends when the connection blocks.
 """
 
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack, cast
 from urllib.parse import quote
 
-from ..answers import Calibrator, Evaluation, FeedbackRow, Job, Predictions, Scores, TaskInterface
+from ..answers import Calibrator, Erasure, Evaluation, FeedbackRow, Job, Predictions, Scores, TaskInterface
 from ..errors import Conflict, InvalidInput, TimedOut, quoted
 from . import bodies, responses
 from .batches import in_batches
@@ -124,7 +125,8 @@ class Routes:
     ) -> Calibrator:
         """Wait for a job and return its calibrator, or raise its error.
 
-        After `timeout` seconds this raises `TimedOut`, and the job keeps running.
+        After `timeout` seconds this raises `TimedOut`, and the job keeps running. The job of an erasure
+        gives what `erase` returns.
         """
         started = time.monotonic()
         while True:
@@ -133,10 +135,12 @@ class Routes:
                 on_progress(job)
             if job["error"]:
                 raise responses.reported_error(job["error"]["status"], job["error"])
+            if job["result"]:
+                return cast(Calibrator, job["result"])
             if job["version"]:
-                return job["result"] or await self.get(job["task_id"], job["version"])
+                return await self.get(job["task_id"], job["version"])
             if job["status"] == "cancelled":
-                raise Conflict("job_cancelled", "The fit was cancelled, or its task deleted.")
+                raise Conflict("job_cancelled", "The job was cancelled, or its task deleted.")
             if timeout is not None and time.monotonic() - started > timeout:
                 detail = f"The job {job_id} is still {job['status']} after {timeout:g} s."
                 raise TimedOut("job_not_ended", detail)
@@ -209,30 +213,36 @@ class Routes:
         return await self._call("POST", _task_path(task_id, "evaluate"), about_version(), **body)
 
     async def feedback(
-        self, task_id: str, examples: Examples, **settings: Unpack[FeedbackSettings]
+        self,
+        task_id: str,
+        examples: Examples,
+        *,
+        idempotency_key: str | None = None,
+        **settings: Unpack[FeedbackSettings],
     ) -> dict[str, Any]:
         """Store corrected labels for the task's next refit.
 
         Pass `sampling="random"` if the rows are a random sample of traffic. Only such rows are measured.
+        A call that repeats an earlier one with its `idempotency_key` stores nothing more.
         """
         path, body = _task_path(task_id, "feedback"), await self._body(examples, settings)
-        # A second copy could overwrite a correction that someone else made in between.
-        return await self._call("POST", path, having(accepted=int), repeatable=False, **body)
+        headers = body.pop("headers", {}) | _idempotency(idempotency_key)
+        return await self._call("POST", path, having(accepted=int), headers=headers, **body)
 
     async def feedback_status(self, task_id: str, version: int | None = None) -> dict[str, Any]:
         """Return how many rows of feedback the task has, and how many of them a version lacks."""
         return await self._get(_task_path(task_id, "feedback"), about_version(), version=version)
 
-    async def feedback_rows(self, task_id: str) -> list[FeedbackRow]:
-        """Return every row of the task's feedback, oldest first."""
-        return await self._pages(_task_path(task_id, "feedback/rows"), limit=_PAGE_ROWS)
+    async def feedback_rows(self, task_id: str, *, after: str | None = None) -> list[FeedbackRow]:
+        """Return the task's feedback, oldest first: every row, or those that came `after` that `row`."""
+        return await self._pages(_task_path(task_id, "feedback/rows"), after, limit=_PAGE_ROWS)
 
     async def remove_feedback(self, task_id: str, row: str) -> None:
-        """Erase the row of feedback that has this `row`. Versions that were fitted with it keep a copy."""
+        """Take back the row of feedback that has this `row`, so that no refit learns from it."""
         await self._call("DELETE", _task_path(task_id, f"feedback/rows/{_segment(row)}"), nothing)
 
     async def clear_feedback(self, task_id: str) -> None:
-        """Discard the task's feedback. Versions that were fitted with it keep their copies."""
+        """Discard the task's feedback. The rows that a version was fitted on stay as its examples."""
         await self._call("DELETE", _task_path(task_id, "feedback"), nothing)
 
     async def add_to_pool(
@@ -314,10 +324,32 @@ class Routes:
         """Return the task's versions, oldest first."""
         return await self._pages(_task_path(task_id, "versions"))
 
-    async def activate(self, task_id: str, version: int) -> Calibrator:
-        """Make a version the one that serves predictions."""
-        body = json_body({"version": version})
-        return await self._call("PUT", _task_path(task_id, "active"), about_version(), **body)
+    async def activate(self, task_id: str, version: int, *, expected: int | None = None) -> Calibrator:
+        """Make a version the one that serves predictions.
+
+        With `expected`, this raises `active_changed` if another version than that one is active.
+        """
+        body = json_body({"version": version} | ({} if expected is None else {"expected": expected}))
+        try:
+            return await self._call("PUT", _task_path(task_id, "active"), about_version(), **body)
+        except Conflict as error:
+            # A retry meets this error if the first attempt succeeded and its answer was lost.
+            if error.code != "active_changed" or error.params["active"] != version:
+                raise
+        return await self.get(task_id, version)
+
+    async def erase(
+        self,
+        task_id: str,
+        *,
+        ids: Iterable[str | float] | str = (),
+        texts: Inputs = (),
+        on_progress: Watcher | None = None,
+    ) -> Erasure:
+        """Remove the rows with these IDs or texts from all that the task stores, and wait for that."""
+        body = json_body({"ids": as_rows(ids), "texts": as_rows(texts)})
+        job = await self._start_job(_task_path(task_id, "erase"), body)
+        return cast(Erasure, await self.wait(job["id"], on_progress=on_progress))
 
     async def delete(self, task_id: str) -> None:
         """Delete a task, with every version and all of its texts."""
@@ -352,8 +384,8 @@ class Routes:
         given = {name: value for name, value in parameters.items() if value is not None}
         return await self._call("GET", path, reader, params=given)
 
-    async def _pages(self, path: str, **parameters: Any) -> list[Any]:
-        items, cursor = [], None
+    async def _pages(self, path: str, cursor: str | None = None, **parameters: Any) -> list[Any]:
+        items = []
         while True:
             answer = await self._get(path, page(), cursor=cursor, **parameters)
             items += answer["items"]
@@ -372,8 +404,14 @@ class Routes:
 
     async def _start_job(self, path: str, body: Body) -> Job:
         # With the idempotency key, a retry joins the first job.
-        headers = body.pop("headers", {}) | {"Prefer": "respond-async", "Idempotency-Key": uuid.uuid4().hex}
+        headers = body.pop("headers", {}) | {"Prefer": "respond-async"} | _idempotency()
         return await self._call("POST", path, JOB, headers=headers, **body)
+
+
+def _idempotency(key: str | None = None) -> dict[str, str]:
+    if key is not None and not (isinstance(key, str) and re.fullmatch(r"[!-~]+", key)):
+        raise InvalidInput("invalid_request", "idempotency_key must be visible ASCII, with no spaces.")
+    return {"Idempotency-Key": key or uuid.uuid4().hex}
 
 
 def _segment(name: str) -> str:

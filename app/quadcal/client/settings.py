@@ -118,6 +118,7 @@ class FeedbackSettings(FileSettings, total=False):
     sampling: Sampling
     out_of_scope: str | Sequence[str] | None
     skip_unlabelled: bool
+    version: int | None
 
 
 class PoolSettings(FileSettings, total=False):
