@@ -102,6 +102,36 @@ def test_a_task_with_few_labels_is_read_back_with_its_descriptions(quadcal, api,
         assert copy[key] == first[key]
 
 
+def test_the_fit_command_keeps_the_prompt_and_the_settings(quadcal, api):
+    prompt = {
+        "instruction": "Route it's ticket.\x9b",
+        "template": "Ticket: {text}\nTeam: {label}",
+        "shots": 2,
+    }
+    words = {"billing": "money", "account": "login", "shipping": "parcel", "technical": "bug"}
+    body = {"task_id": "kept", "examples": TICKETS[:24], "prompt": prompt, "labels": words, "method": "lda"}
+    body |= {"priors": {"billing": 0.7}, "scoring": "mean", "seed": 3}
+    first, copy = api.post("/calibrators", json=body).json(), fit_again(quadcal, "kept")
+    for key in ("prompt", "label_words", "scoring", "seed", "options", "n_examples"):
+        assert copy[key] == first[key]
+    assert copy["priors"] == pytest.approx(first["priors"])
+
+
+@pytest.mark.parametrize(("name", "header"), [("inbox.txt", []), ("inbox.csv", ["text"])])
+def test_a_multilabel_task_starts_from_descriptions(quadcal, tmp_path, name, header):
+    texts = [f"Ticket {number}" + ", please" * (not header) for number in range(12)]
+    (file := tmp_path / name).write_text("\n".join(header + texts))
+    labels = "--label", "late=A parcel is late", "--label", "money=About a charge"
+    shown = quadcal("fit", file, "--task-id", "described", "--kind", "multilabel", *labels)
+    assert "It was fitted on 12 unlabelled texts." in shown
+    assert sorted(row["text"] for row in examples_of(quadcal, "described")) == sorted(texts)
+    quadcal("label", "described", "--promote", given="1,2\n-\n")
+    assert "2 labelled examples and 10 unlabelled texts" in line_with("described", quadcal("list"))
+    copy = fit_again(quadcal, "described")
+    assert (copy["n_examples"], copy["n_unlabelled"]) == (12, 10)
+    quadcal("delete", "described")
+
+
 def test_a_refit_changes_labels(quadcal, tmp_path, monkeypatch):
     rows = data.rows([6] * 5, names=["a", "a=b", "c=d", "old team", "e"])
     quadcal("fit", "-", "--task-id", "teams", "--method", "lda", given=json.dumps(rows))
@@ -121,7 +151,7 @@ def test_a_refit_changes_labels(quadcal, tmp_path, monkeypatch):
     monkeypatch.setenv("QUADCAL_OUT_OF_SCOPE", "old team")
     merge = "--rename", "c=d=x=y", "--rename", "a=x=y"
     changed = json.loads(quadcal("refit", "teams", *merge, "--drop", "e", "--json"))
-    assert (sorted(changed["labels"]), changed["out_of_scope"]) == (["a=b", "x=y"], ["old team"])
+    assert (sorted(changed["labels"]), sorted(changed["out_of_scope"])) == (["a=b", "x=y"], ["e", "old team"])
     (more := tmp_path / "more.json").write_text(
         json.dumps(
             [
@@ -130,11 +160,11 @@ def test_a_refit_changes_labels(quadcal, tmp_path, monkeypatch):
             ]
         )
     )
-    assert "6 rows are out of scope" in quadcal("refit", "teams", "--examples", more)
+    assert "12 rows are out of scope" in quadcal("refit", "teams", "--examples", more)
     for name in ("QUADCAL_LABEL_COLUMN", "QUADCAL_OUT_OF_SCOPE"):
         monkeypatch.delenv(name)
     copy = fit_again(quadcal, "teams")
-    assert (copy["n_examples"], copy["out_of_scope"]) == (29, ["old team"])
+    assert (copy["n_examples"], sorted(copy["out_of_scope"])) == (35, ["e", "old team"])
     assert examples_of(quadcal, "teams-copy") == examples_of(quadcal, "teams")
     assert "Write a .jsonl file" in quadcal("examples", "teams", "-o", tmp_path / "teams.csv", status=1)
 

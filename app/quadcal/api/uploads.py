@@ -66,7 +66,7 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
             payload["prompt"] = prompt | {"slots": table.fields}
     # Without labels in the file, a classifier can still be fitted on declared ones.
     has_classes = payload.get("kind", "classification") == "classification" and not _declares_labels(payload)
-    if not labelled and (has_classes or table.has_tags or not is_fit):
+    if not labelled and (has_classes or (table.has_tags and not _starts_from_names(payload)) or not is_fit):
         # Naming a column would not help a file that is over a limit, so that is reported first.
         request.app.state.service.limits.check_payload({"examples": rows})
         raise _no_labels(table, is_fit, asks_for_text=is_fit and not has_text)
@@ -141,7 +141,7 @@ def read_upload(
     options = replace(options, labelled=is_labelled, plain_lines=bool(may_be_lines and not is_table))
     table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
     rows = table.examples()
-    if not labelled or (options.known_labels and not table.info.label_column):
+    if not labelled or (options.known_labels and not table.info.label_columns):
         rows = [
             {name: value for name, value in row.items() if name not in ("label", "labels")} for row in rows
         ]
@@ -221,7 +221,8 @@ def _declares_labels(payload: dict[str, Any]) -> bool:
 def _starts_from_names(payload: dict[str, Any]) -> bool:
     """Return whether a fit can do without labelled rows."""
     is_auto = payload.get("method", "auto" if payload.get("descriptions") else None) == "auto"
-    return is_auto and _declares_labels(payload) and payload.get("kind", "classification") == "classification"
+    has_labels = payload.get("kind", "classification") in ("classification", "multilabel")
+    return is_auto and has_labels and _declares_labels(payload)
 
 
 def _declared_names(payload: dict[str, Any]) -> set[str]:

@@ -56,19 +56,24 @@ def examples(
 
 
 def _fit_flags(info: "Calibrator", fields: list[str], rows: list[dict[str, Any]]) -> list[str]:
-    """Return the flags without which a fit would read the rows differently, or refuse them."""
+    """Return the flags with which a fit reads the same rows, and has the version's prompt and settings."""
     flags = [] if info["kind"] == "classification" else [f"--kind={info['kind']}"]
     flags += [f"--method={info['method']}"]
     flags += [f"--text-column={name}" for name in fields if fields != ["text"]]
     flags += [f"--out-of-scope={label}" for label in info.get("out_of_scope", ())]
-    # The keys of log_probs are matched by the labels' words, and a label may have no example.
-    seen = {label for row in rows for label in row.get("labels", [row.get("label")])}
-    config: dict[str, object] = {}
-    if any("log_probs" in row for row in rows) or not seen.issuperset(info["labels"]):
+    config: dict[str, object] = {
+        key: value for key in ("prompt", "priors", "options", "seed") if (value := info.get(key))
+    }
+    if info["labels"]:
         config["labels"] = info["label_words"]
+    if (scoring := info.get("scoring", "sum")) != "sum":
+        config["scoring"] = scoring
+    is_partly_labelled = any("label" not in row and "labels" not in row for row in rows)
     # Descriptions, even empty ones, also make auto keep the rows that have no label.
-    if info.get("descriptions") or (info["method"] == "auto" and None in seen):
+    if info.get("descriptions") or (info["method"] == "auto" and is_partly_labelled):
         config["descriptions"] = dict.fromkeys(info["labels"], "") | (info.get("descriptions") or {})
     if config:
-        flags += ["--config=" + json.dumps(config, ensure_ascii=False)]
+        # A character that cannot be printed would not survive being copied from a terminal.
+        readable = json.dumps(config, ensure_ascii=False)
+        flags += ["--config=" + (readable if readable.isprintable() else json.dumps(config))]
     return flags

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from quadcal.cli.printing import Parts
 
 Removed = Annotated[
-    list[str] | None, flag("remove", "Erase a row that --list names. May be repeated.", metavar="ROW")
+    list[str] | None, flag("remove", "Take back a row that --list names. May be repeated.", metavar="ROW")
 ]
 
 
@@ -38,6 +38,10 @@ def feedback(
     sampling: Annotated[
         str | None,
         flag("sampling", "random if the rows are a random sample of traffic. The default is selected."),
+    ] = None,
+    version: Annotated[
+        int | None,
+        flag("version", "The version whose label names the file uses. Default: the active one.", min=1),
     ] = None,
     list: Annotated[bool, flag("list", "List the rows of feedback, oldest first.")] = False,
     remove: Removed = None,
@@ -59,12 +63,13 @@ def feedback(
         for row in dict.fromkeys(remove or ()):
             client.remove_feedback(task_id, row)
         if file:
-            receipt = client.feedback(task_id, file_source(file), **given(sampling=sampling, **vars(reading)))
+            settings = given(sampling=sampling, version=version, **vars(reading))
+            receipt = client.feedback(task_id, file_source(file), **settings)
             printing.show(receipt, json, partial(_receipt, refit))
         elif list:
             printing.show(client.feedback_rows(task_id), json, _rows)
         else:
-            printing.show(client.feedback_status(task_id), json, partial(_status, refit))
+            printing.show(client.feedback_status(task_id, version), json, partial(_status, refit))
 
 
 def _receipt(refit: str, answer: Any) -> "Parts":
@@ -88,6 +93,7 @@ def _status(refit: str, answer: Any) -> "Parts":
 def _rows(items: Any) -> "Parts":
     from quadcal.cli import printing
 
+    disagree = any("earlier_labels" in own for own in items)
     rows = [
         [
             own["row"],
@@ -95,12 +101,14 @@ def _rows(items: Any) -> "Parts":
             own["sampling"],
             printing.labels(own.get("labels", own["label"])),
             printing.labels(own.get("current_labels", own["current_label"])),
+            *[printing.labels(own.get("earlier_labels"))] * disagree,
             printing.texts(own["fields"]),
         ]
         for own in items
     ]
     if not rows:
         return ["There is no feedback."]
-    table = printing.table(["row", "received", "sampling", "sent as", "counts as", "text"], rows)
+    header = ["row", "received", "sampling", "sent as", "counts as", *["earlier said"] * disagree, "text"]
+    table = printing.table(header, rows)
     table.columns[0].no_wrap = True  # A row's name must stay whole, to be copied into --remove.
     return [table]

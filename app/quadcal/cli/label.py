@@ -1,13 +1,16 @@
 """Implements `quadcal label`."""
 
 import sys
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from quadcal.cli.connecting import RemoteSettings, command_line, connect
+from quadcal.cli.label_saving import Saver, names_in
 from quadcal.cli.options import TaskId, flag
-from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.errors import InvalidInput, NotFound, listed, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 if TYPE_CHECKING:
@@ -17,8 +20,9 @@ if TYPE_CHECKING:
 _HELP = (
     "Type a label's number or part of its name. An empty line skips, - is none of these, < undoes and . ends."
 )
-_NONE_OF_THESE = "none of these"
 _BATCH, _LABELS_PER_DRAFT = 10, 20
+# The server keeps a text from other people for ten minutes. After that, one of them may have labelled it.
+_RESERVED_S = 540
 
 
 def label(
@@ -41,13 +45,13 @@ def label(
         session.run(count)
         if (draft := session.finish()) is None:
             return print("There are no new labels to learn from.")
-        shown = client.activate(task_id, draft["version"]) if promote else draft
+        # The draft may replace only the version that it was made from.
+        version, parent = draft["version"], session.parent
+        shown = client.activate(task_id, version, expected=parent) if promote else draft
     printing.show(shown, False, reports.calibrator)
     if not promote:
-        print(
-            "To promote it, run: "
-            + command_line(["activate", task_id, str(draft["version"])], remote, storage)
-        )
+        words = ["activate", task_id, str(version), "--expected", str(parent)]
+        print("To promote it, run: " + command_line(words, remote, storage))
     return None
 
 
@@ -57,11 +61,11 @@ class _Session:
     def __init__(self, client: "Client", info: "Calibrator", threads: ThreadPoolExecutor) -> None:
         self._client, self._info, self._threads, self._task_id = client, info, threads, info["task_id"]
         self._several = info["kind"] == "multilabel"
-        self._none = info.get("out_of_scope", [_NONE_OF_THESE])[0]
+        self._saver, self.parent = Saver(client, info), info["version"]
         self._waiting: deque[dict[str, Any]] = deque()
         self._seen: list[dict[str, str]] = []
-        self._done: list[dict[str, Any]] = []
-        self._fetch: Future[dict[str, Any]] | None = None
+        self._done: list[tuple[dict[str, Any], str | None]] = []
+        self._fetch: Future[list[dict[str, Any]]] | None = None
         self._draft: Future[Calibrator | None] | None = None
 
     def run(self, count: int | None) -> None:
@@ -101,17 +105,38 @@ class _Session:
             return self._refit()
 
     def _next(self) -> dict[str, Any] | None:
-        for _ in range(2):
+        for _ in range(3):
+            for stale in [item for item in self._waiting if item["until"] < time.time()]:
+                self._waiting.remove(stale)
+                self._seen.remove(stale["fields"])
             if self._fetch is None and len(self._waiting) <= _BATCH // 2:
-                self._fetch = self._threads.submit(self._client.to_label, self._task_id, count=_BATCH)
+                self._fetch = self._threads.submit(self._more_texts)
             if self._fetch and (self._fetch.done() or not self._waiting):
-                items, self._fetch = self._fetch.result()["items"], None
-                self._waiting += (new := [item for item in items if item["fields"] not in self._seen])
+                items, self._fetch = self._fetch.result(), None
+                new = [
+                    own for own in items if own["fields"] not in self._seen and own["until"] >= time.time()
+                ]
+                self._waiting += new
                 self._seen += [item["fields"] for item in new]
             if self._waiting:
                 return self._waiting.popleft()
         print("\nThe pool has no more texts to label. Add some with quadcal pool.")
         return None
+
+    def _more_texts(self) -> list[dict[str, Any]]:
+        """Return texts with the time `until` which each may be shown, and guesses in the labels shown."""
+        until, answer = time.time() + _RESERVED_S, self._client.to_label(self._task_id, count=_BATCH)
+        source: Calibrator | None = self._info if answer["version"] == self._info["version"] else None
+        with suppress(NotFound):
+            source = source or self._client.get(self._task_id, answer["version"])
+
+        def translated(guess: Any) -> str | list[str] | None:
+            if guess is None or source is None:
+                return None
+            names = names_in(self._info, source, guess if self._several else [guess])
+            return names if self._several or not names else names[0]
+
+        return [item | {"until": until, "guess": translated(item["guess"])} for item in answer["items"]]
 
     def _act(self, item: dict[str, Any], typed: str) -> None:
         from quadcal.cli.printing import plain
@@ -127,6 +152,8 @@ class _Session:
                 self._waiting.appendleft(item)
 
     def _save(self, item: dict[str, Any], typed: str) -> None:
+        from quadcal.cli import printing
+
         parts = (
             []
             if typed == "-"
@@ -135,31 +162,32 @@ class _Session:
             else [typed]
         )
         names = [_find(part.strip(), self._info["labels"]) for part in parts]
-        answer = {"labels": names} if self._several else {"label": names[0] if names else self._none}
-        marks = None if self._several or names else [self._none]
-        row = item["fields"] | {"id": item["id"]} | answer
-        self._client.feedback(self._task_id, [row], sampling=item["sampling"], out_of_scope=marks)
-        self._done.append(item)
+        row, warnings = self._saver.save(item, names)
+        for own in warnings:
+            if own["code"] == "labels_disagree":
+                [earlier] = own["params"]["earlier"].values()
+                said = printing.labels(earlier if self._several else earlier[0])
+                print(printing.plain(f"Someone labelled this text {said} before. Your answer replaces that."))
+        self._done.append((item, row))
         if len(self._done) % _LABELS_PER_DRAFT == 0 and (self._draft is None or self._draft.done()):
             self._draft = self._threads.submit(self._refit)
 
     def _undo(self) -> None:
         if not self._done:
             return print("There is nothing to undo.")
-        self._waiting.appendleft(item := self._done.pop())
-        saved = [row for row in self._client.feedback_rows(self._task_id) if row["fields"] == item["fields"]]
-        for row in saved[-1:]:
-            self._client.remove_feedback(self._task_id, row["row"])
+        item, row = self._done.pop()
+        self._waiting.appendleft(item | {"until": time.time() + _RESERVED_S})
+        with suppress(NotFound):  # Someone else has removed it.
+            if row:
+                self._client.remove_feedback(self._task_id, row)
         return None
 
     def _refit(self) -> "Calibrator | None":
-        rows = self._client.feedback_rows(self._task_id)
-        is_new = any(row["label"] == self._none and not row["current_label"] for row in rows)
-        if not (is_new or self._client.feedback_status(self._task_id)["pending"]):
+        status = self._client.feedback_status(self._task_id)
+        if not status["pending"]:
             return None
-        return self._client.refit(
-            self._task_id, feedback=True, draft=True, out_of_scope=[self._none] if is_new else None
-        )
+        self.parent = status["version"]
+        return self._client.refit(self._task_id, version=self.parent, feedback=True, draft=True)
 
 
 def _find(typed: str, labels: list[str]) -> str:

@@ -12,6 +12,7 @@ from quadcal.cli.bench import bench
 from quadcal.cli.check import check
 from quadcal.cli.demo import demo
 from quadcal.cli.download import download
+from quadcal.cli.erase import erase
 from quadcal.cli.evaluate import evaluate
 from quadcal.cli.examples import examples
 from quadcal.cli.feedback import feedback
@@ -47,6 +48,7 @@ for command in (
     tasks.list_tasks,
     tasks.show,
     tasks.activate,
+    erase,
     tasks.delete,
     worker,
     check,

@@ -51,6 +51,7 @@ File = Annotated[str, typer.Argument(help="CSV, TSV, JSON, JSON Lines or XLSX; -
 Version = Annotated[int | None, flag("version", "Default: the active one.", min=1)]
 NoActivate = Annotated[bool, flag("no-activate", "Leave the active version as it is.")]
 AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]
+Yes = Annotated[bool, flag("yes", "Do not ask, as when not on a terminal.")]
 OutOfScope = Annotated[list[str] | None, repeated("out-of-scope", 'A label that means "none of these".')]
 
 

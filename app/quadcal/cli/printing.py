@@ -47,6 +47,10 @@ def texts(fields: Mapping[str, str]) -> str:
     return text if len(text) <= _MAX_TEXT_CHARS else text[:_MAX_TEXT_CHARS] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def share(estimate: Any) -> str:
     """Format an estimate as a percentage with its interval."""
     return "{value:.0%} ({low:.0%} to {high:.0%})".format(**estimate) if estimate else "-"

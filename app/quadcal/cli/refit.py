@@ -49,7 +49,10 @@ def refit(
         list[str] | None,
         repeated("rename", "Rename a label. Labels that get one name are merged.", metavar="OLD=NEW"),
     ] = None,
-    drop: Annotated[list[str] | None, repeated("drop", "Drop a label, with its examples.")] = None,
+    drop: Annotated[
+        list[str] | None,
+        repeated("drop", "Drop a label. Its examples stay, out of scope, until it is dropped again."),
+    ] = None,
     examples: Annotated[
         str | None,
         flag(

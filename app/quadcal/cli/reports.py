@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from quadcal.cli.printing import Parts, labels, share, table, warnings
+from quadcal.cli.printing import Parts, counted, labels, message, share, table, warnings
 
 _MAX_ROWS = 20
 
@@ -16,7 +16,7 @@ def overview(items: Sequence[Any]) -> Parts:
             f"{each['version']}{' active' * each['active']}{' draft' * ('draft' in each)}",
             each["method"] + ", with a student" * ("student" in each),
             len(each["labels"]),
-            each["n_examples"],
+            _fitted_on(each) if "n_unlabelled" in each else each["n_examples"],
             f"micro-F1 {share(report['micro_f1'])}"
             if "micro_f1" in report
             else share(report.get("accuracy")),
@@ -29,10 +29,18 @@ def overview(items: Sequence[Any]) -> Parts:
     return [table(header, rows) if rows else "There are no tasks. Make one with quadcal fit."]
 
 
+def activated(info: Any) -> Parts:
+    """Describe the version, and say if this server lacks one of its models."""
+    lacking = (own for own in info["warnings"] if own["code"] in ("model_mismatch", "student_alone"))
+    return [*overview([info]), *(f"Warning: {message(own)}" for own in lacking)]
+
+
 def calibrator(info: Any) -> Parts:
     model = f" on {info['model']['name']}" if info["model"] else ""
     state = "" if info["active"] else " (not active)"
     yield f"{info['task_id']}, version {info['version']}{state}: {info['method']}{model}"
+    if "n_unlabelled" in info:
+        yield f"It was fitted on {_fitted_on(info)}."
     if info.get("runs"):
         yield f"A prediction runs {' and '.join(info['runs'])}."
     if student := info.get("student"):
@@ -43,6 +51,10 @@ def calibrator(info: Any) -> Parts:
         ).format(same=same, **student)
     if info["report"]:
         yield from _report(info["report"])
+    if comparison := info.get("comparison"):
+        duel, old = comparison["overall"], comparison["old_version"]
+        name, key = ("micro-F1", "micro_f1_gain") if "micro_f1_gain" in duel else ("accuracy", "gain")
+        yield f"Points of {name} gained over version {old}, on {duel['n_rows']} rows: {_points(duel[key])}."
     yield from warnings(info)
 
 
@@ -76,6 +88,14 @@ def dry_run(preview: Any) -> Parts:
     if rendered:
         yield f"The first example's prompt:\n\n{rendered['text']}\n"
     yield from warnings(preview)
+
+
+def _fitted_on(info: Any) -> str:
+    labelled, texts = (
+        info["n_examples"] - info["n_unlabelled"],
+        counted(info["n_unlabelled"], "unlabelled text"),
+    )
+    return f"{counted(labelled, 'labelled example')} and {texts}" if labelled else texts
 
 
 def _report(report: Any) -> Parts:

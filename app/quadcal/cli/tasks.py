@@ -15,6 +15,7 @@ from quadcal.cli.options import (
     OutOfScope,
     TaskId,
     Version,
+    Yes,
     file_source,
     flag,
     given,
@@ -103,20 +104,23 @@ def activate(
     version: Annotated[int, typer.Argument(min=1)],
     remote: RemoteSettings,
     storage: StoreSettings,
+    expected: Annotated[
+        int | None, flag("expected", "Change nothing unless this version is the active one.", min=1)
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Promote a version, or roll back to one."""
     from quadcal.cli import printing, reports
 
     with connect(remote, storage) as client:
-        printing.show(client.activate(task_id, version), json, lambda info: reports.overview([info]))
+        printing.show(client.activate(task_id, version, expected=expected), json, reports.activated)
 
 
 def delete(
     task_id: TaskId,
     remote: RemoteSettings,
     storage: StoreSettings,
-    yes: Annotated[bool, flag("yes", "Do not ask, as when not on a terminal.")] = False,
+    yes: Yes = False,
     json: AsJson = False,
 ) -> None:
     """Delete a task, with every version and all of its texts."""
