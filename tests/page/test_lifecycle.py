@@ -262,7 +262,9 @@ def test_several_labels_for_a_text(page, client):
     unfold(page, "The rows, oldest first")
     expect(section(page, "Feedback").locator("li .badges")).to_have_text([f"{MARKUP}late", "no label"])
     button(page, "Try this target").click()
+    page.get_by_label("keep errors under this percentage").fill("20")
     _, prediction = predict(page)
+    expect(section(page, "Try it")).to_contain_text("sure enough for your limit on errors")
     expect(page.locator(".decision .badges")).to_have_text("".join(prediction["decision"]) or "no label")
 
     button(page, "Distil a student").click()

@@ -30,6 +30,7 @@ const BY_CODE = {
   separator_guessed: "",
   sheets_skipped: "",
   single_labels: "If every input does too, “Exactly one label” suits it better.",
+  student_alone: "",
   unauthorized: "",
   unknown_job: "",
   unknown_row: "",

@@ -23,7 +23,7 @@ export class Asking {
   #raw = checkbox();
 
   /** `onchange` is called when a row is added or removed. The controls' own events reach their form. */
-  constructor({ kind, labels, report, prompt, n_examples: examples }, onchange) {
+  constructor({ kind, labels, report, prompt, n_examples: rows, n_unlabelled: unlabelled = 0 }, onchange) {
     Object.assign(this, { labels, onchange, isSingle: kind === "classification" });
     // A target rests on the examples that the report was measured on.
     const rules = Object.entries(RULES).filter(([key]) => (key === "costs" ? this.isSingle : report));
@@ -31,15 +31,13 @@ export class Asking {
       this.#choose(),
     );
     this.adding = button("Add another", () => this.#add(), { hidden: true });
-    this.canExplain = Boolean(prompt) && examples > 0 && labels.length > 0;
+    this.canExplain = Boolean(prompt) && rows > unlabelled && labels.length > 0;
     this.element =
       labels.length > 0 &&
       folded(
         "Decisions and other options",
         rules.length > 0 && [field("Decide by", this.rule), this.#rows, h("div.row", null, this.adding)],
-        this.isSingle &&
-          report &&
-          field("Leave unsure inputs to a person, to keep errors under this percentage", this.#maxError),
+        report && field("Leave unsure inputs to a person, to keep errors under this percentage", this.#maxError),
         this.canExplain && beside(this.#explain, "Show the most similar examples"),
         this.isSingle && beside(this.#raw, "Also ask for the raw model's answer, which may be slower"),
       );

@@ -20,6 +20,7 @@ export function releaseCheck(info, all) {
   );
   const by = h("select");
   const [outside, maxError] = [h("textarea", { rows: 2 }), percentInput()];
+  const isSingle = info.kind === "classification";
   let turn = 0;
   const listColumns = (columns) => {
     const chosen = by.value;
@@ -47,7 +48,7 @@ export function releaseCheck(info, all) {
 
   function remedy({ code, params }) {
     if (code === "model_mismatch" && !baseline.value) return refitButton("Refit on this model", info, {}, result);
-    const unknown = code === "unknown_label" && info.kind === "classification" ? (params.unknown ?? []) : [];
+    const unknown = code === "unknown_label" && isSingle ? (params.unknown ?? []) : [];
     return (
       unknown.length > 0 &&
       button("Count them as none of these", () => {
@@ -79,10 +80,10 @@ export function releaseCheck(info, all) {
       others.length > 0 && field("Compare with", baseline),
       field("Give figures for each value of", by),
     ),
-    info.kind === "classification" &&
+    info.labels.length > 0 &&
       folded(
-        "None of these, and a limit on errors",
-        field("Labels in the file that mean “none of these”, one on each line", outside),
+        isSingle ? "None of these, and a limit on errors" : "A limit on errors",
+        isSingle && field("Labels in the file that mean “none of these”, one on each line", outside),
         info.report && field("Measure what is left to a person, with errors under this percentage", maxError),
       ),
     h("div.row", null, h("button.primary", null, `Check version ${info.version}`)),

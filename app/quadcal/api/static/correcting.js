@@ -1,36 +1,39 @@
 // Saving the right answer for an input that was tried, and undoing that.
 
-import { call, taskPath } from "./api.js";
-import { acting, button, field, h, put, select, ticks } from "./dom.js";
-import { eraseFeedback, rowId } from "./saving.js";
+import { Answer } from "./answering.js";
+import { acting, badges, button, field, h, put, select, ticks } from "./dom.js";
 
-/** `active` is the version whose labels feedback must use. */
-export function correcting(active, input, prediction, onchange) {
-  const path = taskPath(active.task_id, "feedback");
+/** What to tell someone whose answer contradicts earlier feedback. */
+export const disagreement = ({ earlier }) =>
+  earlier && h("p.note", null, "Earlier feedback on this text said ", badges(earlier), ". Your answer replaces it.");
+
+/** `info` is the version that made the prediction, whose labels are offered. */
+export function correcting(info, input, prediction, onchange) {
   const [place, problem] = [h("div.stack"), h("div.stack")];
-  const [control, answer] =
-    active.kind === "multilabel" ? severalLabels(active, prediction) : oneLabel(active, prediction);
+  const [control, chosen] = info.kind === "multilabel" ? severalLabels(info, prediction) : oneLabel(info, prediction);
   const form = h("form.row.ends", { onsubmit: acting(problem, save) }, control, h("button", null, "Save as feedback"));
+  // An answer is kept until it is undone, so that trying again cannot store it twice.
+  let [answer, given] = [null, null];
 
   async function save() {
-    const id = rowId();
-    await call("POST", path, {
-      examples: [{ ...(typeof input === "string" ? { text: input } : input), ...answer(), id }],
-    });
-    const undoing = button(
-      "Undo",
-      acting(problem, () => undo(id)),
-    );
+    if (given !== JSON.stringify(chosen())) {
+      given = JSON.stringify(chosen());
+      answer = new Answer(info, typeof input === "string" ? { text: input } : input, chosen());
+    }
+    await answer.send();
+    const undoing = button("Undo", acting(problem, undo));
     put(
       place,
       h("div.row", null, h("small", null, "Saved. It takes effect when you refit with feedback, below."), undoing),
+      disagreement(answer),
     );
     undoing.focus();
     onchange();
   }
 
-  async function undo(id) {
-    await eraseFeedback(active.task_id, id);
+  async function undo() {
+    await answer.undo();
+    given = null;
     put(place, form);
     form.querySelector("select, input").focus();
     onchange();
@@ -43,10 +46,10 @@ function oneLabel({ labels, out_of_scope: outside = [] }, { label }) {
   const options = [...labels.map((name) => [name]), ...outside.map((name) => [name, `${name} (none of these)`])];
   const choice = select([...(labels.includes(label) ? [] : [["", "Choose…"]]), ...options], label);
   choice.required = true;
-  return [field("The right label is", choice), () => ({ label: choice.value })];
+  return [field("The right label is", choice), () => [choice.value]];
 }
 
 function severalLabels({ labels }, prediction) {
   const group = ticks("The right labels are these, or none", labels, prediction.labels ?? []);
-  return [group, () => ({ labels: group.chosen })];
+  return [group, () => group.chosen];
 }

@@ -11,6 +11,7 @@ export class Describing {
   #descriptions = new Map();
   #shares = new Map();
   #listed = "";
+  #takesShares = true;
   #rows = h("div.stack");
   #about = h("small");
 
@@ -33,15 +34,26 @@ export class Describing {
     if (known.length) this.names.value = [...new Set([...known, ...this.declared])].join("\n");
     if (isDeclaring !== this.isDeclaring) this.fold.open = isDeclaring;
     [this.isDeclaring, this.declaring.hidden] = [isDeclaring, !isDeclaring];
-    this.#about.textContent = isDeclaring
+    this.#about.textContent = this.#hasShares
       ? "A sentence on what belongs under each label makes it more accurate. Give shares if some labels are much rarer than others. Labels without a share divide the rest."
       : "A sentence on what belongs under each label helps most where its name is a code.";
     this.list(isDeclaring ? this.declared : []);
   }
 
+  /** Shares apply only where a text has exactly one label. */
+  offerShares(takesShares) {
+    if (takesShares === this.#takesShares) return;
+    this.#takesShares = takesShares;
+    this.setDeclaring(this.isDeclaring);
+  }
+
+  get #hasShares() {
+    return this.isDeclaring && this.#takesShares;
+  }
+
   /** Offer the controls for these labels. They are built again only for others, so that typing keeps its focus. */
   list(labels) {
-    const listed = JSON.stringify([this.isDeclaring, labels]);
+    const listed = JSON.stringify([this.#hasShares, labels]);
     if (listed === this.#listed) return;
     [this.#listed, this.fold.hidden] = [listed, !labels.length];
     const input = (values, label, attributes) =>
@@ -61,7 +73,7 @@ export class Describing {
           placeholder: "Description",
           "aria-label": `Description of ${label}`,
         }),
-        this.isDeclaring &&
+        this.#hasShares &&
           input(this.#shares, label, {
             inputmode: "decimal",
             placeholder: "Share, %",
@@ -74,7 +86,7 @@ export class Describing {
   /** The request's `descriptions` and `priors` for these labels, where any was given. */
   settings(labels) {
     const given = (values) => labels.filter((label) => values.get(label)).map((label) => [label, values.get(label)]);
-    const [descriptions, shares] = [given(this.#descriptions), this.isDeclaring ? given(this.#shares) : []];
+    const [descriptions, shares] = [given(this.#descriptions), this.#hasShares ? given(this.#shares) : []];
     return {
       ...(descriptions.length > 0 && { descriptions: Object.fromEntries(descriptions) }),
       ...(shares.length > 0 && { priors: Object.fromEntries(shares.map(readShare)) }),

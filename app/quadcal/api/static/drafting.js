@@ -4,8 +4,8 @@ import { call, everything, get, pause, problemError, taskPath } from "./api.js";
 import { acting, button, card, counted, failure, gained, h, interval, notes, offer, percent, put } from "./dom.js";
 import { learning, outlook } from "./learning.js";
 import { taskLink } from "./navigation.js";
-import { withFeedback } from "./saving.js";
 import { refreshSidebar } from "./sidebar.js";
+import { activate } from "./versions.js";
 
 const [REFIT_EVERY, POLL_MS] = [10, 300];
 
@@ -82,7 +82,7 @@ export class Drafting {
 
   async #makeDraft() {
     try {
-      const body = { ...(await withFeedback(this.active)), draft: true };
+      const body = { feedback: true, draft: true };
       let job = await call("POST", taskPath(this.taskId, "refit"), body, { Prefer: "respond-async" });
       while (!job.finished_at) {
         await pause(POLL_MS);
@@ -99,12 +99,14 @@ export class Drafting {
     return (await everything(taskPath(this.taskId, "versions"))).items;
   }
 
-  async #promote() {
+  #promote() {
     const { version } = this.#draft;
-    const isGone = await call("PUT", taskPath(this.taskId, "active"), { version }).then(
-      () => false,
-      (error) => error.status === 404 || Promise.reject(error),
+    return activate(this.#draft, this.active.version, this.#outcome, () => this.#promoted(version, false)).catch(
+      (error) => (error.status === 404 ? this.#promoted(version, true) : Promise.reject(error)),
     );
+  }
+
+  async #promoted(version, isGone) {
     this.#take(await this.#versions());
     put(
       this.#outcome,
@@ -139,11 +141,11 @@ export class Drafting {
 
 function figures({ task_id: id, version, active, report, comparison, warnings }) {
   const [name, estimate] = report?.micro_f1 ? ["Micro-F1", report.micro_f1] : ["Accuracy", report?.accuracy];
-  const gain = !report?.micro_f1 && comparison?.overall?.gain;
+  const gain = comparison?.overall.micro_f1_gain ?? comparison?.overall.gain;
   // The screen itself is the way to label a random sample, so that advice is left out.
   const relevant = warnings
     .filter(({ code }) => code !== "no_labels" && (report || code !== "few_random_rows"))
-    .map(({ detail }) => ({ detail: detail.replace(/ Label a random sample.*/, "") }));
+    .map(({ detail }) => ({ detail }));
   return [
     h(
       "div.row",

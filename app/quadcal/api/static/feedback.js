@@ -18,16 +18,15 @@ import {
 } from "./dom.js";
 import { refitOf, startJob } from "./job.js";
 import { TaskFile } from "./reading.js";
-import { withFeedback } from "./saving.js";
 
 const PAGE = 50;
 
-/** Feedback is always sent under the labels of the `active` version, if there is one. */
+/** A file of feedback is read with the labels of the `active` version, if there is one. */
 export function feedback(info, active) {
   const path = taskPath(info.task_id, "feedback");
   const [status, problem] = [h("div.stack"), h("div.stack")];
   const list = rowList(path, refreshStatus);
-  const refit = async () => startJob(taskPath(info.task_id, "refit"), refitOf(info, await withFeedback(info)));
+  const refit = () => startJob(taskPath(info.task_id, "refit"), refitOf(info, { feedback: true }));
 
   function refreshStatus() {
     const show = ({ received, pending }) => {
@@ -81,7 +80,7 @@ function rowList(path, onremove) {
   function item(row) {
     const [sent, now] = [row.labels ?? row.label, row.current_labels ?? row.current_label];
     async function remove() {
-      if (!confirm("Erase this row of feedback? Versions that were fitted with it keep their copies.")) return;
+      if (!confirm("Take back this row of feedback? No refit will learn from it.")) return;
       await call("DELETE", `${path}/rows/${row.row}`);
       element.remove();
       rows.focus();
@@ -99,6 +98,13 @@ function rowList(path, onremove) {
         null,
         longText(Object.values(row.fields).join(" / ") || JSON.stringify(row.log_probs ?? "")),
         h("div.row", null, badges(sent), change, row.sampling === "random" && h("small", null, "from a random sample")),
+        row.earlier_labels &&
+          h(
+            "div.row",
+            null,
+            h("small", null, "It contradicts earlier feedback, which said"),
+            badges(row.earlier_labels),
+          ),
       ),
       button("Remove", acting(problem, remove)),
     );

@@ -1,7 +1,7 @@
 // Starting a job, and its progress. Its address holds the job, so a reload loses nothing.
 
 import { call, get, pause, problemError, taskPath } from "./api.js";
-import { acting, button, card, failure, h, put } from "./dom.js";
+import { acting, button, card, counted, failure, h, put } from "./dom.js";
 import { discard, giveBack, go, HOME, here, setAside, taskLink } from "./navigation.js";
 import { dismiss, refreshSidebar } from "./sidebar.js";
 
@@ -41,6 +41,15 @@ export const refitButton = (name, info, changes, place) =>
     acting(place, () => startJob(taskPath(info.task_id, "refit"), refitOf(info, changes))),
   );
 
+/** What an erasure removed, in sentences. */
+const erased = ({ rows, removed_versions: removed, version }) => [
+  rows || removed.length
+    ? `Erased ${counted(rows, "row")}. Backups and earlier exports are not changed.`
+    : "The task has no row with such an ID or text, so nothing was erased.",
+  ...removed.map((each) => `Version ${each} showed an erased text in its prompt, and was deleted.`),
+  ...(version ? [`Version ${version} was fitted without it, as a replacement.`] : []),
+];
+
 export function jobView(id) {
   const path = `jobs/${encodeURIComponent(id)}`;
   const [bar, said, problem] = [
@@ -53,7 +62,8 @@ export function jobView(id) {
     acting(problem, () => call("DELETE", path)),
   );
   const body = h("div.stack", null, bar, said, problem, h("div.row", null, cancel));
-  const title = h("h1", null, "Fitting");
+  const view = card("Progress", "It goes on if you close this page.", body);
+  const title = h("h1", null, "Working");
 
   function stop(error, job) {
     const address = giveBack(id);
@@ -71,6 +81,15 @@ export function jobView(id) {
     refreshSidebar();
   }
 
+  function showErasure({ task_id: taskId, result }) {
+    discard(id);
+    title.textContent = `Erased from ${taskId}`;
+    const sentences = erased(result).map((sentence) => h("p", null, sentence));
+    const onward = h("div.row", null, h("a.button", { href: taskLink(taskId) }, "Go to the task"));
+    view.replaceWith(card("What was erased", null, h("div.stack", { role: "status" }, sentences), onward));
+    refreshSidebar();
+  }
+
   async function follow() {
     do {
       const job = await get(path).catch((error) => error);
@@ -78,15 +97,21 @@ export function jobView(id) {
         if (job.status < 429) return stop(job);
         said.textContent = `${job.message} Trying again…`;
       } else {
-        title.textContent = `Fitting ${job.task_id}`;
+        const isErasure = job.operation === "erase";
+        title.textContent = `${isErasure ? "Erasing from" : "Fitting"} ${job.task_id}`;
+        cancel.hidden = isErasure;
+        if (isErasure && job.result) return showErasure(job);
         if (job.version) {
           discard(id);
           return here() === `#/jobs/${id}` && location.replace(taskLink(job.task_id, job.version));
         }
         if (job.error) return stop(problemError(job.error), job);
-        if (job.finished_at) return stop(new Error("The fit was cancelled. Nothing was stored."), job);
+        const cancelled = isErasure
+          ? "The erasure was cancelled. Some rows may remain."
+          : "The fit was cancelled. Nothing was stored.";
+        if (job.finished_at) return stop(new Error(cancelled), job);
         const { stage, done, total } = job.progress;
-        said.textContent = STAGES[stage](job.progress);
+        said.textContent = isErasure ? "Looking for the texts, and removing them…" : STAGES[stage](job.progress);
         if (["scoring", "training"].includes(stage) && total) bar.value = done / total;
         else bar.removeAttribute("value");
       }
@@ -95,5 +120,5 @@ export function jobView(id) {
   }
 
   follow();
-  return [title, card("Progress", "It goes on if you close this page.", body)];
+  return [title, view];
 }

@@ -1,16 +1,19 @@
 // The labelling screen: one text at a time, by keyboard. Nothing here waits for the server.
 
 import { everything, get, taskPath } from "./api.js";
+import { disagreement } from "./correcting.js";
 import { badges, button, counted, failure, h, offer, put } from "./dom.js";
 import { Drafting } from "./drafting.js";
-import { taskLink } from "./navigation.js";
+import { reload, taskLink } from "./navigation.js";
 import { Picker } from "./picker.js";
 import { addingTexts } from "./pool.js";
-import { TextQueue } from "./queue.js";
+import { RESERVED_MS, TextQueue } from "./queue.js";
 import { saveLabels } from "./saving.js";
 
 let screen = null;
 addEventListener("keydown", (event) => screen?.element.isConnected && screen.press(event));
+
+const briefly = ({ fields }) => Object.values(fields).join(" / ").slice(0, 200);
 
 export const canBeLabelled = (active) => Boolean(active?.prompt) && active.labels.length > 0;
 
@@ -45,11 +48,20 @@ class Labelling {
   #waiting = h("div.stack");
   #last = h("div.row.whole");
   #counts = h("small");
+  #news = h("div.stack", { "aria-live": "polite" });
+  #relabelled = offer(
+    "advice",
+    "The task's labels have changed since you began. Your answers keep the meaning that they have here.",
+    button("Show the new labels", reload),
+  );
+  #isPaused = false;
+  #idle = null;
 
   constructor(drafting, fields) {
     const { active } = drafting;
-    this.drafting = drafting;
-    this.queue = new TextQueue(active.task_id, () => this.#draw());
+    // The labels on the screen stay those of this version, whichever becomes active.
+    Object.assign(this, { drafting, version: active });
+    this.queue = new TextQueue(active, () => this.#draw());
     this.picker = new Picker(active, (names) => this.#answer(names));
     const control = (name, [key, sign = key], act, attributes) =>
       button([name, " ", h("kbd", { "aria-hidden": "true" }, sign)], (event) => event.detail < 2 && act(), {
@@ -81,11 +93,13 @@ class Labelling {
     this.element = h(
       "section.card.stack",
       { tabindex: -1, "aria-label": "Labelling" },
+      this.#relabelled,
       this.work,
       this.#waiting,
       this.adding,
       h("div.row.spread", null, this.answers, this.undoing),
       this.#last,
+      this.#news,
       this.#counts,
     );
     this.queue.fill();
@@ -124,8 +138,10 @@ class Labelling {
 
   #answer(names) {
     const text = this.queue.next();
-    const saving = saveLabels(this.drafting.active, text, names);
-    saving.saved.then(() => {
+    const saving = saveLabels(this.version, text, names);
+    put(this.#news);
+    saving.saved.then((answer) => {
+      if (answer.earlier) put(this.#news, h("small.brief", null, briefly(text)), disagreement(answer));
       this.drafting.added();
       if (!this.#shown && !this.queue.isFetching) this.drafting.catchUp();
     });
@@ -145,6 +161,8 @@ class Labelling {
     if (!step) return;
     step.saving?.undo().then(() => this.drafting.removed());
     this.queue.putBack(step.text);
+    this.#isPaused = false;
+    put(this.#news);
     this.#draw();
     if (step.names) this.picker.reset(step.names);
     this.focus();
@@ -153,19 +171,36 @@ class Labelling {
   #showSkipped() {
     this.queue.putBack(...this.#steps.filter(({ names }) => !names).map(({ text }) => text));
     this.#steps = this.#steps.filter(({ names }) => names);
+    this.queue.refresh();
     this.#draw();
   }
 
+  /** A text is put away once it has waited too long. No other is fetched, since nobody may be there to label it. */
+  #pause() {
+    this.#isPaused = true;
+    if (this.element.isConnected) this.#draw();
+  }
+
+  #resume() {
+    this.#isPaused = false;
+    this.queue.refresh();
+    this.#draw();
+    this.focus();
+  }
+
   #draw() {
-    const [text] = this.queue.texts;
+    const text = this.#isPaused ? undefined : this.queue.texts[0];
+    this.#relabelled.hidden = !this.queue.isRelabelled;
     const hadFocus = this.element.contains(document.activeElement);
-    const isEnd = !text && !this.queue.isFetching && !this.queue.error;
+    const isEnd = !text && !this.#isPaused && !this.queue.isFetching && !this.queue.error;
     [this.work.hidden, this.answers.hidden, this.adding.hidden] = [!text, !text, !isEnd];
     put(this.#waiting, !text && this.#whyNone());
     this.#drawProgress();
     if (isEnd) this.drafting.catchUp();
     if (text === this.#shown) return;
     this.#shown = text;
+    clearTimeout(this.#idle);
+    if (text) this.#idle = setTimeout(() => this.#pause(), RESERVED_MS);
     if (text) this.#drawText(text);
     else this.picker.reset([]);
     if (hadFocus) this.focus();
@@ -183,9 +218,9 @@ class Labelling {
       this.#origin,
       isRandom
         ? h("small", null, "This text was drawn at random to measure accuracy, so the guess is hidden.")
-        : [h("small", null, "This text was chosen to teach it. Its guess:"), badges(guess)],
+        : [h("small", null, "This text was chosen to teach it.", guess && " Its guess:"), guess && badges(guess)],
     );
-    this.picker.reset(isRandom ? [] : [guess].flat());
+    this.picker.reset(guess ?? []);
   }
 
   #whyNone() {
@@ -195,6 +230,12 @@ class Labelling {
       this.#draw();
       this.focus();
     };
+    if (this.#isPaused)
+      return offer(
+        "advice",
+        "You have been away, so someone else may have labelled the texts that were waiting for you.",
+        button("Continue with fresh texts", () => this.#resume()),
+      );
     if (isFetching) return h("p.quiet", null, "Finding texts to label…");
     if (error) return failure(error, null, button("Try again", again));
     const skipped = this.#steps.filter(({ names }) => !names).length;
@@ -212,7 +253,7 @@ class Labelling {
     put(
       this.#last,
       last && [
-        h("small.brief", null, `Last: ${Object.values(last.text.fields).join(" / ").slice(0, 200)}`),
+        h("small.brief", null, `Last: ${briefly(last.text)}`),
         badges(last.names ? (last.names.length ? last.names : "none of these") : "skipped"),
       ],
     );

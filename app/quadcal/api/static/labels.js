@@ -105,18 +105,20 @@ function labelRow(label, isOutside, kind) {
   const use = select(uses.filter(Boolean));
   use.setAttribute("aria-label", `Use of ${label}`);
   const name = () => (use.value === "drop" ? null : input.value === unedited ? label : input.value.trim());
-  return { label, input, use, name, kind, isMarked: () => use.value === "outside" && !isOutside };
+  return { label, input, use, name, kind, isOutside, isMarked: () => use.value === "outside" && !isOutside };
 }
 
 /** What a refit would do to one label, in sentences. */
 function effects(row, rows) {
   const [old, name] = [`“${row.label}”`, row.name()];
-  if (name === null)
+  if (name === null) {
+    if (row.kind === "multilabel") return [`${old} is dropped, and its rows lose that label.`];
     return [
-      row.kind === "multilabel"
-        ? `${old} is dropped, and its rows lose that label.`
-        : `${old} is dropped, with its examples.`,
+      row.isOutside
+        ? `${old} is removed, with its examples.`
+        : `${old} is dropped. Its examples stay as none of these, since such texts may keep arriving. Drop it again to remove them.`,
     ];
+  }
   const verb = rows.some((other) => other !== row && other.name() === name) ? "is merged into" : "is renamed";
   return [
     name !== row.label && `${old} ${verb} “${name}”.`,

@@ -1,8 +1,11 @@
 // The texts that wait for a label. More are fetched before they run out, and none is shown twice.
 
-import { call, taskPath } from "./api.js";
+import { call, get, taskPath } from "./api.js";
+import { namesIn } from "./meaning.js";
 
 const [BATCH, LOW, LARGEST_BATCH] = [10, 8, 100];
+// The server keeps a text from other people for ten minutes. After that, one of them may have labelled it.
+export const RESERVED_MS = 9 * 60_000;
 
 export class TextQueue {
   /** The first of these is on the screen. */
@@ -11,22 +14,33 @@ export class TextQueue {
   answer = null;
   error = null;
   isFetching = false;
+  /** Whether the version that chose the latest texts has other labels than the one that is shown. */
+  isRelabelled = false;
   #seen = new Set();
   #isDrained = false;
 
-  constructor(taskId, onchange) {
-    Object.assign(this, { taskId, onchange });
+  /** Guesses are given in the labels of the version `shown`. */
+  constructor(shown, onchange) {
+    Object.assign(this, { shown, onchange });
   }
 
   /** Remove the text that is on the screen, and return it. */
   next() {
     const text = this.texts.shift();
-    if (!this.texts.length || (this.texts.length <= LOW && !this.#isDrained)) this.fill();
+    this.refresh();
     return text;
   }
 
   putBack(...texts) {
     this.texts.unshift(...texts);
+  }
+
+  /** Give up the texts that are no longer reserved, and fetch more if few are left. */
+  refresh() {
+    const stale = this.texts.filter(({ until }) => until <= Date.now());
+    for (const { fields } of stale) this.#seen.delete(JSON.stringify(fields));
+    this.texts = this.texts.filter((text) => !stale.includes(text));
+    if (!this.texts.length || stale.length || (this.texts.length <= LOW && !this.#isDrained)) this.fill();
   }
 
   async fill() {
@@ -45,11 +59,18 @@ export class TextQueue {
 
   /** Resolves to whether any of the texts was new. */
   async #fetch(count) {
-    this.answer = await call("POST", taskPath(this.taskId, "to-label"), { count });
+    const [{ shown }, until] = [this, Date.now() + RESERVED_MS];
+    this.answer = await call("POST", taskPath(shown.task_id, "to-label"), { count });
+    const { version } = this.answer;
+    // A draft may have been replaced already. Its guesses are then left out.
+    const source =
+      version === shown.version ? shown : await get(taskPath(shown.task_id, `versions/${version}`)).catch(() => null);
+    if (source) this.isRelabelled = JSON.stringify(source.label_words) !== JSON.stringify(shown.label_words);
+    const translated = (guess) => guess && source && namesIn(shown, source, [guess].flat());
     const before = this.#seen.size;
     for (const text of this.answer.items) {
       const content = JSON.stringify(text.fields);
-      if (!this.#seen.has(content)) this.texts.push(text);
+      if (!this.#seen.has(content)) this.texts.push({ ...text, until, guess: translated(text.guess) });
       this.#seen.add(content);
     }
     return this.#seen.size > before;

@@ -42,7 +42,7 @@ export class Reading {
       this.chosen.sheet = "";
       found = await this.#look([]);
     }
-    if (this.guessing && this.kind === "classification" && !found.label_columns?.length) {
+    if (this.guessing && !found.label_columns?.length) {
       // A file of one column, or of a text on each line, has no place for labels.
       const plain = await this.#look(["sheet"], { labelled: "false" });
       if (file === this.file && plain.columns?.length === 1) return this.setLabelled(false);
@@ -148,9 +148,7 @@ export class Reading {
       this.element,
       (sheets || encoding) && h("div.row", null, sheets, encoding),
       preview && this.#columns(isGuess),
-      this.guessing &&
-        this.kind === "classification" &&
-        beside(checkbox({ checked: this.hasNoLabels, onchange: mark }), "This file has no labels yet"),
+      this.guessing && beside(checkbox({ checked: this.hasNoLabels, onchange: mark }), "This file has no labels yet"),
     );
   }
 

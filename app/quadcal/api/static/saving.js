@@ -1,58 +1,27 @@
 // Saving labels as feedback and taking them back. A request that fails stays in sight, on every view, until it succeeds.
 
-import { call, everything, taskPath } from "./api.js";
+import { Answer } from "./answering.js";
 import { button, counted, offer, put } from "./dom.js";
-import { uniqueName } from "./job.js";
 
 const [FIRST_WAIT_MS, LONGEST_WAIT_MS] = [500, 15_000];
 const notice = document.querySelector("#unsaved");
 const unfinished = new Set();
 
-/** The server names a row only in its list, where this `id` finds it again. */
-export const rowId = () => `page-${uniqueName()}`;
-
-const rowsOf = async (taskId) => (await everything(taskPath(taskId, "feedback/rows?limit=1000"))).items;
-
-/** A request whose answer was lost may have been sent again, so several rows can have the `id`. */
-export async function eraseFeedback(taskId, id) {
-  for (const { row } of (await rowsOf(taskId)).filter((each) => each.id === id))
-    await call("DELETE", taskPath(taskId, `feedback/rows/${row}`));
-}
-
-/** The label that stands for "none of these" in a version with one label for each text. */
-export function noneLabel({ labels, out_of_scope: outside }) {
-  const isTaken = labels.some((label) => /^none.of.these$/i.test(label));
-  return outside?.[0] ?? (isTaken ? "out of scope" : "none of these");
-}
-
-const lacksNone = (info) => info.kind === "classification" && !info.out_of_scope;
-
-/** The keys of a refit with all of the feedback, including what anyone has marked as none of these. */
-export async function withFeedback(info) {
-  const none = noneLabel(info);
-  const isNeeded = lacksNone(info) && (await rowsOf(info.task_id)).some(({ label }) => label === none);
-  return { feedback: true, ...(isNeeded && { out_of_scope: [none] }) };
-}
-
-/** Save `names` as the labels of a text. `saved`, and the result of `undo()`, resolve once the server has agreed. */
-export function saveLabels(active, { fields, sampling }, names) {
-  const [id, none] = [rowId(), noneLabel(active)];
-  const answer = active.kind === "multilabel" ? { labels: names } : { label: names[0] ?? none };
-  const body = {
-    examples: [{ ...fields, ...answer, id }],
-    sampling,
-    ...(!names.length && lacksNone(active) && { out_of_scope: [none] }),
-  };
+/**
+ * Save `names`, which are labels of the version `shown`, for a text. `saved` resolves to the `Answer`, and the result
+ * of `undo()` to nothing, once the server has agreed.
+ */
+export function saveLabels(shown, { fields, id, sampling }, names) {
+  const answer = new Answer(shown, { ...fields, id }, names, sampling);
   const text = Object.values(fields).join(" / ").slice(0, 60);
-  const saving = persist(`The label of “${text}” is not saved yet.`, () =>
-    call("POST", taskPath(active.task_id, "feedback"), body, {}, { keepalive: true }),
-  );
+  const saving = persist(`The label of “${text}” is not saved yet.`, () => answer.send());
   async function undo() {
-    saving.giveUp();
+    // A request that got no answer may have been stored, so it is seen through before it is taken back.
+    saving.giveUpIfRefused();
     await saving.ended;
-    await persist(`The label of “${text}” is not taken back yet.`, () => eraseFeedback(active.task_id, id)).ended;
+    await persist(`The label of “${text}” is not taken back yet.`, () => answer.undo()).ended;
   }
-  return { saved: saving.ended, undo };
+  return { saved: saving.ended.then(() => answer), undo };
 }
 
 /** Repeat `send` until it succeeds or is given up. If the server refuses it, the user decides which. */
@@ -69,7 +38,7 @@ function persist(about, send) {
         () => null,
         (error) => error,
       );
-      if (!request.error || request.isGivenUp) break;
+      if (!request.error || request.isGivenUp || (request.isUnwanted && !mayPass(request))) break;
       showFailures();
       await new Promise((resolve) => {
         request.wake = resolve;
@@ -79,7 +48,11 @@ function persist(about, send) {
     unfinished.delete(request);
     showFailures();
   }
-  return { ended: repeat(), giveUp };
+  function giveUpIfRefused() {
+    request.isUnwanted = true;
+    if (request.error && !mayPass(request)) giveUp();
+  }
+  return { ended: repeat(), giveUpIfRefused };
 }
 
 const mayPass = ({ error }) => error.status >= 429;

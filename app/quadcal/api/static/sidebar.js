@@ -43,7 +43,11 @@ const mark = (name) => h("span.badge.warn", null, name);
 const link = (href, ...children) =>
   h("a", { href, "aria-current": `${here()}/`.startsWith(`${href}/`) && "page" }, children);
 const jobLink = (job) =>
-  link(`#/jobs/${job.id}`, job.task_id, isOpen(job) ? h("span.badge", null, "fitting") : mark("failed"));
+  link(
+    `#/jobs/${job.id}`,
+    job.task_id,
+    isOpen(job) ? h("span.badge", null, job.operation === "erase" ? "erasing" : "fitting") : mark("failed"),
+  );
 
 /** A failure is listed until it is dismissed, or its task has a later job. The newest job comes first. */
 function unfinished(jobs) {

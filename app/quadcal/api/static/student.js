@@ -1,6 +1,6 @@
 // The version's student: how it does, distilling a new one, and exporting it.
 
-import { download, taskPath } from "./api.js";
+import { download, get, taskPath } from "./api.js";
 import { acting, card, counted, field, h, interval, percent, select, tile } from "./dom.js";
 import { startJob } from "./job.js";
 
@@ -13,8 +13,11 @@ export function student({ task_id: id, version, kind, active, student: made }) {
     LIMITS.map((share) => [share, `${percent(share)} of inputs`]),
     DEFAULT_LIMIT,
   );
-  const distil = () =>
-    startJob(taskPath(id, "distill"), { version, max_disagreement: Number(limit.value), activate: active });
+  async function distil() {
+    // If another version has become active since this page was loaded, the student must not replace it.
+    const activate = active && (await get(taskPath(id, `versions/${version}`))).active;
+    await startJob(taskPath(id, "distill"), { version, max_disagreement: Number(limit.value), activate });
+  }
   const save = () => download(`${taskPath(id, "onnx")}?version=${version}`, `${id}-${version}.zip`);
   const form = h(
     "form.row.ends",

@@ -5,6 +5,7 @@ import { call, everything, get, taskPath } from "./api.js";
 import { releaseCheck } from "./check.js";
 import { acting, badges, button, failure, foldedCard, h, notes, offer, put } from "./dom.js";
 import { drift } from "./drift.js";
+import { erasing } from "./erasing.js";
 import { feedback } from "./feedback.js";
 import { refitButton } from "./job.js";
 import { canBeLabelled } from "./labelling.js";
@@ -89,6 +90,7 @@ function body(info, all, active) {
     hasLabels && changingLabels(info),
     hasLabels && info.prompt && [pool(info, attempt.fill), student(info)],
     transfer(info),
+    erasing(info.task_id),
     info.prompt && foldedCard("The prompt", null, h("pre", null, JSON.stringify(info.prompt, null, 2))),
   ];
 }
@@ -127,12 +129,19 @@ function markUnusable(status, reason) {
 function mismatch(info, serverModel, status) {
   const [place, problem] = [h("div.stack"), h("div.stack")];
   serverModel.then((model) => {
-    const differs = model && info.model && IDENTITY.some((key) => model[key] !== info.model[key]);
+    const isRun = info.model && (info.student || (info.runs?.includes(info.model.name) ?? true));
+    const differs = model && isRun && IDENTITY.some((key) => model[key] !== info.model[key]);
     if (!differs && !mismatchWarning(info)) return;
+    const refit = refitButton("Refit on this model", info, {}, problem);
+    if (info.student) {
+      const message =
+        "This version was fitted on another model, so its student answers every text alone, even the hard ones.";
+      return put(place, offer("warning", message, refit), problem);
+    }
     markUnusable(status, "needs a refit");
     const message =
       "This version was fitted on another model, so this server cannot predict with it until it is refitted.";
-    put(place, offer("error", message, refitButton("Refit on this model", info, {}, problem)), problem);
+    put(place, offer("error", message, refit), problem);
   });
   return place;
 }

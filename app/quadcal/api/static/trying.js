@@ -87,7 +87,7 @@ export function trying(info, active, { onpredict, onfeedback }) {
       answer(prediction, isOwn && Boolean(info.student)),
       notes(warnings),
       asking.canExplain && !asked.explain && h("div.row", null, button("Why this answer?", explain)),
-      isOwn && onfeedback && active?.kind === info.kind && correcting(active, asked.inputs[0], prediction, onfeedback),
+      isOwn && onfeedback && active?.kind === info.kind && correcting(info, asked.inputs[0], prediction, onfeedback),
     );
   }
 

@@ -198,12 +198,13 @@ class Upload {
     );
   }
 
-  /** Show the controls that apply. Only auto can start from the labels' names, and only with one label for a text. */
+  /** Show the controls that apply. Only auto can start from the labels' names. */
   #arrange() {
     const { kind, hasNoLabels } = this.#reading;
-    const isDeclaring = kind === "classification" && (hasNoLabels || this.#keepsBlanks);
+    const isDeclaring = hasNoLabels || (kind === "classification" && this.#keepsBlanks);
     if (isDeclaring !== this.#describing.isDeclaring) this.#describing.setDeclaring(isDeclaring);
-    [this.kinds.hidden, this.method.element.hidden] = [hasNoLabels, isDeclaring || kind === "multilabel"];
+    this.#describing.offerShares(kind === "classification");
+    this.method.element.hidden = isDeclaring || kind === "multilabel";
   }
 
   /** The file's labels are found first, because only those that it has may be given words or marked. */
@@ -213,8 +214,8 @@ class Upload {
     const config = {
       kind,
       prompt: this.#prompt.settings(kind, isDeclaring),
-      ...(kind === "classification" && { method: isDeclaring ? "auto" : this.method.chosen() }),
-      ...(isDeclaring && { labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
+      ...(kind === "classification" && { method: this.method.chosen() }),
+      ...(isDeclaring && { method: "auto", labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
     };
     const bare = await run(config);
     const labels = Object.keys(bare.label_counts);

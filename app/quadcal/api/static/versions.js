@@ -1,27 +1,61 @@
 // Comparing, promoting and rolling back versions.
 
 import { call, taskPath } from "./api.js";
-import { acting, badges, button, card, counted, field, gained, h, percent, put, select, table } from "./dom.js";
+import { acting, badges, button, card, counted, field, gained, h, offer, percent, put, select, table } from "./dom.js";
 import { go, here, reload, taskLink } from "./navigation.js";
 
-// The server said of these versions, when they were activated, that it cannot predict with them.
+// The server said of these versions, when they were activated, that it lacks one of their models.
 const mismatched = new Set();
 const nameOf = (info) => `${info.task_id} ${info.created_at}`;
 export const mismatchWarning = (info) => mismatched.has(nameOf(info));
 
 export const hasNoLabels = (info) => info.warnings.some(({ code }) => code === "no_labels");
-export const fittedOn = (info) => counted(info.n_examples, hasNoLabels(info) ? "unlabelled text" : "example");
+
+export function fittedOn({ n_examples: rows, n_unlabelled: unlabelled }) {
+  if (!unlabelled) return counted(rows, "example");
+  const texts = counted(unlabelled, "unlabelled text");
+  return rows > unlabelled ? `${counted(rows - unlabelled, "labelled example")} and ${texts}` : texts;
+}
+
+/** Make `info` active in place of `expected`. If another is active by now, the user decides in `place`. */
+export async function activate(info, expected, place, ondone) {
+  const { task_id: id, version } = info;
+  try {
+    const now = await call("PUT", taskPath(id, "active"), { version, expected });
+    if (now.warnings.some(({ code }) => ["model_mismatch", "student_alone"].includes(code)))
+      mismatched.add(nameOf(now));
+  } catch (error) {
+    if (error.code !== "active_changed") throw error;
+    const { active } = error.params;
+    if (active !== version) {
+      const live = active ? `Version ${active} is` : "No version is";
+      const again = acting(place, () => activate(info, active, place, ondone));
+      put(
+        place,
+        offer(
+          "warning",
+          `Nothing was changed. ${live} active now, and this page last saw version ${expected}.`,
+          active && button(`Show version ${active}`, () => go(taskLink(id, active))),
+          button(`Activate version ${version} anyway`, again),
+        ),
+      );
+      return place.scrollIntoView({ block: "nearest" });
+    }
+  }
+  await ondone();
+}
 
 /** A button that makes `info` the active version, and then shows that. */
 export function activating(info, all, place) {
-  const back = info.version < all.find((each) => each.active)?.version;
-  async function activate() {
-    const now = await call("PUT", taskPath(info.task_id, "active"), { version: info.version });
-    if (now.warnings.some(({ code }) => code === "model_mismatch")) mismatched.add(nameOf(now));
+  const active = all.find((each) => each.active)?.version;
+  async function show() {
     await (here() === taskLink(info.task_id) ? reload() : go(taskLink(info.task_id)));
     scrollTo(0, 0);
   }
-  return button(`${back ? "Roll back to" : "Promote"} version ${info.version}`, acting(place, activate));
+  return button(
+    `${info.version < active ? "Roll back to" : "Promote"} version ${info.version}`,
+    acting(place, () => activate(info, active, place, show)),
+  );
 }
 
 /** `checkAgainst` opens the check before release with a baseline. Without it, no comparison is offered. */
@@ -119,16 +153,16 @@ function sideBySide(pair) {
 function duel({ version, comparison }) {
   const row = ([name, own]) => [
     `${name} (${own.n_rows})`,
-    percent(own.old_accuracy.value),
-    percent(own.new_accuracy.value),
-    gained(own.gain),
+    percent((own.old_micro_f1 ?? own.old_accuracy).value),
+    percent((own.new_micro_f1 ?? own.new_accuracy).value),
+    gained(own.micro_f1_gain ?? own.gain),
   ];
   const groups = [
     ["All random rows", comparison.overall],
     ["Added or corrected", comparison.feedback],
     ["Earlier examples", comparison.earlier],
   ];
-  const title = "Accuracy on the same rows";
+  const title = `${comparison.overall.micro_f1_gain ? "Micro-F1" : "Accuracy"} on the same rows`;
   return [
     h("div", null, h("h3", null, title), h("small", null, "Each row was answered by a fit that had not seen it.")),
     table(
