@@ -120,7 +120,7 @@ def test_an_erasure(page, client, url, task):
     assert not {shown, other["text"]} & {row["text"] for row in client.examples(task, flat=True)}
 
 
-def test_several_labels_from_descriptions(page, client):
+def test_several_labels_from_descriptions(page, client, url):
     choose(page.locator("input[type=file]"), "\n".join(POOL).encode(), "untagged.txt")
     page.get_by_label("The labels, one on each line").fill("late\nmoney")
     page.get_by_role("radio", name="Any number of labels").check()
@@ -131,5 +131,5 @@ def test_several_labels_from_descriptions(page, client):
     shows(page, "version 1, active")
     client.feedback("untagged", [{"text": text, "labels": ["late"]} for text in POOL[:2]])
     client.refit("untagged", feedback=True)
-    page.reload()
+    page.goto(f"{url}#/tasks/untagged")
     expect(page.get_by_text("multilabel · 2 labelled examples and 12 unlabelled texts")).to_be_visible()

@@ -260,7 +260,9 @@ def test_several_labels_for_a_text(page, client):
         button(page, "Save as feedback").click()
         expect(button(page, "Undo")).to_be_visible()
     unfold(page, "The rows, oldest first")
-    expect(section(page, "Feedback").locator("li .badges")).to_have_text([f"{MARKUP}late", "no label"])
+    # The second row also shows the labels that it contradicts.
+    both = f"{MARKUP}late"
+    expect(section(page, "Feedback").locator("li .badges")).to_have_text([both, "no label", both])
     button(page, "Try this target").click()
     page.get_by_label("keep errors under this percentage").fill("20")
     _, prediction = predict(page)
@@ -279,10 +281,15 @@ def test_several_labels_for_a_text(page, client):
     check = section(page, "Check before release")
     button(page, "Compare them on a file").click()
     choose(check.locator("[type=file]"), [["text", "tags", "late", MARKUP], *rows[:12]])
+    unfold(check, "A limit on errors")
+    check.get_by_label("under this percentage").fill("50")
     check.get_by_label("each value of").select_option("tags")
     _, found = exchange(page, "/evaluate", button(page, "Check version 2"))
     expect(check).to_contain_text("Points of micro-F1 gained")
+    expect(check).to_contain_text("With unsure rows left to a person")
     scores = [percent(own["micro_f1"]["value"]) for own in found["slices"].values()]
     expect(check.get_by_label("Slices").locator(".meter")).to_have_text(scores)
     button(page, "Clear the pool").click()
     expect(pool).to_contain_text("The pool is empty")
+    button(page, "Refit with feedback").click()
+    expect(page.get_by_label("Micro-F1 on the same rows")).to_contain_text("All random rows")
