@@ -59,7 +59,13 @@ class Walk:
         """A path is under the task's unless it starts with an exclamation mark."""
         url = path[1:] if path.startswith("!") else self.path + path
         headers = {"Idempotency-Key": f"{self.task_id} {next(self.numbers)}", **(headers or {})}
-        response = self.servers.request(method, url, json=body or None, headers=headers, files=files)
+        response = self.servers.request(
+            method,
+            url,
+            json=body if method in ("POST", "PUT") and not files else None,
+            headers=headers,
+            files=files,
+        )
         assert response.is_success or response.json()["code"] in allowed, f"{url}: {response.text[:500]}"
         is_json = "json" in response.headers.get("Content-Type", "") and response.content
         return response.json() if is_json else response.content
@@ -181,7 +187,7 @@ class Walk:
         if version := self.with_feedback():
             self.refitted(version, feedback=True)
         else:
-            self.refitted(self.active)
+            self.refitted(self.active, options={})
 
     def draft(self):
         if version := self.with_feedback():

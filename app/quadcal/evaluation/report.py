@@ -114,11 +114,11 @@ def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Repo
     if calibrated.accuracy.low <= majority.accuracy.value < 1:
         baseline = f"the {majority.accuracy.value:.0%} of always answering {labels[shares.argmax()]!r}"
         advice.append(
-            f"The labels are told apart, but it is hard to beat {baseline}. Judge it by the figures for each label, and use "
-            "a recall target to find a rare label."
+            f"The labels are told apart, but it is hard to beat {baseline}. Judge it by the figures for each "
+            "label, and use a recall target to find a rare label."
             if _tells_labels_apart(result, shares)
-            else f"Accuracy is not clearly above {baseline}. Judge it by the figures for each label, and check the labels "
-            "and the prompt."
+            else f"Accuracy is not clearly above {baseline}. Judge it by the figures for each label, "
+            "and check the labels and the prompt."
         )
     if result.design.clearly_positive(model.right - result.right.astype(float)):
         advice.append(
