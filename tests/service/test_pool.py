@@ -110,6 +110,13 @@ def test_clearing_the_pool_takes_its_texts_out_of_a_version_that_began_with_them
     ]
 
 
+def test_clearing_the_pool_leaves_unlabelled_examples_that_were_never_in_it(service):
+    fit(service, examples=secrets(0, 4), labels=["billing", "shipping"], prompt=TEMPLATE, method="bc")
+    add(service, ["other"])
+    clear_pool(service, "t")
+    assert len(list_training_rows(service, "t", None, [], 0, 9).items) == 4
+
+
 def test_suggestions_from_the_pool_reach_every_row_that_has_no_label(service):
     def suggest(**body):
         return suggest_inputs(service, "t", SuggestRequest(**body))

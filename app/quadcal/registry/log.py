@@ -69,9 +69,14 @@ class Log:
         runs = (run for part in self.state.parts for run in part.runs)
         return [run for run in runs if not routes or run.batch.route in routes]
 
-    def listed(self, *routes: str) -> list[Record]:
+    def listed(self, *routes: str, contents: Collection[str] | None = None) -> list[Record]:
+        """Return the rows of these routes that are on their lists, or only those with these contents."""
+        runs = (run for run in self.runs(*routes) if run.batch.listed)
         return [
-            Record(batch, own) for batch, entries in self.runs(*routes) if batch.listed for own in entries
+            Record(batch, own)
+            for batch, entries in runs
+            for own in entries
+            if contents is None or own.content in contents
         ]
 
     def records(self, keys: Collection[str]) -> dict[str, Record]:

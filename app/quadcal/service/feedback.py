@@ -65,7 +65,7 @@ def add_feedback(
     new = [NewRow.of(row) for row in in_batch([replace(row, sampling=sampling) for row in rows], batch)]
     log = change_log(history, lambda log: log if _earlier_rows(log, digests) else log.plus(new))
     stored = _earlier_rows(log, digests) or [row.record for row in new]
-    replaced = _replaced(log.listed("feedback"), task)
+    replaced = _replaced(log.listed("feedback", contents={own.entry.content for own in stored}), task)
     notices = renamed + respelled + notices + _disagreements(rows, [replaced.get(own.key) for own in stored])
     return FeedbackReceipt(task_id=task_id, accepted=len(stored), warnings=notices)
 

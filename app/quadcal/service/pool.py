@@ -59,9 +59,14 @@ def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPa
 
 
 def clear_pool(service: Service, task_id: str) -> None:
-    """Erase every text that has no label, including those that a version was fitted on."""
+    """Erase the pool's texts, also where a version was fitted on them without a label."""
+
+    def cleared(log: Log) -> Log:
+        texts = {entry.content for run in log.runs("pool") for entry in run.entries}
+        return log.without(lambda record: record.entry.answer is None and record.entry.content in texts)
+
     (history := service.registry.history(task_id)).require()
-    tidy(history, lambda log: log.without(lambda record: record.entry.answer is None))
+    tidy(history, cleared)
 
 
 def sampled_texts(log: Log, task: Task, examples: Sequence[Row], seed: int, count: int) -> list[Row]:
