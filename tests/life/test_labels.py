@@ -132,7 +132,9 @@ def test_feedback_with_an_idempotency_key_is_stored_once(tmp_path):
 
     with running_api(tmp_path) as api:
         api.post("/calibrators", json={"task_id": "t", "examples": ROWS, "method": "bc"})
-        assert [sent(LATER[:2]).json()["accepted"] for _ in range(2)] == [2, 2]
+        first, again = (sent(LATER[:2]).json() for _ in range(2))
+        [row, _] = api.get("/calibrators/t/feedback/rows").json()["items"]
+        assert (first, first["accepted"], first["first_row"]) == (again, 2, row["row"])
         assert "idempotency_key_reused" in problem(sent(LATER[:3]), 422)
         assert sent(LATER[:2], "another").status_code == 201
         assert api.get("/calibrators/t/feedback").json()["received"] == 4

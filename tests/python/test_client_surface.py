@@ -139,7 +139,6 @@ async def call_everything(client, folder):
 
     await client.feedback("all", [{"text": text, "label": "a"} for text in ("one", "two")])
     one, two = await client.feedback_rows("all")
-    assert await client.feedback_rows("all", after=one["row"]) == [two]
     await client.remove_feedback("all", one["row"])
     assert (await client.feedback_rows("all"), (await client.feedback_status("all", 1))["pending"]) == (
         [two],

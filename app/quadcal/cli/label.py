@@ -64,7 +64,7 @@ class _Session:
         self._saver, self.parent = Saver(client, info), info["version"]
         self._waiting: deque[dict[str, Any]] = deque()
         self._seen: list[dict[str, str]] = []
-        self._done: list[tuple[dict[str, Any], str | None]] = []
+        self._done: list[tuple[dict[str, Any], str]] = []
         self._fetch: Future[list[dict[str, Any]]] | None = None
         self._draft: Future[Calibrator | None] | None = None
 
@@ -178,8 +178,7 @@ class _Session:
         item, row = self._done.pop()
         self._waiting.appendleft(item | {"until": time.time() + _RESERVED_S})
         with suppress(NotFound):  # Someone else has removed it.
-            if row:
-                self._client.remove_feedback(self._task_id, row)
+            self._client.remove_feedback(self._task_id, row)
         return None
 
     def _refit(self) -> "Calibrator | None":

@@ -233,9 +233,9 @@ class Routes:
         """Return how many rows of feedback the task has, and how many of them a version lacks."""
         return await self._get(_task_path(task_id, "feedback"), about_version(), version=version)
 
-    async def feedback_rows(self, task_id: str, *, after: str | None = None) -> list[FeedbackRow]:
-        """Return the task's feedback, oldest first: every row, or those that came `after` that `row`."""
-        return await self._pages(_task_path(task_id, "feedback/rows"), after, limit=_PAGE_ROWS)
+    async def feedback_rows(self, task_id: str) -> list[FeedbackRow]:
+        """Return the task's feedback, oldest first."""
+        return await self._pages(_task_path(task_id, "feedback/rows"), limit=_PAGE_ROWS)
 
     async def remove_feedback(self, task_id: str, row: str) -> None:
         """Take back the row of feedback that has this `row`, so that no refit learns from it."""
@@ -384,8 +384,8 @@ class Routes:
         given = {name: value for name, value in parameters.items() if value is not None}
         return await self._call("GET", path, reader, params=given)
 
-    async def _pages(self, path: str, cursor: str | None = None, **parameters: Any) -> list[Any]:
-        items = []
+    async def _pages(self, path: str, **parameters: Any) -> list[Any]:
+        items, cursor = [], None
         while True:
             answer = await self._get(path, page(), cursor=cursor, **parameters)
             items += answer["items"]

@@ -17,6 +17,7 @@ from quadcal.methods.blocks import (
     ENTAILMENT,
     FROM_ENCODER,
     FROM_HELPERS,
+    HELPER_BLOCKS,
     NAMES,
     SCORES,
     STATES,
@@ -65,7 +66,8 @@ class Auto(BlendMethod):
     ] = True
 
     def wants(self) -> Collection[str]:
-        helpers = [ENCODER, NAMES] * self.encoder + [ENTAILMENT] * self.entailment
+        unwanted = [ENCODER, NAMES] * (not self.encoder) + [ENTAILMENT] * (not self.entailment)
+        helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
         return (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
 
     def requires(self) -> Collection[str]:

@@ -18,7 +18,8 @@ ENTAILMENT = "entailment"
 # These say which model each block comes from.
 FROM_LANGUAGE_MODEL = frozenset({SCORES, *STATES})
 FROM_ENCODER = frozenset({ENCODER, NAMES})
-FROM_HELPERS = FROM_ENCODER | {ENTAILMENT}
+HELPER_BLOCKS = ENCODER, NAMES, ENTAILMENT
+FROM_HELPERS = frozenset(HELPER_BLOCKS)
 
 
 def feature_widths(blocks: Blocks) -> dict[str, int]:

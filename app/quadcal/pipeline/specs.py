@@ -203,7 +203,11 @@ class FitSpec(MethodSpec):
     @property
     def method_name(self) -> str | None:
         """Return the method, or None for the kind's default. Only auto makes full use of descriptions."""
-        return "auto" if self.method is None and self.descriptions else self.method
+        is_named = self.descriptions or (self.kind == "multilabel" and self.labels and not self._has_labels())
+        return "auto" if self.method is None and is_named else self.method
+
+    def _has_labels(self) -> bool:
+        return any(row.get(key) is not None for row in self.examples for key in ("label", "labels"))
 
 
 class RunningMean(Spec):

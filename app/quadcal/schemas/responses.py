@@ -145,6 +145,7 @@ class Evaluation(Findings, _Source):
 class FeedbackReceipt(BaseModel):
     task_id: str
     accepted: int
+    first_row: str = Field(description="The `row` of the first. The number at its end counts the others.")
     warnings: list[Notice]
 
 

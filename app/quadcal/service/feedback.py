@@ -40,12 +40,12 @@ def add_feedback(
     columns: Collection[str] = (),
 ) -> FeedbackReceipt:
     """Store labelled rows. A request that repeats the idempotency `key` of an earlier one adds nothing."""
-    history, version, calibrator = tasks.load(service, task_id, request.version, needs="feedback")
-    task, log = calibrator.task, read_log(history)
-    service.limits.check_scores(len(request.examples), len(task.labels))
+    log = read_log(service.registry.history(task_id))
     digests = () if key is None else tuple(map(_digest, (key, request.model_dump_json())))
     if earlier := _earlier_rows(log, digests):
-        return FeedbackReceipt(task_id=task_id, accepted=len(earlier), warnings=[])
+        return FeedbackReceipt(task_id=task_id, accepted=len(earlier), first_row=earlier[0].key, warnings=[])
+    history, version, calibrator = tasks.load(service, task_id, request.version, needs="feedback")
+    service.limits.check_scores(len(request.examples), len((task := calibrator.task).labels))
     rows, notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
@@ -67,7 +67,7 @@ def add_feedback(
     stored = _earlier_rows(log, digests) or [row.record for row in new]
     replaced = _replaced(log.listed("feedback", contents={own.entry.content for own in stored}), task)
     notices = renamed + respelled + notices + _disagreements(rows, [replaced.get(own.key) for own in stored])
-    return FeedbackReceipt(task_id=task_id, accepted=len(stored), warnings=notices)
+    return FeedbackReceipt(task_id=task_id, accepted=len(stored), first_row=stored[0].key, warnings=notices)
 
 
 def read_feedback(log: Log) -> Feedback:

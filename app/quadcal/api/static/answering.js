@@ -4,9 +4,6 @@ import { call, everything, taskPath } from "./api.js";
 import { uniqueName } from "./job.js";
 import { namesIn } from "./meaning.js";
 
-// This maps a task to the latest row of its feedback that this tab has seen.
-const latestRows = new Map();
-
 /** The label that stands for "none of these" in a version with one label for each text. */
 function noneLabel({ labels, out_of_scope: outside }) {
   const isTaken = labels.some((label) => /^none.of.these$/i.test(label));
@@ -22,7 +19,6 @@ export class Answer {
   /** `names` are labels of `shown`, the version that the person saw. None at all means "none of these". */
   constructor(shown, input, names, sampling = "selected") {
     Object.assign(this, { info: shown, input, names, sampling, path: taskPath(shown.task_id, "feedback") });
-    this.after = latestRows.get(shown.task_id);
   }
 
   /** However often this is called, the server stores one row. */
@@ -32,9 +28,9 @@ export class Answer {
       await this.#moveToOtherVersion();
       return this.#post();
     });
-    const disagreement = receipt?.warnings.find(({ code }) => code === "labels_disagree");
+    const disagreement = receipt.warnings.find(({ code }) => code === "labels_disagree");
     if (disagreement) [this.earlier] = Object.values(disagreement.params.earlier);
-    await this.#findRow();
+    this.#row = receipt.first_row;
   }
 
   async undo() {
@@ -57,10 +53,7 @@ export class Answer {
       version,
       ...(!isSeveral && !labels.includes(label) && { out_of_scope: [label] }),
     };
-    // The key counts as reused if the row was stored just before the version that it first named was deleted.
-    return call("POST", this.path, body, { "Idempotency-Key": this.#key }, { keepalive: true }).catch((error) =>
-      error.code === "idempotency_key_reused" ? null : Promise.reject(error),
-    );
+    return call("POST", this.path, body, { "Idempotency-Key": this.#key }, { keepalive: true });
   }
 
   async #moveToOtherVersion() {
@@ -71,25 +64,5 @@ export class Answer {
         `Version ${this.info.version} was deleted, and the labels have changed since. Reload the page, and answer again.`,
       );
     [this.info, this.names] = [other, namesIn(other, this.info, this.names)];
-  }
-
-  /** The receipt does not name the row. It is found at once, before anyone else labels the same text. */
-  async #findRow() {
-    const items = [];
-    for (let cursor = this.after, isMore = true; isMore; ) {
-      const page = await call("GET", `${this.path}/rows?limit=1000${cursor ? `&cursor=${cursor}` : ""}`);
-      items.push(...page.items);
-      [cursor, isMore] = [page.next, page.next !== null];
-    }
-    if (items.length) latestRows.set(this.info.task_id, items.at(-1).row);
-    const holds = (part, whole) =>
-      Object.entries(part ?? {}).every(([key, value]) => JSON.stringify(whole?.[key]) === JSON.stringify(value));
-    const sorted = (names) => JSON.stringify(names.toSorted());
-    this.#row = items.findLast(
-      (row) =>
-        holds(row.fields, this.input) &&
-        holds(row.log_probs, this.input.log_probs) &&
-        sorted(row.labels ?? [row.label]) === sorted(this.#labels),
-    )?.row;
   }
 }
