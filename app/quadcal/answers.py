@@ -220,6 +220,7 @@ class Erasure(TypedDict):
 
     task_id: str
     rows: int
+    unknown_ids: int
     removed_versions: list[int]
     version: int | None
 

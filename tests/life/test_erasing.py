@@ -50,7 +50,13 @@ def test_a_text_goes_from_every_version_with_its_features_and_its_copies(tmp_pat
         assert vectors(tmp_path, 1)[0] == 24
 
         result = post(api, f"{PATH}/erase", **request_body)
-        assert result == {"task_id": "t", "rows": 3, "removed_versions": [], "version": None}
+        assert result == {
+            "task_id": "t",
+            "rows": 3,
+            "unknown_ids": 0,
+            "removed_versions": [],
+            "version": None,
+        }
         assert (traces(tmp_path), len(features - stored_features())) == (0, 1)
         assert vectors(tmp_path, 1)[0] == vectors(tmp_path, 2)[0] == 23
         after = post(api, "/predict", **inputs, explain=20)["predictions"][0]
@@ -155,3 +161,26 @@ def test_a_text_goes_from_a_store_of_the_last_release(tmp_path):
         assert post(api, "/calibrators/student/erase", texts=[text, "Ticket 177"])["rows"] == 2
         assert (copies(tmp_path / "student", text[:25]), copies(tmp_path / "student", "Ticket 177")) == (0, 0)
         assert post(api, "/predict", **inputs)["predictions"][0]["probabilities"] == before["probabilities"]
+
+
+def test_a_row_that_was_deleted_earlier_still_loses_its_vectors(tmp_path, scorer):
+    with running_api(tmp_path, scorer) as api:
+        post(api, "/calibrators", **FIT | {"method": "auto", "examples": TICKETS[:23]})
+        row = post(api, f"{PATH}/feedback", examples=[SECRET], sampling="random")["first_row"]
+        post(api, f"{PATH}/refit", feedback=True)
+        api.delete(f"{PATH}/feedback/rows/{row}").raise_for_status()
+        assert vectors(tmp_path, 2)[0] == 24
+        result = post(api, f"{PATH}/erase", ids=[SECRET["id"]], texts=[SECRET["text"]])
+        assert (result["rows"], result["unknown_ids"], vectors(tmp_path, 2)[0]) == (0, 1, 23)
+        assert traces(tmp_path) == 0
+
+
+@pytest.mark.parametrize("kind", ["choice", "generation"])
+def test_a_choice_or_an_answer_is_a_text_too(tmp_path, scorer, kind):
+    rows = [{"text": f"Who is number {n}?", "label": f"S{n}wordfish"} for n in range(20)]
+    rows = [row | {"choices": [row["label"], "nobody"]} if kind == "choice" else row for row in rows]
+    with running_api(tmp_path, scorer) as api:
+        shown = post(api, "/calibrators", task_id="t", kind=kind, examples=rows)["prompt"]["demonstrations"]
+        names = sorted({"S3wordfish", *(row["label"] for row in shown[:1])})
+        assert post(api, f"{PATH}/erase", texts=names)["rows"] == len(names)
+        assert [copies(tmp_path, name) for name in names] == [0] * len(names)

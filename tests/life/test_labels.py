@@ -1,12 +1,21 @@
 """A label that the server has acknowledged keeps its meaning, and the latest word on it wins."""
 
+import random
+from collections import Counter
+
 import pytest
 
 from quadcal.registry import handouts
 from quadcal.schemas.requests import FeedbackRequest, LabellingRequest, PoolRequest
 from quadcal.service import tasks
 from quadcal.service.examples import list_flat_rows
-from quadcal.service.feedback import add_feedback, clear_feedback, list_feedback, remove_feedback_row
+from quadcal.service.feedback import (
+    add_feedback,
+    clear_feedback,
+    feedback_status,
+    list_feedback,
+    remove_feedback_row,
+)
 from quadcal.service.labelling import texts_to_label
 from quadcal.service.pool import add_inputs
 from quadcal.service.promotion import export_version, import_version
@@ -197,3 +206,81 @@ def test_a_dropped_labels_rows_stay_out_of_scope_and_its_name_can_be_used_again(
     expected = (["a", "b", "c"], ["c (dropped)"]) if restored else (["a", "b"], ["c"])
     assert (info.labels, info.out_of_scope, info.n_examples) == (*expected, 30)
     assert labels_of(service, more[0]) == ["c"]
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_swap_in_staging_carries_over_after_production_was_fitted_anew(service, is_pruned):
+    fit(service, examples=ROWS, method="bc")
+    promote(service, "t", "staging")
+    send(service, LATER)
+    fit(service, examples=data.rows([12, 12], seed=3, signal=5), method="bc")
+    if is_pruned:
+        tasks.delete_version(service, "t", 1)
+    refit(service, "staging", relabel=SWAP)
+    promote(service)
+    assert current(service) == [row["label"] for row in swapped(LATER)]
+
+
+def test_shared_examples_show_that_an_import_is_related(service):
+    for task_id in ("t", "staging"):
+        fit(service, task_id=task_id, examples=ROWS, method="bc")
+    send(service, LATER)
+    refit(service, "staging", relabel=SWAP)
+    promote(service)
+    assert current(service) == [row["label"] for row in swapped(LATER)]
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 40])
+def test_a_frequent_input_keeps_its_mix_of_labels_in_requests_of_any_size(service, size):
+    fit(service, examples=TEXTS, prompt=TEMPLATE, method="bc")
+    draw = random.Random(size)
+    texts = ["Help" if draw.random() < 0.4 else f"Text {draw.randrange(30)}" for _ in range(120)]
+    rows = [
+        {"text": own, "label": draw.choice(["billing", "account"][: 1 + (own == "Help")])} for own in texts
+    ]
+    # While an input has only one occurrence, another label corrects it.
+    rows[:0] = [{"text": "Help", "label": "billing"}] * 2
+    for start in range(0, len(rows), size):
+        send(service, rows[start : start + size], sampling="random")
+    refit(service, examples=[{"text": "Help", "label": "shipping"}], feedback=True)
+    sent = Counter(row["label"] for row in rows if row["text"] == "Help")
+    found = Counter(labels_of(service, {"text": "Help"}))
+    assert found == sent + Counter(shipping=1)
+
+
+def test_a_sample_that_is_sent_again_or_uploaded_counts_once(service):
+    fit(service, examples=TEXTS, prompt=TEMPLATE, method="bc")
+    rows = [{"text": f"Text {n % 25}", "label": "billing"} for n in range(30)]
+    for count in (10, 20, 30):
+        send(service, rows[:count], sampling="random")
+    send(service, [rows[9] | {"label": "account"}, {"text": "New", "label": "billing"}], sampling="random")
+    assert (refit(service, feedback=True).report.n_rows, labels_of(service, rows[9])) == (55, ["account"])
+    fit(service, examples=list_flat_rows(service, "t", None, [], 0, None).items, prompt=TEMPLATE, method="bc")
+    assert feedback_status(service, "t").pending == 0
+
+
+def test_a_label_that_meant_none_of_these_follows_a_merge(service):
+    fit(service, examples=ROWS, method="bc")
+    send(service, [row | {"label": "other"} for row in LATER[:4]], out_of_scope=["other"])
+    refit(service, feedback=True)
+    refit(service, relabel={"other": "b"})
+    send(service, [LATER[4] | {"label": "other"}])
+    assert (current(service), refit(service, feedback=True).out_of_scope) == (["b"] * 5, [])
+
+
+@pytest.mark.parametrize(("route", "column"), [("refit", "Very_Hot"), ("feedback", "urgent")])
+def test_a_column_speaks_only_of_its_tag_under_any_spelling_or_former_name(tmp_path, scorer, route, column):
+    def tags():
+        return {own["text"]: own["labels"] for own in api.get(f"{path}/examples?flat=true").json()["items"]}
+
+    path = "/calibrators/t"
+    rows = [{"text": f"Text {n}", "labels": ["ab"[n % 2], *["urgent"] * (n < 6)]} for n in range(24)]
+    with running_api(tmp_path, scorer) as api:
+        api.post("/calibrators", json={"task_id": "t", "kind": "multilabel", "examples": rows})
+        api.post(f"{path}/refit", json={"relabel": {"urgent": "very hot"}}).raise_for_status()
+        before, file = tags(), f"text,{column}\nText 0,0\nText 7,1\n"
+        api.post(f"{path}/{route}", files={"file": file}).raise_for_status()
+        api.post(f"{path}/refit", json={"feedback": route == "feedback"}).raise_for_status()
+        assert tags() == before | {"Text 0": ["a"], "Text 7": ["b", "very hot"]}
+        lists = [row | {"labels": ["very hot"]} for row in rows[:12]]
+        assert "ambiguous_labels" in problem(api.post(f"{path}/refit", json={"examples": lists}), 422)

@@ -241,7 +241,13 @@ def test_an_erasure_is_a_job(client):
     rows = [row | {"id": f"T-{number}"} for number, row in enumerate(TICKETS[:24])]
     client.fit(rows, task_id="forgetful", method="bc", prompt={"shots": 0})
     erasure = client.erase("forgetful", ids="T-1", texts=[rows[2]["text"].upper()])
-    assert erasure == {"task_id": "forgetful", "rows": 2, "removed_versions": [], "version": None}
+    assert erasure == {
+        "task_id": "forgetful",
+        "rows": 2,
+        "unknown_ids": 0,
+        "removed_versions": [],
+        "version": None,
+    }
     job = client.jobs("forgetful")[0]
     assert (job["operation"], client.wait(job["id"])) == ("erase", erasure)
     assert len(client.examples("forgetful")) == 22

@@ -97,6 +97,15 @@ def test_an_export_is_imported_with_its_student_and_can_be_refitted(released):
     assert call(client, "POST", "/calibrators/imported/refit", {})["n_examples"] == active["n_examples"]
 
 
+def test_old_feedback_that_is_taken_back_leaves_the_versions_that_learned_it(tmp_path):
+    shutil.unpack_archive(FIXTURE, tmp_path)
+    with serving(tmp_path) as client:
+        first = call(client, "GET", "/calibrators/routing/feedback/rows")["items"][0]
+        before = call(client, "GET", "/calibrators/routing")["n_examples"]
+        client.delete(f"/calibrators/routing/feedback/rows/{first['row']}").raise_for_status()
+        assert call(client, "POST", "/calibrators/routing/refit", {})["n_examples"] == before - 1
+
+
 def test_a_migration_that_dies_at_any_write_loses_nothing(tmp_path):
     def stored(root):
         history = History(FolderStore(root), "routing")

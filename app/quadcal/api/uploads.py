@@ -24,6 +24,7 @@ from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns
 from quadcal.task.free_text import MAX_COLUMNS
+from quadcal.task.label_ids import former_names
 from quadcal.task.labels import joined_label
 from quadcal.task.rows import field_names, fold, label_text
 from quadcal.task.slots import braced, is_identifier, slots
@@ -182,6 +183,7 @@ def _tagging(
 
     relabel = payload["relabel"] if isinstance(payload.get("relabel"), dict) else {}
     renamed = [name for name in (*relabel, *relabel.values()) if isinstance(name, str)]
+    renamed += former_names(task) if task and request.url.path.endswith("/feedback") else []
     labels = [name for name in task.labels if name not in relabel] if task else names("labels")
     return Tagging(
         parse_names(columns, "label_column names {} columns", REPEATABLE["label_column"]),

@@ -78,6 +78,8 @@ def _erased(erasure: "Erasure") -> "Parts":
         yield f"Erased {counted(erasure['rows'], 'row')} from {erasure['task_id']}."
     else:
         yield f"{erasure['task_id']} has no row with such an ID or text, so nothing was erased."
+    if erasure["rows"] and erasure["unknown_ids"]:
+        yield f"No row had {erasure['unknown_ids']} of the IDs. Erase those rows by their texts."
     for version in erasure["removed_versions"]:
         yield f"Version {version} showed an erased text in its prompt, and was deleted."
     if erasure["version"]:

@@ -48,6 +48,11 @@ class FileInfo(BaseModel):
     )
     label_separator: str | None = Field(default=None, description="What separates the labels in a cell.")
 
+    @property
+    def flag_columns(self) -> list[str]:
+        """Return the 0/1 columns that labels are read from."""
+        return [] if self.label_column else self.label_columns
+
 
 @dataclass(frozen=True)
 class Tagging:

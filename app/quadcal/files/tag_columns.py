@@ -49,7 +49,7 @@ def choose_tag_columns(
     tags, flags = chooser.named(named) if named else chooser.guessed()
     labels = {column: chooser.known.get(column, column) for column in flags}
     if flags and (missing := _without(tagging.labels, list(labels.values()))):
-        detail = f"The file has no column for the labels {listed(map(quoted, missing))}, so no row has them."
+        detail = f"The file has no column for the labels {listed(map(quoted, missing))}, so it gives none."
         reading.warn(Notice("label_columns_missing", detail))
     return TagColumns(tags, labels, _without([*chooser.usual, *chooser.flags], [*tags, *flags]))
 

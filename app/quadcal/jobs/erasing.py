@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,22 +11,25 @@ from quadcal.errors import QuadCalError
 from quadcal.jobs.queue import JobRow, Queue
 from quadcal.jobs.uploads import ERASE, read_content
 from quadcal.schemas.responses import Erasure
-from quadcal.service.erase import find_rows, remove_rows, replace_if_needed, showing
+from quadcal.service.erase import find_rows, forget_removed, remove_rows, replace_if_needed, showing
 from quadcal.service.service import Service
 from quadcal.store.base import Store
 from quadcal.task.erased import Erased
-from quadcal.task.rows import Row, as_object, is_reserved, read_rows
+from quadcal.task.rows import RawRow, Row, as_object, is_reserved, read_rows
 
 _WAIT_S = 0.2
 
 
-def write_erasure(store: Store, job_id: str, erased: Erased, result: Erasure, counted: set[str]) -> None:
-    """Store what is to be erased, and what has been so far. `counted` has the IDs of the rows in `result`."""
-    upload = {
-        "erased": {key: sorted(own) for key, own in vars(erased).items()},
-        "result": result.model_dump(),
-    }
-    store.put_upload(result.task_id, job_id, json.dumps(upload | {"counted": sorted(counted)}).encode())
+def write_erasure(
+    store: Store, job_id: str, erased: Erased, result: Erasure, counted: set[str], texts: Sequence[RawRow]
+) -> None:
+    """Store what is to be erased, and what has been so far. `counted` has the IDs that `result` counts.
+
+    `texts` has those of the request's texts that no row has, though a version may have their vectors.
+    """
+    upload = {"erased": {key: sorted(own) for key, own in vars(erased).items()}, "texts": texts}
+    upload |= {"result": result.model_dump(), "counted": sorted(counted)}
+    store.put_upload(result.task_id, job_id, json.dumps(upload).encode())
 
 
 def erase(service: Service, queue: Queue, job: JobRow) -> Erasure:
@@ -37,21 +40,22 @@ def erase(service: Service, queue: Queue, job: JobRow) -> Erasure:
         time.sleep(_WAIT_S)
     upload = json.loads(read_content(store, job))
     erased = Erased(**{key: frozenset(own) for key, own in upload["erased"].items()})
-    result, counted = Erasure(**upload["result"]), set(upload["counted"])
+    result, counted, texts = Erasure(**upload["result"]), set(upload["counted"]), upload["texts"]
     while True:
         history = service.registry.history(task_id)
-        waiting = (
-            row for _, _, own in _uploads(store, task_id) for _, rows in _row_lists(own) for row in rows
-        )
-        erased, rows = find_rows(history, erased.with_copies_of(filter(erased, waiting)))
-        doomed = showing(history, erased)
+        lists = (rows for _, _, own in _uploads(store, task_id) for _, rows in _row_lists(own))
+        waiting = [row for rows in lists for row in rows if erased(row)]
+        erased, rows = find_rows(history, erased.with_copies_of(waiting))
+        result.unknown_ids = len(erased.ids - (counted := counted | erased.ids_among([*waiting, *rows])))
+        doomed, found = showing(history, erased), {row.content for row in rows}
+        texts = [own for own in texts if _as_row(own).content not in found]
         if version := replace_if_needed(service, history, doomed, erased):
             result.version = version
-            write_erasure(store, job.id, erased, result, counted)
+            write_erasure(store, job.id, erased, result, counted, texts)
             continue
         result.rows += len({row.key for row in rows} - counted)
         result.removed_versions = sorted({*result.removed_versions, *doomed})
-        write_erasure(store, job.id, erased, result, counted := counted | {row.key for row in rows})
+        write_erasure(store, job.id, erased, result, counted := counted | {row.key for row in rows}, texts)
         for version in doomed:
             store.remove(task_id, version)
         if history.versions:
@@ -60,6 +64,8 @@ def erase(service: Service, queue: Queue, job: JobRow) -> Erasure:
         # From here on, a job either has published its version or will see that its upload has changed.
         queue.wait_for_publishers(task_id)
         if not (rows or doomed) and set(store.versions(task_id)) <= set(history.versions):
+            forget_removed(service, history, texts)
+            write_erasure(store, job.id, erased, result, counted, [])
             store.erase_unfinished(task_id)
             return result
 

@@ -47,7 +47,7 @@ class Submission:
     waits_for_model: bool = False  # If true, the job is accepted while the model is unreachable.
     notices: Sequence[Notice] = ()
     columns: Columns | None = None
-    label_columns: Sequence[str] = ()
+    flag_columns: Sequence[str] = ()
 
 
 class Jobs:
@@ -79,7 +79,7 @@ class Jobs:
             if not self._queue.open_jobs(task_id):
                 history.require()
             operation, plan, erased = ERASE, None, read_request(self._service, task_id, request)
-            write_erasure(self._store, job_id, erased, Erasure(task_id=task_id), set())
+            write_erasure(self._store, job_id, erased, Erasure(task_id=task_id), set(), request.texts)
         else:
             operation, plan = OPERATIONS[type(request)], self._store_fit(request, submission, history, job_id)
         job = None
@@ -168,7 +168,7 @@ class Jobs:
             job=job_id,
             notices=[*submission.notices, *guessed],
             columns=submission.columns,
-            label_columns=submission.label_columns,
+            flag_columns=submission.flag_columns,
         )
         write_upload(self._store, history.task_id, stored, context)
         return plan
@@ -183,7 +183,7 @@ class Jobs:
             needs_model = bool(request.changes_nothing and old.model)
             stored = request.model_dump(exclude_unset=True, exclude={"examples"}) | {"version": old.version}
             if changes_labels(request) or request.pool:
-                task = check_revision(service, history, old.version, request)
+                task = check_revision(service, history, old.version, request, submission.flag_columns)
                 stored["examples"] = _stripped_examples(task, request.examples or [])
         elif isinstance(request, DistillRequest):
             version = check_distillable(service, submission.task_id or "", request)

@@ -9,6 +9,7 @@ from scipy.stats import chi2
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.pipeline.predict import read_inputs
+from quadcal.task.column_names import plain
 from quadcal.task.label_ids import former_names
 from quadcal.task.precomputed import precomputed_scores
 from quadcal.task.rows import Batch, RawRow, Row, as_object, fold, ignored_text_notices, require_labels
@@ -53,15 +54,13 @@ def with_current_names(
 
 
 def speaking_of(batch: Batch, task: Task, names: Collection[str]) -> Batch:
-    """Return the batch of multilabel rows that say nothing of the task's other labels."""
-    spoken = set(map(fold, names))
-    own = [name for name in task.labels if fold(name) in spoken]
-    is_whole = not (batch.scope and own) or not batch.labels.keys() <= set(own)
-    return (
-        batch
-        if is_whole
-        else replace(batch, scope=tuple(each for name in own for each in task.label_ids[name]))
-    )
+    """Return the batch of multilabel rows that speak only of the labels with these names, if any."""
+    if not (batch.scope and names):
+        return batch
+    spoken = set(map(plain, names))
+    renamed = {new for old, new in former_names(task).items() if plain(old) in spoken}
+    own = [name for name in task.labels if plain(name) in spoken or name in renamed or name in batch.labels]
+    return replace(batch, scope=tuple(each for name in own for each in task.label_ids[name]))
 
 
 def is_like_sample(rows: Sequence[Row], sample: Sequence[Row]) -> bool:

@@ -14,10 +14,13 @@ from quadcal.pipeline.relabel import LabelChange, assumed_priors, changed_priors
 from quadcal.pipeline.selection import group_problem
 from quadcal.pipeline.specs import RefitSpec
 from quadcal.task.copies import repeating
-from quadcal.task.dataset import Dataset, current_names, examples_of, without_erased_demonstrations
+from quadcal.task.dataset import Dataset, examples_of, without_erased_demonstrations
+from quadcal.task.label_ids import current_names, holder
 from quadcal.task.labels import found_labels, match_labels
-from quadcal.task.rows import Batch, Row, in_batch
+from quadcal.task.rows import Batch, Row, fold, in_batch
 from quadcal.task.task import Task
+
+_MANY_STRIPPED = 10
 
 
 class Feedback(NamedTuple):
@@ -25,6 +28,10 @@ class Feedback(NamedTuple):
 
     rows: Sequence[Row] = ()
     draws: Mapping[str, int] = {}  # This counts the random draws from the pool, by `Row.content_digest`.
+
+    @property
+    def batches(self) -> list[Batch]:
+        return list({row.batch.id: row.batch for row in self.rows if row.batch}.values())
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def revise(
 ) -> Revision:
     """Change the labels as the request says, and add its examples, as `batch`, and the `feedback`.
 
-    `columns` has the names of the columns that the examples' labels were read from, if they came as a file.
+    `columns` has the names of the 0/1 columns that the examples' labels were read from, if any.
     """
     task, stored = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
     if request.prompt:
@@ -74,7 +81,7 @@ def revise(
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
     examples, notices = read_labelled(task, request.examples or [], "A refit", request.skip_unlabelled)
-    marks = [*(request.out_of_scope or ()), *marks_in(feedback.rows, task)]
+    marks = [*(request.out_of_scope or ()), *marks_in(feedback.batches, task)]
     change = read_change(task, request.relabel or {}, marks, found_labels(examples))
     revised = changed_task(task, change)
     if len(revised.labels) < min(2, len(task.labels)):
@@ -127,11 +134,12 @@ def with_feedback(revision: Revision, feedback: Feedback) -> Revision:
     )
 
 
-def marks_in(feedback: Sequence[Row], task: Task) -> list[str]:
+def marks_in(feedback: Sequence[Batch], task: Task) -> list[str]:
     """Return the labels that the feedback uses for "none of these", and that the task does not have yet."""
-    marked = {row.label: row for row in feedback if row.batch and row.label in row.batch.out_of_scope}
-    names = [name for name, row in marked.items() if name and current_names(row, task) is None]
-    return [name for name in names if name not in task.labels and "out_of_scope" in KINDS[task.kind].supports]
+    known = set(map(fold, task.example_labels))
+    marks = ((name, batch.labels[name]) for batch in feedback for name in batch.out_of_scope)
+    names = {fold(name): name for name, ids in marks if holder(task, ids) is None and fold(name) not in known}
+    return list(names.values()) if "out_of_scope" in KINDS[task.kind].supports else []
 
 
 def _skipped_notices(skipped: Sequence[Row], task: Task) -> list[Notice]:
@@ -145,7 +153,8 @@ def _skipped_notices(skipped: Sequence[Row], task: Task) -> list[Notice]:
         detail += f" It lacks {listed(map(quoted, lacking))}."
     if any(row.sampling == "random" for row in skipped):
         detail += " The rest of a random sample that has lost a label is learned from, but not measured."
-    return [Notice("feedback_skipped", detail, params={"rows": len(skipped), "labels": lacking[:100]})]
+    hint = 'If such a label means "none of these", name it in out_of_scope.' if lacking else ""
+    return [Notice("feedback_skipped", detail, hint, {"rows": len(skipped), "labels": lacking[:100]})]
 
 
 def _as_addition(
@@ -170,7 +179,9 @@ def _as_addition(
 
     # Rows that name only new labels do not say that they lack the old ones.
     whole = task.naming(batch, examples)
-    batch = speaking_of(whole, task, [name for name in columns if name in task.labels] or added)
+    only_new = added if whole.labels.keys() <= set(added) else ()
+    if (batch := speaking_of(whole, task, columns or only_new)) == whole and not columns:
+        _refuse_to_strip_tags(examples, stored)
     known = repeating(examples, [row for row in stored if row.answer is not None])
     new = [row for row, is_known in zip(examples, known) if not is_known]
     sample = [row for row in stored if row.sampling == "random" and row.answer is not None]
@@ -186,6 +197,18 @@ def _as_addition(
     drawn = {row.key for row in new}
     examples = [row if row.key in drawn else replace(row, sampling="selected") for row in examples]
     return in_batch(examples, batch), notices
+
+
+def _refuse_to_strip_tags(examples: Sequence[Row], stored: Sequence[Row]) -> None:
+    """Refuse lists that look like one tag to be added, if taking them whole would erase many others."""
+    if len(named := {name for row in examples for name in row.labels or ()}) != 1:
+        return
+    others = {row.content for row in stored if row.fields and not named.issuperset(row.names)}
+    if (count := len(others & {row.content for row in examples})) >= _MANY_STRIPPED:
+        tag = quoted(named.pop())
+        detail = f"These examples name only {tag}, so they would remove every other label of {count} rows."
+        hint = f"To change only {tag}, send a file with a 0/1 column. To replace the lists, send feedback."
+        raise InvalidInput("ambiguous_labels", detail, hint=hint)
 
 
 def _named_apart(rows: Sequence[Row], stored: Sequence[Row]) -> list[Row]:

@@ -15,7 +15,7 @@ from quadcal.registry import features
 from quadcal.registry.contents import FEATURES, INDEX, ROWS
 from quadcal.registry.history import History
 from quadcal.registry.log import Log, NewRow, Record, change
-from quadcal.registry.migrations.rows import OldFolders, with_its_feedback
+from quadcal.registry.migrations.rows import OldFolders, VersionLabels
 from quadcal.registry.pool import as_addition, with_texts
 from quadcal.store.base import MANIFEST
 from quadcal.task.rows import Row
@@ -43,7 +43,8 @@ def change_log(
         # The versions are listed after the log is read, so that the log has no version that this lacks.
         now = history.refreshed()
         if old.exist():
-            log = log.plus(list(map(NewRow.of, old.feedback(_all_labels(now)))))
+            labels, ever = _labels_of_versions(now), now.listing.highest() - now.listing.deleted()
+            log = log.plus(list(map(NewRow.of, old.feedback(labels, len(labels) == ever))))
             log = with_texts(log, as_addition(*old.pool()), NO_LIMITS)
         for version in sorted(set(now.versions) - log.state.absorbed):
             with suppress(NotFound, _Damaged):
@@ -133,9 +134,6 @@ def _absorb(history: History, version: int, log: Log) -> Log:
     try:
         contents, blocks = (stored := history.open(version)).from_own_files()
         if INDEX not in stored.manifest["sha256"]:
-            before = stored.summary().created_at.timestamp() + 1
-            feedback = log.rows([own for own in log.listed("feedback") if own.batch.at / 1e6 < before])
-            contents = with_its_feedback(contents, stored.calibrator(with_student=False).task, feedback)
             folder = history.store.folder(history.task_id, version)
             folder.put(INDEX, contents.index.model_dump_json().encode())
             if folder.read(MANIFEST) is None:
@@ -182,14 +180,14 @@ def _erase_own_files(history: History, versions: Iterable[int]) -> None:
             folder.erase(name)
 
 
-def _all_labels(history: History) -> set[str]:
-    """Return every name and every ID that a label has in one of the task's versions."""
-    labels: set[str] = set()
+def _labels_of_versions(history: History) -> list[VersionLabels]:
+    found = []
     for version in history.versions:
         with suppress(Conflict, NotFound):
-            task = history.open(version).calibrator(with_student=False).task
-            labels.update(task.labels, *(task.label_ids[name] for name in task.labels))
-    return labels
+            task = (stored := history.open(version)).calibrator(with_student=False).task
+            labels = set(task.labels).union(*(task.label_ids[name] for name in task.labels))
+            found.append(VersionLabels(stored.summary().created_at.timestamp(), labels, task.out_of_scope))
+    return found
 
 
 def _only(chunk: Chunk, digests: set[str]) -> Chunk:

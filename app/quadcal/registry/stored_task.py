@@ -17,8 +17,8 @@ _TASK = "kind", "labels", "scoring", "max_tokens", "score_rules", "out_of_scope"
 _PROMPT = "instruction", "template", "separator", "demonstrations", "chat", "trim", "slots"
 _COLUMNS = "names", "ignored", "positions"
 
-_HISTORY = "ids", "former", "borrowed", "family", "aliases"
-_BATCH = "id", "route", "labels", "scope", "out_of_scope", "version", "listed", "request"
+_HISTORY = "ids", "former", "borrowed", "family", "aliases", "inherited"
+_BATCH = "id", "route", "labels", "scope", "out_of_scope", "version", "listed", "restates", "request"
 _ROW = "key", "where", *INPUT_KEYS, "label", "labels", "id", "group", "sampling", "said_at"
 
 # These also turn lists back into tuples.

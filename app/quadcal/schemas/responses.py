@@ -64,6 +64,7 @@ class Pruned(BaseModel):
 class Erasure(BaseModel):
     task_id: str
     rows: int = Field(default=0, description="The rows that were erased, including those of waiting jobs.")
+    unknown_ids: int = Field(default=0, description="How many of the request's IDs no row had.")
     removed_versions: list[int] = Field(
         default=[], description="These showed an erased text in their prompt."
     )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from quadcal.calibrator import Calibrator
-from quadcal.errors import Conflict, NotFound, QuadCalError
+from quadcal.errors import Conflict, InvalidInput, NotFound, QuadCalError
 from quadcal.methods.blocks import Blocks
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
@@ -22,7 +22,7 @@ from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, publish
 from quadcal.task.dataset import as_read
 from quadcal.task.erased import Erased
-from quadcal.task.rows import Row
+from quadcal.task.rows import RawRow, Row
 
 _ROWS_AT_A_TIME = 20_000
 # These warnings may quote a file's cells.
@@ -46,9 +46,8 @@ def find_rows(history: History, erased: Erased) -> tuple[Erased, list[Row]]:
     records = [Record(batch, own) for batch, entries in log.runs() for own in entries if own.digest]
     named = [record for record in records if erased.has_id(record.entry.id, record.key)]
     erased = erased.with_copies_of(log.rows(named))
-    return erased, [
-        row for row in _rows(log, records if erased.texts or erased.inputs else named) if erased(row)
-    ]
+    rows = [row for row in _rows(log, records if erased.texts or erased.inputs else named) if erased(row)]
+    return erased.with_copies_of(rows), rows
 
 
 def showing(history: History, erased: Erased) -> list[int]:
@@ -108,7 +107,7 @@ def remove_rows(service: Service, history: History, rows: Sequence[Row], erased:
             places = [(row.where, row.id) for row in [*rows, *filter(erased, examples)]]
             old = history.open(version).calibrator()
             readable = [own for row in rows if (own := as_read(row, old.task))]
-            blocks = _features(service, history, version, log, old, readable)
+            blocks = _features(service, history, version, log, old, readable, old.blocks_read)
             new = old.forgetting(blocks, [row.fields for row in readable if row.fields])
             is_changed = calibrator_file(new) != calibrator_file(old)
             amend(history.store.folder(history.task_id, version), new if is_changed else None, edit)
@@ -119,13 +118,38 @@ def remove_rows(service: Service, history: History, rows: Sequence[Row], erased:
     tidy(history, lambda log: log.without(is_removed))
 
 
+def forget_removed(service: Service, history: History, texts: Sequence[RawRow]) -> None:
+    """Remove each version's vectors of these inputs, whose rows may have been deleted earlier."""
+    for version in history.versions if texts else ():
+        with suppress(NotFound, InvalidInput):
+            stored, log = history.open(version), history.log()
+            old, dataset = stored.calibrator(), history.examples_if_kept(version)[0]
+            rows = read_inputs(old.task, texts, "texts")
+            if not dataset.rows or len(dataset.rows) < len(stored.index().rows):
+                names = old.blocks_read
+            elif old.last.novelty and len(old.last.novelty.landscape.pool):
+                names = frozenset([old.last.novelty.block])
+            else:
+                continue
+            blocks = _features(service, history, version, log, old, rows, names)
+            new = old.forgetting(blocks, [row.fields for row in rows if row.fields])
+            if calibrator_file(new) != calibrator_file(old):
+                amend(history.store.folder(history.task_id, version), new, lambda manifest: None)
+
+
 def _rows(log: Log, records: Sequence[Record]) -> Iterator[Row]:
     for start in range(0, len(records), _ROWS_AT_A_TIME):
         yield from log.rows(records[start : start + _ROWS_AT_A_TIME])
 
 
 def _features(
-    service: Service, history: History, version: int, log: Log, calibrator: Calibrator, rows: list[Row]
+    service: Service,
+    history: History,
+    version: int,
+    log: Log,
+    calibrator: Calibrator,
+    rows: list[Row],
+    names: frozenset[str],
 ) -> Blocks:
     """Return the features by which a version may know these rows: the stored ones, or else new ones."""
     if not (rows and calibrator.task.labels):
@@ -134,12 +158,12 @@ def _features(
     with suppress(Conflict):
         keys = history.open(version).index().features
     digests = [row.digest for row in rows]
-    for name in calibrator.blocks_read:
+    for name in names:
         if name in keys and (found := table.get(keys[name], digests)):
             blocks[name] = found[1][found[0]]
-    if len(blocks) < len(calibrator.blocks_read) or any(len(own) < len(rows) for own in blocks.values()):
+    if len(blocks) < len(names) or any(len(own) < len(rows) for own in blocks.values()):
         # Earlier formats kept vectors of the pool's texts without their features.
         with suppress(QuadCalError):
             model = ModelClient.of(calibrator, service.scorer, table)
-            return compute_features(calibrator.task, rows, model, calibrator.blocks_read).blocks
+            return compute_features(calibrator.task, rows, model, names).blocks
     return blocks

@@ -21,7 +21,7 @@ from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus
 from quadcal.service import tasks
 from quadcal.service.paging import first_page
 from quadcal.service.service import Service
-from quadcal.task.dataset import current_names
+from quadcal.task.label_ids import current_names
 from quadcal.task.labels import match_labels, out_of_scope_names
 from quadcal.task.rows import Batch, Row, fold, in_batch, place_of
 from quadcal.task.task import Task
@@ -49,7 +49,7 @@ def add_feedback(
     rows, notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
-    marks = [*(request.out_of_scope or ()), *_remembered_marks(log, task)]
+    marks = [*(request.out_of_scope or ()), *marks_in(_batches(log), task)]
     known = set(map(fold, task.example_labels))
     if marks := [name for name in out_of_scope_names(marks[::-1]) if fold(name) not in known]:
         task = changed_task(task, read_change(task, {}, marks))
@@ -95,7 +95,7 @@ def feedback_status(service: Service, task_id: str, version: int | None = None) 
     if feedback.rows:
         # If the examples were erased, nothing shows which feedback the version has, so all of it is pending.
         dataset, rows = history.examples_if_kept(version)
-        change = read_change(task, {}, marks_in(feedback.rows, task))
+        change = read_change(task, {}, marks_in(feedback.batches, task))
         pending = with_feedback(Revision(changed_task(task, change), dataset, rows, change), feedback).pending
     return FeedbackStatus(task_id=task_id, version=version, received=len(feedback.rows), pending=pending)
 
@@ -121,7 +121,9 @@ def remove_feedback_row(service: Service, task_id: str, row: str) -> None:
     if "-" not in row:
         found = discard_damaged(history, row)
     elif found := any(own.key == row for own in read_log(history).listed("feedback")):
-        tidy(history, lambda log: log.without(lambda record: record.key == row))
+        # A version from before the log has its own copy of the row, under the row's name.
+        name = "feedback {}[{}]".format(*place_of(row))
+        tidy(history, lambda log: log.without(lambda own: own.key == row or own.entry.where == name))
     if not found:
         hint = f"GET /calibrators/{task_id}/feedback/rows lists them."
         raise NotFound("unknown_row", f"There is no row {quoted(row)}.", hint=hint)
@@ -138,6 +140,10 @@ def clear_feedback(service: Service, task_id: str) -> None:
     tidy(history, lambda log: log.revised(unlisted))
 
 
+def _batches(log: Log) -> list[Batch]:
+    return [run.batch for run in log.runs("feedback") if run.batch.listed]
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
@@ -149,12 +155,6 @@ def _earlier_rows(log: Log, digests: tuple[str, ...]) -> list[Record]:
         detail = "This Idempotency-Key came before with another request."
         raise InvalidInput("idempotency_key_reused", detail, hint="Use a new key for each request.")
     return [Record(batch, entry) for batch, entries in runs for entry in entries]
-
-
-def _remembered_marks(log: Log, task: Task) -> list[str]:
-    """Return the labels that earlier feedback said mean "none of these"."""
-    names = {name for run in log.runs("feedback") if run.batch.listed for name in run.batch.out_of_scope}
-    return sorted(names) if "out_of_scope" in KINDS[task.kind].supports else []
 
 
 def _replaced(records: Sequence[Record], task: Task) -> dict[str, tuple[str, ...]]:

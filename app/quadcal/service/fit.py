@@ -74,9 +74,12 @@ def refit(
     return version_files(result, revision.dataset, context, lineage, table)
 
 
-def check_revision(service: Service, history: History, version: int, request: RefitRequest) -> Task:
+def check_revision(
+    service: Service, history: History, version: int, request: RefitRequest, flag_columns: Sequence[str]
+) -> Task:
     """Refuse a refit that no model could make succeed, and return the task that it starts from."""
-    earlier, revision, _ = _revised(history, read_log(history), version, request, FitContext.of(history))
+    context = replace(FitContext.of(history), flag_columns=flag_columns)
+    earlier, revision, _ = _revised(history, read_log(history), version, request, context)
     check_refit(earlier.summary, revision, request, service.limits)
     return earlier.calibrator.task
 
@@ -98,8 +101,8 @@ def _revised(
         KINDS[task.kind].require("pool")
         require_text(task)
     feedback = read_feedback(log) if request.feedback else Feedback()
-    batch = Batch(context.batch_id(), "refit", version=version)
-    revision = revise(earlier, contents.dataset, request, feedback, batch, context.label_columns)
+    batch = Batch(context.batch_id(), "refit", version=version, restates=True)
+    revision = revise(earlier, contents.dataset, request, feedback, batch, context.flag_columns)
     # The version, or an earlier draft, may hold feedback that has been taken back since.
     is_stale = len(contents.dataset.rows) < len(contents.index.rows) or (request.draft and history.drafts())
     if request.feedback and not (revision.pending or is_stale or changes_labels(request) or request.pool):

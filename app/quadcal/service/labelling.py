@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import MB
 from quadcal.methods import Auto
 from quadcal.pipeline.answers import Answers
-from quadcal.pipeline.choosing import most_instructive
+from quadcal.pipeline.choosing import MAX_TEXTS, most_instructive
 from quadcal.pipeline.features import stored_block
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
@@ -29,7 +30,8 @@ from quadcal.service.pool import next_cursor, require_text
 from quadcal.service.predict import advising_refit
 from quadcal.service.service import Service
 from quadcal.task.copies import repeating
-from quadcal.task.dataset import as_read, current_names
+from quadcal.task.dataset import as_read
+from quadcal.task.label_ids import current_names
 from quadcal.task.rows import Batch, Row
 
 _TEXTS_READ = 2000
@@ -52,20 +54,31 @@ class _Selector:
     def of(cls, service: Service, history: History, version: int, calibrator: Calibrator) -> "_Selector":
         log, task = read_log(history), calibrator.task
         examples = [row for row in history.examples_if_kept(version)[1] if row.answer is not None]
+        # A text is known by its digest, so only the latest feedback has to be read.
+        records = log.listed("feedback")[-MAX_TEXTS if task.prompt else 0 :]
         feedback = [
             own.renamed(dict(zip(own.names, current_names(own, task) or ())) if own.label else {})
-            for row in log.rows(log.listed("feedback"))
+            for row in log.rows(records)
             if (own := as_read(row, task))
         ]
         model = ModelClient.of(calibrator, service.scorer, open_table(log.folder))
         return cls(service, history, log, calibrator, examples + feedback, model)
+
+    @cached_property
+    def is_random(self) -> dict[str, bool]:
+        """Say whether each labelled input, by its content's digest, has been labelled as a random row."""
+        rows = [(row.content_digest, row.sampling) for row in self.labelled]
+        rows += [(own.entry.content, own.entry.sampling) for own in self.log.listed("feedback")]
+        return {own: False for own, _ in rows} | {own: True for own, sampling in rows if sampling == "random"}
 
     def unlabelled(self, rows: dict[int, Row]) -> dict[int, Row]:
         """Leave out the rows that are blank, that have a label, or that repeat an earlier one."""
         known = repeating(list(rows.values()), self.labelled + self.calibrator.task.demonstrations)
         first: dict[object, int] = {}
         for (index, row), is_labelled in zip(rows.items(), known):
-            if not is_labelled and (row.log_probs or row.content.strip()):
+            if not is_labelled and (
+                row.log_probs or (row.content.strip() and row.content_digest not in self.is_random)
+            ):
                 first.setdefault(row.duplicate_key or index, index)
         return {index: rows[index] for index in first.values()}
 
@@ -132,7 +145,7 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
             version, calibrator = latest, draft
     require_text(task := calibrator.task)
     selector = _Selector.of(service, history, version, calibrator)
-    labelled = {row.content_digest for row in selector.labelled + task.demonstrations}
+    labelled = {*selector.is_random, *(row.content_digest for row in task.demonstrations)}
     size = pool.pool_size(selector.log)
 
     # Choosing was measured to beat chance only for auto.
@@ -156,14 +169,14 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
                 guess = labels[given].tolist()[0] if calibrator.space.exclusive else labels[given].tolist()
                 items.append(TextToLabel(fields=row.fields, id=row.id, sampling="selected", guess=guess))
     random.shuffle(items)
-    random_texts = {row.content for row in selector.labelled if row.sampling == "random"}
+    n_random = sum(selector.is_random.values())
     return TextsToLabel(
         task_id=task_id,
         version=version,
         items=items,
         pool_size=size,
-        n_random=len(random_texts),
-        n_selected=len({row.content for row in selector.labelled} - random_texts),
+        n_random=n_random,
+        n_selected=len(selector.is_random) - n_random,
     )
 
 

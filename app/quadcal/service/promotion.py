@@ -1,18 +1,24 @@
 """Moves a version from one server to another, as a zip."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from quadcal.calibrator import Calibrator
-from quadcal.errors import Notice, QuadCalError
+from quadcal.errors import Conflict, Notice, QuadCalError
 from quadcal.pipeline.plan import check_task_size
 from quadcal.pipeline.sources import models_in_use
 from quadcal.registry import archive
 from quadcal.registry.contents import ROWS
+from quadcal.registry.format import StoredVersion
+from quadcal.registry.history import History
+from quadcal.registry.log import Record
+from quadcal.registry.rows import read_log
 from quadcal.schemas.responses import CalibratorInfo
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, active_task, publish, settle
 from quadcal.task.label_ids import for_import
+from quadcal.task.rows import Row
 
 
 def export_version(
@@ -29,8 +35,8 @@ def import_version(service: Service, task_id: str, content: bytes, activate: boo
     history = service.registry.history(task_id)
     stored, calibrator = archive.unpack(content, service.limits)
     check_task_size(task := calibrator.task, 0, service.limits)
-    active = active_task(history)
-    labels, ids = for_import(active, task) if active and task.labels else (task.history, {})
+    active = active_task(history) if task.labels else None
+    labels, ids = for_import(active, task, _shared_rows(history, stored)) if active else (task.history, {})
     changed = replace(calibrator, task=replace(task, history=labels)) if labels != task.history else None
     problem = _model_problem(service, calibrator)
     # A version that may not work here must not replace one that does.
@@ -52,6 +58,19 @@ def import_version(service: Service, task_id: str, content: bytes, activate: boo
             Notice(problem.code, problem.detail + " It was left inactive." * held_back, hint)
         )
     return info
+
+
+def _shared_rows(history: History, imported: StoredVersion) -> list[tuple[Row, Row]]:
+    """Pair the task's labelled rows with the import's examples that have the same inputs."""
+    with suppress(Conflict):
+        theirs = {row.content_digest: row for row in imported.contents().examples() if row.answer is not None}
+        return [
+            (Record(batch, own).without_input(), theirs[own.content])
+            for batch, entries in read_log(history).runs("fit", "refit", "feedback")
+            for own in entries
+            if own.answer is not None and own.content in theirs
+        ]
+    return []
 
 
 def _model_problem(service: Service, calibrator: Calibrator) -> Notice | None:

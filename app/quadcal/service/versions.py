@@ -32,7 +32,7 @@ class FitContext:
     notices: Sequence[Notice] = ()  # warnings from reading the uploaded file
     columns: Columns | None = None  # that file's layout
     replaces: int | None = None  # the version that was active, or 0
-    label_columns: Sequence[str] = ()  # the file's columns that labels were read from
+    flag_columns: Sequence[str] = ()  # the file's 0/1 columns that labels were read from
 
     @classmethod
     def of(cls, history: History) -> Self:

@@ -7,18 +7,34 @@ label's IDs and a merge unites them, so a label stands for another if it has all
 import itertools
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from quadcal.task.labels import Labels
-from quadcal.task.rows import fold
+from quadcal.task.rows import Batch, Row, fold
 from quadcal.task.task import DROPPED, LabelHistory, LabelIds, Task
+
+_MAX_KNOWN_IDS = 20_000
 
 
 def holder(task: Task, ids: Iterable[str]) -> str | None:
     """Return the label that has all of these IDs, `DROPPED`, or None if the task has no such label."""
     holders = {task.label_with_id.get(own) for own in ids}
     return holders.pop() if len(holders) == 1 else None
+
+
+def current_names(row: Row, task: Task) -> tuple[str, ...] | None:
+    """Return the task's names for a row's labels, or None if it cannot express one of them."""
+    batch = cast(Batch, row.batch)
+    names = [holder(task, batch.labels[name]) for name in row.names]
+    if row.labels is not None:
+        # A tag that the task never had does not keep it from using the others.
+        unknown = [task.label_with_id.keys().isdisjoint(batch.labels[name]) for name in row.labels]
+        names = [name for name, is_unknown in zip(names, unknown) if name != DROPPED and not is_unknown]
+    elif names == [None]:  # Each request may spell "none of these" in its own way.
+        names = [next((own for own in task.out_of_scope if fold(own) == fold(row.names[0])), None)]
+    return None if None in names else tuple(sorted(set(cast(list[str], names))))
 
 
 def map_label(label: str, source: Task, target: Task) -> str | None:
@@ -97,19 +113,23 @@ def for_new_fit(earlier: Task | None, task: Task) -> LabelHistory:
     kept = {own for name in earlier.out_of_scope for own in before[name]}.union(*ids.values())
     ids[DROPPED] = tuple(own for own in before[DROPPED] if own not in kept)
     added = [name for name in task.example_labels if name not in ids]
-    return replace(fresh, ids=_with_new_labels(ids, added), former=former)
+    return replace(fresh, ids=_with_new_labels(ids, added), former=former, inherited=_known_ids(earlier))
 
 
-def for_import(active: Task, task: Task) -> tuple[LabelHistory, LabelIds]:
+def for_import(active: Task, task: Task, shared: Sequence[tuple[Row, Row]]) -> tuple[LabelHistory, LabelIds]:
     """Return an import's history in the IDs of the `active` version, and what each of its own IDs became.
 
     IDs are compared only if the two are related. Otherwise a label continues the one that has its name, or
-    else the one that has a name which it had before.
+    else the one that has a name which it had before. `shared` pairs the task's own labelled rows with the
+    import's examples for the same inputs, which can show that the two are related.
     """
     theirs, ours = task.history, active.history
     if theirs.family == ours.family:
         return replace(theirs, aliases={**ours.aliases, **theirs.aliases}), {}
-    known = {f"{ours.family}:{own}": (own,) for own in active.label_with_id} | dict(ours.aliases)
+    known = _known_ids(active)
+    by_id, by_name = (sum(current_names(a, own) == b.names for a, b in shared) for own in (task, active))
+    if by_id > max(by_name, len(shared) / 2):
+        known = {f"{theirs.family}:{own}": (own,) for own in active.label_with_id} | known
     spellings = {own: [f"{theirs.family}:{own}"] for own in task.label_with_id}
     for alias, own in theirs.aliases.items():
         spellings.get(own[0], []).append(alias)
@@ -136,11 +156,21 @@ def for_import(active: Task, task: Task) -> tuple[LabelHistory, LabelIds]:
         for own in old
     }
     if all(new == (own,) for own, new in became.items()):
-        return theirs, {}
+        return replace(theirs, inherited={**theirs.inherited, **_known_ids(active)}), {}
     former = {old: sum((became.get(each, ()) for each in own), ()) for old, own in theirs.former.items()}
     aliases = {alias: new for own, new in became.items() for alias in spellings[own] if new}
-    history = LabelHistory(ids, {**ours.former, **former}, theirs.borrowed, secrets.token_hex(8), aliases)
+    family = secrets.token_hex(8)
+    history = LabelHistory(
+        ids, {**ours.former, **former}, theirs.borrowed, family, aliases, _known_ids(active)
+    )
     return history, became
+
+
+def _known_ids(task: Task) -> dict[str, tuple[str, ...]]:
+    """Return the task's own IDs for each `<family>:<ID>` that an import may have. The oldest are let go."""
+    history = task.history
+    own = {f"{history.family}:{each}": (each,) for each in task.label_with_id}
+    return dict([*history.inherited.items(), *history.aliases.items(), *own.items()][-_MAX_KNOWN_IDS:])
 
 
 def _with_new_labels(ids: LabelIds, added: Collection[str], reserved: Collection[str] = ()) -> LabelIds:

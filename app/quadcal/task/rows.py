@@ -41,6 +41,7 @@ class Batch:
     out_of_scope: tuple[str, ...] = ()  # These names meant "none of these".
     version: int | None = None  # The names are this version's.
     listed: bool = False  # If false, the rows are kept only for as long as a version has them.
+    restates: bool = False  # If true, a row for a known input is that example again, even if it is random.
     request: tuple[str, ...] = ()  # This has the digests of an Idempotency-Key and of its request.
 
     @staticmethod

@@ -38,6 +38,8 @@ class LabelHistory:
     # All versions that descend from one fit are a family, and share their IDs on any server.
     family: str = ""
     aliases: LabelIds = field(default_factory=dict)  # Imports had these IDs, as `<family>:<ID>`.
+    # The versions that a new fit replaced had these. An import may use them, but they say nothing elsewhere.
+    inherited: LabelIds = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         """Store corrected labels. Predictions change only after a refit with `"feedback": true`."""
         file, notices = file_info(request)
         receipt = feedback.add_feedback(
-            service, task_id, body, idempotency_key, file.label_columns if file else ()
+            service, task_id, body, idempotency_key, file.flag_columns if file else ()
         )
         receipt.warnings[:0] = notices
         return receipt

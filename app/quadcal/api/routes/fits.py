@@ -126,7 +126,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
     ) -> Response:
         wait_s = _preferred_wait(",".join(request.headers.getlist("prefer")))
         file, notices = file_info(request)
-        layout = file_columns(request), file.label_columns if file else ()
+        layout = file_columns(request), file.flag_columns if file else ()
         submission = Submission(body, task_id, key, wait_s is not None, notices, *layout)
         job = await _wait_for_job(jobs, await checks.run(jobs.submit, submission), wait_s)
         root = request.scope["root_path"]

@@ -42,10 +42,11 @@ export const refitButton = (name, info, changes, place) =>
   );
 
 /** What an erasure removed, in sentences. */
-const erased = ({ rows, removed_versions: removed, version }) => [
+const erased = ({ rows, unknown_ids: unknown, removed_versions: removed, version }) => [
   rows || removed.length
     ? `Erased ${counted(rows, "row")}. Backups and earlier exports are not changed.`
     : "The task has no row with such an ID or text, so nothing was erased.",
+  ...(rows && unknown ? [`No row had ${unknown} of the IDs. Erase those rows by their texts.`] : []),
   ...removed.map((each) => `Version ${each} showed an erased text in its prompt, and was deleted.`),
   ...(version ? [`Version ${version} was fitted without it, as a replacement.`] : []),
 ];

@@ -7,20 +7,17 @@ pool-<n>/                   the unlabelled texts, in numbered states and their p
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from quadcal.calibrator import Calibrator
 from quadcal.pipeline.feature_keys import feature_key
 from quadcal.registry.contents import Contents
 from quadcal.registry.log_files import damaged, file_id
 from quadcal.store.base import Listing, Store, in_parallel
-from quadcal.task.dataset import Dataset, as_read, examples_of, input_keys
-from quadcal.task.prompt import Prompt
+from quadcal.task.dataset import Dataset
 from quadcal.task.rows import INPUT_KEYS, Batch, Row, digest_of, in_batch
-from quadcal.task.task import Task
 
 _FEEDBACK_ROW = re.compile(r"feedback ([0-9a-f]{20})\[([0-9]+)\]")
 # Those formats let feedback overrule any example, so their examples count as older than all of it.
@@ -38,43 +35,12 @@ def migrate_examples(content: bytes, calibrator: Calibrator, blocks: Iterable[st
     return Contents.of(Dataset(rows), rows[: len(examples)], task.fields, keys)
 
 
-def with_its_feedback(contents: Contents, task: Task, feedback: Sequence[Row]) -> Contents:
-    """Tie a version's examples to the feedback from before it that gave them their labels.
+class VersionLabels(NamedTuple):
+    """Holds what old feedback has to be read against, since it did not record the task's labels."""
 
-    Otherwise a refit would count a random row twice, and would keep a label that was taken back.
-    """
-    given = list(contents.dataset.rows)
-    words = [row for row in feedback if as_read(row, task)]
-    keys = input_keys([row.with_fields(task.fields) for row in given + words])
-    by_input, by_name = defaultdict(list), {row.where: row for row in words}
-    for row in words:
-        by_input[keys[row.key]].append(row)
-    rows, renamed = {}, {}
-    for row in given:
-        source = by_name.get(row.where)
-        own = by_input[keys[(source or row).key]]
-        said = (
-            examples_of(Dataset(own), replace(task, prompt=task.prompt and _bare(task))).rows if own else []
-        )
-        if (
-            not said
-            or said[-1].answer != row.answer
-            or (said[-1].sampling, row.sampling) == ("random", "selected")
-        ):
-            rows[row.key] = row
-            continue
-        rows |= {word.key: word for word in own}
-        if source:
-            renamed[row.key] = said[0].key
-        else:
-            is_counted = said[-1].sampling == "random"
-            rows[row.key] = replace(row, sampling="selected") if is_counted else row
-    examples = [replace(row, key=renamed.get(row.key, row.key)) for row in contents.examples()]
-    return Contents.of(Dataset(list(rows.values())), examples, task.fields, contents.index.features)
-
-
-def _bare(task: Task) -> Prompt:
-    return task.text_prompt.model_copy(update={"demonstrations": []})
+    at: float  # This is when the version was made.
+    labels: set[str]  # These are the names and the IDs of its labels.
+    out_of_scope: tuple[str, ...]
 
 
 class OldFolders:
@@ -90,15 +56,15 @@ class OldFolders:
     def exist(self) -> bool:
         return self._may_exist and bool(self._feedback_names() or self._pool.names())
 
-    def feedback(self, labels: Collection[str]) -> list[Row]:
-        """Return the feedback. Any name that is not among the `labels` of a version meant "none of these"."""
+    def feedback(self, versions: Sequence[VersionLabels], are_all: bool) -> list[Row]:
+        """Return the feedback. `are_all` says whether these are all the versions that the task ever had."""
 
         def read(name: str) -> list[Row]:
             content = self._feedback.read(name)
             if content is None or file_id(self._feedback, name) == self._without:
                 return []
             try:
-                return _feedback_rows(name, content, labels)
+                return _feedback_rows(name, content, versions, are_all)
             except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError):
                 raise damaged(self._feedback, name) from None
 
@@ -144,21 +110,23 @@ def _texts(lines: Iterable[bytes]) -> list[Row]:
     return [Row("", own["fields"], id=own.get("id")) for own in map(json.loads, lines)]
 
 
-def _feedback_rows(name: str, content: bytes, labels: Collection[str]) -> list[Row]:
+def _feedback_rows(name: str, content: bytes, versions: Sequence[VersionLabels], are_all: bool) -> list[Row]:
     objects = [json.loads(line) for line in content.splitlines()]
     rows = [replace(_row(own), sampling="random" if ".random." in name else "selected") for own in objects]
     if not (rows and content.endswith(b"\n") and all(row.answer is not None for row in rows)):
         raise ValueError
     origins = {label: tuple(ids) for own in objects for label, ids in own.get("origins", {}).items()}
     ids = {label: origins.get(label, (label,)) for row in rows for label in row.names}
-    # Such a row replaced all of an example's tags.
-    scope = (
-        ()
-        if rows[0].labels is None
-        else tuple(sorted({*labels, *(own for held in ids.values() for own in held)}))
-    )
-    outside = tuple(label for label in ids if label not in labels and not scope)
-    batch = Batch(name[:20], "feedback", ids, scope, outside, listed=True)
+    batch = Batch(name[:20], "feedback", ids, listed=True, restates=True)
+    if rows[0].labels is not None:
+        # Such a row replaced all of an example's tags, but could not speak of those that came later.
+        earlier = [own.labels for own in versions if own.at <= batch.at / 1e6]
+        batch = replace(batch, scope=tuple(sorted(set[str]().union(*earlier, *ids.values()))))
+    else:
+        # A name that no version ever had as a label can only have meant "none of these".
+        labels = {label for own in versions for label in own.labels}
+        marks = set(ids) if are_all else {mark for own in versions for mark in own.out_of_scope}
+        batch = replace(batch, out_of_scope=tuple(sorted(marks.intersection(ids) - labels)))
     return [replace(row, key="-".join(_FEEDBACK_ROW.findall(row.where)[0]), batch=batch) for row in rows]
 
 
