@@ -87,7 +87,8 @@ def test_an_import_is_the_next_version_and_predicts_alike(tmp_path):
         )
         assert imported(bare.content).headers["location"] == "/calibrators/live/versions/3"
         assert answers(production, "live") == answers(staging, "t") != before
-        assert members(production.get("/calibrators/live/export").content) == members(bare.content)
+        production.post("/calibrators/new/import", files={"file": bare.content}).raise_for_status()
+        assert members(production.get("/calibrators/new/export").content) == members(bare.content)
         assert production.post("/calibrators/live/refit", json={"version": 2}).json()["version"] == 4
         assert "invalid_archive" in problem(imported(b"not a zip"), 422)
         assert "activate" in problem(imported(whole.content, activate="perhaps"), 422)

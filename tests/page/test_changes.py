@@ -24,7 +24,7 @@ def task(client, request):
 
 def answer(page, label):
     text, _ = shown_text(page)
-    with page.expect_response(lambda response: "/feedback/rows" in response.url):
+    with page.expect_response(lambda response: response.url.endswith("/feedback") and response.ok):
         page.get_by_role("option", name=label).click()
     return text
 

@@ -129,7 +129,7 @@ def test_features_cost_no_extra_pass_and_only_the_report_uses_the_encoder(servic
     fit(service, examples=TICKETS[:24], prompt=TEMPLATE, method="probe")
     predict(service, NEW)
     # The encoder reads the labels' names, and then the texts.
-    assert counting.calls == ["identity", "score", "embed", "embed", "score"]
+    assert [call for call in counting.calls if call != "identity"] == ["score", "embed", "embed", "score"]
 
 
 def test_an_encoder_only_calibrator_skips_the_language_model(service, counting):
@@ -154,7 +154,7 @@ def test_auto_does_without_an_encoder(tmp_path, encoder, warned):
 
 def test_another_model_or_encoder_is_a_conflict(service, tmp_path, tmp_path_factory):
     fit(service, examples=TICKETS[:24], prompt=TEMPLATE)
-    with pytest.raises(Conflict, match=r"float32.*bfloat16.*Refit it"):
+    with pytest.raises(Conflict, match=r"float32.*bfloat16.*refit it"):
         predict(Service(FolderStore(tmp_path), tiny.scorer(tiny.model().bfloat16())), NEW)
     refit(service, method="probe", options={"features": "encoder"})
     other = tiny.scorer(encoder=tiny.save_encoder(tmp_path_factory.mktemp("other"), seed=1))

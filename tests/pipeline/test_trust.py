@@ -201,7 +201,7 @@ def test_a_good_filter_for_a_rare_label_is_not_told_to_check_its_labels(service)
         " ".join(fit(service, examples=data.rows([60, 60], signal=signal), priors={"b": 0.02}).report.advice)
         for signal in (3, 0)
     )
-    assert ("target_recall" in good, "check the labels" in good) == (True, False)
+    assert ("recall target" in good, "check the labels" in good) == (True, False)
     assert "check the labels" in useless
 
 

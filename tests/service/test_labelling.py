@@ -232,20 +232,22 @@ def test_two_people_label_into_one_draft_and_production_stays_until_it_is_promot
             ("selected", False),
         }
         label(first + second)
-        assert client.refit("t", feedback=True, draft=True)["report"]["n_rows"] == 14
+        # The second person's draws may hit texts that were chosen for the first, which makes those random.
+        assert 14 <= (measured := client.refit("t", feedback=True, draft=True)["report"]["n_rows"]) <= 21
 
         # The next draft scores only what is new, and forgets a label that was taken back.
         taken_back = next(row for row in client.feedback_rows("t") if row["sampling"] == "random")
         client.remove_feedback("t", taken_back["row"])
         client.feedback("t", [{"text": "A recipe", "label": "None"}], out_of_scope="None")
         scored.clear()
-        assert client.refit("t", feedback=True, draft=True, out_of_scope="None")["report"]["n_rows"] == 13
+        info = client.refit("t", feedback=True, draft=True, out_of_scope="None")
+        assert 13 <= (left := info["report"]["n_rows"]) < measured
         assert (scored, versions()) == ([{"text": "A recipe"}], [(1, True, False), (3, False, True)])
 
         client.activate("t", 3)
         client.activate("t", 1)
         rest = client.to_label("t", count=100)
-        assert (len(rest["items"]), rest["n_random"], rest["n_selected"]) == (53, 13, 15)
+        assert (len(rest["items"]), rest["n_random"], rest["n_selected"]) == (53, left, 28 - left)
         label(rest["items"][:2])
         client.refit("t", feedback=True, draft=True)
         assert versions() == [(1, True, False), (3, False, False), (4, False, True)]

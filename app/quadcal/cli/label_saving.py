@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from quadcal.errors import Conflict, NotFound
+from quadcal.errors import NotFound
 
 if TYPE_CHECKING:
     from quadcal.answers import Calibrator, Notice
@@ -52,7 +52,7 @@ class Saver:
             ):
                 return self._send(item, own, other)
         detail = f"Version {self._shown['version']} was deleted, and the labels have changed since."
-        raise Conflict(
+        raise NotFound(
             "unknown_version", detail, hint="The last answer was not saved. Run the command again."
         )
 

@@ -81,12 +81,6 @@ def compute_features(
         if computed.censored is not None:
             censored[has_text] = computed.censored
     truncated[has_text] = was_cut(model, inputs, wanted)
-    for name in missing.intersection(model.widths) if inputs else ():
-        if name not in blocks or blocks[name].shape[1] != model.widths[name]:
-            detail = f"The worker's {name!r} features do not have the {model.widths[name]} values that this"
-            raise UpstreamFailed(
-                "worker_failed", f"{detail} calibrator was fitted on.", hint="Check the worker's log."
-            )
     precomputed = [row for row in rows if row.log_probs is not None]
     if precomputed and (SCORES in wanted or SCORES not in blocks):
         scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
@@ -103,7 +97,7 @@ def _from_source(
     """Return a source's blocks for these rows. It computes only what the client's table lacks."""
     inputs = [row.fields for row in rows]
     if (table := model.table) is None:
-        return source.compute(model, inputs, names, known)
+        return _checked(source.compute(model, inputs, names, known), names, model)
     names, digests = source.settle(model, names), [row.digest for row in rows]
     stored = partial(stored_block, model.task, rows, model)
     found = {name: own for name in names if (own := stored(name))}
@@ -121,7 +115,7 @@ def _from_source(
         todo = np.flatnonzero(~has_all)
         given = {name: own[todo] for name, own in (known | blocks).items() if name in source.blocks - lacking}
         asked = [inputs[index] for index in todo]
-        computed = source.compute(model, asked, lacking, given)
+        computed = _checked(source.compute(model, asked, lacking, given), lacking, model)
         for name, values in computed.blocks.items():
             if not has_all.any():
                 blocks[name] = values
@@ -134,6 +128,17 @@ def _from_source(
         keyed = {feature_key(name, model.task, model): own for name, own in kept.items()}
         table.add(Chunk([digests[index] for index in todo], keyed))
     return Computed(blocks, censored if SCORES in names else None)
+
+
+def _checked(computed: Computed, names: frozenset[str], model: ModelClient) -> Computed:
+    """Refuse blocks that are missing, or that are not as wide as those which the calibrator was fitted on."""
+    for name in names.intersection(model.widths):
+        if name not in computed.blocks or computed.blocks[name].shape[1] != model.widths[name]:
+            detail = f"The worker's {name!r} features do not have the {model.widths[name]} values that this"
+            raise UpstreamFailed(
+                "worker_failed", f"{detail} calibrator was fitted on.", hint="Check the worker's log."
+            )
+    return computed
 
 
 def stored_block(
