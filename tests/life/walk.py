@@ -199,7 +199,9 @@ class Walk:
             sorted(text for text in counts.keys() - self.shown(self.task.active) if counts[text] < 4)
         )
         word, row = self.word(self.active, text)
-        self.refitted(self.active.plus([word]), examples=[row])
+        # Otherwise an example with the name of a dropped label would start a new label.
+        marks = {"out_of_scope": sorted(self.active.outside)} if self.active.outside else {}
+        self.refitted(self.active.plus([word]), examples=[row], **marks)
 
     def changed_labels(self, version, may_merge):
         """A rename, a swap, a merge or a drop, and the version that it gives."""
