@@ -45,7 +45,6 @@ class Report(TypedDict):
     macro_f1: Estimate | None
     ece: Estimate | None
     advice: list[str]
-    better_method: str | None
     methods: list[dict[str, Any]]
     per_class: list[dict[str, Any]]
     confusion: list[list[int]]

@@ -47,7 +47,9 @@ class Calibrator:
     # These are the last stage's out-of-fold answers to all labelled rows, under the priors: each row's
     # column, or for a multilabel task its mask of columns.
     answers: Ints | Bools | None = None
-    name_vectors: Floats | None = None  # These are the encoder's embeddings of the labels' names.
+    # These are each encoder's embeddings of the labels' names, under its source's name.
+    name_vectors: Mapping[str, Floats] = field(default_factory=dict)
+    n_checked: int | None = None  # If it is set, only that many of the first examples were cross-validated.
     instability: float | None = None  # This is `HeldOut.instability` of the report.
     marked_weight: float = 1.0  # Each random row that is out of scope counts this much in the guarantees.
 
@@ -153,7 +155,10 @@ class Calibrator:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Holds what a calibrator was fitted on, so that a refit needs no upload and no model."""
+    """Holds what a calibrator was fitted on, so that a refit needs no upload and no model.
+
+    In a large fit, the language model's blocks are only for the first rows.
+    """
 
     rows: list[Row]
     blocks: Blocks
@@ -167,8 +172,19 @@ class TrainingSet:
         """Return the rows of a mask, with their features."""
         if kept.all():
             return self
-        blocks = {name: block[kept] for name, block in self.blocks.items()}
+        blocks = {name: block[kept[: len(block)]] for name, block in self.blocks.items()}
         return TrainingSet(list(compress(self.rows, kept)), blocks)
+
+    def first(self, count: int | None) -> "TrainingSet":
+        """Return that many rows, or all, with the blocks that cover them."""
+        size = len(rows := self.rows[:count])
+        if size == len(self.rows) and all(len(block) == size for block in self.blocks.values()):
+            return self
+        return TrainingSet(rows, {name: own[:size] for name, own in self.blocks.items() if len(own) >= size})
+
+    def scored(self) -> "TrainingSet":
+        """Return the rows that every block covers."""
+        return self.first(min(map(len, self.blocks.values()), default=None))
 
 
 class Summary(BaseModel):
@@ -191,8 +207,12 @@ class Summary(BaseModel):
     n_unlabelled: int = Field(
         default=0, exclude_if=lambda value: not value, description="How many of those rows have no label."
     )
+    n_history: int = Field(
+        default=0, exclude_if=lambda value: not value, description="How many of those rows came as history."
+    )
     model: ModelIdentity | None
     encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
+    second_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
     entailment_model: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
     runs: list[str] | None = Field(
         default=None, description="The names of the models that a prediction needs. Null for older versions."
@@ -225,18 +245,25 @@ class Fit:
     summary: Summary
     student_files: StudentFiles | None = None
 
+    @cached_property
+    def checked(self) -> TrainingSet:
+        """Return the examples that the held-out predictions are for."""
+        return self.training_set.first(self.calibrator.n_checked)
+
     def without(self, keys: Collection[str]) -> Self:
         """Return the fit without the training rows that have these keys. Nothing is fitted again.
 
         Those rows need only their label and their sampling, which say what was recorded about them.
         """
         old, rows = self.calibrator, self.training_set.rows
-        kept, random = np.array([row.key not in keys for row in rows], bool), ~selected_rows(rows)
-        labelled, marked = labelled_rows(old.task, rows), marked_rows(old.task, rows)
+        kept, checked = np.array([row.key not in keys for row in rows], bool), self.checked.rows
+        labelled, marked = labelled_rows(old.task, checked), marked_rows(old.task, checked)
+        left, random = kept[: len(checked)], ~selected_rows(checked)
         calibrator = replace(
             old,
-            stages=tuple(own.keeping(kept[labelled & random], kept[marked & random]) for own in old.stages),
-            answers=None if old.answers is None else old.answers[kept[labelled]],
+            stages=tuple(own.keeping(left[labelled & random], left[marked & random]) for own in old.stages),
+            answers=None if old.answers is None else old.answers[left[labelled]],
+            n_checked=old.n_checked and int(left.sum()),
         )
         training = self.training_set.take(kept)
         summary = self.summary.model_copy(update=row_counts(training.rows), deep=True)
@@ -248,4 +275,5 @@ class Fit:
 
 def row_counts(rows: Sequence[Row]) -> dict[str, int]:
     """Return the fields of `Summary` that count a version's rows."""
-    return {"n_examples": len(rows), "n_unlabelled": sum(row.answer is None for row in rows)}
+    unlabelled, history = sum(row.answer is None for row in rows), sum(row.is_history for row in rows)
+    return {"n_examples": len(rows), "n_unlabelled": unlabelled, "n_history": history}

@@ -42,7 +42,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """
 
     model: str = DEFAULT_MODEL
-    method: str = "quadcal"
+    method: str = "auto"
     options: Mapping[str, Any] | None = None
     labels: Mapping[Any, Any] | Iterable[Any] | None = None
     prompt: Mapping[str, Any] | None = None

@@ -61,7 +61,7 @@ class Limits:
 
     def check_payload(self, payload: dict[str, Any]) -> int:
         """Check a request's lists and texts before they are validated, and estimate its size in bytes."""
-        for key, name in (("examples", "max_rows"), ("inputs", "max_inputs")):
+        for key, name in (("examples", "max_rows"), ("history", "max_rows"), ("inputs", "max_inputs")):
             if isinstance(rows := payload.get(key), list):
                 self.check(name, len(rows), key + " has {} rows")
         return sum(self._checked_size(value, key[:60]) for key, value in payload.items())

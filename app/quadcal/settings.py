@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 Profile = Literal["standard", "fast"]
 # A helper model is a small model that runs beside the language model. These are the parts that one can play.
-Role = Literal["encoder", "multilingual", "entailment"]
+Role = Literal["encoder", "second", "multilingual", "entailment"]
 # The models in these roles read two texts together.
 PAIR_ROLES: tuple[Role, ...] = ("entailment",)
 # This has the field of `ModelSettings` that names each role's model.
 HELPER_SETTINGS: dict[Role, str] = {
     "encoder": "encoder",
+    "second": "second_encoder",
     "multilingual": "multilingual_encoder",
     "entailment": "entailment_model",
 }
@@ -24,6 +25,7 @@ DEFAULT_ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-small"
 DEFAULT_STUDENT_ENCODER = "intfloat/e5-small-v2"
 DEFAULT_HELPERS: dict[Role, str] = {
     "encoder": DEFAULT_ENCODER,
+    "second": DEFAULT_STUDENT_ENCODER,
     "multilingual": DEFAULT_MULTILINGUAL_ENCODER,
     "entailment": DEFAULT_ENTAILMENT_MODEL,
 }
@@ -62,12 +64,13 @@ class ModelSettings:
     encoder: str | None = setting(
         None, "The one sentence encoder that auto may use, or none. By default it chooses its helper models."
     )
+    second_encoder: str | None = setting(None, "Another encoder that auto tries on English texts, or none.")
     multilingual_encoder: str | None = setting(None, "The encoder for texts that are not English, or none.")
     entailment_model: str | None = setting(None, "The model that auto tries on pairs of texts, or none.")
     helper_memory_mb: int = setting(1280, "Memory for the weights of loaded helper models.", min=1)
 
     def helpers(self) -> dict[Role, str]:
-        """Return the helper models on offer. Naming `encoder` turns off the defaults of the other two."""
+        """Return the helper models on offer. Naming `encoder` turns off the defaults of the others."""
         named = {role: name for role, key in HELPER_SETTINGS.items() if (name := getattr(self, key))}
         offered = ({} if self.encoder else DEFAULT_HELPERS) | named
         return {role: name for role, name in offered.items() if name != "none"}

@@ -31,7 +31,7 @@ _FILE_OPTIONS = {
 }
 
 
-def upload_form(**fields: str) -> dict[str, Any]:
+def upload_form(has_history: bool = False, **fields: str) -> dict[str, Any]:
     """Return the `openapi_extra` of a route that also takes its examples as a file, with these fields."""
     properties = {
         "file": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, JSON Lines or XLSX."},
@@ -40,7 +40,10 @@ def upload_form(**fields: str) -> dict[str, Any]:
             for name, text in (fields | _FILE_OPTIONS).items()
         },
     }
-    schema = {"type": "object", "required": ["file"], "properties": properties}
+    if has_history:
+        description = "A file of rows whose labels may be wrong. It is read as `file` is, and may replace it."
+        properties["history"] = properties["file"] | {"description": description}
+    schema = {"type": "object", "required": [] if has_history else ["file"], "properties": properties}
     return {"requestBody": {"content": {MULTIPART: {"schema": schema}}}}
 
 
@@ -73,9 +76,12 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> Parts
             if name not in known or (name in parts and name not in REPEATABLE):
                 detail = f"The form's part {quoted(name)} is unknown or repeated. It takes {listed(known)}."
                 raise InvalidInput("invalid_request", detail)
-            if name == "file" and not isinstance(value, UploadFile) and "\n" not in value:
-                raise InvalidInput("invalid_request", "The part file must be a file: curl -F file=@name.csv.")
-            if name == "file":
+            is_file = name == "file" or (name == "history" and value)
+            if is_file and not isinstance(value, UploadFile) and "\n" not in value:
+                raise InvalidInput(
+                    "invalid_request", f"The part {name} must be a file: curl -F {name}=@name.csv."
+                )
+            if name == "file" or (is_file and "file" not in parts):
                 request.state.file_name = getattr(value, "filename", None) or ""
             content = value.file.read() if isinstance(value, UploadFile) else value.encode(errors="replace")
             # Browsers send a field that was left blank as an empty string.
@@ -83,6 +89,6 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> Parts
                 parts.setdefault(name, []).append(content)
     finally:
         await form.close()
-    if "file" not in parts:
+    if parts.keys().isdisjoint(("file", "history")):
         raise InvalidInput("invalid_request", "The form has no part named file.")
     return parts

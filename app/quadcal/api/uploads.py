@@ -51,6 +51,25 @@ def file_columns(request: Request) -> Columns | None:
 
 def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
     """Return the JSON request that a form stands for, and keep what is known of its file with the request."""
+    if "history" not in parts:
+        return _examples_payload(request, parts)
+    others = {name: values for name, values in parts.items() if name != "history"}
+    try:
+        payload = _examples_payload(request, others | {"file": parts["history"]})
+    except InvalidInput as error:
+        raise InvalidInput(
+            error.code, f"In history: {error.detail}", hint=error.hint, params=error.params
+        ) from None
+    history, (info, notices) = payload.pop("examples"), file_info(request)
+    notices = [replace(own, detail=f"In history: {own.detail}") for own in notices]
+    if "file" in parts:
+        payload = _examples_payload(request, others)
+        info, notices = file_info(request)[0], file_info(request)[1] + notices
+    request.state.file_info = info, notices
+    return payload | {"history": history}
+
+
+def _examples_payload(request: Request, parts: Parts) -> dict[str, Any]:
     payload, table, rows = read_upload(request, parts)
     is_fit = "task_id" not in request.path_params
     _refuse_nested(table, rows)
@@ -222,7 +241,7 @@ def _declares_labels(payload: dict[str, Any]) -> bool:
 
 def _starts_from_names(payload: dict[str, Any]) -> bool:
     """Return whether a fit can do without labelled rows."""
-    is_auto = payload.get("method", "auto" if payload.get("descriptions") else None) == "auto"
+    is_auto = payload.get("method") in (None, "auto")
     has_labels = payload.get("kind", "classification") in ("classification", "multilabel")
     return is_auto and has_labels and _declares_labels(payload)
 

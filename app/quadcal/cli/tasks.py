@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quadcal.cli.connecting import RemoteSettings, command_line, connect
+from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
     File,
@@ -152,10 +152,4 @@ def show_fit(
         with suppress(QuadCalError):
             client.cancel(job_id)
         raise
-    if not as_json and (report := info["report"]) and (better := report.get("better_method")):
-        inactive = [] if info["active"] else ["--version", str(info["version"]), "--no-activate"]
-        switch = command_line(
-            ["refit", info["task_id"], "--method", better, *inactive], remote, storage, worker
-        )
-        printing.show([report["advice"].pop(0), f"To switch, run: {switch}\n"], False, iter)
     printing.show(info, as_json, reports.calibrator)

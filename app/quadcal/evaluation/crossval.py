@@ -12,13 +12,14 @@ from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import row_weights, shifted
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import SCORES, Blocks
+from quadcal.methods.blocks import SCORES, Blocks, label_count
 from quadcal.methods.folds import folds
 
 # A split holds the rows to fit on and the rows to predict.
 Split: TypeAlias = tuple[Ints, Ints]
 
 _ROWS_AT_A_TIME = 2000
+_MIN_CORRECTING_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Sample:
 
     @property
     def classes(self) -> int:
-        return (self.blocks[SCORES] if self.tags is None else self.tags).shape[1]
+        return label_count(self.blocks) if self.tags is None else self.tags.shape[1]
 
     @property
     def truth(self) -> Ints:
@@ -64,6 +65,8 @@ class Sample:
 
     def fit(self, method: Method) -> Method:
         """Return a fitted copy of `method`, which is given the labels only if it needs them."""
+        if method.needs == "labels" and not method.uses_some_labels and (self.y < 0).any():
+            return self.take(np.flatnonzero(self.y >= 0)).fit(method)
         return method.fitted_on(self.blocks, self.truth, self.groups, self.random)
 
     def predict(self, fitted: Method, rows: Ints) -> Floats:
@@ -79,20 +82,21 @@ class Sample:
         """Return the class shares that are built into the method's probabilities, once corrected."""
         if not method.learns_shares:
             return np.ones(self.classes) / self.classes
-        return _shares(self.y[self.random] if self.random.any() else self.y, self.classes)
+        return _shares(self.y[self.measured] if self.measured.any() else self.y, self.classes)
 
     def needs_correction(self, method: Method) -> bool:
-        mixed = bool(self.random.any()) and not self.random.all()
-        return mixed and method.needs == "labels" and method.exclusive
+        # With a guess to lean on, a handful of random rows would only do harm.
+        least = _MIN_CORRECTING_ROWS if method.uses_some_labels else 1
+        mixed = least <= self.measured.sum() < np.count_nonzero(self.y >= 0)
+        return bool(mixed) and method.needs == "labels" and method.exclusive
 
     def correction(self, method: Method, probabilities: Floats) -> Correction:
-        """Fit the correction for the selected rows, given the random rows' out-of-fold probabilities."""
-        shift = np.log(self.assumed_shares(method) / _shares(self.y, self.classes))
+        """Fit the correction for the selected rows, given the measured rows' out-of-fold probabilities."""
+        shift, rows = np.log(self.assumed_shares(method) / _shares(self.y, self.classes)), self.measured.sum()
+        shift *= rows / (rows + _MIN_CORRECTING_ROWS * self.classes * method.uses_some_labels)
+        selected = 1 - self.measured[self.y >= 0].mean()
         return Correction.fit(
-            probabilities,
-            self.y[self.random],
-            1 - self.random.mean(),
-            shift if method.learns_shares else None,
+            probabilities, self.y[self.measured], selected, shift if method.learns_shares else None
         )
 
 
@@ -114,14 +118,20 @@ class CrossValidation:
         self._method, self._sample, self._splits, self._priors = method, sample, splits, priors
         self._uncorrected = np.full((len(sample.y), sample.classes), 1 / sample.classes)
         self.instability = 0.0
+        self._shares: dict[int, Floats] = {}  # A fold's fit may say which class shares it has built in.
         # Each fold of a multilabel task has thresholds of its own, which decide its rows.
         self.thresholds = None if method.exclusive else np.full(self._uncorrected.shape, 0.5)
         for index, (train, held) in enumerate(splits):
             CALLER.get().check_waiting()
-            if len(train) < max(method.min_rows(sample.classes), 1):
+            usable = np.count_nonzero(
+                (sample.y[train] >= 0) | method.uses_some_labels | (method.needs != "labels")
+            )
+            if usable < max(method.min_rows(sample.classes), 1):
                 continue
             fold = sample.take(train).fit(method)
             self._uncorrected[held] = sample.predict(fold, held)
+            if hasattr(fold, "shares_"):
+                self._shares[index] = fold.shares_
             if self.thresholds is not None:
                 self.thresholds[held] = fold.thresholds_
             elif fitted is not None:
@@ -134,7 +144,7 @@ class CrossValidation:
         """Return the correction for the method fitted on all rows, or None if it needs none."""
         if not self._sample.needs_correction(self._method):
             return None
-        return self._sample.correction(self._method, self._uncorrected[self._sample.random])
+        return self._sample.correction(self._method, self._uncorrected[self._sample.measured])
 
     def probabilities(self) -> Floats:
         """Return each row's probabilities, corrected for selected rows without the help of its own fold."""
@@ -144,23 +154,24 @@ class CrossValidation:
         for train, held in self._splits:
             if (training := self._labels_of(train)).needs_correction(self._method):
                 if len(self._splits) > 1:
-                    correction = training.correction(self._method, self._uncorrected[train[training.random]])
+                    correction = training.correction(
+                        self._method, self._uncorrected[train[training.measured]]
+                    )
                 else:
                     # No other split has predicted the training rows.
                     training = self._sample.take(train)
                     inner = CrossValidation(self._method, training, training.splits(most=3))
-                    correction = training.correction(self._method, inner._uncorrected[training.random])
+                    correction = training.correction(self._method, inner._uncorrected[training.measured])
                 probabilities[held] = correction.apply(probabilities[held])
         return probabilities
 
     def held_out(self) -> HeldOut:
         """Return the predictions for the measured rows that were held out, in order, under the priors."""
         sample, probabilities = self._sample, self.probabilities()
-        # A method that uses some labels has had the priors built into it.
-        if self._priors is not None and not self._method.uses_some_labels:
+        if self._priors is not None:
             probabilities = probabilities.copy()
-            for train, held in self._splits:
-                shares = self._labels_of(train).assumed_shares(self._method)
+            for index, (train, held) in enumerate(self._splits):
+                shares = self._shares.get(index, self._labels_of(train).assumed_shares(self._method))
                 probabilities[held] = shifted(probabilities[held], shares, self._priors)
         rows = np.sort(np.concatenate([held for _, held in self._splits]))
         rows = rows[sample.measured[rows]]
@@ -183,5 +194,5 @@ def held_out(
 
 
 def _shares(y: Ints, classes: int) -> Floats:
-    counts = np.maximum(np.bincount(y, minlength=classes), 0.5)
+    counts = np.maximum(np.bincount(y[y >= 0], minlength=classes), 0.5)
     return counts / counts.sum()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
+from sklearn.base import clone
 
 from quadcal.arrays import Floats, Ints
 from quadcal.evaluation.crossval import Sample, Split, held_out
@@ -12,7 +13,6 @@ from quadcal.evaluation.measures import accuracy
 from quadcal.evaluation.metrics import log_losses
 from quadcal.evaluation.report import CurvePoint, LearningCurve, Report, Standing
 from quadcal.evaluation.sampling import stratified
-from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.registry import METHODS
 from quadcal.settings import Profile
@@ -30,53 +30,44 @@ def add_comparisons(
     sample: Sample,
     splits: Sequence[Split],
     priors: Floats | None,
+    scored: Sample | None = None,
 ) -> None:
-    """Add the ranking of methods and the learning curve. `result` is from `method` on `splits`."""
-    if (sample.y >= 0).all() and not method.uses_some_labels:
-        report.methods, advice = rank(method, result, sample, splits, priors, profile)
-        if advice:
-            report.advice[:0], report.better_method = advice, Auto.name
-    if method.needs == "labels" or method.uses_some_labels:
-        report.learning_curve = learning_curve(method, result, sample, splits, priors)
+    """Add the ranking of methods and the learning curve. `result` is from `method` on `splits`.
+
+    If only some of the sample has label scores, the methods are ranked on that part, which is `scored`.
+    """
+    background = getattr(method, "background", None)
+    alone = clone(method).set_params(background=None) if background else method
+    if scored is None:
+        report.methods = rank(alone, result, sample, splits, priors, profile)
+    elif scored.measured.any():
+        report.methods = rank(alone, None, scored, scored.splits(most=3), priors, profile)
+    if method.needs == "labels":
+        report.learning_curve = learning_curve(alone, result, sample, splits, priors)
+        report.learning_curve.points[-1].rows += background.rows if background else 0
         if report.learning_curve.more_labels_help:
             report.advice.append("More labels would probably help, as the learning curve shows.")
 
 
 def rank(
     method: Method,
-    result: HeldOut,
+    result: HeldOut | None,
     sample: Sample,
     splits: Sequence[Split],
     priors: Floats | None,
     profile: Profile,
-) -> tuple[list[Standing], list[str]]:
-    """Rank the methods that need no further model call, best first, and return advice too.
-
-    `result` is from `method` on `splits`.
-    """
-    results = {method.name: result}
+) -> list[Standing]:
+    """Rank the methods that need no further model call, best first. `result` is from `method` on `splits`."""
     if len(splits[0][0]) > MAX_RANKED_ROWS:
-        sample, splits = _reduced(sample, splits)
-        results[method.name] = held_out(method, sample, splits, priors)
+        (sample, splits), result = _reduced(sample, splits), None
+    results = {method.name: result or held_out(method, sample, splits, priors)}
     for name, other in METHODS.items():
         if name not in results and other.ranked and other().can_fit(sample.blocks):
             results[name] = held_out(other().for_profile(profile, sample.blocks), sample, splits, priors)
     standings = [
         Standing(method=name, accuracy=accuracy(r), log_loss=_log_loss(r)) for name, r in results.items()
     ]
-    standings.sort(key=lambda each: (-round(each.accuracy.value, 9), each.log_loss))
-
-    current, blend = results[method.name], results[Auto.name]
-    design, gains = current.design, blend.right - current.right.astype(float)
-    # Log loss shows a real difference on far fewer rows than accuracy does.
-    clear = design.clearly_positive(gains) or design.clearly_positive(_losses(current) - _losses(blend))
-    if (gain := design.mean(gains)) < 0.02 or not clear:
-        return standings, []
-    advice = (
-        f"auto would do clearly better: {100 * gain:.0f} points more accurate than {method.name} "
-        "on the same rows. A refit with it needs no new upload."
-    )
-    return standings, [advice]
+    return sorted(standings, key=lambda each: (-round(each.accuracy.value, 9), each.log_loss))
 
 
 def learning_curve(
@@ -87,7 +78,7 @@ def learning_curve(
     labelled = np.mean([np.sum(sample.y[train] >= 0) for train, _ in splits])
     # Half of the rows are enough to draw the smaller training sets from, so two folds serve for them.
     halves = _merged(splits, 2 if len(splits) % 2 == 0 else 3)
-    for fraction in (*[0] * method.uses_some_labels, *_FRACTIONS, 1):
+    for fraction in (*[0] * bool(method.uses_some_labels and (sample.y < 0).any()), *_FRACTIONS, 1):
         size = round(fraction * labelled)
         smaller = [(_with_fewer_labels(sample, train, size), held) for train, held in halves]
         results.append(result if fraction == 1 else held_out(method, sample, smaller, priors))

@@ -74,9 +74,6 @@ class Report(Measures, _Size):
         description="The model's accuracy before calibration. Null only for a multilabel task."
     )
     advice: list[str] = []
-    better_method: str | None = Field(
-        default=None, description="A method that would do clearly better. The first advice is then about it."
-    )
     raw: Measures | None = None
     majority: Measures | None = Field(default=None, description="Always answering with the class shares.")
     methods: list[Standing] = Field(default=[], description="Best first.")
@@ -94,7 +91,7 @@ class Report(Measures, _Size):
 
 
 def build_report(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> Report:
-    """Build the report. `raw` has the model's own probabilities, which a multilabel task lacks."""
+    """Build the report. `raw` has the model's probabilities for the first rows, unless it is multilabel."""
     if isinstance(result.space, AnyOf):
         report = _measure_any_of(result, result.space, labels)
     else:
@@ -108,7 +105,7 @@ def build_report(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> 
 
 def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
     shares = np.bincount(result.y, result.weights, minlength=len(labels)) / result.weights.sum()
-    model = HeldOut(raw, result.y, result.groups, result.weights)
+    model = HeldOut(raw, result.y[: len(raw)], result.groups[: len(raw)], result.weights[: len(raw)])
     calibrated, uncalibrated, majority = measure(result), measure(model), measure_majority(result, shares)
     advice = []
     if calibrated.accuracy.low <= majority.accuracy.value < 1:
@@ -120,7 +117,7 @@ def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Repo
             else f"Accuracy is not clearly above {baseline}. Judge it by the figures for each label, "
             "and check the labels and the prompt."
         )
-    if result.design.clearly_positive(model.right - result.right.astype(float)):
+    if model.design.clearly_positive(model.right - result.right[: len(raw)].astype(float)):
         advice.append(
             "The raw model is more accurate than this calibrator. The ranking may show a better method."
         )

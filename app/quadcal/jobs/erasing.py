@@ -103,7 +103,11 @@ def _uploads(store: Store, task_id: str) -> Iterator[tuple[str, bytes, dict[str,
 def _row_lists(upload: dict[str, Any]) -> Iterator[tuple[list[Any], list[Row]]]:
     """Yield each list of rows in an upload, as it was sent and as it is read."""
     request = upload["request"]
-    for given in (request.get("examples") or [], (request.get("prompt") or {}).get("demonstrations") or []):
+    for given in (
+        request.get("examples") or [],
+        request.get("history") or [],
+        (request.get("prompt") or {}).get("demonstrations") or [],
+    ):
         yield given, list(map(_as_row, given))
 
 

@@ -181,10 +181,13 @@ class Jobs:
             old = service.registry.serving_version(history, request.version, strict=True)
             refit_method(history.open(old.version).summary(), request)
             needs_model = bool(request.changes_nothing and old.model)
-            stored = request.model_dump(exclude_unset=True, exclude={"examples"}) | {"version": old.version}
+            stored = request.model_dump(exclude_unset=True, exclude={"examples", "history"}) | {
+                "version": old.version
+            }
             if changes_labels(request) or request.pool:
                 task = check_revision(service, history, old.version, request, submission.flag_columns)
                 stored["examples"] = _stripped_examples(task, request.examples or [])
+                stored["history"] = _stripped_examples(task, request.history)
         elif isinstance(request, DistillRequest):
             version = check_distillable(service, submission.task_id or "", request)
             needs_model, stored = True, request.model_dump() | {"version": version}
@@ -192,11 +195,13 @@ class Jobs:
             plan = plan_fit(request, service.scorer, service.limits)
             prompt = plan.task.prompt
             needs_model, fields = prompt is not None, prompt.template_fields if prompt else []
-            stored = request.model_dump(exclude_unset=True, exclude={"examples"})
+            stored = request.model_dump(exclude_unset=True, exclude={"examples", "history"})
             examples = list(map(as_object, KINDS[request.kind].as_examples(request.examples, "examples")))
             stored["examples"] = [stripped(row, fields) for row in examples]
+            history_rows = KINDS[request.kind].as_examples(request.history, "history")
+            stored["history"] = [stripped(as_object(row), fields) for row in history_rows]
             guessed = request.prompt.template is None and fields not in ([], ["text"])
-            if guessed and set(fields) != set(field_names(examples)):
+            if guessed and set(fields) != set(field_names([*examples, *history_rows])):
                 # The stored rows lack their unused values, so the same fields could not be guessed again.
                 stored.setdefault("prompt", {})["slots"] = fields
             if demonstrations := request.prompt.demonstrations:

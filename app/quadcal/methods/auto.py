@@ -1,62 +1,63 @@
-"""Blends every predictor that the data and the backend allow."""
+"""Implements `auto`, which starts from the labels' names and blends in all that the examples can teach."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import clone
 
-from quadcal.arrays import Floats, Ints
+from quadcal.arrays import Bools, Floats, Ints
+from quadcal.methods.background import Background
 from quadcal.methods.base import Method
-from quadcal.methods.blend import BlendMethod, blended, contributions
+from quadcal.methods.blend import BlendMethod
 from quadcal.methods.blocks import (
-    ENCODER,
+    EMBEDDINGS,
     ENTAILMENT,
-    FROM_ENCODER,
     FROM_HELPERS,
     HELPER_BLOCKS,
     NAMES,
     SCORES,
+    SIMILARITIES,
     STATES,
     Blocks,
+    label_count,
 )
+from quadcal.methods.earning import GUESS, earning_weights
+from quadcal.methods.guessing import corrected, guessed, guessed_with_shares
 from quadcal.methods.quadcal import QuadCal
+from quadcal.methods.ridge import Ridge
 from quadcal.methods.temperature import TemperatureScaling
-from quadcal.methods.tempering import best_temperature
+from quadcal.methods.texts import MAX_TEXTS, Texts, apply_map
 from quadcal.settings import Profile
 
 _SCORE_METHODS = {method.name: method for method in (QuadCal, TemperatureScaling)}
 # Three members read the label scores, and share one member's weight. The entailment model joins only where
 # it is the best member, and there it is far ahead.
-_PRIOR_WEIGHTS = {**dict.fromkeys((SCORES, *_SCORE_METHODS), 1 / 3), NAMES: 1.0, ENTAILMENT: 6.0}
-
-# The language model costs many times what the helper models do, so it must add more than this much accuracy,
-# or save more than this much log loss on each row.
-_MIN_ACCURACY_GAIN, _MIN_LOSS_SAVED = 0.01, 0.03
-# Below this share of the blend, helper models that tie with it were only lucky.
-_MIN_HELPER_SHARE = 0.4
-# Above this share, what the language model seems to add is mostly chance.
-_DECISIVE_HELPER_SHARE = 0.8
-# The entailment model must save this much log loss on all rows together, which chance seldom does.
-_MIN_ENTAILMENT_SAVING = 2.0
+_PRIOR_WEIGHTS = {**dict.fromkeys((SCORES, *_SCORE_METHODS), 1 / 3), ENTAILMENT: 6.0}
+# The guess weighs as much as all other members together when there are this many examples of each label,
+# counting no more than so many labels.
+_EVEN_EXAMPLES, _COUNTED_LABELS = 30, 6
+# No other member is fitted while they would have less than this share together.
+_MIN_LEARNED_SHARE = 0.25
 
 
 @dataclass(repr=False, eq=False)
 class Auto(BlendMethod):
-    """Blends QuadCal, probes and helper models, each weighted by cross-validation.
+    """Blends a guess from the labels' names with QuadCal, probes and helper models.
 
     `X` is label scores. With `blocks`, a map from names to widths, it is those blocks side by side:
     `scores`, and any features.
     """
 
     name = "auto"
-    stored = (*BlendMethod.stored, "others_", "names_")
+    uses_some_labels = True
+    stored = (*BlendMethod.stored, "others_", "guesses_", "unseen_", "shares_")
     _default_block = SCORES
 
-    encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
+    encoder: Annotated[bool, Field(description="Use the worker's sentence encoders, if it has any.")] = True
     scores: Annotated[
         bool | None, Field(description="Use the label scores. By default it does, but for the fast profile.")
     ] = None
@@ -64,14 +65,22 @@ class Auto(BlendMethod):
     entailment: Annotated[
         bool, Field(description="Try the worker's entailment model, if the task has two fields.")
     ] = True
+    priors: Floats | None = None
+    background: Background | None = None
 
     def wants(self) -> Collection[str]:
-        unwanted = [ENCODER, NAMES] * (not self.encoder) + [ENTAILMENT] * (not self.entailment)
+        unwanted = [*EMBEDDINGS, *SIMILARITIES] * (not self.encoder) + [ENTAILMENT] * (not self.entailment)
         helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
         return (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
 
     def requires(self) -> Collection[str]:
         return ()
+
+    def min_rows(self, classes: int) -> int:
+        return 0
+
+    def with_priors(self, priors: Floats | None) -> Self:
+        return clone(self).set_params(priors=priors)
 
     def for_profile(self, profile: Profile, blocks: Blocks) -> "Auto":
         """Decide whether to read the label scores, which alone need the model's last layers.
@@ -85,88 +94,138 @@ class Auto(BlendMethod):
     def bind(self, blocks: Blocks) -> Method:
         return BlendMethod.bind(self.for_profile("standard", blocks), blocks)
 
-    def reads(self) -> Collection[str]:
-        return [SCORES if name in _SCORE_METHODS else name for name in self.blend_]
+    def fitted_on(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> Method:
+        fitted = self.bind(blocks)
+        fitted.classes_, fitted.n_features_in_ = np.arange(label_count(blocks)), sum(fitted.blocks.values())
+        fitted._learn({name: blocks[name] for name in fitted.blocks}, y, groups, random)
+        return fitted.set_params(background=None)
 
-    def _prior_weight(self, member: str) -> float:
-        return _PRIOR_WEIGHTS.get(member, 1.0)
+    def reads(self) -> Collection[str]:
+        members = [SCORES if name in _SCORE_METHODS else name for name in self.blend_]
+        guessed_from = (name for guess in self.guesses_.values() for name in guess["centres"])
+        return list(dict.fromkeys([*(name for name in members if name not in self.guesses_), *guessed_from]))
+
+    def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
+        kept = min(rows, MAX_TEXTS)
+        guess = 8 * (12 * kept**2 + (3 * kept + 8 * labels) * sum(widths.values()))
+        return max(guess, super().working_bytes(rows, labels, widths))
+
+    def _learn(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> None:
+        classes, labelled = len(self.classes_), y >= 0
+        counts = np.bincount(y[labelled], minlength=classes)
+        self.unseen_ = np.flatnonzero((counts == 0) & ~(self.background.seen if self.background else False))
+        learned = self._learned_share(int(counts.sum()))
+        is_blended = learned >= _MIN_LEARNED_SHARE and len(np.flatnonzero(counts)) > 1
+        guesses = (
+            self._guesses(blocks, y, groups, random, is_blended) if learned < 1 or len(self.unseen_) else {}
+        )
+        first = next(iter(guesses), None)
+        self.others_: dict[str, Any] = {}
+        plain = {"weights": np.eye(classes), "bias": np.zeros(classes), "chance": 1.0}
+        if first and not is_blended:
+            self.blend_, self.scales_, self.ridges_ = {first: 1.0}, {first: 1.0}, {}
+            self.heads_ = [plain]
+        else:
+            own = {name: block[labelled] for name, block in blocks.items()}
+            numbers = np.unique(groups[labelled], return_inverse=True)[1]
+            others = {name: logits[labelled] for name, (_, logits) in guesses.items() if learned < 1}
+            others |= self._fit_score_methods(own[SCORES], y[labelled], numbers) if SCORES in own else {}
+            self._blend(own, y[labelled], numbers, others)
+            if guesses and learned < 1:  # Few rows cannot yet choose how logits become probabilities.
+                heads = [head | {"chance": learned * head["chance"]} for head in self.heads_]
+                self.heads_ = [*heads, plain | {"chance": 1 - learned}]
+        kept = [name for name in guesses if name in self.blend_]
+        if len(self.unseen_) and guesses and not kept:
+            kept = [list(guesses)[-1 if self.blend_.keys() <= FROM_HELPERS else 0]]
+        self.guesses_ = {name: guesses[name][0] for name in kept}
+        self._set_shares(y, random, guesses[first][1] if first else None, learned if is_blended else 0)
+
+    def _learned_share(self, rows: int) -> float:
+        """Return the share of the blend that the members besides the guess start with."""
+        rows += self.background.rows if self.background else 0
+        even = _EVEN_EXAMPLES * min(len(self.classes_), _COUNTED_LABELS)
+        return rows / (rows + even * max(1 - rows / MAX_TEXTS, 0))
+
+    def _guesses(
+        self, blocks: Blocks, y: Ints, groups: Ints, random: Bools, has_choice: bool
+    ) -> dict[str, tuple[dict[str, Any], Floats]]:
+        """Return the guess from all models, and the encoders' own, so that a blend may drop the others."""
+        classes, found = len(self.classes_), {}
+        own = {name: blocks[name] for name in (*EMBEDDINGS, *SIMILARITIES) if name in blocks}
+        whole = {name: block for name, block in blocks.items() if name != ENTAILMENT}
+        if not whole or (SCORES in blocks and blocks[SCORES].shape[1] != classes):
+            return {}
+        sources = {GUESS: whole} if whole.keys() != own.keys() else {}
+        for name, used in (sources | ({NAMES: own} if own and (has_choice or not sources) else {})).items():
+            texts = Texts(used, classes, groups, y >= 0)
+            known, drawn = y[texts.rows][y[texts.rows] >= 0], random[texts.rows][y[texts.rows] >= 0]
+            if len(known) == len(texts):
+                guess = guessed(texts)
+            elif self.priors is None:
+                guess = guessed_with_shares(texts, np.bincount(known[drawn], minlength=classes).astype(float))
+            else:
+                guess = guessed(texts, self.priors)
+            found[name] = texts.stored(corrected(guess, texts, known, drawn))
+        return found
+
+    def _set_shares(self, y: Ints, random: Bools, guess: Floats | None, learned: float) -> None:
+        """Record the class shares that are built into the probabilities."""
+        drawn = y[(y >= 0) & (random | ~(random & (y >= 0)).any())]
+        shares = np.maximum(np.bincount(drawn, minlength=len(self.classes_)), 0.5)
+        self.shares_ = shares / shares.sum()
+        if guess is not None:
+            implied = softmax(guess[random | ~random.any()], axis=1).mean(axis=0) + 1e-9
+            implied = self.priors if self.priors is not None and (y < 0).any() else implied
+            self.shares_ = learned * self.shares_ + (1 - learned) * implied / np.sum(implied)
+
+    def _regress(self, name: str, block: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:
+        if self.background and name in self.background.sums:
+            return self.background.fit(name, block, targets, groups)
+        return super()._regress(name, block, targets, groups)
 
     def _prepared(self, name: str, block: Floats) -> Floats:
         return log_softmax(block.astype(float), axis=1) if name == SCORES else block
 
-    def _fit_others(self, blocks: Blocks, y: Ints, groups: Ints) -> Blocks:
-        self.others_: dict[str, Any] = {}
-        members = self._fit_score_methods(blocks[SCORES].astype(float), y, groups) if SCORES in blocks else {}
-        if NAMES in blocks and blocks[NAMES].shape[1] == len(self.classes_):
-            # Some names are close to every text, so each one's mean similarity is subtracted.
-            centre = blocks[NAMES].mean(axis=0, dtype=float)
-            temperature = best_temperature(blocks[NAMES] - centre, y, prior=0.1)[0]
-            self.names_ = {"centre": centre, "temperature": temperature}
-            members[NAMES] = self._name_logits(blocks)
-        return members
+    def _prior_weights(self, members: Sequence[str], rows: int) -> Floats:
+        weights = np.array([_PRIOR_WEIGHTS.get(name, 1.0) for name in members])
+        if len(members) > 1 and (guess := next((name for name in (GUESS, NAMES) if name in members), None)):
+            weights[place := members.index(guess)] = 0
+            weights[place] = weights.sum() * (1 / self._learned_share(rows) - 1)
+        return weights
 
-    def _name_logits(self, blocks: Blocks) -> Floats:
-        return (blocks[NAMES] - self.names_["centre"]) / self.names_["temperature"]
+    def _weights(self, held_out: Blocks, y: Ints) -> dict[str, float]:
+        return earning_weights(held_out, y, lambda members: BlendMethod._weights(self, members, y))
 
     def _fit_score_methods(self, scores: Floats, y: Ints, groups: Ints) -> Blocks:
-        quadcal = QuadCal().fit(scores, y, groups)
-        held_out = {quadcal.name: quadcal.held_out(scores, y, groups)}
-        self.others_[quadcal.name] = quadcal.state()
+        quadcal = QuadCal().fit(scores := scores.astype(float), y, groups)
+        own = quadcal.held_out(scores, np.searchsorted(quadcal.classes_, y), groups)
+        held_out, self.others_[quadcal.name] = {quadcal.name: self._logs(quadcal, own)}, quadcal.state()
         # One parameter cannot overfit, so in-sample predictions can replace held-out ones.
         if scores.shape[1] == len(self.classes_):
             scaling = TemperatureScaling().fit(scores, y)
-            held_out[scaling.name] = scaling.predict_proba(scores)
+            held_out[scaling.name] = self._logs(scaling, scaling.predict_proba(scores))
             self.others_[scaling.name] = scaling.state()
-        return {name: _floored_logs(proba) for name, proba in held_out.items()}
+        return held_out
 
-    def _predict_others(self, blocks: Blocks) -> Blocks:
-        members = {
-            name: _floored_logs(_SCORE_METHODS[name].from_state(state).predict_proba(blocks[SCORES]))
-            for name, state in self.others_.items()
-            if name in self.blend_
-        }
-        return members | ({NAMES: self._name_logits(blocks)} if NAMES in self.blend_ else {})
+    def _logs(self, member: Method, probabilities: Floats) -> Floats:
+        """Return a member's log-probabilities with a floor, so that it cannot rule a label out."""
+        whole = np.full((len(probabilities), len(self.classes_)), 1e-3 / len(self.classes_))
+        whole[:, member.classes_] += probabilities
+        return np.log(whole)
 
-    def _weights(self, held_out: Blocks, y: Ints) -> dict[str, float]:
-        """Weigh the members, and leave out each model that does not earn the time that it takes to run."""
-
-        def blend_of(names: Collection[str]) -> _Blend:
-            members = {name: logits for name, logits in held_out.items() if name in names}
-            weights = BlendMethod._weights(self, members, y)
-            logits = blended(held_out, weights)
-            return _Blend(weights, np.mean(logits.argmax(axis=1) == y), best_temperature(logits, y)[1])
-
-        best = blend_of(held_out.keys() - {ENTAILMENT} or held_out.keys())
-        if ENTAILMENT in held_out:
-            strongest = min(held_out, key=lambda name: best_temperature(held_out[name], y)[1])
-            if (
-                strongest == ENTAILMENT
-                and (full := blend_of(held_out)).loss < best.loss - _MIN_ENTAILMENT_SAVING
-            ):
-                best = full
-        shares = contributions(held_out, best.weights)
-        helpers = FROM_HELPERS & shares.keys()
-        share = sum(shares[name] for name in helpers)
-        if helpers < shares.keys() and share >= _MIN_HELPER_SHARE:
-            alone = blend_of(helpers)
-            as_accurate = best.accuracy <= alone.accuracy + _MIN_ACCURACY_GAIN
-            ties = as_accurate and alone.loss <= best.loss + _MIN_LOSS_SAVED * len(y)
-            if ties or share >= _DECISIVE_HELPER_SHARE:
-                best = alone
-        rest = best.weights.keys() - FROM_ENCODER
-        if 0 < len(rest) < len(best.weights) and (without := blend_of(rest)).loss <= best.loss:
-            best = without
-        return best.weights
-
-
-class _Blend(NamedTuple):
-    """Holds a blend's weights, and how it does out of fold."""
-
-    weights: dict[str, float]
-    accuracy: float
-    loss: float
-
-
-def _floored_logs(probabilities: Floats) -> Floats:
-    """Return log-probabilities with a floor, so that no member can rule a label out for the others."""
-    return np.log(probabilities + 1e-3 / probabilities.shape[1])
+    def _logits(self, X: Floats) -> Floats:
+        blocks = self._split(X)
+        members = {name: apply_map(guess, blocks) for name, guess in self.guesses_.items()}
+        for name in self.others_.keys() & self.blend_.keys():
+            member = _SCORE_METHODS[name].from_state(self.others_[name])
+            members[name] = self._logs(member, member.predict_proba(blocks[SCORES]))
+        logits = self._blended_logits(blocks, members)
+        if not (self.guesses_ and 0 < len(unseen := self.unseen_) < len(self.classes_)):
+            return logits
+        # Only the guess knows a label that has no example. The blend divides what it leaves to the others.
+        guess = log_softmax(members[next(iter(self.guesses_))], axis=1)
+        seen = np.setdiff1d(np.arange(len(self.classes_)), unseen)
+        guess[:, seen] = (
+            log_softmax(logits[:, seen], axis=1) + np.logaddexp.reduce(guess[:, seen], axis=1)[:, None]
+        )
+        return guess

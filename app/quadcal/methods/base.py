@@ -42,13 +42,11 @@ class Method(ClassifierMixin, BaseEstimator):
     # Whether `fit` takes the examples' own rows, and whether it learns their class shares.
     learns_from_rows: ClassVar[bool] = True
     learns_shares: ClassVar[bool] = False
-    # Whether it learns from any labels that there are, although it needs none.
+    # Whether it also learns from rows that have no label, and can do without any that have one.
     uses_some_labels: ClassVar[bool] = False
     # Whether exactly one label is right. If not, it learns from a mask of each row's labels, and fitting
     # sets `thresholds_`.
     exclusive: ClassVar[bool] = True
-    # Two classes that share a name are stored under different ones.
-    stored_name: ClassVar[str | None] = None
     # Whether every report tries it: it must be quick, and need nothing more from the model.
     ranked: ClassVar[bool] = True
     # Whether it is fitted on the model's scores for `reference_inputs`.
@@ -153,7 +151,7 @@ class Method(ClassifierMixin, BaseEstimator):
     def state(self) -> dict[str, Any]:
         """Return the name, parameters and fitted attributes, which `from_state` restores."""
         learned = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        return {"name": self.stored_name or self.name, "params": self.get_params(), "learned": learned}
+        return {"name": self.name, "params": self.get_params(), "learned": learned}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -170,7 +168,7 @@ class Method(ClassifierMixin, BaseEstimator):
         fields: dict[str, Any] = {
             field.name: (hints[field.name], field.default)
             for field in dataclasses.fields(cls)
-            if field.name not in ("random_state", "blocks")
+            if field.name not in ("random_state", "blocks", "priors", "background")
         }
         return create_model(
             cls.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields

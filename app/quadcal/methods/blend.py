@@ -1,15 +1,15 @@
 """Defines the base class of methods that blend several members, each reading one block of columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone
 
-from quadcal.arrays import Floats, Ints
+from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, NAMES, SCORES, Blocks
+from quadcal.methods.blocks import EMBEDDINGS, ENCODER, SCORES, SIMILARITIES, Blocks
 from quadcal.methods.folds import groups_by_scores, separate_groups
 from quadcal.methods.ridge import MAX_LANDMARKS, Ridge, fit_kernel_ridge, fit_ridge
 from quadcal.methods.stacking import apply_heads, blend_weights, fit_heads
@@ -63,9 +63,10 @@ class BlendMethod(Method):
 
     def forgetting(self, blocks: Blocks) -> Method:
         method = copy(self)
-        if ENCODER in blocks and ENCODER in getattr(self, "ridges_", ()):
-            ridge = Ridge.from_state(self.ridges_[ENCODER]).forgetting(blocks[ENCODER])
-            method.ridges_ = self.ridges_ | {ENCODER: ridge.state()}
+        method.ridges_ = {
+            name: Ridge.from_state(own).forgetting(blocks[name]).state() if name in blocks else own
+            for name, own in self.ridges_.items()
+        }
         return method
 
     def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
@@ -79,13 +80,16 @@ class BlendMethod(Method):
         if groups is None:
             # Equal features of a text mean that it is the same text. Equal scores do not.
             groups = separate_groups(X, y) if list(blocks) == [SCORES] else groups_by_scores(X)
-        targets = np.eye(len(self.classes_))[y]
-        held_out, ridges, scales = self._fit_others(blocks, y, groups), {}, {}
-        for name, block in blocks.items():
-            if name == NAMES:
-                continue
-            fit = fit_kernel_ridge if name == ENCODER else fit_ridge
-            ridges[name], predictions = fit(self._prepared(name, block), targets, groups)
+        self._learn(blocks, y, groups, np.ones(len(y), bool))
+
+    def _learn(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> None:
+        self._blend(blocks, y, groups, {})
+
+    def _blend(self, blocks: Blocks, y: Ints, groups: Ints, others: Blocks) -> None:
+        """Fit a ridge regression on each block, and blend them with the `others`' held-out logits."""
+        targets, held_out, ridges, scales = np.eye(len(self.classes_))[y], dict(others), {}, {}
+        for name in (name for name in blocks if name not in SIMILARITIES):
+            ridges[name], predictions = self._regress(name, blocks[name], targets, groups)
             # A ridge regression predicts numbers near 0 and 1. Its temperature makes logits of them.
             scales[name] = 1 / best_temperature(predictions, y, prior=0.2)[0]
             held_out[name] = scales[name] * predictions
@@ -95,9 +99,15 @@ class BlendMethod(Method):
         self.ridges_ = {name: ridge.state() for name, ridge in ridges.items() if name in weights}
         self.heads_ = fit_heads(blended(held_out, weights), y)
 
+    def _regress(self, name: str, block: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:
+        fit = fit_kernel_ridge if name in EMBEDDINGS else fit_ridge
+        return fit(self._prepared(name, block), targets, groups)
+
     def _logits(self, X: Floats) -> Floats:
-        blocks = self._split(X)
-        members = self._predict_others(blocks)
+        return self._blended_logits(self._split(X), {})
+
+    def _blended_logits(self, blocks: Blocks, others: Blocks) -> Floats:
+        members = dict(others)
         for name, ridge in self.ridges_.items():
             members[name] = Ridge.from_state(ridge).predict(self._prepared(name, blocks[name]))
         return np.log(np.maximum(apply_heads(self.heads_, blended(members, self.scales_)), 1e-300))
@@ -109,24 +119,15 @@ class BlendMethod(Method):
         return dict(zip(widths, np.split(X, np.cumsum(list(widths.values()))[:-1], axis=1)))
 
     def _weights(self, held_out: Blocks, y: Ints) -> dict[str, float]:
-        weights = blend_weights(
-            list(held_out.values()), y, np.array([self._prior_weight(name) for name in held_out])
-        )
+        weights = blend_weights(list(held_out.values()), y, self._prior_weights(list(held_out), len(y)))
         by_name = dict(zip(held_out, weights.tolist()))
         shares = contributions(held_out, by_name)
         # A member that contributes almost nothing is not worth computing.
         return {name: by_name[name] for name in by_name if shares[name] >= _MIN_SHARE * max(shares.values())}
 
-    def _prior_weight(self, member: str) -> float:
-        """Return a member's weight relative to the others, before any data are seen."""
-        return 1.0
+    def _prior_weights(self, members: Sequence[str], rows: int) -> Floats:
+        """Return the members' relative weights before any of those rows are seen."""
+        return np.ones(len(members))
 
     def _prepared(self, name: str, block: Floats) -> Floats:
         return block
-
-    def _fit_others(self, blocks: Blocks, y: Ints, groups: Ints) -> Blocks:
-        """Fit the members that are not ridge regressions, and return their held-out logits."""
-        return {}
-
-    def _predict_others(self, blocks: Blocks) -> Blocks:
-        return {}

@@ -12,16 +12,24 @@ SCORES = "scores"
 STATES = ("last", "end", "mean")
 # The sentence encoder gives each field's embedding, and the input's similarity to each label's name.
 ENCODER, NAMES = "encoder", "names"
+# A second encoder gives the same two. Its mistakes are not the first one's.
+SECOND, SECOND_NAMES = "second", "second_names"
+EMBEDDINGS, SIMILARITIES = (ENCODER, SECOND), (NAMES, SECOND_NAMES)
 # These are an entailment model's hidden states, for an input with two fields.
 ENTAILMENT = "entailment"
 
 # These say which model each block comes from.
 FROM_LANGUAGE_MODEL = frozenset({SCORES, *STATES})
 FROM_ENCODER = frozenset({ENCODER, NAMES})
-HELPER_BLOCKS = ENCODER, NAMES, ENTAILMENT
+HELPER_BLOCKS = *EMBEDDINGS, *SIMILARITIES, ENTAILMENT
 FROM_HELPERS = frozenset(HELPER_BLOCKS)
 
 
 def feature_widths(blocks: Blocks) -> dict[str, int]:
     """Return the number of columns in each block besides the label scores."""
     return {name: block.shape[1] for name, block in blocks.items() if name != SCORES}
+
+
+def label_count(blocks: Blocks) -> int:
+    """Return the width of the blocks that have a column for each label."""
+    return next(blocks[name].shape[1] for name in (SCORES, *SIMILARITIES) if name in blocks)

@@ -36,7 +36,7 @@ class Ridge:
 
     def predict(self, X: Floats) -> Floats:
         return (
-            X if self.landmarks is None else _similarity(X, self.landmarks, self.bandwidth)
+            X if self.landmarks is None else similarity(X, self.landmarks, self.bandwidth)
         ) @ self.weights + self.bias
 
     def forgetting(self, X: Floats) -> "Ridge":
@@ -47,14 +47,14 @@ class Ridge:
         """
         if self.landmarks is None or not len(X):
             return self
-        gone = _similarity(self.landmarks, X, self.bandwidth).max(axis=1) > _SAME_ROW
+        gone = similarity(self.landmarks, X, self.bandwidth).max(axis=1) > _SAME_ROW
         if not gone.any():
             return self
         if gone.all():
             return Ridge(np.zeros((X.shape[1], len(self.bias))), self.bias)
         kept = self.landmarks[~gone]
-        similarity = _similarity(kept, self.landmarks, self.bandwidth)
-        moved = np.linalg.lstsq(similarity[:, ~gone], similarity[:, gone] @ self.weights[gone])[0]
+        near = similarity(kept, self.landmarks, self.bandwidth)
+        moved = np.linalg.solve(near[:, ~gone] + 1e-6 * np.eye(len(kept)), near[:, gone] @ self.weights[gone])
         return Ridge(self.weights[~gone] + moved, self.bias, kept, self.bandwidth)
 
 
@@ -64,11 +64,11 @@ def fit_kernel_ridge(X: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, F
     Among many labels, a linear fit to one-hot targets lets a label be masked by its neighbours.
     """
     landmarks = X[np.unique(groups, return_index=True)[1][:MAX_LANDMARKS]].astype(np.float32)
-    bandwidth = 2 * float(X.var(axis=0, dtype=float).sum()) or 1.0
-    values, vectors = np.linalg.eigh(_similarity(landmarks, landmarks, bandwidth))
+    bandwidth = bandwidth_of(X)
+    values, vectors = np.linalg.eigh(similarity(landmarks, landmarks, bandwidth))
     whitener = vectors[:, values > 1e-8] / np.sqrt(values[values > 1e-8])
     linear, held_out = fit_ridge(
-        _similarity(X, landmarks, bandwidth) @ whitener, targets, groups, standardise=False
+        similarity(X, landmarks, bandwidth) @ whitener, targets, groups, standardise=False
     )
     return Ridge(whitener @ linear.weights, linear.bias, landmarks, bandwidth), held_out
 
@@ -97,12 +97,7 @@ def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True
     centred = targets - shares
     loadings = basis.T @ centred
     squares = basis**2
-    sizes = np.bincount(groups)
-    shared = [
-        group
-        for group in np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
-        if len(group) > 1
-    ]
+    sizes, shared = np.bincount(groups), shared_groups(groups)
 
     def left_out_errors(strength: float) -> Floats:
         kept = values / (values + strength)
@@ -110,7 +105,7 @@ def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True
         errors = residuals / np.maximum(1 - 1 / rows - squares @ kept, 1e-9)[:, None]
         for group in shared:
             root = np.column_stack([basis[group] * np.sqrt(kept), np.full(len(group), rows**-0.5)])
-            errors[group] = _without_group(root, residuals[group])
+            errors[group] = without_group(root, residuals[group])
         return errors
 
     strength, errors = min(
@@ -125,11 +120,21 @@ def fit_ridge(X: Floats, targets: Floats, groups: Ints, standardise: bool = True
     return Ridge(weights, shares - centre @ weights), targets - errors + correction
 
 
-def _similarity(X: Floats, landmarks: Floats, bandwidth: float) -> Floats:
+def bandwidth_of(X: Floats) -> float:
+    return 2 * float(X.var(axis=0, dtype=float).sum()) or 1.0
+
+
+def shared_groups(groups: Ints) -> list[Ints]:
+    """Return the rows of each group that has several."""
+    parts = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    return [rows for rows in parts if len(rows) > 1]
+
+
+def similarity(X: Floats, landmarks: Floats, bandwidth: float) -> Floats:
     return rbf_kernel(X.astype(float), landmarks.astype(float), gamma=1 / bandwidth)
 
 
-def _without_group(root: Floats, residuals: Floats) -> Floats:
+def without_group(root: Floats, residuals: Floats) -> Floats:
     """Return (I - H)^-1 residuals, where H = root root' is the group's block of the hat matrix.
 
     It solves the smaller of the two equivalent systems.

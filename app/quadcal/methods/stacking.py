@@ -46,7 +46,7 @@ def fit_heads(blend: Floats, y: Ints) -> list[Head]:
     agreement = centring @ (blend - blend.mean(axis=0)).T @ targets
     directions = centring @ np.linalg.eigh(agreement + agreement.T)[1]
     for rank in sorted({1, 2, classes - 1} - {0}):
-        if rank < classes and len(y) > 2 * classes * rank:
+        if rank < classes and len(y) > 2 * classes * rank and targets.any(axis=0).all():
             weights, bias = _discriminant(blend @ directions[:, -rank:], targets)
             maps.append((directions[:, -rank:] @ weights, bias, rank * (classes - 1) + 1))
     heads, costs = [], []

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,11 @@ from sklearn.base import clone
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.blend import BlendMethod
 from quadcal.methods.blocks import ENCODER, NAMES, SCORES, STATES, Blocks
+from quadcal.methods.earning import GUESS
 from quadcal.methods.ridge import Ridge, fit_kernel_ridge, fit_ridge
+from quadcal.methods.tag_guessing import THRESHOLD, guessed_tags
 from quadcal.methods.tag_stacking import Stack, best_thresholds, fit_stack
+from quadcal.methods.texts import Texts, apply_map
 
 # The stack has two parameters for each label, so more rows than this add little.
 _MAX_STACKED_ROWS = 3000
@@ -22,6 +25,8 @@ _MAX_STACKED_ROWS = 3000
 _MIN_RANDOM_ROWS = 20
 # These blocks have a column for each label, which is evidence for that label even if it has no examples.
 _BY_LABEL = (SCORES, NAMES)
+# With this many labelled rows, the blend and the guess weigh the same. A part with a small share is left out.
+_EVEN_ROWS, _NEGLIGIBLE = 100, 0.05
 
 
 @dataclass(repr=False, eq=False)
@@ -35,7 +40,8 @@ class TagBlend(BlendMethod):
     name = "auto"
     exclusive = False
     learns_shares = False
-    stored = ("blend_", "ridges_", "centres_", "weights_", "offsets_", "thresholds_")
+    stored = ("blend_", "ridges_", "centres_", "weights_", "offsets_", "thresholds_", "guess_")
+    uses_some_labels = True
 
     encoder: Annotated[bool, Field(description="Use the worker's sentence encoder, if it has one.")] = True
     blocks: Mapping[str, int] | None = None
@@ -47,20 +53,48 @@ class TagBlend(BlendMethod):
         return ()
 
     def reads(self) -> Collection[str]:
-        return list(dict.fromkeys(member.partition(" ")[0] for member in self.blend_))
+        members = (member.partition(" ")[0] for member in self.centres_)
+        return list(dict.fromkeys([*members, *(self.guess_["centres"] if self.guess_ else ())]))
+
+    def min_rows(self, classes: int) -> int:
+        return 2
 
     def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
         return super().working_bytes(rows, labels, widths) + 8 * 8 * rows * labels
 
     def fitted_on(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> Self:
-        return clone(self).fit_tags(blocks, y > 0, np.unique(groups, return_inverse=True)[1], random)
+        """Fit the blend. With unlabelled texts, it takes over from a guess as the labelled ones grow."""
+        fitted, labelled = clone(self), y[:, 0] >= 0
+        blocks = {name: blocks[name] for name in self.wants() if name in blocks}
+        learned = 1.0 if labelled.all() else 1 - 1 / (1 + (labelled.sum() / _EVEN_ROWS) ** 3)
+        if learned < _NEGLIGIBLE:
+            learned, fitted.blend_, fitted.ridges_, fitted.centres_ = 0.0, {}, {}, {}
+            fitted._start(blocks, y.shape[1])
+        else:
+            own = blocks if labelled.all() else {name: block[labelled] for name, block in blocks.items()}
+            numbers = np.unique(groups[labelled], return_inverse=True)[1]
+            fitted.fit_tags(own, y[labelled] > 0, numbers, random[labelled])
+        if learned < 1 - _NEGLIGIBLE:
+            texts = Texts(blocks, y.shape[1], groups, labelled)
+            rows = texts.rows[labelled[texts.rows]]
+            fitted.guess_ = texts.stored(guessed_tags(texts, y[rows], random[rows]))[0]
+            fitted.blend_ = {name: learned * own for name, own in fitted.blend_.items()} | {
+                GUESS: 1 - learned
+            }
+            fitted.thresholds_ = learned * fitted.thresholds_ + (1 - learned) * THRESHOLD
+        return fitted
+
+    def _start(self, blocks: Blocks, labels: int) -> None:
+        self.blocks = {name: blocks[name].shape[1] for name in self.wants() if name in blocks}
+        self.classes_, self.n_features_in_ = np.arange(labels), sum(self.blocks.values())
+        self.guess_: dict[str, Any] | None = None
+        self.thresholds_ = np.full(labels, THRESHOLD)
 
     def fit_tags(self, blocks: Blocks, truth: Bools, groups: Ints, random: Bools) -> Self:
         """Learn from all rows. Only the `random` ones say how common each label is, if there are enough."""
-        self.blocks = {name: blocks[name].shape[1] for name in self.wants() if name in blocks}
-        self.classes_, self.n_features_in_ = np.arange(truth.shape[1]), sum(self.blocks.values())
+        self._start(blocks, truth.shape[1])
         ridges, outputs = {}, {}
-        for name in self.blocks:
+        for name in self.blocks or ():
             if name != NAMES:
                 fit = fit_kernel_ridge if name == ENCODER else fit_ridge
                 ridges[name], outputs[name] = fit(blocks[name], truth.astype(float), groups)
@@ -93,7 +127,10 @@ class TagBlend(BlendMethod):
                 members.append(Ridge.from_state(self.ridges_[member]).predict(blocks[member]) - centre)
             else:
                 members.append(_against_other_labels(blocks[member.partition(" ")[0]]) - centre)
-        return log_expit(Stack(self.weights_, self.offsets_).logits(np.array(members)))
+        logits = Stack(self.weights_, self.offsets_).logits(np.array(members)) if members else 0
+        if self.guess_:
+            logits = logits + self.blend_[GUESS] * (apply_map(self.guess_, blocks) - logits)
+        return log_expit(logits)
 
 
 def _against_other_labels(block: Floats) -> Floats:

@@ -8,6 +8,7 @@ from quadcal.arrays import Floats, Ints
 from quadcal.calibrator import Calibrator
 from quadcal.evaluation.variety import varied
 from quadcal.methods.blocks import ENCODER, SCORES
+from quadcal.methods.earning import GUESS
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.features import compute_features, stored_block, target_matrix
 from quadcal.pipeline.kinds import KINDS
@@ -29,7 +30,7 @@ def most_instructive(
     task = calibrator.task
     answers = KINDS[task.kind].predict(calibrator, rows, PredictSpec(), model)
     best: Ints = np.argsort(calibrator.space.margins(answers.probabilities), kind="stable")
-    if calibrator.method.uses_some_labels:
+    if getattr(calibrator.method, "blend_", {}).get(GUESS, 0) > 0.5:
         read = calibrator.blocks_read
         name = next(name for name in (ENCODER, "mean", SCORES, *read) if name in read)
         texts = compute_features(task, rows, model, [name]).blocks[name]

@@ -63,7 +63,7 @@ def translated(answers: Sequence[Given], names: Names) -> list[Given]:
 
 def compare_with_earlier(old_version: int, earlier: Fit, new: Fit, revision: Revision) -> Comparison | None:
     """Compare two versions on the labelled rows that the old one can answer fairly, if any is random."""
-    now, training = new.calibrator, new.training_set
+    now, training = new.calibrator, new.checked
     if now.answers is None or new.summary.report is None:
         return None
     old_answers = _earlier_answers(earlier, new, revision.change.names)
@@ -92,16 +92,19 @@ def _earlier_answers(earlier: Fit, new: Fit, names: Names) -> dict[str, tuple[Gi
 
     It answers its own examples out of fold, and other rows only if it can read their new features.
     """
-    old, rows, blocks = earlier.calibrator, new.training_set.rows, new.training_set.blocks
-    if old.answers is None and old.method.needs == "labels":  # It has no fair answers to its examples.
-        return {}
+    old, rows, blocks = earlier.calibrator, new.checked.rows, new.checked.blocks
+    examples = earlier.training_set.rows
+    if old.answers is None and old.method.needs == "labels" and labelled_rows(old.task, examples).any():
+        return {}  # It has no fair answers to its examples.
     found, reads = {}, set(old.method.reads())
     same_columns = [names[name] for name in old.task.labels] == list(new.calibrator.task.labels)
     if same_columns and reads <= set(blocks) and reads_alike(old, new.calibrator, reads):
         answers = old.space.answers(old.probabilities({name: blocks[name] for name in reads}, old.priors))
         found = {row.key: (answer, False) for row, answer in zip(rows, _named(answers, old.task))}
+        for row in examples[len(earlier.checked.rows) :]:  # It has learned these, and never held them out.
+            found.pop(row.key, None)
     if old.answers is not None:
-        own = compress(earlier.training_set.rows, labelled_rows(old.task, earlier.training_set.rows))
+        own = compress(earlier.checked.rows, labelled_rows(old.task, earlier.checked.rows))
         folded = old.method.learns_from_rows
         found |= {row.key: (answer, folded) for row, answer in zip(own, _named(old.answers, old.task))}
     return found

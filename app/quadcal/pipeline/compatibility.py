@@ -11,7 +11,6 @@ from quadcal.methods.blocks import Blocks, feature_widths
 from quadcal.pipeline.model import ModelClient, call_with_retries
 from quadcal.pipeline.sources import HELPERS, SOURCES, models_in_use, sources_of
 from quadcal.pipeline.sources.base import Source
-from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
 from quadcal.scoring.base import ModelIdentity, Scorer
 from quadcal.task.rows import Row
@@ -72,8 +71,8 @@ def reusable_features(
     for source in set(HELPERS).difference(sources_of(blocks)):
         model.models.pop(source.name, None)
         model.models |= {name: own for name, own in fresh.models.items() if name == source.name}
-        if source is SENTENCE_ENCODER:
-            model.name_vectors = fresh.name_vectors
+        model.name_vectors.pop(source.name, None)
+        model.name_vectors |= {name: own for name, own in fresh.name_vectors.items() if name == source.name}
     return blocks, model
 
 

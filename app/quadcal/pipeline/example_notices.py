@@ -9,12 +9,12 @@ from quadcal.errors import Notice, listed, quoted
 from quadcal.evaluation.crossval import Sample
 from quadcal.methods.base import Method
 from quadcal.task.copies import copy_keys
+from quadcal.task.history import MIN_RANDOM_ROWS
 from quadcal.task.labels import joined_label, loose_spelling
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 _FEW_EXAMPLES = 10
-_MIN_RANDOM_ROWS = 10
 
 
 def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> list[Notice]:
@@ -59,8 +59,8 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
 
 def too_few_random_rows(sample: Sample, method: Method) -> bool:
     """Return whether the fit rests on selected rows or a guess, with too few random labels for a report."""
-    rests_on_others = method.uses_some_labels or not sample.random.all()
-    return rests_on_others and len(np.unique(sample.groups[sample.measured])) < _MIN_RANDOM_ROWS
+    rests_on_others = not sample.measured.all() if method.uses_some_labels else not sample.random.all()
+    return rests_on_others and len(np.unique(sample.groups[sample.measured])) < MIN_RANDOM_ROWS
 
 
 def sampling_notices(sample: Sample, method: Method, unmeasured: Sequence[str]) -> list[Notice]:
@@ -68,7 +68,7 @@ def sampling_notices(sample: Sample, method: Method, unmeasured: Sequence[str]) 
     if too_few_random_rows(sample, method):
         detail = (
             f"Only {np.count_nonzero(sample.measured)} labelled rows were drawn at random, and a report "
-            f"needs {_MIN_RANDOM_ROWS} distinct ones. Selected rows are fitted on, but cannot measure a fit."
+            f"needs {MIN_RANDOM_ROWS} distinct ones. Selected rows are fitted on, but cannot measure a fit."
         )
     elif unmeasured:
         detail = (
@@ -79,3 +79,14 @@ def sampling_notices(sample: Sample, method: Method, unmeasured: Sequence[str]) 
         return []
     advice = 'Label a random sample of traffic, and send it as feedback with "sampling": "random".'
     return [Notice("few_random_rows", detail, advice, {"labels": list(unmeasured)})]
+
+
+def history_notices(rows: Sequence[Row]) -> list[Notice]:
+    if not any(row.is_history and row.sampling == "random" for row in rows):
+        return []
+    detail = (
+        "Too few examples are trusted, so the report and the guarantees measure agreement with the history's "
+        "labels, which may be wrong."
+    )
+    hint = "To measure accuracy, label a random sample on the labelling screen or with to-label, and refit."
+    return [Notice("measures_history", detail, hint)]

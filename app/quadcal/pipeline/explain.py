@@ -34,6 +34,8 @@ def similar_examples(
     if not (distinct and training.blocks):
         raise InvalidInput("missing_label", "explain shows labelled examples, and this version has none.")
     stored, new = _features(calibrator, training, [*shown, *rows], scorer)
+    if len(stored) < len(training.rows):
+        return similar_examples(calibrator, training.scored(), rows, count, scorer)
     kept = sorted(distinct.values())
     examples, vectors = [*training.rows, *shown], unit_rows(np.concatenate([stored, new[: len(shown)]])[kept])
     queries, step, found = unit_rows(new[len(shown) :]), max(_COSINES_AT_A_TIME // len(kept), 1), []

@@ -6,7 +6,7 @@ from typing import Protocol
 from pydantic_core import to_json
 
 from quadcal.arrays import Floats
-from quadcal.methods.blocks import NAMES, SCORES
+from quadcal.methods.blocks import SCORES, SIMILARITIES
 from quadcal.pipeline.sources import SOURCES, sources_of
 from quadcal.pipeline.sources.base import Source
 from quadcal.scoring.base import ModelIdentity
@@ -24,7 +24,7 @@ class Models(Protocol):
     def models(self) -> Mapping[str, ModelIdentity]: ...
 
     @property
-    def name_vectors(self) -> Floats | None: ...
+    def name_vectors(self) -> Mapping[str, Floats]: ...
 
 
 def cut_flag(source: Source) -> str:
@@ -48,6 +48,6 @@ def feature_key(name: str, task: Task, using: Models) -> str:
     parts.append(task.prompt and task.prompt.trim)
     if name in (SCORES, CENSORED):
         parts += [list(task.labels.values()) if task.prompt else task.labels_by_key, task.score_rules]
-    if name == NAMES and using.name_vectors is not None:
-        parts.append(digest_of(using.name_vectors.tobytes()))
+    if name in SIMILARITIES and source.name in using.name_vectors:
+        parts.append(digest_of(using.name_vectors[source.name].tobytes()))
     return digest_of(to_json(parts))

@@ -20,10 +20,10 @@ _IMPLAUSIBLE = 0.001
 
 
 def read_labelled(
-    task: Task, examples: Sequence[RawRow], purpose: str, skip_unlabelled: bool
+    task: Task, examples: Sequence[RawRow], purpose: str, skip_unlabelled: bool, name: str = "examples"
 ) -> tuple[list[Row], list[Notice]]:
     """Read rows that a fitted task is to learn from, and refuse any that it could not."""
-    rows, notices = require_labels(read_inputs(task, examples, "examples"), purpose, skip_unlabelled)
+    rows, notices = require_labels(read_inputs(task, examples, name), purpose, skip_unlabelled)
     if task.prompt and (scored := [row.where for row in rows if row.log_probs is not None]):
         detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
         raise InvalidInput("text_required", detail)

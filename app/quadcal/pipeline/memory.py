@@ -10,9 +10,11 @@ from quadcal.errors import InvalidInput
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.evaluation.ranking import MAX_RANKED_ROWS
 from quadcal.limits import MB, Limits
+from quadcal.methods.background import MAX_LANDMARKS
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import feature_widths
+from quadcal.methods.blocks import ENCODER, FROM_HELPERS, feature_widths
 from quadcal.methods.registry import METHODS
+from quadcal.pipeline.selection import CHECKED_ROWS, may_be_large
 from quadcal.task.rows import Row
 
 _FIXED_BYTES = 24 * MB
@@ -21,18 +23,22 @@ _ROW_BYTES, _LOG_PROB_BYTES, _CHARACTER_BYTES = 1500, 120, 8
 # A hidden state or an embedding is kept in 2 bytes, and copied for each fold and for the stored file.
 _FEATURE_BYTES = 10
 _PREDICTION_BYTES = 3000
+_BACKGROUND_BYTES = 8 * 6 * MAX_LANDMARKS**2
 
 
 def estimate_fit_bytes(method: Method, rows: Sequence[Row], labels: int, widths: Mapping[str, int]) -> int:
     """Estimate the peak memory of a fit with its report. `widths` has the columns of each feature block."""
-    count = len(rows)
+    count, rest = len(rows), 0
+    if count > CHECKED_ROWS and may_be_large(method, rows) and (ENCODER in widths or not widths):
+        embedded = sum(width for name, width in widths.items() if name in FROM_HELPERS)
+        count, rest = CHECKED_ROWS, _BACKGROUND_BYTES + _FEATURE_BYTES * len(rows) * embedded
     examples = sum(
         _ROW_BYTES
         + _LOG_PROB_BYTES * len(row.log_probs or ())
         + _CHARACTER_BYTES * sum(map(len, row.fields.values()))
         for row in rows
     )
-    kept = examples + count * (_FEATURE_BYTES * sum(widths.values()) + 64 * labels)
+    kept = examples + rest + count * (_FEATURE_BYTES * sum(widths.values()) + 64 * labels)
     ranked_rows = min(count, 3 * MAX_RANKED_ROWS)
     ranking = 64 * ranked_rows * labels + max(
         other().working_bytes(min(count, MAX_RANKED_ROWS * 5 // 4), labels, widths)
@@ -74,7 +80,7 @@ def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows:
     Its learning curve fits the method again on the stored examples, but the new rows are only predicted.
     """
     labels, widths = len(calibrator.task.labels), feature_widths(training.blocks)
-    needed = estimate_fit_bytes(calibrator.method, training.rows, labels, widths)
+    needed = estimate_fit_bytes(calibrator.method, training.scored().rows, labels, widths)
     needed += rows * (
         _ROW_BYTES + _PREDICTION_BYTES + 2 * _FEATURE_BYTES * sum(widths.values()) + 128 * labels
     )

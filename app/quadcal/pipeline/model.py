@@ -35,6 +35,8 @@ Key = TypeVar("Key", bound=Hashable)
 ROWS_PER_QUERY = 128
 # A small fit is split into smaller chunks, so that its progress shows.
 _MIN_ROWS, _STEPS = 16, 8
+# A helper model reads this many rows too quickly for its progress to be worth showing.
+_UNNOTICED_ROWS = 800
 
 
 @dataclass
@@ -46,7 +48,7 @@ class ModelClient:
     models: dict[str, ModelIdentity] = field(default_factory=dict)  # Each is under its source's name.
     stored: bool = False  # It is true if the identities come from a stored calibrator.
     widths: Mapping[str, int] = field(default_factory=dict)  # Stored features had these widths.
-    name_vectors: Floats | None = None
+    name_vectors: dict[str, Floats] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # These are about the choice of a model.
     table: FeatureTable | None = None  # With one, features are looked up before they are computed.
     # This has each input that a model has cut, with the names of those models' sources.
@@ -56,7 +58,7 @@ class ModelClient:
     def of(cls, calibrator: Calibrator, scorer: Scorer | None, table: FeatureTable | None = None) -> Self:
         """Return a client that accepts only the models that the calibrator was fitted on."""
         models = dict(calibrator.models)
-        widths, names = calibrator.widths, calibrator.name_vectors
+        widths, names = calibrator.widths, dict(calibrator.name_vectors)
         return cls(scorer, calibrator.task, models, bool(models), widths, names, table=table)
 
     @property
@@ -147,13 +149,17 @@ class ModelClient:
     def embed(self, source: str, role: Role, inputs: Sequence[tuple[str, ...]]) -> tuple[Floats, Bools]:
         """Return a helper model's vector for each input's texts, and a mask of the inputs that it cut."""
         distinct, positions = _distinct(inputs)
-        vectors, truncated = [], []
+        vectors, truncated, progress = [], [], CALLER.get().progress
+        if is_long := len(distinct) > _UNNOTICED_ROWS:
+            progress.stage, progress.total = "scoring", max(progress.total, progress.done + len(distinct))
         for _, chunk in chunks(distinct):
             query = EmbeddingQuery.of(role, self.models.get(source), *map(list, zip(*chunk)))
             answer = call_with_retries(self.scorer.embed, query)
             self.check_model(answer.model, source)
             vectors.append(answer.vectors)
             truncated.append(answer.truncated)
+            progress.done += len(chunk) * is_long
+        progress.stage = "fitting" if is_long else progress.stage
         return np.concatenate(vectors)[positions], np.concatenate(truncated)[positions]
 
 

@@ -1,5 +1,6 @@
 """Turns a request into a `FitPlan`. Every check that needs no model is made here."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -8,7 +9,6 @@ from quadcal.calibrator import Fit, Summary
 from quadcal.errors import InvalidInput
 from quadcal.failures import PromptTooLong
 from quadcal.limits import NO_LIMITS, Limits
-from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
@@ -16,7 +16,7 @@ from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.pipeline.reuse import carried_features
 from quadcal.pipeline.revision import Revision, changes_labels
-from quadcal.pipeline.selection import distorted_shares, sample, with_some_unlabelled
+from quadcal.pipeline.selection import distorted_shares, most_telling_first, sample, with_some_unlabelled
 from quadcal.pipeline.specs import FitSpec, RefitSpec
 from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import Scorer
@@ -25,30 +25,41 @@ from quadcal.task.task import Task
 
 Result = TypeVar("Result")
 
+_CONFIRMABLE_ROWS = 2000
+
 
 def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS) -> FitPlan:
     kind = KINDS[request.kind]
     if request.descriptions:
         kind.require("descriptions", "a fixed set of answers")
-    method = kind.make_method(request.method_name, request.options, request.seed)
+    method = kind.make_method(request.method, request.options, request.seed)
     task, examples, shown, notices = resolve_fit(request)
-    unlabelled = sum(row.answer is None for row in examples) if request.method_name == Auto.name else 0
+    unlabelled = sum(row.answer is None for row in examples) if method.uses_some_labels else 0
     limits.check("max_pool_rows", unlabelled, "There are {} unlabelled texts for the pool")
     rows = (with_some_unlabelled if unlabelled else sample)(task, examples, request.estimate_size)
+    limits.check("max_rows", len(rows := most_telling_first(method, rows)), "With its history it has {} rows")
     check_task_size(task, len(rows), limits)
     inside = ([row for row in each if row.label not in task.out_of_scope] for each in (examples, rows))
     priors = request.priors or (
         distorted_shares(*inside) if method.learns_shares and not unlabelled else None
     )
-    if not (scorer or request.examples or method.needs_reference_scores) and "log_probs" in kind.supports:
+    if (
+        not (scorer or request.examples or request.history or method.needs_reference_scores)
+        and "log_probs" in kind.supports
+    ):
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = replace(task, prompt=None)
     plan = FitPlan(
         task, method, rows, ModelClient(scorer, task), priors, {}, request.seed, notices, limits=limits
     )
-    if not (unlabelled and task.prompt):
+    if not task.prompt:
         return _checked(replace(plan, shown=shown))
-    texts = in_given_order(row for row in examples if row.answer is None and row.content.strip())
+    texts = in_given_order(
+        row for row in examples if unlabelled and row.answer is None and row.content.strip()
+    )
+    # Without trusted examples, someone has to confirm a sample of the history, which is drawn from the pool.
+    unconfirmed = [row for row in examples if row.is_history and row.sampling == "random"]
+    texts += random.Random(request.seed).sample(unconfirmed, min(len(unconfirmed), _CONFIRMABLE_ROWS))
     for_pool = [Row(row.where, task.prompt.normalised(row.fields), id=row.id) for row in texts]
     return _checked(replace(plan, shown=shown, for_pool=for_pool))
 
@@ -64,15 +75,18 @@ def plan_refit(
 ) -> FitPlan:
     """Plan a fit of the revised task and examples. It reuses the stored features that are still valid."""
     plan = check_refit(earlier.summary, revision, request, limits)
-    known, model = carried_features(earlier, revision, request, scorer, table)
-    plan = replace(plan, model=model, known=known, pool=pool, needs_pool=bool(request.pool))
+    revision = replace(revision, rows=most_telling_first(plan.method, revision.rows))
+    known, model = carried_features(earlier, revision, request, plan.method, scorer, table)
+    plan = replace(
+        plan, rows=revision.rows, model=model, known=known, pool=pool, needs_pool=bool(request.pool)
+    )
     return _checked(replace(plan, notices=revision.notices))
 
 
 def check_refit(summary: Summary, revision: Revision, request: RefitSpec, limits: Limits) -> FitPlan:
     """Refuse a refit that cannot succeed, and return its plan as far as that needs no model."""
     task, rows = revision.task, revision.rows
-    if request.feedback or request.examples:
+    if request.feedback or request.examples or request.history:
         added = "feedback" if request.feedback else "new examples"
         limits.check("max_rows", len(rows), f"With its {added} the task has {{}} examples")
         limits.check_scores(len(rows), len(task.labels))
@@ -118,5 +132,4 @@ def _checked(plan: FitPlan) -> FitPlan:
     kind = KINDS[plan.task.kind]
     if plan.priors:
         kind.require("priors")
-    plan = replace(plan, method=kind.method_for(plan.method, plan.task, plan.rows))
     return replace(plan, notices=plan.notices + kind.check(plan))

@@ -11,17 +11,9 @@ from quadcal.failures import EncoderNotLoaded, NoEncoder
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
 from quadcal.scoring.base import ModelIdentity, Scorer
+from quadcal.task.descriptions import PLAIN_TEXTS
 from quadcal.task.task import Task
 
-# These stand in for a batch of real texts. They show the model's bias far better than "N/A" does.
-_PLAIN_TEXTS = (
-    "We went there last week and it was much as I had expected.",
-    "What time does it start?",
-    "The company said on Monday that it would look into the matter.",
-    "I am not sure what to think about this one.",
-    "Please let me know when you can.",
-    "It is made of three parts, which are described below.",
-)
 # With more options than this, scoring each is slow and adds little to the sentence encoder.
 _MAX_SCORED = 16
 # The cosines count double when they stand alone.
@@ -53,10 +45,10 @@ def prepare(task: Task, asked: dict[str, str], state: str, scorer: Scorer | None
         with suppress(NoEncoder, EncoderNotLoaded):
             SENTENCE_ENCODER.choose(model, [{"text": state}])
     bias = None
-    if model.name_vectors is None or len(task.labels) <= _MAX_SCORED:
-        scores = model.score([asked | {"text": text} for text in _PLAIN_TEXTS]).log_probs
+    if not model.name_vectors or len(task.labels) <= _MAX_SCORED:
+        scores = model.score([asked | {"text": text} for text in PLAIN_TEXTS]).log_probs
         bias = log_softmax(scores, axis=1).mean(axis=0)
-    return Prepared(task, asked, bias, model.models, model.name_vectors)
+    return Prepared(task, asked, bias, model.models, model.name_vectors.get(SENTENCE_ENCODER.name))
 
 
 def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, bool]:

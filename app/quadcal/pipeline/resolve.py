@@ -10,6 +10,7 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import TaskKind
 from quadcal.pipeline.selection import draw_shots, group_problem, without
 from quadcal.pipeline.specs import FitSpec, PromptRequest, ScoreSpec
+from quadcal.task.dataset import input_keys
 from quadcal.task.defaults import (
     default_demonstrations,
     default_fields,
@@ -17,6 +18,7 @@ from quadcal.task.defaults import (
     default_template,
 )
 from quadcal.task.descriptions import read_descriptions, with_guide, with_telling_words
+from quadcal.task.history import history_batch, with_history
 from quadcal.task.labels import Labels, declared_labels, match_labels, out_of_scope_names
 from quadcal.task.prompt import Prompt, Scoring, check_template
 from quadcal.task.rows import Row, field_names, ignored_text_notices, is_reserved, read_rows, require_labels
@@ -25,10 +27,14 @@ from quadcal.task.task import DEFAULT_MAX_TOKENS, Task
 
 
 def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Notice]]:
-    """Return the task, its examples in the seed's order, the rows that its prompt shows, and warnings."""
+    """Return the task, its examples in the seed's order, the rows that its prompt shows, and warnings.
+
+    The examples include the history.
+    """
     spec, kind = request.prompt, KINDS[request.kind]
     _check_supported(request, kind)
-    request = request.model_copy(update={"examples": kind.as_examples(request.examples, "examples")})
+    given, past = kind.as_examples(request.examples, "examples"), kind.as_examples(request.history, "history")
+    request = request.model_copy(update={"examples": [*given, *past]})
     precomputed = _is_precomputed(request)
     bare = (
         None
@@ -37,7 +43,7 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     )
     template_fields = bare.template_fields if bare else []
     fields = bare.fields if bare else []
-    rows = read_rows(request.examples, template_fields if spec.shots or spec.defaults else fields, "examples")
+    rows = read_rows(given, template_fields if spec.shots or spec.defaults else fields, "examples")
     if spec.shots or spec.demonstrations:
         kind.require("demonstrations", "one answer for each input")
     demonstrations = _demonstrations(spec, template_fields)
@@ -46,14 +52,22 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         rows, left_out = require_labels(rows, "A fit with skip_unlabelled", skip=True)
         notices += left_out
 
-    labels, matched, merges = kind.resolve_labels(request, rows + demonstrations)
-    rows, demonstrations = matched[: len(rows)], matched[len(rows) :]
-    notices += merges
+    history, left_out = require_labels(read_rows(past, fields, "history"), "History", skip=True)
+    history = [replace(row, batch=history_batch()) for row in history]
+
+    labels, matched, merges = kind.resolve_labels(request, rows + history + demonstrations)
+    rows, history = matched[: len(rows)], matched[len(rows) : len(rows) + len(history)]
+    demonstrations, notices = matched[len(rows) + len(history) :], notices + left_out + merges
 
     outside = out_of_scope_names(request.out_of_scope)
-    from_names = request.method_name == Auto.name and any(row.answer is None for row in rows)
+    is_auto = (request.method or kind.default_method) == Auto.name
+    from_names = is_auto and any(row.answer is None for row in rows)
     descriptions = None
-    if request.descriptions or from_names:
+    if (
+        request.descriptions
+        or from_names
+        or (is_auto and request.kind == "classification" and not precomputed)
+    ):
         described = read_descriptions(request.descriptions or {}, labels | {name: [name] for name in outside})
         descriptions = {name: text for name, text in described.items() if name in labels}
         labels = labels if precomputed else with_telling_words(labels, descriptions)
@@ -77,6 +91,8 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
             f"{repeats} examples repeat a demonstration, or nearly do, and were left out of the estimate set."
         )
         notices.append(Notice("demonstrations_in_examples", detail))
+    if history := without(history, [_with_fields(row, fields) for row in demonstrations]):
+        kept = shuffled(with_history(kept, history, input_keys(kept + history)), request.seed)
     if problem := group_problem(kept):
         notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))
         kept = [replace(row, group=None) for row in kept]
@@ -90,7 +106,8 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         and descriptions is not None
         and spec.shots is None
         and spec.demonstrations is None
-        and (from_names or spec.uses_defaults)
+        and (is_auto or spec.uses_defaults)
+        and (request.descriptions or labels.keys() - {row.label for row in drawn})
         and listed_labels
     ):
         prompt = with_guide(prompt, labels, descriptions)
@@ -144,6 +161,8 @@ def _check_supported(request: FitSpec, kind: TaskKind) -> None:
         kind.require("scoring", "labels or choices to score")
     if request.max_tokens is not None:
         kind.require("max_tokens", "generated answers")
+    if request.history:
+        kind.require("history", "a fixed set of answers")
     if request.out_of_scope:
         kind.require("out_of_scope")
     if request.prompt.trim:

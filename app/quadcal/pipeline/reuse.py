@@ -8,14 +8,16 @@ import numpy as np
 
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
-from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, NAMES, SCORES, Blocks, feature_widths
+from quadcal.methods.base import Method
+from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks, feature_widths
 from quadcal.pipeline.compatibility import reusable_features, same_features, without_source
 from quadcal.pipeline.feature_keys import feature_key
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.revision import Revision
-from quadcal.pipeline.sources import sources_of
-from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
+from quadcal.pipeline.selection import TRIAL_ROWS, may_be_large
+from quadcal.pipeline.sources import ENCODERS, sources_of
+from quadcal.pipeline.sources.encoder import SentenceEncoder
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
 from quadcal.pipeline.specs import RefitSpec
 from quadcal.pipeline.table import Chunk, FeatureTable
@@ -26,16 +28,30 @@ from quadcal.task.task import Task
 
 # Scores that were put together from columns must be this close to the model's, on this many rows.
 _TOLERANCE, _CHECKED_ROWS = 0.02, 4
+# A task that has grown in small steps keeps the language model for all of its rows, up to this many.
+_MAX_CARRIED_ROWS = 10_000
 
 
 def carried_features(
-    earlier: Fit, revision: Revision, request: RefitSpec, scorer: Scorer | None, table: FeatureTable
+    earlier: Fit,
+    revision: Revision,
+    request: RefitSpec,
+    method: Method,
+    scorer: Scorer | None,
+    table: FeatureTable,
 ) -> tuple[Blocks, ModelClient]:
     """Return the blocks that the earlier version had and that are still valid, and a client for the rest."""
     old, task, stored = earlier.calibrator, revision.task, earlier.training_set
     blocks = _still_valid(old, task, stored.rows, stored.blocks)
     only_relabels = request.relabel or request.out_of_scope
-    asks_more = request.method or request.options or request.examples or request.feedback or request.pool
+    asks_more = (
+        request.method
+        or request.options
+        or request.examples
+        or request.history
+        or request.feedback
+        or request.pool
+    )
     if only_relabels and not asks_more and _needs_no_model(old, task, blocks):
         model = replace(ModelClient.of(replace(old, task=task), scorer), widths=feature_widths(blocks))
     else:
@@ -44,13 +60,20 @@ def carried_features(
 
     if list(task.labels.items()) != list(old.task.labels.items()):
         blocks = _with_scores(blocks, old, stored.rows, model)
-        blocks = _with_names(blocks, old, revision.change.names, stored.rows, model)
+        for encoder in ENCODERS:
+            blocks = _with_names(encoder, blocks, old, revision.change.names, stored.rows, model)
         model.widths = feature_widths(blocks)
     if not (task.prompt and blocks and revision.rows):
         return {}, replace(model, table=table)  # Reading precomputed scores again is cheap.
-    values = {feature_key(name, task, model): own for name, own in blocks.items()}
-    table.chunks.append(Chunk([row.digest for row in stored.rows], values))
-    model.table = table
+    digests, model.table = [row.digest for row in stored.rows], table
+    table.chunks += [
+        Chunk(digests[: len(own)], {feature_key(name, task, model): own}) for name, own in blocks.items()
+    ]
+    # The fit itself decides which rows of a large task the language model reads.
+    most = min(2 * (len(blocks.get(SCORES, ())) + TRIAL_ROWS), _MAX_CARRIED_ROWS)
+    is_partial = len(blocks.get(SCORES, ())) < len(stored.rows) or len(revision.rows) > most
+    if is_partial and ENCODER in blocks and may_be_large(method, revision.rows):
+        blocks = without_source(blocks, LANGUAGE_MODEL)
     found = compute_features(task, revision.rows, model, set(blocks)).blocks
     return {name: found[name] for name in blocks if name in found}, model
 
@@ -86,8 +109,8 @@ def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: Mo
     missing = {words[0]: words for words, own in zip(task.labels.values(), sources) if not own}
     if _ranks_tokens(old) and list(old.task.labels.values()) != list(task.labels.values()):
         return without_source(blocks, LANGUAGE_MODEL)
-    inputs = [row.fields for row in rows]
-    scores = np.zeros((len(rows), len(sources)))
+    inputs = [row.fields for row in rows[: len(stored)]]
+    scores = np.zeros((len(stored), len(sources)))
     for column, own in enumerate(sources):
         if own:
             scores[:, column] = np.logaddexp.reduce(stored[:, own], axis=1)
@@ -111,17 +134,22 @@ def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: Mo
 
 
 def _with_names(
-    blocks: Blocks, old: Calibrator, names: Mapping[str, str | None], rows: Sequence[Row], model: ModelClient
+    encoder: SentenceEncoder,
+    blocks: Blocks,
+    old: Calibrator,
+    names: Mapping[str, str | None],
+    rows: Sequence[Row],
+    model: ModelClient,
 ) -> Blocks:
     """Give the client the vectors of the new labels' names, and compute the block that compares with them.
 
     A label keeps its vector through a rename. One that merges others under a new name takes their mean.
     """
-    blocks, task = {name: block for name, block in blocks.items() if name != NAMES}, model.task
-    if ENCODER not in blocks or old.name_vectors is None:
-        model.name_vectors = None  # The fit embeds the names itself.
+    blocks, task = {name: own for name, own in blocks.items() if name != encoder.similarity}, model.task
+    if encoder.embedding not in blocks or encoder.name not in old.name_vectors:
+        model.name_vectors.pop(encoder.name, None)  # The fit embeds the names itself.
         return blocks
-    stored = dict(zip(old.task.labels, old.name_vectors))
+    stored = dict(zip(old.task.labels, old.name_vectors[encoder.name]))
     vectors = {}
     for name in task.labels:
         sources = (
@@ -129,12 +157,13 @@ def _with_names(
         )
         if sources:
             mean = np.mean([stored[source] for source in sources], axis=0)
-            vectors[name] = mean if len(sources) == 1 else mean / np.linalg.norm(mean)
+            vectors[name] = mean if len(sources) == 1 else mean / (np.linalg.norm(mean) or 1)
     if added := {name: words for name, words in task.labels.items() if name not in vectors}:
-        partial = replace(model, task=replace(task, labels=added), name_vectors=None)
-        vectors |= zip(added, SENTENCE_ENCODER.embed_names(partial))
-    model.name_vectors, model.widths = np.array([vectors[name] for name in task.labels]), {}
-    return compute_features(task, rows, model, {NAMES}, blocks).blocks
+        partial = replace(model, task=replace(task, labels=added), name_vectors={})
+        vectors |= zip(added, encoder.embed_names(partial))
+    model.name_vectors[encoder.name], model.widths = np.array([vectors[name] for name in task.labels]), {}
+    own = {encoder.embedding: blocks[encoder.embedding]}
+    return blocks | compute_features(task, rows, model, {encoder.similarity}, own).blocks
 
 
 def _needs_no_model(old: Calibrator, task: Task, blocks: Blocks) -> bool:

@@ -15,6 +15,7 @@ from quadcal.pipeline.selection import group_problem
 from quadcal.pipeline.specs import RefitSpec
 from quadcal.task.copies import repeating
 from quadcal.task.dataset import Dataset, examples_of, without_erased_demonstrations
+from quadcal.task.history import history_batch
 from quadcal.task.label_ids import current_names, holder
 from quadcal.task.labels import found_labels, match_labels
 from quadcal.task.rows import Batch, Row, fold, in_batch
@@ -51,7 +52,7 @@ class Revision:
 
 def changes_labels(request: RefitSpec) -> bool:
     """Return whether the request has a key that may change the task's labels."""
-    return bool(request.relabel or request.examples or request.out_of_scope)
+    return bool(request.relabel or request.examples or request.history or request.out_of_scope)
 
 
 def revise(
@@ -71,7 +72,7 @@ def revise(
         task = _with_trim(task, request.prompt.trim)
     if not task.labels:
         if key := next(
-            (key for key in ("relabel", "examples", "out_of_scope") if getattr(request, key)), None
+            (key for key in ("relabel", "examples", "history", "out_of_scope") if getattr(request, key)), None
         ):
             detail = f"A refit with {key} needs fixed labels, which a {task.kind} task lacks."
             raise InvalidInput("invalid_request", detail, hint="Make a new fit.")
@@ -81,8 +82,10 @@ def revise(
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
     examples, notices = read_labelled(task, request.examples or [], "A refit", request.skip_unlabelled)
+    history, more = read_labelled(task, request.history, "History", True, "history")
+    notices += more
     marks = [*(request.out_of_scope or ()), *marks_in(feedback.batches, task)]
-    change = read_change(task, request.relabel or {}, marks, found_labels(examples))
+    change = read_change(task, request.relabel or {}, marks, found_labels(examples + history))
     revised = changed_task(task, change)
     if len(revised.labels) < min(2, len(task.labels)):
         left = f"only {listed(map(quoted, revised.labels))}" if revised.labels else "none"
@@ -94,6 +97,10 @@ def revise(
     if examples:
         examples, more = _as_addition(examples, revised, before, change, batch, columns)
         dataset, notices = dataset.plus(_named_apart(examples, stored)), notices + more
+    if history:
+        history, more = match_labels(history, revised.example_labels)
+        past = in_batch(_named_apart(history, stored), revised.naming(history_batch(batch), history))
+        dataset, notices = dataset.plus(past), notices + more
 
     revision = with_feedback(Revision(revised, dataset, before, change, notices=notices), feedback)
     places = {row.key: place for place, row in enumerate(stored)}

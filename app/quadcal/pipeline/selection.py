@@ -7,12 +7,38 @@ import numpy as np
 
 from quadcal.errors import InvalidInput
 from quadcal.evaluation.sampling import stratified
+from quadcal.methods import Auto
+from quadcal.methods.base import Method
 from quadcal.task.copies import distinct_labelled, resembling
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 # A fit from the labels' names scores this many texts, unless `estimate_size` says otherwise.
 TEXTS_SCORED = 500
+# With over twice the first number of rows, auto tries the language model on that many before it reads more.
+# It reads no more than the second number, and those are the rows that are cross-validated.
+TRIAL_ROWS, CHECKED_ROWS = 400, 3000
+
+
+def may_be_large(method: Method, rows: Sequence[Row]) -> bool:
+    """Return whether the language model need not read all of these rows, if there is an encoder."""
+    has_texts = len(rows) > 2 * TRIAL_ROWS and rows[0].log_probs is None
+    return has_texts and isinstance(method, Auto) and method.encoder
+
+
+def most_telling_first(method: Method, rows: list[Row]) -> list[Row]:
+    """Order a large fit's rows so that the first are mostly random, and have room for the selected ones."""
+    seen: Counter[str] = Counter()
+
+    def rank(row: Row) -> int:
+        if row.answer is None or (row.is_history and row.sampling != "random"):
+            return 4 + (row.answer is None)
+        seen[row.sampling] += 1
+        room = CHECKED_ROWS // 3 * (2 if row.sampling == "random" else 1)
+        return (row.sampling != "random") + 2 * (seen[row.sampling] > room)
+
+    labelled = sum(row.answer is not None for row in rows)
+    return sorted(rows, key=rank) if may_be_large(method, rows[:labelled]) else rows
 
 
 def without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:

@@ -50,6 +50,12 @@ Input = Annotated[
 ]
 
 
+History = Annotated[
+    list[Input],
+    Field(description="Labelled rows that are learned from but not measured, as their labels may be wrong."),
+]
+
+
 SkipUnlabelled = Annotated[
     bool,
     Field(
@@ -105,7 +111,7 @@ class PromptRequest(Spec):
 
 
 class MethodSpec(Spec):
-    method: str | None = Field(default=None, description="See GET /methods.")
+    method: str | None = Field(default=None, description="See GET /methods. Fixed labels default to auto.")
     options: dict[str, Any] = {}
     priors: Priors = None
 
@@ -126,6 +132,7 @@ class RefitSpec(MethodSpec):
     examples: list[Input] | None = Field(
         default=None, description="More labelled rows, which may bring new labels."
     )
+    history: History = []
     skip_unlabelled: SkipUnlabelled = False
     out_of_scope: OutOfScope = None
     pool: bool | None = Field(
@@ -147,6 +154,7 @@ class RefitSpec(MethodSpec):
             self.prompt,
             self.relabel,
             self.examples,
+            self.history,
             self.out_of_scope,
             self.pool,
         )
@@ -183,13 +191,14 @@ class EvaluationSpec(Spec):
 class FitSpec(MethodSpec):
     kind: Kind = "classification"
     examples: list[Input] = Field(default=[], description="Each has a label, and its fields or log_probs.")
+    history: History = []
     skip_unlabelled: SkipUnlabelled = False
     labels: DeclaredLabels | None = Field(
         default=None,
         description="Label names, or a map from name to words. By default, the examples' labels.",
     )
     descriptions: dict[str, Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]] | None = Field(
-        default=None, description="What each label means. With auto, the examples then need no labels."
+        default=None, description="What each label means."
     )
     out_of_scope: OutOfScope = None
     prompt: PromptRequest = PromptRequest()
@@ -199,15 +208,6 @@ class FitSpec(MethodSpec):
         default=None, ge=1, description="Fit on a stratified sample this large."
     )
     seed: Seed = 0
-
-    @property
-    def method_name(self) -> str | None:
-        """Return the method, or None for the kind's default. Only auto makes full use of descriptions."""
-        is_named = self.descriptions or (self.kind == "multilabel" and self.labels and not self._has_labels())
-        return "auto" if self.method is None and is_named else self.method
-
-    def _has_labels(self) -> bool:
-        return any(row.get(key) is not None for row in self.examples for key in ("label", "labels"))
 
 
 class RunningMean(Spec):

@@ -22,16 +22,14 @@ _BLOCK = "student"
 
 def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty | None:
     """Fit the detector on the student's own features, so that a prediction needs no other model."""
-    task, rows = fit.calibrator.task, fit.training_set.rows
+    task, rows = fit.calibrator.task, fit.checked.rows
     if not rows or any(row.log_probs is not None for row in rows):
         return None
     output, unlabelled = (
         student.network.run(student_texts(task, (row.fields for row in own)))
         for own in (rows, pool[:MAX_REFERENCES])
     )
-    sample = as_sample(
-        task, rows, {_BLOCK: output.features, SCORES: output.log_probs}, fit.training_set.groups
-    )
+    sample = as_sample(task, rows, {_BLOCK: output.features, SCORES: output.log_probs}, fit.checked.groups)
     outside = marked_rows(task, rows)
     return fit_novelty(
         _BLOCK,
@@ -45,7 +43,7 @@ def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty 
 
 def with_cut_rows_deferred(student: Student, fit: Fit) -> Student:
     """Give each measured row that the student cuts the teacher's answer, as a prediction would."""
-    teacher, rows = fit.calibrator, compress(fit.training_set.rows, _measured(fit))
+    teacher, rows = fit.calibrator, compress(fit.checked.rows, _measured(fit))
     if (own := student.held_out) is None or (out_of_fold := teacher.expected(teacher.priors)) is None:
         return student
     if not (cut := student.network.cuts(student_texts(teacher.task, (row.fields for row in rows)))).any():
@@ -66,11 +64,11 @@ def measure_student(distilled: Calibrator, fit: Fit, defer: bool) -> Report | No
     )
     complete_report(report, distilled)
     # These parts are about the examples and the method, which are the teacher's.
-    kept = "advice", "better_method", "methods", "learning_curve", "suspect_rows"
+    kept = "advice", "methods", "learning_curve", "suspect_rows"
     return report.model_copy(update={key: getattr(old, key) for key in kept})
 
 
 def _measured(fit: Fit) -> Bools:
     """Return a mask of the examples that the teacher's held-out predictions are for."""
-    rows = fit.training_set.rows
+    rows = fit.checked.rows
     return labelled_rows(fit.calibrator.task, rows) & ~selected_rows(rows)

@@ -8,7 +8,16 @@ from quadcal.caller import CALLER, run_as
 from quadcal.errors import InvalidInput, Notice
 from quadcal.failures import EncoderNotLoaded, NoEncoder, Transient
 from quadcal.methods import Auto
-from quadcal.methods.blocks import ENCODER, FROM_ENCODER, FROM_HELPERS, SCORES, STATES, Blocks, feature_widths
+from quadcal.methods.blocks import (
+    EMBEDDINGS,
+    ENCODER,
+    FROM_HELPERS,
+    SCORES,
+    SIMILARITIES,
+    STATES,
+    Blocks,
+    feature_widths,
+)
 from quadcal.pipeline.features import Features, compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
@@ -30,7 +39,7 @@ def required_features(plan: FitPlan, from_model: Collection[str]) -> Features:
     if task.prompt and ENCODER in method.requires() and ENCODER not in plan.known:
         SENTENCE_ENCODER.choose(model, [row.fields for row in plan.rows])
     if task.prompt and len(plan.rows) > ROWS_PER_QUERY and not plan.known:
-        _check_memory_on_model(plan, from_model)
+        check_memory_on_model(plan, from_model)
     return compute_features(task, plan.rows, model, {*from_model, *method.requires()}, plan.known)
 
 
@@ -54,12 +63,16 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[No
 
 
 def _helper_blocks(plan: FitPlan) -> frozenset[str]:
-    """Return the helper models' blocks to compute. A report that ranks auto needs the encoder's."""
+    """Return the helper models' blocks to compute. A report that ranks auto needs the encoders'."""
     ranks_auto = plan.report and all(row.label for row in plan.rows) and plan.method.name != Auto.name
-    return FROM_ENCODER if ranks_auto else FROM_HELPERS.intersection(plan.method.wants())
+    return (
+        frozenset([*EMBEDDINGS, *SIMILARITIES])
+        if ranks_auto
+        else FROM_HELPERS.intersection(plan.method.wants())
+    )
 
 
-def _check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:
+def check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:
     """Check the fit's memory again, with the widths of the features that the models give for one row."""
     task, first, helpers = plan.task, plan.rows[:1], _helper_blocks(plan)
     if ENCODER in helpers:

@@ -36,6 +36,7 @@ class Index(BaseModel):
     # An example that counts a row once more has that row's ID, a plus sign and a number.
     examples: list[tuple[str, str | tuple[str, ...] | None, Sampling]]
     features: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]  # This has each block's key.
+    partial: list[str] = []  # These blocks are only for the first examples.
     pool: _BatchId | None = None  # The rows of this batch are not the version's, but join the pool.
 
 
@@ -55,6 +56,7 @@ class Contents:
         fields: list[str],
         features: Mapping[str, str],
         pool: Sequence[Row] = (),
+        partial: Sequence[str] = (),
     ) -> "Contents":
         batches = {row.batch.id: row.batch for row in [*dataset.rows, *pool] if row.batch}
         index = Index.model_construct(
@@ -64,6 +66,7 @@ class Contents:
             draws=dict(dataset.draws),
             examples=[(row.key, row.answer, row.sampling) for row in examples],
             features=dict(features),
+            partial=list(partial),
             pool=next((row.batch.id for row in pool if row.batch), None),
         )
         return cls(index, dataset, pool)
@@ -109,16 +112,19 @@ class Contents:
 
     def check(self, task: Task, blocks: Blocks) -> None:
         """Raise `ValueError` unless the rows, the examples and their features belong together."""
-        rows, examples = self.dataset.rows, self.examples()
+        rows, examples, partial = self.dataset.rows, self.examples(), self.index.partial
         if (
-            any(len(block) != len(examples) for block in blocks.values())
+            any(
+                len(own) != len(examples) and not (name in partial and 0 < len(own) < len(examples))
+                for name, own in blocks.items()
+            )
             or blocks.keys() - self.index.features.keys()
         ):
             raise ValueError("its examples and their features differ in number")
         if len({row.key for row in rows}) < len(rows) or not all(
             row.batch
             and row.key == "{}-{}".format(*place_of(row.key))
-            and row.batch.route in ("fit", "refit", "feedback")
+            and row.batch.route in ("fit", "refit", "history", "feedback")
             and (not task.labels or row.batch.labels.keys() >= set(row.names))
             for row in rows
         ):

@@ -148,7 +148,7 @@ class StoredVersion:
         blocks = {name: own for name, own in blocks.items() if present and not is_flag(name)}
         if len(present) < len(rows):
             places = np.cumsum([row.key in present for row in rows]) - 1
-            blocks = {name: own[places] for name, own in blocks.items()}
+            blocks = {name: own[places[places < len(own)]] for name, own in blocks.items()}
         if is_erased:
             kept = [row for row in contents.dataset.rows if not is_erased(row)]
             contents = replace(contents, dataset=replace(contents.dataset, rows=kept))
@@ -199,6 +199,8 @@ class StoredVersion:
         for name, key in index.features.items() if digests else ():
             if (found := table.get(key, digests)) and (found[0].all() or is_flag(name)):
                 blocks[name] = found[1]
+            elif found and found[0][0] and name in index.partial:
+                blocks[name] = found[1][: found[0].argmin()]
         return contents, blocks
 
     def from_own_files(self, with_features: bool = True) -> tuple[Contents, Blocks]:

@@ -45,7 +45,7 @@ class NewRow(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> Self:
         assert row.batch
-        line, is_example = row.input_line, row.batch.route in ("fit", "refit")
+        line, is_example = row.input_line, row.batch.route in ("fit", "refit", "history")
         entry = Entry(
             *(place_of(row.key)[1], digest_of(line), row.content_digest, row.id, row.sampling, row.answer),
             *(row.where if is_example else None, row.group, row.said_at),

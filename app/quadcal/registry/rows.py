@@ -143,7 +143,7 @@ def _absorb(history: History, version: int, log: Log) -> Log:
             raise _Damaged from error
         return _marked(log, version)
     keys, digests = contents.index.features, [row.digest for row in contents.examples()]
-    features.save(log.folder, [Chunk(digests, {keys[name]: own for name, own in blocks.items()})])
+    features.save(log.folder, [Chunk(digests[: len(own)], {keys[name]: own}) for name, own in blocks.items()])
     # A row of feedback or of the pool that the log lacks was removed while the version was being fitted.
     rows = [row for row in contents.dataset.rows if not (row.batch and row.batch.listed)]
     log = log.plus(list(map(NewRow.of, _dated(rows, log))))

@@ -26,7 +26,7 @@ from quadcal.student.network import Network
 Data: TypeAlias = Mapping[str, Any]
 
 # These are the stored keys of each class. All but those of a trial are also the names of its attributes.
-_CALIBRATOR = "priors", "answers", "name_vectors", "instability", "marked_weight"
+_CALIBRATOR = "priors", "answers", "name_vectors", "instability", "marked_weight", "n_checked"
 _IDENTITY = (
     *("name", "revision", "dtype", "chat_template", "rendering", "profile"),
     *("backend", "lacks", "probe", "tolerance", "own_pooling", "text_prefix"),

@@ -18,6 +18,9 @@ class Example(BaseModel):
     labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
         default=None, description="A multilabel task's rows have these in place of `label`."
     )
+    history: bool = Field(
+        default=False, exclude_if=lambda value: not value, description="It came as history."
+    )
 
 
 class ExampleList(BaseModel):

@@ -30,7 +30,9 @@ def list_training_rows(
     rows = history.open(service.registry.serving_version(history, version).version).contents().examples()
     rows = [row for row in rows if not names or row.where in names][cursor:]
     items = [
-        Example(row=r.where, id=r.id, fields=r.fields, label=r.label, labels=_label_list(r))
+        Example(
+            row=r.where, id=r.id, fields=r.fields, label=r.label, labels=_label_list(r), history=r.is_history
+        )
         for r in rows[:limit]
     ]
     return ExampleList(items=items, next=str(cursor + limit) if rows[limit:] else None)
@@ -43,7 +45,8 @@ def list_flat_rows(
     history, version, calibrator = tasks.load(service, task_id, version)
     prompt, rows = calibrator.task.prompt, history.open(version).contents().examples()
     flat: list[dict[str, Any]] = [*prompt.demonstrations] if prompt and not names else []
-    flat += (_flat(row) for row in rows if not names or row.where in names)
+    # A fit would take the history's labels for trusted ones.
+    flat += (_flat(row) for row in rows if (row.where in names if names else not row.is_history))
     items, has_more = first_page(flat[cursor:], limit, service.limits)
     return FlatExampleList(items=items, next=str(cursor + len(items)) if has_more else None)
 
@@ -68,7 +71,7 @@ def _label_list(row: Row) -> list[str] | None:
 def draw_plane(service: Service, task_id: str, version: int | None) -> Plane:
     """Draw the version's Gaussians. If its method has none, QuadCal is fitted on its examples."""
     history, version, calibrator = tasks.load(service, task_id, version, needs="plane")
-    training, count = history.open(version).training_set(), len(calibrator.task.labels)
+    training, count = history.open(version).training_set().scored(), len(calibrator.task.labels)
     y = targets(calibrator.task, training.rows)
     if len(set(y.tolist()) - {-1}) < count or count > _MAX_DRAWN_LABELS:
         detail = f"The picture needs an example of every label, and at most {_MAX_DRAWN_LABELS} labels."

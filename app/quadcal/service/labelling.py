@@ -53,7 +53,11 @@ class _Selector:
     @classmethod
     def of(cls, service: Service, history: History, version: int, calibrator: Calibrator) -> "_Selector":
         log, task = read_log(history), calibrator.task
-        examples = [row for row in history.examples_if_kept(version)[1] if row.answer is not None]
+        examples = [
+            row
+            for row in history.examples_if_kept(version)[1]
+            if row.answer is not None and not row.is_history
+        ]
         # A text is known by its digest, so only the latest feedback has to be read.
         records = log.listed("feedback")[-MAX_TEXTS if task.prompt else 0 :]
         feedback = [

@@ -18,6 +18,7 @@ from quadcal.service.service import Service
 from quadcal.store.base import MANIFEST
 from quadcal.task.columns import Columns
 from quadcal.task.dataset import Dataset
+from quadcal.task.history import history_batch
 from quadcal.task.label_ids import for_new_fit
 from quadcal.task.rows import Batch, Row, in_batch
 from quadcal.task.task import Task
@@ -59,14 +60,19 @@ def first_files(
     task, rows = result.calibrator.task, result.training_set.rows
     task = replace(task, history=for_new_fit(earlier if task.labels else None, task))
     shown = shown or [replace(row, sampling="selected") for row in task.demonstrations]
-    batch = task.naming(Batch(context.batch_id(), "fit"), [*rows, *shown])
+    batch = task.naming(
+        Batch(context.batch_id(), "fit"), [row for row in [*rows, *shown] if not row.is_history]
+    )
 
     def as_new(row: Row) -> Row:
         # An unlabelled example is kept as the pool keeps it, so that the two share their input.
         fields = task.prompt.normalised(row.fields) if task.prompt and row.answer is None else row.fields
         return replace(row, fields=fields) if fields != row.fields else row
 
-    given = in_batch([as_new(row) for row in [*rows, *shown]], batch)
+    past = task.naming(history_batch(batch), [row for row in rows if row.is_history])
+    trusted = iter(in_batch([as_new(row) for row in [*rows, *shown] if not row.is_history], batch))
+    others = iter(in_batch([row for row in rows if row.is_history], past))
+    given = [next(others if row.is_history else trusted) for row in [*rows, *shown]]
     pool = in_batch(for_pool, Batch(batch.id + "0", "pool", listed=True))
     result = replace(result, calibrator=replace(result.calibrator, task=task))
     return version_files(
@@ -91,7 +97,10 @@ def version_files(
         found = {name: table.get(feature_key(name, task, calibrator), digests) for name in FLAGS}
         blocks |= {name: own[1] for name, own in found.items() if own}
     keys = {name: feature_key(name, task, calibrator) for name in blocks}
-    contents = Contents.of(dataset, training.rows if examples is None else examples, task.fields, keys, pool)
+    partial = [name for name, own in blocks.items() if len(own) < len(training.rows)]
+    contents = Contents.of(
+        dataset, training.rows if examples is None else examples, task.fields, keys, pool, partial
+    )
     return to_files(result, lineage, contents.to_files(blocks))
 
 

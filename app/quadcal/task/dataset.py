@@ -7,11 +7,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from quadcal.task.copies import telling_scores
+from quadcal.task.history import with_history
 from quadcal.task.label_ids import current_names
 from quadcal.task.occurrences import Occurrences
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, place_of
-from quadcal.task.task import Task
+from quadcal.task.task import DROPPED, Task
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def input_keys(rows: Sequence[Row]) -> dict[str, Hashable]:
         elif row.sampling == "random":
             keys[row.key] = row.content, "row", row.where
         else:
-            copies[counted := (row.content, place_of(row.key)[0])] += 1
+            copies[counted := (row.content, row.batch.id if row.batch else "")] += 1
             keys[row.key] = row.content, "copy", copies[counted]
     return keys
 
@@ -70,8 +71,9 @@ def examples_of(dataset: Dataset, task: Task) -> Examples:
     uploaded = [row for row in rows if row.is_uploaded]
     later = sorted((row for row in rows if not row.is_uploaded), key=lambda row: place_of(row.key))
     keys = input_keys(uploaded + later)
-    later = _usable(later, task, keys)
-    used = {row.key for row in uploaded + later}
+    history = _latest_history([row for row in later if row.is_history], task, keys)
+    later = _usable([row for row in later if not row.is_history], task, keys)
+    used = {row.key for row in uploaded + later + history}
 
     inputs = Occurrences(task)
     for row in uploaded:
@@ -80,7 +82,22 @@ def examples_of(dataset: Dataset, task: Task) -> Examples:
         inputs.apply({(place_of(row.key)[1], keys[row.key]): row for row in request})
     for key, count in dataset.draws.items():
         inputs.inputs[keys.get(key)].count_draws(count)
-    return Examples(list(inputs.rows()), inputs.prompt(), [row for row, _ in read if row.key not in used])
+    shown = {row.content for row in task.demonstrations}
+    examples = with_history(list(inputs.rows()), [row for row in history if row.content not in shown], keys)
+    return Examples(examples, inputs.prompt(), [row for row, _ in read if row.key not in used])
+
+
+def _latest_history(rows: Sequence[Row], task: Task, keys: Mapping[str, Hashable]) -> list[Row]:
+    """Return each input's rows in the last request that has it, under the task's names for their labels."""
+    last, found = {keys[row.key]: row.batch for row in rows}, []
+    for row in rows:
+        if (
+            row.batch == last[keys[row.key]]
+            and (names := current_names(row, task)) is not None
+            and DROPPED not in names
+        ):
+            found.append(replace(row, label=names[0]) if row.labels is None else replace(row, labels=names))
+    return found
 
 
 def without_erased_demonstrations(task: Task, dataset: Dataset) -> Task:

@@ -15,6 +15,19 @@ MAX_DESCRIPTION_CHARS = 1000
 # The descriptions are shown to the language model only while they leave it room for the input.
 _MAX_GUIDE_LABELS, _MAX_GUIDE_BYTES = 30, 2000
 _MAX_WORDS = 8
+# A name that begins with such a word, in English or another common language, says what a text is not.
+_NEGATION = re.compile(
+    r"(not|non|no|nicht|keine?|pas|sin|sans|não|niet|geen|nie|inte|ikke|не)[\s_-]+\w|非|不是"
+)
+# These stand in for a batch of real texts. They show the model's bias far better than "N/A" does.
+PLAIN_TEXTS = (
+    "We went there last week and it was much as I had expected.",
+    "What time does it start?",
+    "The company said on Monday that it would look into the matter.",
+    "I am not sure what to think about this one.",
+    "Please let me know when you can.",
+    "It is made of three parts, which are described below.",
+)
 
 
 def read_descriptions(given: Descriptions, labels: Labels) -> dict[str, str]:
@@ -48,6 +61,11 @@ def is_code(name: str) -> bool:
     return (
         bool(numbered) or not letters or (is_short and (not name.isalpha() or name.isupper() or letters < 2))
     )
+
+
+def is_negation(name: str) -> bool:
+    """Return whether a label's name is like "not spam", "non-toxic" or "NotUrgent"."""
+    return bool(_NEGATION.match(fold(re.sub(r"^(No[tn])(?=[A-Z])", r"\1 ", name))))
 
 
 def meaning(name: str, words: list[str], descriptions: Descriptions) -> str:

@@ -32,9 +32,9 @@ class Batch:
     """Describes the request that brought some rows to a task."""
 
     id: str  # It begins with the time of the request, so IDs sort in order of arrival.
-    # The rows are a fit's or a refit's examples, feedback, new texts of the pool or repeats of those that it
-    # has, texts that were drawn from it at random, or texts that someone is labelling.
-    route: Literal["fit", "refit", "feedback", "pool", "repeat", "draw", "handout"]
+    # The rows are a fit's or a refit's examples, history, feedback, new texts of the pool or repeats of those
+    # that it has, texts that were drawn from it at random, or texts that someone is labelling.
+    route: Literal["fit", "refit", "history", "feedback", "pool", "repeat", "draw", "handout"]
     # This has the IDs of the labels that the rows name, under the names that they had then.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     scope: tuple[str, ...] = ()  # A multilabel row says whether it has the labels with these IDs.
@@ -89,6 +89,10 @@ class Row:
     def is_uploaded(self) -> bool:
         """Return whether the row came with a fit, and not later."""
         return self.batch is None or self.batch.route == "fit"
+
+    @property
+    def is_history(self) -> bool:
+        return self.batch is not None and self.batch.route == "history"
 
     @property
     def input_line(self) -> bytes:
@@ -241,7 +245,7 @@ def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
 
 def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:
     if type(row.get("_line")) is int:
-        where = f"line {row['_line']}"
+        where = f"{'history, ' * where.startswith('history')}line {row['_line']}"
 
     def text(key: str, value: Any) -> str | None:
         value = scalar_to_text(value)

@@ -44,6 +44,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         response_model=CalibratorInfo,
         responses={200: {"model": DryRun, "description": "The answer to `dry_run`."}, **_ACCEPTED},
         openapi_extra=upload_form(
+            has_history=True,
             labelled=_LABELLED,
             task_id="It is generated if left out.",
             kind="The kind of task, such as multilabel. Default: classification.",
@@ -72,7 +73,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         status_code=201,
         response_model=CalibratorInfo,
         responses=_ACCEPTED,
-        openapi_extra=upload_form(method="The default is the version's own."),
+        openapi_extra=upload_form(has_history=True, method="The default is the version's own."),
     )
     async def refit(
         task_id: TaskId,

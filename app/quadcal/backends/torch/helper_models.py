@@ -44,7 +44,7 @@ class HelperModels:
 
     def name(self, role: Role) -> str:
         """Return the model for that role. The main encoder stands in if there is no multilingual one."""
-        if role in PAIR_ROLES and role not in self._names:
+        if role not in (*self._names, "encoder", "multilingual"):
             title, flag = (HELPER_SETTINGS[role].replace("_", gap) for gap in " -")
             raise NoEncoder(f"This needs the {title}, but the worker has none. See --{flag}.")
         if name := self._names.get(role) or self._names.get("encoder"):
@@ -112,6 +112,6 @@ def download_models(settings: ModelSettings) -> Iterator[str]:
     for role, name in settings.helpers().items():
         helpers.get(EmbeddingQuery.of(role, None, []))
         yield name
-    if not settings.encoder:
+    if not settings.encoder and settings.second_encoder:
         load(AutoModel, DEFAULT_STUDENT_ENCODER, None, torch.float32)
         yield DEFAULT_STUDENT_ENCODER

@@ -16,7 +16,6 @@ from quadcal.evaluation.sampling import row_groups
 from quadcal.limits import NO_LIMITS, Limits
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import Blocks
-from quadcal.methods.guided import Guided
 from quadcal.methods.registry import METHODS, make_method
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.model import ModelClient
@@ -88,7 +87,7 @@ class TaskKind(ABC):
 
     def method_class(self, name: str) -> type[Method]:
         """Return the class that implements a method for this kind."""
-        return Guided if name == Guided.stored_name else METHODS[name]
+        return METHODS[name]
 
     def make_method(self, name: str | None, options: Mapping[str, Any], seed: int) -> Method:
         """Return the unfitted method with that name, or the default method if `name` is None."""
@@ -99,10 +98,6 @@ class TaskKind(ABC):
             hint = f"Use one of: {', '.join(usable)}."
             raise InvalidInput("invalid_method", detail, hint=hint, params={"methods": usable})
         return make_method(self.method_class(name), options, seed)
-
-    def method_for(self, method: Method, task: Task, rows: Sequence[Row]) -> Method:
-        """Return the implementation of a method that suits these examples."""
-        return method
 
     def as_examples(self, rows: Sequence[RawRow], name: str) -> Sequence[RawRow]:
         """Return labelled rows as `read_rows` takes them. Messages call the list `name`."""

@@ -2,7 +2,6 @@
 
 from quadcal.methods import Auto
 from quadcal.methods.base import Method
-from quadcal.methods.guided_tags import GuidedTags
 from quadcal.methods.tag_blend import TagBlend
 from quadcal.pipeline.kinds.classification import Classification
 from quadcal.task import tags
@@ -23,7 +22,6 @@ _UNSUPPORTED = {
 
 class Multilabel(Classification):
     name = "multilabel"
-    default_method = "auto"
     answer_heading = "Tags"
     supports = Classification.supports - _UNSUPPORTED | {"tags"}
 
@@ -34,7 +32,7 @@ class Multilabel(Classification):
         return method is Auto
 
     def method_class(self, name: str) -> type[Method]:
-        return GuidedTags if name == GuidedTags.stored_name else TagBlend
+        return TagBlend
 
 
 KIND = Multilabel()

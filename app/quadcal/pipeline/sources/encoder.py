@@ -1,6 +1,7 @@
 """Implements the sentence encoder as a source of embeddings, and of similarities to the labels' names."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from quadcal.methods.blocks import ENCODER, FROM_ENCODER, NAMES, Blocks
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.sources.base import Computed, Source
 from quadcal.settings import Role
-from quadcal.task.descriptions import meaning
+from quadcal.task.descriptions import is_negation, meaning
 from quadcal.task.language import is_multilingual
 from quadcal.task.prompt import Fields
 
@@ -19,8 +20,10 @@ from quadcal.task.prompt import Fields
 class SentenceEncoder(Source):
     name = "encoder"
     title = "sentence encoder"
-    role = "encoder"
+    role: ClassVar[Role] = "encoder"
     blocks = FROM_ENCODER
+    embedding: ClassVar[str] = ENCODER
+    similarity: ClassVar[str] = NAMES
 
     def choose(self, client: ModelClient, inputs: Sequence[Fields]) -> None:
         if self.name not in client.models and is_multilingual(inputs):
@@ -35,12 +38,16 @@ class SentenceEncoder(Source):
     def compute(
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
     ) -> Computed:
-        blocks = {ENCODER: known[ENCODER] if ENCODER in known else self.embed(client, inputs)}
-        if NAMES in missing:
-            by_field = blocks[ENCODER].reshape(len(inputs), len(client.task.fields), -1)
+        blocks = {
+            self.embedding: known[self.embedding] if self.embedding in known else self.embed(client, inputs)
+        }
+        if self.similarity in missing:
+            by_field = blocks[self.embedding].reshape(len(inputs), len(client.task.fields), -1)
             names = self.embed_names(client).astype(np.float32)
             if by_field.shape[2] == names.shape[1]:
-                blocks[NAMES] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(np.float16)
+                blocks[self.similarity] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(
+                    np.float16
+                )
         return Computed(blocks)
 
     def embed(self, client: ModelClient, inputs: Sequence[Fields]) -> Floats:
@@ -51,9 +58,9 @@ class SentenceEncoder(Source):
         client.note_cut(self.name, inputs, truncated.reshape(len(inputs), -1).max(axis=1))
         return vectors.reshape(len(inputs), -1)
 
-    def embed_names(self, client: ModelClient, role: Role = "encoder") -> Floats:
+    def embed_names(self, client: ModelClient, role: Role | None = None) -> Floats:
         """Return the embedding of what each label means: its description, its name, or its first word."""
-        if client.name_vectors is None:
+        if self.name not in client.name_vectors:
             labels, described = client.task.labels.items(), client.task.descriptions
             names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
             texts = (
@@ -61,8 +68,11 @@ class SentenceEncoder(Source):
                 if described is None
                 else [meaning(*each, described) for each in labels]
             )
-            client.name_vectors = client.embed(self.name, role, list(zip(texts)))[0]
-        return client.name_vectors
+            vectors = client.embed(self.name, role or self.role, list(zip(texts)))[0]
+            # To an encoder, "not spam" is much like "spam". Such a label is equally far from every text.
+            vectors[[is_negation(name) and name not in (described or ()) for name, _ in labels]] = 0
+            client.name_vectors[self.name] = vectors
+        return client.name_vectors[self.name]
 
 
 SENTENCE_ENCODER = SentenceEncoder()

@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from quadcal.arrays import Floats
 from quadcal.calibrator import Fit
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.novelty_fit import fit_novelty, fit_reach
 from quadcal.evaluation.priors import shifted
 from quadcal.evaluation.sampling import labelled_rows, selected_rows
-from quadcal.methods.blocks import SCORES
+from quadcal.methods.blocks import NAMES, SCORES
+from quadcal.methods.earning import GUESS
 from quadcal.pipeline.sources import SOURCES
 from quadcal.registry.migrations.tasks import task_to_6
 from quadcal.registry.serializers import dump_novelty, load_method_stage
@@ -62,6 +64,7 @@ def _to_6(data: Data) -> Data:
         # Only formats 1 and 2 lack these, and they held every labelled row out.
         answers = shifted(held_out["probabilities"], data["shares"], data["priors"]).argmax(axis=1)
     last = {key: data[key] for key in ("method", "shares", "correction", "held_out")}
+    last["method"] = _one_auto(data["method"], task["kind"], data["shares"])
     last |= {"kind": "method", "novelty": _one_detector(data["novelty"]), "surest": None}
     stage = load_method_stage(last, task["kind"])
     if data["novelty"] and stage.blocks_read == {SCORES} and stage.method.exclusive:
@@ -81,8 +84,34 @@ def _to_6(data: Data) -> Data:
             student | {"kind": "student", "held_out": own, "novelty": _one_detector(student.get("novelty"))},
         )
     models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
-    added = {"stages": stages, "models": models, "answers": answers, "marked_weight": 1.0}
+    added = {"stages": stages, "models": models, "answers": answers, "marked_weight": 1.0, "n_checked": None}
+    added["name_vectors"] = {} if data["name_vectors"] is None else {"encoder": data["name_vectors"]}
     return data | added | {"task": task_to_6(task)}
+
+
+def _one_auto(method: Data, kind: str, shares: Floats) -> Data:
+    """Make the fit from descriptions, and the similarity to the labels' names, guesses within one `auto`."""
+    learned = dict(method["learned"])
+    if not method["name"].startswith("auto"):
+        return method
+    if kind == "multilabel":
+        return method | {"learned": learned | {"guess_": None}}
+    guesses, names, classes = {}, learned.pop("names_", None), len(learned["classes_"])
+    if learned.pop("n_labelled_", None) is not None:
+        guesses[GUESS] = {key: learned.pop(f"{key}_") for key in ("centres", "scales", "weights", "offsets")}
+        head = {"weights": np.eye(classes), "bias": np.zeros(classes), "chance": 1.0}
+        learned |= {
+            "blend_": {GUESS: 1.0},
+            "scales_": {GUESS: 1.0},
+            "heads_": [head],
+            "ridges_": {},
+            "others_": {},
+        }
+    elif NAMES in learned["blend_"]:
+        guesses[NAMES] = {"centres": {NAMES: names["centre"]}, "scales": {}, "offsets": np.zeros(classes)}
+        guesses[NAMES]["weights"] = np.eye(classes) / names["temperature"]
+    learned |= {"guesses_": guesses, "unseen_": np.empty(0, int), "shares_": shares}
+    return method | {"name": "auto", "learned": learned}
 
 
 def _one_detector(novelty: Data | None) -> Data | None:

@@ -7,7 +7,7 @@ from quadcal.pipeline.kinds.classification import checks, evaluate, fit
 
 class Classification(TaskKind):
     name = "classification"
-    default_method = "quadcal"
+    default_method = "auto"
     answer_heading = "Category"
     supports = frozenset(
         {
@@ -20,13 +20,13 @@ class Classification(TaskKind):
             "trim",
             "demonstrations",
             "out_of_scope",
+            "history",
         }
         | {"coverage", "max_error", "target_recall", "target_precision", "costs", "explain"}
         | {"feedback", "suggest", "pool", "distill", "drift", "plane", "Classifier"}
     )
 
     resolve_labels = staticmethod(checks.resolve_labels)
-    method_for = staticmethod(checks.method_for)
     check = staticmethod(checks.check_plan)
     fit = staticmethod(fit.fit)
     predict = staticmethod(stages.answer)

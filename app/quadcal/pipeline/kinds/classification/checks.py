@@ -1,6 +1,5 @@
 """Checks a classification task's examples and their scores, and writes the warnings about them."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,13 +10,11 @@ from quadcal.evaluation.priors import read_priors
 from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, feature_widths
-from quadcal.methods.guided import MAX_ROWS, Guided
-from quadcal.methods.guided_tags import GuidedTags
-from quadcal.methods.tag_blend import TagBlend
 from quadcal.pipeline.example_notices import example_notices
 from quadcal.pipeline.features import Features
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
+from quadcal.pipeline.selection import TEXTS_SCORED
 from quadcal.pipeline.specs import FitSpec
 from quadcal.task.labels import Labels, declared_labels, found_labels, match_labels, out_of_scope_names
 from quadcal.task.rows import Row, field_names, fold, missing_label
@@ -26,17 +23,15 @@ from quadcal.task.task import Task
 _LOW_LABEL_MASS = 0.01
 _TEXTS_OF_EACH = 10
 _MIN_TAGGED_ROWS = 4
-# With this many labels, and this many for each, the labels' names add no more than they do to `Auto`.
-_ENOUGH_LABELS, _ENOUGH_OF_EACH = 150, 5
 
 
 def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
     described = [Row("descriptions", {}, name) for name in request.descriptions or ()]
     labels = found_labels([*rows, *described]) if request.labels is None else declared_labels(request.labels)
     if (
-        request.method == Auto.name
+        request.kind == "multilabel"
         and request.labels is None
-        and request.descriptions is None
+        and not request.descriptions
         and len(labels) > 1
     ):
         _require_every_label(Auto.name, rows, " To learn from those too, declare labels.")
@@ -73,13 +68,18 @@ def check_plan(plan: FitPlan) -> list[Notice]:
     check_fit_memory(plan.method, plan.rows, len(plan.task.labels), feature_widths(plan.known), plan.limits)
     if plan.priors:
         read_priors(plan.priors, list(plan.task.labels), np.ones(len(plan.task.labels)))
-    notices = example_notices(plan.task, plan.rows, plan.method.needs == "labels")
+    notices = example_notices(plan.task, plan.rows, _learns_only_from_labels(plan.method, plan.rows))
     if unused := set(plan.task.out_of_scope) - {row.label for row in plan.rows}:
         detail = f"No example has the out-of-scope label {listed(map(quoted, sorted(unused)))}."
         notices.append(
             Notice("no_out_of_scope_rows", detail, "Check its spelling, or send some as feedback.")
         )
     return notices
+
+
+def _learns_only_from_labels(method: Method, rows: Sequence[Row]) -> bool:
+    has_others = method.uses_some_labels and (not rows or any(row.answer is None for row in rows))
+    return method.needs == "labels" and not has_others
 
 
 def _check_label_count(labels: Labels, request: FitSpec) -> None:
@@ -108,9 +108,9 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
     if len(rows) < (needed := method.min_rows(len(task.labels))):
         detail = f"{method.name} needs {needed} or more examples besides demonstrations, but has {len(rows)}."
         raise InvalidInput("too_few_examples", detail)
-    if method.needs != "labels":
+    if not _learns_only_from_labels(method, rows) or isinstance(method, Auto):
         return
-    if task.descriptions is None:  # Otherwise the task began with unlabelled texts, which stay with it.
+    if task.descriptions is None:  # Otherwise auto fitted the task, and its unlabelled texts stay with it.
         _require_every_label(method.name, rows)
     if not method.exclusive:
         if len({row.content for row in rows}) < _MIN_TAGGED_ROWS or not any(row.labels for row in rows):
@@ -120,7 +120,7 @@ def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
     used = {row.label for row in rows}
     if unused := [name for name in task.labels if name not in used]:
         detail = f"No example, demonstrations aside, has the label {listed(map(quoted, unused))}."
-        raise InvalidInput("label_without_examples", detail, hint="Add some, or remove the label.")
+        raise InvalidInput("label_without_examples", detail, hint="Add some, remove the label, or use auto.")
 
 
 def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> None:
@@ -131,30 +131,17 @@ def _require_every_label(method: str, rows: Sequence[Row], advice: str = "") -> 
         raise missing_label(detail, len(unlabelled) < len(rows), advice)
 
 
-def method_for(method: Method, task: Task, rows: Sequence[Row]) -> Method:
-    """Return `Guided` in place of `Auto` while a task that began from its labels' names has few labels."""
-    if type(method) is TagBlend and task.descriptions is not None:
-        labelled = sum(row.labels is not None for row in rows)
-        return GuidedTags(**method.get_params()) if labelled < min(len(rows), _ENOUGH_LABELS) else method
-    counts = Counter(row.label for row in rows)
-    fewest, labelled = min(counts[name] for name in task.labels), len(rows) - counts[None]
-    if type(method) is not Auto or not (counts[None] or (task.descriptions is not None and not fewest)):
-        return method
-    enough = (fewest >= _ENOUGH_OF_EACH and labelled >= _ENOUGH_LABELS) or (fewest and labelled > MAX_ROWS)
-    return method if enough and task.descriptions is not None else Guided(**method.get_params())
-
-
 def guessing_notices(task: Task, y: Ints) -> list[Notice]:
-    """Say what a fit from the labels' names cannot know."""
-    notices = []
-    if not (y >= 0).any():
-        detail = (
-            "No example has a label, so there is no accuracy to report, no guarantee can be given, and the "
-            "probabilities are not calibrated."
-        )
-        hint = 'Label a random sample, send it as feedback with "sampling": "random", and refit.'
-        notices.append(Notice("no_labels", detail, hint))
-    if len(y) < (wanted := min(_TEXTS_OF_EACH * len(task.labels), MAX_ROWS // 2)):
+    """Say what a fit with no labels cannot know."""
+    if (y >= 0).any():
+        return []
+    detail = (
+        "No example has a label, so there is no accuracy to report, no guarantee can be given, and the "
+        "probabilities are not calibrated."
+    )
+    hint = 'Label a random sample, send it as feedback with "sampling": "random", and refit.'
+    notices = [Notice("no_labels", detail, hint)]
+    if len(y) < (wanted := min(_TEXTS_OF_EACH * len(task.labels), TEXTS_SCORED)):
         detail = f"There are only {len(y)} texts, and auto needs about {wanted} to learn the model's bias."
         notices.append(Notice("few_texts", detail, "Fit again with more, which need no labels."))
     return notices

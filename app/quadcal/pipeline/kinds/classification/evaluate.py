@@ -11,11 +11,11 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import run_interruptibly
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import row_weights
-from quadcal.evaluation.ranking import add_comparisons
+from quadcal.evaluation.ranking import add_comparisons, rank
 from quadcal.evaluation.report import Report, build_report, find_suspects
 from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups
 from quadcal.failures import ModelMismatch
-from quadcal.methods.blocks import FROM_ENCODER, SCORES, STATES
+from quadcal.methods.blocks import EMBEDDINGS, SCORES, SIMILARITIES, STATES
 from quadcal.pipeline.decisions import check_decisions
 from quadcal.pipeline.features import Features, check_text, compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import Measured, truncation_notices
@@ -44,7 +44,7 @@ def evaluate(
     notices = score_notices(task, rows, features) if method.exclusive else []
     if method.exclusive and features.has_text.all():
         with suppress(ModelMismatch):  # With another encoder, auto is ranked without one.
-            helpers = FROM_ENCODER.intersection(training.blocks)
+            helpers = {*EMBEDDINGS, *SIMILARITIES}.intersection(training.blocks)
             features = replace(
                 features, blocks=with_helper_blocks(task, rows, model, features.blocks, helpers)[0]
             )
@@ -84,8 +84,9 @@ def _measure(
     report = build_report(result, raw_probabilities(calibrator, features.blocks), list(task.labels))
     report.suspect_rows = find_suspects(result, list(task.labels), rows)
     add_thresholds(report, calibrator)
-    has_labels = all(row.label is not None for row in training.rows)
-    if training.blocks and has_labels and method.exclusive and not method.uses_some_labels:
+    has_labels, whole = any(row.label is not None for row in training.rows), len(training.rows)
+    if SCORES in training.blocks and has_labels and method.exclusive:
+        training = training.scored()
         if len(calibrator.stages) > 1:  # The other methods are rivals of the last stage alone.
             result = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))
         new = features.blocks if features.has_text.all() else {SCORES: features.blocks[SCORES]}
@@ -96,5 +97,8 @@ def _measure(
         split = np.arange(len(training.rows)), np.arange(len(training.rows), len(all_rows))
         sample = as_sample(task, all_rows, blocks, row_groups(all_rows))
         profile = calibrator.model.profile if calibrator.model else "standard"
-        add_comparisons(report, method, profile, result, sample, [split], priors)
+        if len(training.rows) == whole:
+            add_comparisons(report, method, profile, result, sample, [split], priors)
+        else:
+            report.methods = rank(method, None, sample, [split], priors, profile)
     return report

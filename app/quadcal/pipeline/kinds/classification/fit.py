@@ -18,8 +18,10 @@ from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.ranking import add_comparisons
 from quadcal.evaluation.sampling import marked_rows, marked_weight
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
+from quadcal.methods import Auto
 from quadcal.methods.blocks import (
     ENCODER,
+    ENTAILMENT,
     FROM_ENCODER,
     FROM_HELPERS,
     FROM_LANGUAGE_MODEL,
@@ -27,13 +29,17 @@ from quadcal.methods.blocks import (
     STATES,
     Blocks,
 )
-from quadcal.pipeline.example_notices import sampling_notices
-from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.example_notices import history_notices, sampling_notices
+from quadcal.pipeline.features import compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
+from quadcal.pipeline.kinds.classification.large import large_fit_blocks, with_background
 from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, measure_fit
+from quadcal.pipeline.selection import CHECKED_ROWS, may_be_large
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
 from quadcal.stages.method import MethodStage
+from quadcal.task.descriptions import PLAIN_TEXTS
+from quadcal.task.rows import Row
 
 
 def fit(plan: FitPlan) -> KindResult:
@@ -46,56 +52,63 @@ def fit(plan: FitPlan) -> KindResult:
     if plan.task.prompt:
         plan.model.check_model(plan.model.identity())
     references = None if plan.method.learns_from_rows else _reference_scores(plan)
-    training = TrainingSet(plan.rows, blocks)
-    result = run_interruptibly(lambda: _fit_and_measure(plan, training, pool, references))
+    training, plain = TrainingSet(plan.rows, blocks), _plain_texts(plan, blocks)
+    result = run_interruptibly(lambda: _fit_and_measure(plan, training, pool, references, plain))
     return replace(result, notices=notices + unused + result.notices)
 
 
 def _fit_and_measure(
-    plan: FitPlan, training: TrainingSet, pool: Blocks, references: Floats | None
+    plan: FitPlan, training: TrainingSet, pool: Blocks, references: Floats | None, plain: Blocks
 ) -> KindResult:
     """Do the arithmetic of a fit. It may be interrupted at any point, so it must not call the model."""
-    task, rows, labels = plan.task, plan.rows, list(plan.task.labels)
-    features = training.blocks or {SCORES: np.empty((0, len(labels)))}
-    sample, marked = as_sample(task, rows, features, training.groups), None
-    # The method never sees the rows that are out of scope. Only the novelty score learns from them.
-    outside = marked_rows(task, rows)
-    kept = sample.y >= 0 if plan.method.needs == "labels" else ~outside
-    if training.blocks and not kept.all():
-        marked = sample.take(np.flatnonzero(outside)) if outside.any() else None
-        sample, rows = sample.take(np.flatnonzero(kept)), list(compress(rows, kept))
+    task, labels, scored = plan.task, list(plan.task.labels), training.scored()
+    checked = training.first(CHECKED_ROWS) if scored is not training else training
+    sample, marked, rows = _samples(plan, checked)
     shares = sample.assumed_shares(plan.method)
     priors = read_priors(plan.priors, labels, shares) if plan.priors else None
     profile = plan.model.identity().profile if task.prompt else "standard"
-    method = plan.method.for_profile(profile, sample.blocks).with_priors(priors)
+    method = final = plan.method
+    if len(checked.rows) < len(training.rows):
+        method, final = with_background(plan, training, sample)
+    # A guess needs the label scores, whatever they cost.
+    method, final = (
+        own.for_profile(profile if (sample.y >= 0).all() else "standard", sample.blocks).with_priors(priors)
+        for own in (method, final)
+    )
 
-    fitted = sample.fit(method) if references is None else clone(method).fit(references)
+    fitted = _with_texts(sample, plain).fit(final) if references is None else clone(method).fit(references)
     notices, stage = fitted.notices(labels), MethodStage(fitted, getattr(fitted, "shares_", shares))
     calibrator = Calibrator(
-        task, (stage,), dict(plan.model.models), priors, name_vectors=plan.model.name_vectors
+        task,
+        (stage,),
+        dict(plan.model.models),
+        priors,
+        name_vectors=dict(plan.model.name_vectors),
+        n_checked=len(checked.rows) if len(checked.rows) < len(training.rows) else None,
     )
     if marked:
         calibrator = replace(calibrator, marked_weight=marked_weight(task, plan.rows))
+    if method.uses_some_labels and plan.report:
+        notices += guessing_notices(task, sample.y)
     if not (rows and plan.report):
         return KindResult(calibrator, training, None, notices)
-    if method.uses_some_labels:
-        notices += guessing_notices(task, sample.y)
     if not (labelled := sample.y >= 0).any():
         return KindResult(_with_guards(calibrator, sample, marked, pool), training, None, notices)
 
     # A method that uses no labels gains little from a larger training share.
-    splits = sample.splits(most=10 if method.needs == "labels" else 5)
-    if method.uses_some_labels:
+    splits = sample.splits(most=10 if method.needs == "labels" and labelled.all() else 5)
+    if method.uses_some_labels and not labelled.all():
         # Every fold may see the unlabelled texts, since nothing is measured on them.
         splits = [
             (np.setdiff1d(np.arange(len(rows)), own), own)
             for _, held in splits
             if len(own := held[labelled[held]])
         ]
-    calibrator, report, result = measure_fit(calibrator, method, sample, splits, rows)
+    part = _samples(plan, scored)[0] if len(scored.rows) < len(checked.rows) else None
+    calibrator, report, result = measure_fit(calibrator, method, sample, splits, rows, part and part.blocks)
     calibrator = _with_guards(calibrator, sample, marked, pool)
     if report and result and method.exclusive and (labelled.all() or method.uses_some_labels):
-        add_comparisons(report, method, profile, result, sample, splits, priors)
+        add_comparisons(report, method, profile, result, sample, splits, priors, part)
     if report:
         complete_report(report, calibrator)
     selected, drawn = (
@@ -103,7 +116,49 @@ def _fit_and_measure(
         for sampling in ("selected", "random")
     )
     unmeasured = [name for name in task.example_labels if name in selected - drawn]
-    return KindResult(calibrator, training, report, notices + sampling_notices(sample, method, unmeasured))
+    notices += sampling_notices(sample, method, unmeasured) + history_notices(plan.rows)
+    return KindResult(calibrator, training, report, notices)
+
+
+def _samples(plan: FitPlan, training: TrainingSet) -> tuple[Sample, Sample | None, list[Row]]:
+    """Return what the method learns from, the rows that are out of scope, and the rows of the first."""
+    task, rows, method = plan.task, training.rows, plan.method
+    features = training.blocks or {SCORES: np.empty((0, len(task.labels)))}
+    sample, outside = as_sample(task, rows, features, training.groups), marked_rows(task, rows)
+    # The method never sees the rows that are out of scope. Only the novelty score learns from them.
+    kept = sample.y >= 0 if method.needs == "labels" and not method.uses_some_labels else ~outside
+    if not training.blocks or kept.all():
+        return sample, None, rows
+    marked = sample.take(np.flatnonzero(outside)) if outside.any() else None
+    return sample.take(np.flatnonzero(kept)), marked, list(compress(rows, kept))
+
+
+def _plain_texts(plan: FitPlan, blocks: Blocks) -> Blocks:
+    """Return the features of some texts about nothing, if the rows are too few to show the models' bias."""
+    task, inside = plan.task, len(plan.rows) - marked_rows(plan.task, plan.rows).sum()
+    if not isinstance(plan.method, Auto) or inside >= len(PLAIN_TEXTS):
+        return {}
+    if task.prompt is None:
+        return {SCORES: np.eye(len(task.labels))}
+    rows = [Row("", dict.fromkeys(task.fields, text)) for text in PLAIN_TEXTS]
+    model = replace(plan.model, table=None)
+    if blocks:
+        return compute_features(task, rows, model, blocks.keys()).blocks
+    own = compute_features(task, rows, model, FROM_LANGUAGE_MODEL).blocks
+    return with_helper_blocks(task, rows, model, own, set(plan.method.wants()) - {ENTAILMENT})[0]
+
+
+def _with_texts(sample: Sample, texts: Blocks) -> Sample:
+    """Return the sample with these unlabelled texts added."""
+    if not texts:
+        return sample
+    count, has_rows = len(texts[SCORES]), len(sample.y) > 0
+    blocks = {
+        name: np.concatenate([sample.blocks[name], own]) if has_rows else own for name, own in texts.items()
+    }
+    groups = np.append(sample.groups, sample.groups.max(initial=0) + 1 + np.arange(count))
+    selected = np.append(~sample.random, np.zeros(count, bool))
+    return Sample(blocks, np.append(sample.y, np.full(count, -1)), groups, selected)
 
 
 def _with_guards(calibrator: Calibrator, sample: Sample, marked: Sample | None, pool: Blocks) -> Calibrator:
@@ -145,7 +200,13 @@ def _pool_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
 
 
 def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:
-    if plan.method.exclusive or plan.method.uses_some_labels:
+    if (
+        SCORES not in plan.known
+        and may_be_large(plan.method, plan.rows)
+        and (found := large_fit_blocks(plan))
+    ):
+        return found
+    if plan.method.exclusive or any(row.answer is None for row in plan.rows):
         # Hidden states come free with the scores. They let the report try auto, and a refit need no model.
         free = STATES if plan.report and SCORES not in plan.known else ()
         features = required_features(plan, {SCORES, *free, *plan.method.wants()} - FROM_HELPERS)

@@ -41,19 +41,26 @@ def as_sample(task: Task, rows: Sequence[Row], blocks: Blocks, groups: Ints) -> 
     return Sample(blocks, np.where(labelled_rows(task, rows), strata, -1), groups, selected_rows(rows), tags)
 
 
-def raw_probabilities(
-    calibrator: Calibrator, blocks: Blocks, rows: Bools | slice = slice(None)
-) -> Floats | None:
-    """Return the model's own probabilities. Its scores for independent labels are no probabilities."""
-    return softmax(blocks[SCORES][rows], axis=1) if calibrator.space.exclusive else None
+def raw_probabilities(calibrator: Calibrator, blocks: Blocks, rows: Bools | None = None) -> Floats | None:
+    """Return the model's own probabilities for those of the rows that it scored, unless they are tags."""
+    if not calibrator.space.exclusive:
+        return None
+    scores = blocks[SCORES][: None if rows is None else len(rows)]
+    return softmax(scores if rows is None else scores[rows[: len(scores)]], axis=1)
 
 
 def measure_fit(
-    calibrator: Calibrator, method: Method, sample: Sample, splits: Sequence[Split], rows: Sequence[Row]
+    calibrator: Calibrator,
+    method: Method,
+    sample: Sample,
+    splits: Sequence[Split],
+    rows: Sequence[Row],
+    scored: Blocks | None = None,
 ) -> Measurement:
     """Cross-validate `method`, from which the calibrator was fitted on `sample`.
 
-    The folds are fitted on selected rows too, but only the random ones are measured.
+    The folds are fitted on selected rows too, but only the random ones are measured. `scored` has the label
+    scores of the first rows, if the sample lacks them.
     """
     labels, stage, priors = list(calibrator.task.labels), calibrator.last, calibrator.priors
     if method.learns_from_rows:
@@ -78,7 +85,7 @@ def measure_fit(
     if too_few_random_rows(sample, method):
         return Measurement(calibrator)
     result = result_on(measured)
-    report = build_report(result, raw_probabilities(calibrator, sample.blocks, measured), labels)
+    report = build_report(result, raw_probabilities(calibrator, scored or sample.blocks, measured), labels)
     report.suspect_rows = suspects
     return Measurement(calibrator, report, result)
 
