@@ -105,7 +105,9 @@ def _fit_and_measure(
             if len(own := held[labelled[held]])
         ]
     part = _samples(plan, scored)[0] if len(scored.rows) < len(checked.rows) else None
-    calibrator, report, result = measure_fit(calibrator, method, sample, splits, rows, part and part.blocks)
+    calibrator, report, result = measure_fit(
+        calibrator, method, sample, splits, rows, part.blocks if part else None
+    )
     calibrator = _with_guards(calibrator, sample, marked, pool)
     if report and result and method.exclusive and (labelled.all() or method.uses_some_labels):
         add_comparisons(report, method, profile, result, sample, splits, priors, part)
