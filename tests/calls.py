@@ -15,7 +15,9 @@ TEMPLATE = {"template": "Ticket: {text}\nTeam: {label}"}
 
 
 def fit(service, **body):
-    request = FitRequest(**{"task_id": "t"} | body)
+    """Fit with QuadCal, which is quick, where it can. A method of None stands for the server's default."""
+    quick = {} if body.keys() & {"kind", "descriptions"} else {"method": "quadcal"}
+    request = FitRequest(**{"task_id": "t"} | quick | body)
     return publish(service, request.task_id, partial(fitting.fit, service, request.task_id, request))
 
 

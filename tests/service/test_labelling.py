@@ -8,10 +8,7 @@ import pytest
 from quadcal import Client
 from quadcal.errors import InvalidInput, Unavailable
 from quadcal.limits import DEFAULT_LIMITS
-from quadcal.methods import Auto
-from quadcal.methods.guided import Guided
 from quadcal.schemas.requests import FeedbackRequest, LabellingRequest, PoolRequest
-from quadcal.service import tasks
 from quadcal.service.feedback import add_feedback, clear_feedback
 from quadcal.service.labelling import texts_to_label
 from quadcal.service.pool import add_inputs
@@ -56,17 +53,15 @@ def test_only_random_labels_give_a_report_and_enough_labels_end_the_guessing(ser
         labels=["a", "b"],
         examples=[row | {"label": None} for row in data.rows([20, 20], 1)],
     )
-    for start, stop, sampling, measured, method in [
-        (0, 12, "selected", None, Guided),
-        (12, 40, "random", 28, Guided),
-        (40, 200, "random", 188, Auto),
+    for start, stop, sampling, measured, is_guess in [
+        (0, 12, "selected", None, True),
+        (12, 40, "random", 28, True),
+        (40, 200, "random", 188, False),
     ]:
         add_feedback(service, "t", FeedbackRequest(examples=rows[start:stop], sampling=sampling))
-        report = refit(service, feedback=True).report
-        assert (report and report.n_rows, type(tasks.load(service, "t", None)[2].method)) == (
-            measured,
-            method,
-        )
+        report, blend = (info := refit(service, feedback=True)).report, info.chosen["blend"]
+        assert (report and report.n_rows, blend.get("guess", 0) > 0.5) == (measured, is_guess)
+        assert not report or "quadcal" in {own.method for own in report.methods}
         if measured == 28:
             assert (report.learning_curve.points[0].rows, report.accuracy.value > 0.85) == (0, True)
             assert predict(service, rows[:1], coverage=0.8).predictions[0].prediction_set
