@@ -35,6 +35,12 @@ class Detection(TypedDict):
     atypical: Catch | None
 
 
+class Standing(TypedDict):
+    method: str
+    accuracy: Estimate
+    log_loss: float
+
+
 class Report(TypedDict):
     """Holds the measures. For a multilabel task, `accuracy` is the share of rows with every label right."""
 
@@ -45,7 +51,7 @@ class Report(TypedDict):
     macro_f1: Estimate | None
     ece: Estimate | None
     advice: list[str]
-    methods: list[dict[str, Any]]
+    methods: list[Standing]
     per_class: list[dict[str, Any]]
     confusion: list[list[int]]
     reliability: list[dict[str, float]]
@@ -102,7 +108,11 @@ class Calibrator(_Source):
     priors: NotRequired[dict[str, float] | None]
     n_examples: int
     n_unlabelled: NotRequired[int]
+    n_history: NotRequired[int]
     model: dict[str, Any] | None
+    encoder: NotRequired[dict[str, Any] | None]
+    second_encoder: NotRequired[dict[str, Any] | None]
+    entailment_model: NotRequired[dict[str, Any] | None]
     runs: NotRequired[list[str] | None]
     prompt: dict[str, Any] | None
     columns: NotRequired[Columns]

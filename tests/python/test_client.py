@@ -1,3 +1,5 @@
+import asyncio
+import io
 import json
 import pickle
 import subprocess
@@ -12,7 +14,7 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from huggingface_hub import InferenceClient, constants
 
-from quadcal import Client, QuadCalError, answers, errors
+from quadcal import AsyncClient, Client, QuadCalError, answers, errors
 from quadcal.datasets import SAMPLE
 from quadcal.server.access import Access
 from quadcal.settings import ServerSettings
@@ -52,18 +54,20 @@ def test_its_import_is_light():
     )
 
 
-def test_every_call_and_the_types_of_its_answer(client):
+def test_every_call_and_the_types_of_its_answer(client, tmp_path):
     seen = []
+    (path := tmp_path / "tickets.csv").write_bytes(b"".join(SAMPLE.read_bytes().splitlines(True)[:25]))
     fitted = client.fit(
-        str(SAMPLE), task_id="client", method="bc", label_column="label", on_progress=seen.append
+        str(path), task_id="client", method="bc", label_column="label", on_progress=seen.append
     )
     assert (fitted["method"], seen[-1]["status"], client.get("client")) == ("bc", "succeeded", fitted)
     predicted = client.predict("client", np.array(["a", "b"]), coverage=np.float64(0.8))
-    with SAMPLE.open("rb") as file:
+    with path.open("rb") as file:
         evaluation = client.evaluate("client", file)
     for kind, value in (
         (answers.Calibrator, fitted),
         (answers.Report, fitted["report"]),
+        (answers.Standing, fitted["report"]["methods"][0]),
         (answers.Job, seen[-1]),
         (answers.Predictions, predicted),
         (answers.Prediction, predicted["predictions"][1]),
@@ -71,7 +75,7 @@ def test_every_call_and_the_types_of_its_answer(client):
     ):
         assert kind.__required_keys__ <= set(value), typing.get_type_hints(kind)
     assert len(client.predict("client", "one text")["predictions"]) == 1
-    assert client.dry_run(TICKETS)["method"] == "quadcal"
+    assert client.dry_run(TICKETS)["method"] == "auto"
     assert client.feedback("client", [{"text": "new", "label": "billing"}])["accepted"] == 1
     assert client.suggest("client", ["new", "newer"])[0]["index"] == 1
     assert client.drift("client", hours=1)["n_predictions"] == 3
@@ -145,6 +149,38 @@ def test_a_refit_takes_rows_a_frame_or_a_file(client, tmp_path):
         found["report"]["out_of_scope"]["n_rows"],
     )
     assert counts == (3, 3, 1)
+
+
+def test_history_takes_what_examples_take(client, tmp_path):
+    trusted, past = data.rows([6, 6]), data.rows([4, 4], seed=1)
+    (file := tmp_path / "past.json").write_text(json.dumps(past))
+    for examples, history in (
+        (trusted, iter(past)),
+        (iter(trusted), file),
+        (pd.DataFrame(trusted), past),
+        (io.BytesIO(json.dumps(trusted).encode()), pd.DataFrame(past)),
+    ):
+        fitted = client.fit(examples, history=history, task_id="past", method="bc")
+        assert (fitted["n_examples"], fitted["n_history"], fitted["report"]["n_rows"]) == (20, 8, 12)
+    assert client.dry_run(pd.DataFrame(trusted), history=[])["n_examples"] == 12
+    for seed, form in enumerate((list, pd.DataFrame), 2):
+        assert client.refit("past", history=form(data.rows([1, 1], seed)))["n_history"] == 6 + 2 * seed
+    assert sum("history" in row for row in client.examples("past")) == 12
+    client.delete("past")
+
+
+def test_a_fit_may_have_only_history(api):
+    async def fit(history):
+        async with AsyncClient(str(api.base_url)) as client:
+            fitted = await client.fit(history=history, method="bc")
+            await client.delete(fitted["task_id"])
+            return fitted
+
+    rows = data.rows([6, 6])
+    for history in (rows, io.BytesIO(json.dumps(rows).encode())):
+        fitted = asyncio.run(fit(history))
+        assert (fitted["n_examples"], fitted["n_history"]) == (12, 12)
+        assert "measures_history" in [own["code"] for own in fitted["warnings"]]
 
 
 def test_a_retried_fit_makes_one_version(api):
@@ -310,7 +346,7 @@ def test_hugging_faces_own_client(tmp_path, scorer, monkeypatch):
         tmp_path, scorer, access=Access.from_settings(ServerSettings(), "admin", "app")
     ) as server:
         with Client(str(server.base_url), "admin") as client:
-            client.fit(TICKETS[:24], task_id="t")
+            client.fit(TICKETS[:24], task_id="t", method="bc")
             expected = client.predict("t", "Where is it?")["predictions"][0]["probabilities"]
         theirs = InferenceClient(model=str(server.base_url.join("/models/t")), token="app")
         ranked = sorted(expected.items(), key=lambda pair: -pair[1])

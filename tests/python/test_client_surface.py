@@ -23,8 +23,8 @@ from tests.tiny import TICKETS
 METHODS = {name for name in vars(Routes) if not name.startswith("_")}
 # These map a type of keyword arguments to its request, and the keys that are arguments of their own.
 REQUESTS = {
-    settings.FitSettings: ("FitRequest", {"examples"}),
-    settings.RefitSettings: ("RefitRequest", {"examples"}),
+    settings.FitSettings: ("FitRequest", {"examples", "history"}),
+    settings.RefitSettings: ("RefitRequest", {"examples", "history"}),
     settings.DistillSettings: ("DistillRequest", set()),
     settings.PredictSettings: ("PredictRequest", {"task_id", "inputs"}),
     settings.ScoreSettings: ("ScoreRequest", {"labels", "inputs"}),

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set, Sized
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, cast
 
 from ..errors import InvalidInput, quoted
 from .frames import frame_to_json, is_frame
@@ -38,7 +38,7 @@ def json_body(keys: Mapping[str, Any]) -> Body:
     return {"content": _dumps(keys), "headers": {"Content-Type": "application/json"}}
 
 
-def is_file(examples: Examples) -> bool:
+def is_file(examples: Examples | None) -> bool:
     return isinstance(examples, str | os.PathLike) or (hasattr(examples, "read") and not is_frame(examples))
 
 
@@ -54,6 +54,21 @@ def examples_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
     return json_body(request_keys(settings) | {"examples": as_rows(examples)})
 
 
+def fetched(examples: Examples | None) -> Examples | None:
+    """Return rows as a list, and leave a file or a data frame as it is."""
+    return examples if examples is None or is_file(examples) or is_frame(examples) else as_rows(examples)
+
+
+def training_body(examples: Examples | None, history: Examples | None, settings: Mapping[str, Any]) -> Body:
+    """Return the body of a fit or a refit, from `fetched` rows. If one set needs a form, both go in it."""
+    sets = {key: own for key, own in (("examples", examples), ("history", history)) if own is not None}
+    if not any(needs_form(own, settings) for own in sets.values()):
+        return json_body(request_keys(settings) | sets)
+    # A file must have rows, so an empty set is left out if there is another.
+    filled = {key: own for key, own in sets.items() if is_file(own) or len(cast(Sized, own))} or sets
+    return _form({"file" if key == "examples" else key: own for key, own in filled.items()}, settings)
+
+
 def request_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings as keys of a JSON request, without the file settings that were left unset."""
     unset = {key for key in FileSettings.__annotations__ if settings.get(key) is None}
@@ -63,12 +78,19 @@ def request_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def form_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
     """Return a form that holds the examples as a file, and the request's other keys as its `config`."""
+    return _form({"file": examples}, settings)
+
+
+def _form(files: Mapping[str, Examples], settings: Mapping[str, Any]) -> Body:
     config = request_keys(settings)
     parts = {key: config.pop(key) for key in FileSettings.__annotations__ if key in config}
     for key in _COLUMN_KEYS:
         if not isinstance(names := parts.get(key, ""), str):
             parts[key] = list(map(str, names if isinstance(names, Iterable) else [names]))
-    return {"files": {"file": _file(examples)}, "data": parts | {"config": _dumps(config)}}
+    return {
+        "files": {name: _file(own) for name, own in files.items()},
+        "data": parts | {"config": _dumps(config)},
+    }
 
 
 def read(file: File) -> bytes:

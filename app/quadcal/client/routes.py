@@ -48,19 +48,31 @@ class Routes:
         self._call = connection.call
 
     async def fit(
-        self, examples: Examples = (), *, on_progress: Watcher | None = None, **settings: Unpack[FitSettings]
+        self,
+        examples: Examples = (),
+        *,
+        history: Examples | None = None,
+        on_progress: Watcher | None = None,
+        **settings: Unpack[FitSettings],
     ) -> Calibrator:
-        """Fit a calibrator on rows, a data frame or a file, wait for the job to end, and return it."""
-        job = await self.start_fit(examples, **settings)
+        """Fit a calibrator on rows, a data frame or a file, wait for the job to end, and return it.
+
+        `history` holds labelled rows that are learned from but not measured, as their labels may be wrong.
+        """
+        job = await self.start_fit(examples, history=history, **settings)
         return await self.wait(job["id"], on_progress=on_progress)
 
-    async def start_fit(self, examples: Examples = (), **settings: Unpack[FitSettings]) -> Job:
+    async def start_fit(
+        self, examples: Examples = (), *, history: Examples | None = None, **settings: Unpack[FitSettings]
+    ) -> Job:
         """Start a fit and return its job without waiting."""
-        return await self._start_job("/calibrators", await self._body(examples, settings))
+        return await self._start_job("/calibrators", await self._training_body(examples, history, settings))
 
-    async def dry_run(self, examples: Examples = (), **settings: Unpack[FitSettings]) -> dict[str, Any]:
+    async def dry_run(
+        self, examples: Examples = (), *, history: Examples | None = None, **settings: Unpack[FitSettings]
+    ) -> dict[str, Any]:
         """Validate a fit and return what it would do, without fitting or storing anything."""
-        body = await self._body(examples, settings)
+        body = await self._training_body(examples, history, settings)
         return await self._call("POST", "/calibrators?dry_run=true", having(n_examples=int), **body)
 
     async def preview(self, file: Examples, **settings: Unpack[PreviewSettings]) -> dict[str, Any]:
@@ -73,21 +85,26 @@ class Routes:
         task_id: str,
         examples: Examples | None = None,
         *,
+        history: Examples | None = None,
         on_progress: Watcher | None = None,
         **settings: Unpack[RefitSettings],
     ) -> Calibrator:
-        """Fit a new version from the task's stored examples and any further ones, and wait for it."""
-        job = await self.start_refit(task_id, examples, **settings)
+        """Fit a new version from the task's stored examples and any further rows, and wait for it."""
+        job = await self.start_refit(task_id, examples, history=history, **settings)
         return await self.wait(job["id"], on_progress=on_progress)
 
     async def start_refit(
-        self, task_id: str, /, examples: Examples | None = None, **settings: Unpack[RefitSettings]
+        self,
+        task_id: str,
+        /,
+        examples: Examples | None = None,
+        *,
+        history: Examples | None = None,
+        **settings: Unpack[RefitSettings],
     ) -> Job:
         """Start a refit, and return its job without waiting."""
         path = _task_path(task_id, "refit")
-        if examples is None:
-            return await self._start_job(path, json_body(bodies.request_keys(settings)))
-        return await self._start_job(path, await self._body(examples, settings))
+        return await self._start_job(path, await self._training_body(examples, history, settings))
 
     async def distill(
         self, task_id: str, *, on_progress: Watcher | None = None, **settings: Unpack[DistillSettings]
@@ -296,7 +313,7 @@ class Routes:
     ) -> list[dict[str, Any]]:
         """Return the rows that a version was fitted on, or only the `rows` that its report names.
 
-        With `flat`, they include the demonstrations and have the shape that `fit` takes.
+        With `flat`, they have the shape that `fit` takes, and include the demonstrations but no history.
         """
         # Every page comes from one version, even if another is activated meanwhile.
         version = (await self.interface(task_id))["version"] if version is None else version
@@ -401,6 +418,13 @@ class Routes:
         # Rows stay on the caller's thread, since they may come from something like a database cursor.
         work = partial(build, examples, settings)
         return await self._connection.run(work) if bodies.is_file(examples) else work()
+
+    async def _training_body(
+        self, examples: Examples | None, history: Examples | None, settings: Mapping[str, Any]
+    ) -> Body:
+        # Only files are read on another thread, since rows may come from something like a database cursor.
+        work = partial(bodies.training_body, bodies.fetched(examples), bodies.fetched(history), settings)
+        return await self._connection.run(work) if any(map(bodies.is_file, (examples, history))) else work()
 
     async def _start_job(self, path: str, body: Body) -> Job:
         # With the idempotency key, a retry joins the first job.
