@@ -39,6 +39,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     `method` to `seed` are the keys of `POST /calibrators`. `settings` has any other flags of the model or
     the worker, as in `{"device": "cpu"}`. With `report` off a fit is quicker, and measures nothing.
+
+    With `auto`, a row whose label is None is learned from as an unlabelled text, and a label in `labels`
+    needs no example.
     """
 
     model: str = DEFAULT_MODEL
@@ -59,10 +62,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 "invalid_request", f"X has {len(rows)} rows, but y has the shape {np.shape(given)}."
             )
         names = [None if _missing(label) else _label_name(label) for label in given]
-        classes = {name: label for name, label in zip(names, given) if name is not None}
+        declared = (
+            self.labels if self.labels is None or isinstance(self.labels, Mapping) else list(self.labels)
+        )
+        # A declared label may have no example, and keeps its type all the same.
+        classes = {_label_name(label): label for label in declared or ()}
+        classes |= {name: label for name, label in zip(names, given) if name is not None}
         keys = {name: getattr(self, name) for name in ("method", "options", "prompt", "scoring", "seed")}
         keys |= {
-            "labels": sorted(classes) if self.labels is None else _label_names(self.labels),
+            "labels": sorted(classes) if declared is None else _label_names(declared),
             "priors": _label_names(self.priors),
         }
         examples = [row | {"label": name} for row, name in zip(rows, names)]
@@ -72,7 +80,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         except ValidationError as error:
             raise InvalidInput("invalid_request", explain(error.errors()) + ".") from None
-        return self._set_fit(plan_and_fit(request, self._scorer(rows), self.report), classes)
+        # With no rows at all, the model is needed to start from the labels' names.
+        return self._set_fit(plan_and_fit(request, self._scorer(rows or [{}]), self.report), classes)
 
     def predict_proba(self, X: Iterable[Any]) -> Floats:
         """Return the probabilities, with a column for each of `classes_`."""

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
@@ -25,8 +26,8 @@ def test_it_works_in_cross_val_score(model_folder):
     )
 
 
-def test_it_shares_a_store_with_a_server(api, store_folder, model_folder):
-    own = Classifier(model_folder).fit(TEXTS, LABELS)
+def test_it_shares_a_store_with_a_server(api, store_folder, model_folder, encoder_folder):
+    own = Classifier(model_folder, settings={"encoder": encoder_folder}).fit(TEXTS, LABELS)
     assert own.save("from-python", store_folder) == 1
     with Client(str(api.base_url)) as client:
         theirs = client.fit(TICKETS[:48], task_id="from-server")
@@ -61,7 +62,25 @@ def test_labels_as_numpy_and_pandas_have_them(tmp_path):
         Classifier(labels=labels, priors={0: 0.4}, report=False).fit(rows, y).save("t", tmp_path)
     assert Classifier.load("t", tmp_path).score(rows, y) == 1
     with pytest.raises(errors.InvalidInput, match=r"none on examples\[19\]"):
-        Classifier().fit(rows, [*map(str, y[:-1]), np.nan])
+        Classifier(method="quadcal").fit(rows, [*map(str, y[:-1]), np.nan])
+
+
+@pytest.mark.parametrize("count", [0, 12])
+def test_a_declared_label_needs_no_example(model_folder, encoder_folder, count):
+    classifier = Classifier(
+        model_folder, labels={10: "late", 9: "lost", 2: "fine"}, settings={"encoder": encoder_folder}
+    ).fit(TEXTS[:count], [9, 10, None] * (count // 3))
+    assert classifier.classes_.tolist() == [2, 9, 10]
+    assert (classifier.predict_proba(TEXTS[12:14]) > 0).tolist() == [[True] * 3] * 2
+
+
+def test_scores_may_lack_labels_and_a_loaded_classifier_fits_again(tmp_path):
+    rows = data.rows([10, 10, 2], signal=9, names="012")
+    y = [None if row["label"] == "2" else int(row["label"]) for row in rows]
+    Classifier(labels=[0, 1, 2]).fit(rows, y).save("t", tmp_path)
+    again = clone(Classifier.load("t", tmp_path)).fit(rows, [own if own is None else str(own) for own in y])
+    assert (again.method, again.classes_.tolist()) == ("auto", ["0", "1", "2"])
+    assert again.predict(rows).tolist() == [row["label"] for row in rows]
 
 
 def test_mistakes_are_named(tmp_path, service):
