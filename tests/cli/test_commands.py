@@ -5,6 +5,7 @@ import pytest
 import typer
 
 from quadcal.cli.main import app
+from tests.cli.calls import line_with
 
 
 def python(*arguments):
@@ -42,12 +43,7 @@ def test_a_bad_flag_is_one_line_that_names_it(flags, tmp_path):
 def test_the_demo(model_folder, encoder_folder):
     result = python("-m", "quadcal", "demo", "--model", model_folder, "--encoder", encoder_folder)
     assert result.returncode == 0, result.stderr
-    for expected in (
-        "labelled by a language model",
-        "Held-out accuracy",
-        "raw model",
-        "quadcal",
-        "auto",
-        "Whisk",
-    ):
+    for expected in ("labelled by a language model", "Held-out accuracy", "Whisk"):
         assert expected in result.stdout
+    for name in ("raw model", "quadcal", "auto"):
+        assert "%" in line_with(name, result.stdout)

@@ -29,9 +29,9 @@ def test_label_promote_export_and_import(quadcal, served, api, tmp_path, monkeyp
         "billing",
     ]
     active = json.loads(quadcal("show", "start", "--json"))
-    assert (active["out_of_scope"], active["chosen"], active["version"] > 1) == (
+    assert (active["out_of_scope"], active["n_examples"] - active["n_unlabelled"], active["version"] > 1) == (
         ["none of these"],
-        {"n_labelled": 25},
+        26,
         True,
     )
 

@@ -102,17 +102,23 @@ def test_a_task_with_few_labels_is_read_back_with_its_descriptions(quadcal, api,
         assert copy[key] == first[key]
 
 
-def test_the_fit_command_keeps_the_prompt_and_the_settings(quadcal, api):
+def test_the_fit_command_keeps_the_method_the_prompt_and_the_settings(quadcal, api):
     prompt = {
         "instruction": "Route it's ticket.\x9b",
         "template": "Ticket: {text}\nTeam: {label}",
         "shots": 2,
     }
     words = {"billing": "money", "account": "login", "shipping": "parcel", "technical": "bug"}
-    body = {"task_id": "kept", "examples": TICKETS[:24], "prompt": prompt, "labels": words, "method": "lda"}
+    body = {
+        "task_id": "kept",
+        "examples": TICKETS[:24],
+        "prompt": prompt,
+        "labels": words,
+        "method": "quadcal",
+    }
     body |= {"priors": {"billing": 0.7}, "scoring": "mean", "seed": 3}
     first, copy = api.post("/calibrators", json=body).json(), fit_again(quadcal, "kept")
-    for key in ("prompt", "label_words", "scoring", "seed", "options", "n_examples"):
+    for key in ("method", "prompt", "label_words", "scoring", "seed", "options", "n_examples"):
         assert copy[key] == first[key]
     assert copy["priors"] == pytest.approx(first["priors"])
 

@@ -94,6 +94,8 @@ def test_the_manuals_job_activates_only_a_version_that_passes(api, tmp_path):
     good, held_out = (data.rows([10, 10], seed, signal=9) for seed in (0, 1))
     (tmp_path / "data").mkdir()
     (tmp_path / "data/test.csv").write_text(json.dumps([own | {"channel": "mail"} for own in held_out]))
-    api.post("/calibrators", json={"task_id": "routing", "examples": good}).raise_for_status()
+    api.post(
+        "/calibrators", json={"task_id": "routing", "examples": good, "method": "quadcal"}
+    ).raise_for_status()
     assert run([own | {"label": "ab"[own["label"] == "a"]} for own in good]) == (3, 1)
     assert run(good) == (0, 3)

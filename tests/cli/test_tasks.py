@@ -5,28 +5,28 @@ import json
 import shlex
 import subprocess
 import sys
-from dataclasses import replace
 
-import numpy as np
 import pytest
 
+from quadcal.cli.printing import share
 from quadcal.datasets import SAMPLE
-from quadcal.scoring.base import Scores
 from quadcal.server.access import Access
 from quadcal.settings import ServerSettings
-from tests import data, tiny
-from tests.cli.calls import rows_of
+from tests import data
+from tests.cli.calls import line_with, rows_of
 from tests.files.saving import table
 from tests.servers import Holding, running_api, until
 from tests.tiny import TICKETS
 
 COMMAND = sys.executable, "-m", "quadcal"
-CSV = "".join(SAMPLE.read_text().splitlines(keepends=True)[:41])
+CSV = "".join(SAMPLE.read_text().splitlines(keepends=True)[:25])
 
 
 @pytest.fixture(scope="module")
 def server(api):
-    api.post("/calibrators", json={"task_id": "shell", "examples": TICKETS[:40]}).raise_for_status()
+    api.post(
+        "/calibrators", json={"task_id": "shell", "examples": TICKETS[:40], "method": "quadcal"}
+    ).raise_for_status()
     return "--url", api.base_url
 
 
@@ -34,11 +34,12 @@ def server(api):
 def test_the_life_of_a_task(quadcal, local, server, model_folder, tmp_path):
     place = ("--store", tmp_path / "store") if local else server
     model = "--model", model_folder, "--encoder", "none"
+    (held_out := tmp_path / "new.json").write_text(json.dumps(TICKETS[40:60]))
     fitted = json.loads(quadcal("fit", "-", "--task-id", "cli", *model, "--json", *place, given=CSV))
     # The task's own model is used, with no need to name it again.
     [row] = rows_of(quadcal("predict", "cli", *place, given="Where, is it?\n"))
     assert (row["text"], row["prediction"] in fitted["labels"]) == ("Where, is it?", True)
-    assert "On 200 unseen rows" in quadcal("evaluate", "cli", SAMPLE, *place)
+    assert "On 20 unseen rows" in quadcal("evaluate", "cli", held_out, *place)
     accuracy = f"{fitted['report']['accuracy']['value']:.0%}"
     assert accuracy in next(line for line in quadcal("list", *place).splitlines() if " cli " in line)
     assert json.loads(quadcal("show", "cli", "--json", *place)) == fitted
@@ -48,7 +49,7 @@ def test_the_life_of_a_task(quadcal, local, server, model_folder, tmp_path):
 
 def test_a_dry_run_and_a_report_keep_the_terminal_safe(quadcal, server):
     content = CSV.replace(",billing", ",[bold]\x1b]0;x\x07")
-    for flags in (["--dry-run"], ["--config", '{"seed": 3}', "--task-id", "odd"]):
+    for flags in (["--dry-run"], ["--config", '{"seed": 3}', "--task-id", "odd", "--method", "bc"]):
         shown = quadcal("fit", "-", *flags, *server, given=content)
         assert ("[bold]\\x1b]0;x\\x07" in shown, "\x1b" in shown) == (True, False)
     assert "1 active" in quadcal("activate", "odd", 1, *server)
@@ -104,7 +105,9 @@ def test_a_predict_key_reads_the_layout_of_the_fit(quadcal, scorer, tmp_path, mo
     with running_api(tmp_path, scorer, access=access) as client:
         url = "--url", client.base_url
         columns = "--text-column", "First line", "--text-column", "Rest of it", "--label-column", "Desk"
-        quadcal("fit", "-", "--task-id", "t", *columns, *url, "--api-key", "boss", given=export)
+        quadcal(
+            "fit", "-", "--task-id", "t", "--method", "bc", *columns, *url, "--api-key", "boss", given=export
+        )
         shown = client.get("/models/t", headers={"Authorization": "Bearer app"}).json()
         assert set(shown) == {"task_id", "version", "kind", "labels", "fields", "columns", "has_student"}
         arguments = "predict", "t", *url, "--api-key", "app"
@@ -137,7 +140,7 @@ def test_a_killed_run_resumes_on_the_same_version(quadcal, scorer, tmp_path):
     model, source, output = Holding(scorer), tmp_path / "in.txt", tmp_path / "out.csv"
     source.write_text("\n".join("hold" if number == 25 else f"text {number}" for number in range(40)))
     with running_api(tmp_path / "store", model) as client:
-        client.post("/calibrators", json={"task_id": "t", "examples": TICKETS[:40]})
+        client.post("/calibrators", json={"task_id": "t", "examples": TICKETS[:12], "method": "bc"})
         arguments = "predict", "t", source, "--batch-rows", 10, "--url", client.base_url
         with subprocess.Popen([*COMMAND, *map(str, arguments), "-o", output]) as run:
             until(lambda: model.callers)
@@ -206,28 +209,15 @@ def test_mistakes_are_one_line_each(quadcal, server, tmp_path):
     assert file.read_text() == "a,b\nx,y\n"
 
 
-def test_feedback_refit_and_the_advice_to_switch(quadcal, tmp_path, monkeypatch):
-    """Here the label scores say nothing, and only the embeddings tell the queues apart."""
-
-    class Hinting(Holding):
-        def embed(self, query):
-            found = self.scorer.embed(query)
-            marks = np.array([[text.endswith("7")] for text in query.inputs])
-            return replace(found, vectors=(0.01 * found.vectors + marks).astype(np.float16))
-
-        def score(self, query):
-            scores = np.random.default_rng(len(query.inputs)).normal(size=(len(query.inputs), 2)) - 3
-            return Scores(self.identity(), scores, np.zeros(len(scores), dtype=bool))
-
+def test_feedback_and_a_refit_with_another_method(quadcal, scorer, tmp_path, monkeypatch):
     def table(numbers):
         return "text,label\n" + "".join(f"ticket {n} {7 + n % 2},Q{n % 2}\n" for n in numbers)
 
-    with running_api(tmp_path, Hinting(tiny.scorer(encoder=tiny.save_encoder(tmp_path / "_e")))) as client:
+    with running_api(tmp_path, scorer) as client:
         url = "--url", client.base_url
-        finding, switch, *_ = quadcal("fit", "-", "--task-id", "t", *url, given=table(range(50))).splitlines()
-        assert finding.startswith("auto would do clearly better")
-        switched = quadcal(*shlex.split(switch.removeprefix("To switch, run: quadcal")))
-        assert switched.startswith("t, version 2: auto")
+        fitted = quadcal("fit", "-", "--task-id", "t", "--method", "quadcal", *url, given=table(range(20)))
+        assert ("Raw model" in fitted, "QuadCal alone" in fitted) == (True, False)
+        assert quadcal("refit", "t", "--method", "auto", *url).startswith("t, version 2: auto")
         stored = quadcal("feedback", "t", "-", *url, given=table(range(50, 56)))
         assert "Stored 6 rows" in stored
         learn = shlex.split(stored.splitlines()[-1].partition("run: quadcal")[2])
@@ -246,3 +236,38 @@ def test_a_refit_on_a_store(quadcal, tmp_path):
     store = "--store", tmp_path
     quadcal("fit", "-", "--task-id", "t", "--model", "none", *store, given=json.dumps(data.rows([9, 9])))
     assert quadcal("refit", "t", "--method", "bc", *store).count("t, version 2: bc") == 1
+
+
+def test_quadcals_own_accuracy_stands_beside_the_result(quadcal, server):
+    rows = json.dumps(data.rows([9, 9], seed=1))
+    quadcal("fit", "-", "--task-id", "beside", *server, given=json.dumps(data.rows([9, 9])))
+    for command in (["show", "beside"], ["evaluate", "beside", "-"]):
+        answer = json.loads(quadcal(*command, "--json", *server, given=rows))
+        report = answer["report"]
+        [alone] = (own["accuracy"] for own in report["methods"] if own["method"] == "quadcal")
+        figures = " ".join(map(share, (report["accuracy"], alone, report["raw_accuracy"])))
+        shown = quadcal(*command, *server, given=rows)
+        assert (answer["method"], line_with("Accuracy", shown)) == ("auto", f"Accuracy {figures}")
+        assert line_with("On 18", shown).endswith("QuadCal alone Raw model")
+
+
+def test_history(quadcal, server, tmp_path):
+    (past := tmp_path / "past.json").write_text(json.dumps(data.rows([7, 7], seed=1)))
+    fit, trusted = ("fit", "--task-id", "past", "--method", "bc", *server), json.dumps(data.rows([6, 6]))
+    assert "Read 14 rows" in quadcal(*fit, "--history", past, "--dry-run")
+    alone = quadcal(*fit, "--history", past)
+    assert ("It was fitted on 14 history rows." in alone, "Agreement" in alone) == (True, True)
+    both = quadcal(*fit, "-", "--history", past, given=trusted)
+    assert "on 12 labelled examples and 14 history rows." in both
+    assert ("On 12 unseen rows" in both, "Agreement" in both) == (True, False)
+    more = json.dumps([{"log_probs": own["log_probs"], "Team": "a"} for own in data.rows([2, 0], seed=2)])
+    refit = "refit", "past", "--history", "-", "--label-column", "Team"
+    assert "and 16 history rows." in quadcal(*refit, *server, given=more)
+    assert len(quadcal("examples", "past", *server).splitlines()) == 12
+    assert "leaves out 16 rows of history" in quadcal.errors
+    for flags, message in (
+        ([], "Give a file"),
+        (["-", "--history", "-"], "not both"),
+        ([past, "--config", '{"history": []}'], "--config"),
+    ):
+        assert message in quadcal(*fit, *flags, status=1)

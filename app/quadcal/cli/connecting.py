@@ -22,15 +22,11 @@ class RemoteSettings:
     api_key: str | None = setting(None, "Its key.", secret=True)
 
 
-def command_line(
-    words: list[str], remote: RemoteSettings, storage: StoreSettings, worker: WorkerSettings | None = None
-) -> str:
+def command_line(words: list[str], remote: RemoteSettings, storage: StoreSettings) -> str:
     """Return a `quadcal` command that works on the same server or store. Secrets are left out."""
     flags = {"url": remote.url} if remote.url else {"store": storage.store}
-    if worker and worker.worker_url and not remote.url:
-        flags |= {"worker-url": worker.worker_url, "backend": worker.backend}
     for name, value in flags.items():
-        if value and value not in (StoreSettings.store, WorkerSettings.backend):
+        if value and value != StoreSettings.store:
             words = [*words, f"--{name}", re.sub(r"(?<=://)[^/]*@", "", value)]
     return shlex.join(["quadcal", *words])
 

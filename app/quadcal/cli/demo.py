@@ -43,7 +43,7 @@ def demo(settings: ModelSettings) -> None:
             client = Client(server.url, "", timeout=None, transport=httpx.HTTPTransport())
             stack.enter_context(client)
         with progress_bar(f"Uploading {_ESTIMATE_ROWS} tickets, fitting quadcal") as bar:
-            fits = [client.fit(io.BytesIO(upload), task_id="demo", on_progress=bar.follow)]
+            fits = [client.fit(io.BytesIO(upload), task_id="demo", method="quadcal", on_progress=bar.follow)]
         with progress_bar("Refitting with auto"):
             fits.append(client.refit("demo", method="auto"))
         predictions: list[list[Any]] = [[] for _ in fits]

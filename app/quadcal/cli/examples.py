@@ -27,7 +27,7 @@ def examples(
 ) -> None:
     """Download a task's examples and demonstrations, in a form that quadcal fit reads."""
     from quadcal.bulk.examples import SUFFIXES, examples_file
-    from quadcal.cli.printing import plain
+    from quadcal.cli.printing import counted, plain
 
     output = None if output == Path("-") else output
     suffix = output.suffix.lower() if output else ""
@@ -47,6 +47,8 @@ def examples(
     if rows:
         command = shlex.join(["quadcal", "fit", str(output or "-"), *_fit_flags(info, fields, rows)])
         notes.append(f"To fit on them, run: {command}")
+    if history := info.get("n_history"):
+        notes.append(f"The file leaves out {counted(history, 'row')} of history, which a fit would trust.")
     if guarded:
         notes.append(
             f"Warning: {guarded:,} cells got a leading ', so that a spreadsheet does not run them as "

@@ -52,6 +52,12 @@ Version = Annotated[int | None, flag("version", "Default: the active one.", min=
 NoActivate = Annotated[bool, flag("no-activate", "Leave the active version as it is.")]
 AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]
 Yes = Annotated[bool, flag("yes", "Do not ask, as when not on a terminal.")]
+History = Annotated[
+    str | None,
+    flag(
+        "history", "Labelled rows to learn from but not to measure on, as some may be wrong.", metavar="FILE"
+    ),
+]
 OutOfScope = Annotated[list[str] | None, repeated("out-of-scope", 'A label that means "none of these".')]
 
 
@@ -90,6 +96,13 @@ def file_source(file: str) -> Path | BinaryIO:
     return sys.stdin.buffer if file == "-" else Path(file)
 
 
+def training_files(examples: str | None, history: str | None) -> dict[str, Any]:
+    """Return the client's arguments for the files that a fit or a refit was given."""
+    if examples == history == "-":
+        raise InvalidInput("invalid_settings", "Standard input can hold the examples or --history, not both.")
+    return {key: file_source(file) for key, file in (("examples", examples), ("history", history)) if file}
+
+
 def read_object(name: str, value: str) -> dict[str, Any]:
     """Return the JSON object that the flag `name` holds, or that is in the file which it names."""
     problem, text = f"--{name} must be a JSON object, or a file of one", value.strip()
@@ -104,8 +117,8 @@ def read_object(name: str, value: str) -> dict[str, Any]:
 
 def read_config(config: str | None) -> dict[str, Any]:
     keys = read_object("config", config or "{}")
-    if {"examples", "self"} & set(keys):
-        raise InvalidInput("invalid_settings", "--config must be a JSON object, with no examples.")
+    if {"examples", "history", "self"} & set(keys):
+        raise InvalidInput("invalid_settings", "--config must be a JSON object, with no examples or history.")
     return keys
 
 

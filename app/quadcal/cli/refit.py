@@ -9,16 +9,17 @@ import typer
 from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
+    History,
     LabelledFileSettings,
     NoActivate,
     OutOfScope,
     Version,
-    file_source,
     flag,
     given,
     on_command_line,
     read_config,
     repeated,
+    training_files,
 )
 from quadcal.cli.tasks import show_fit
 from quadcal.errors import InvalidInput, QuadCalError, listed, quoted
@@ -27,8 +28,8 @@ from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 # These flags ask for a change to one task. Their environment variables do not, because a variable that was
 # set for another command must not turn a change of model into something else.
 _CHANGES = (
-    *("method", "feedback", "trim", "rename", "drop", "examples", "out_of_scope", "pool", "config"),
-    *("version", "no_activate", "url", "json"),
+    *("method", "feedback", "trim", "rename", "drop", "examples", "history", "out_of_scope", "pool"),
+    *("config", "version", "no_activate", "url", "json"),
 )
 
 
@@ -43,7 +44,9 @@ def refit(
         list[str] | None,
         typer.Argument(help="The task to change. For a new model, the default is all.", show_default=False),
     ] = None,
-    method: Annotated[str | None, flag("method", "Switch to this method, such as auto.")] = None,
+    method: Annotated[
+        str | None, flag("method", "Switch to this method, such as auto. Default: the version's own.")
+    ] = None,
     feedback: Annotated[bool, flag("feedback", "Add the task's feedback to its examples.")] = False,
     rename: Annotated[
         list[str] | None,
@@ -61,6 +64,7 @@ def refit(
             metavar="FILE",
         ),
     ] = None,
+    history: History = None,
     out_of_scope: OutOfScope = None,
     pool: Annotated[bool, flag("pool", "Let novelty learn from the task's pool.")] = False,
     trim: Annotated[bool, flag("trim", "Turn on the trimming of texts.")] = False,
@@ -75,8 +79,11 @@ def refit(
 
     With no such flag, it prepares tasks for the model that --model or --worker-url names.
     """
-    if not examples and (unused := on_command_line(context, *vars(reading))):
-        detail = f"--{unused[0].replace('_', '-')} applies to the file of --examples, so give one."
+    files = training_files(examples, history)
+    if not files and (unused := on_command_line(context, *vars(reading))):
+        detail = (
+            f"--{unused[0].replace('_', '-')} applies to the file of --examples or --history, so give one."
+        )
         raise InvalidInput("invalid_settings", detail)
     if not on_command_line(context, *_CHANGES):
         return _prepare_for_model(storage, model, worker, tasks)
@@ -92,7 +99,7 @@ def refit(
         prompt={"trim": True} if trim else None,
         activate=False if no_activate else None,
     )
-    settings |= given(**vars(reading)) if examples else {}
+    settings |= given(**vars(reading)) if files else {}
     if (rename or drop) and "relabel" in settings:
         raise InvalidInput("invalid_settings", "Give --rename and --drop, or relabel in --config, not both.")
     task_id = tasks[0]
@@ -104,8 +111,8 @@ def refit(
             return [*info["labels"], *info.get("out_of_scope", ())]
 
         settings |= given(relabel=_relabel(rename or [], drop or [], labels) or None)
-        job = client.start_refit(task_id, file_source(examples) if examples else None, **settings)
-        return show_fit(client, job["id"], json, remote, storage, worker)
+        job = client.start_refit(task_id, **files, **settings)
+        return show_fit(client, job["id"], json)
 
 
 def _relabel(

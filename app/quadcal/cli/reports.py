@@ -16,7 +16,7 @@ def overview(items: Sequence[Any]) -> Parts:
             f"{each['version']}{' active' * each['active']}{' draft' * ('draft' in each)}",
             each["method"] + ", with a student" * ("student" in each),
             len(each["labels"]),
-            _fitted_on(each) if "n_unlabelled" in each else each["n_examples"],
+            _fitted_on(each) if _has_mixed_rows(each) else each["n_examples"],
             f"micro-F1 {share(report['micro_f1'])}"
             if "micro_f1" in report
             else share(report.get("accuracy")),
@@ -39,7 +39,7 @@ def calibrator(info: Any) -> Parts:
     model = f" on {info['model']['name']}" if info["model"] else ""
     state = "" if info["active"] else " (not active)"
     yield f"{info['task_id']}, version {info['version']}{state}: {info['method']}{model}"
-    if "n_unlabelled" in info:
+    if _has_mixed_rows(info):
         yield f"It was fitted on {_fitted_on(info)}."
     if info.get("runs"):
         yield f"A prediction runs {' and '.join(info['runs'])}."
@@ -50,7 +50,7 @@ def calibrator(info: Any) -> Parts:
             "{same} the full calibrator's for {agreement:.1%}, or {agreement_alone:.1%} if none is deferred."
         ).format(same=same, **student)
     if info["report"]:
-        yield from _report(info["report"])
+        yield from _report(info)
     if comparison := info.get("comparison"):
         duel, old = comparison["overall"], comparison["old_version"]
         name, key = ("micro-F1", "micro_f1_gain") if "micro_f1_gain" in duel else ("accuracy", "gain")
@@ -60,7 +60,7 @@ def calibrator(info: Any) -> Parts:
 
 def evaluation(result: Any) -> Parts:
     yield "{task_id}, version {version}: {method}".format(**result)
-    yield from _report(result["report"])
+    yield from _report(result)
     for key, describe in (("abstention", _abstention), ("comparison", _comparison), ("slices", _slices)):
         if key in result:
             yield from describe(result[key])
@@ -90,24 +90,44 @@ def dry_run(preview: Any) -> Parts:
     yield from warnings(preview)
 
 
+def _has_mixed_rows(info: Any) -> bool:
+    return "n_unlabelled" in info or "n_history" in info
+
+
 def _fitted_on(info: Any) -> str:
-    labelled, texts = (
-        info["n_examples"] - info["n_unlabelled"],
-        counted(info["n_unlabelled"], "unlabelled text"),
-    )
-    return f"{counted(labelled, 'labelled example')} and {texts}" if labelled else texts
+    unlabelled, history = info.get("n_unlabelled", 0), info.get("n_history", 0)
+    counts = {
+        "labelled example": info["n_examples"] - unlabelled - history,
+        "history row": history,
+        "unlabelled text": unlabelled,
+    }
+    *others, last = (counted(count, noun) for noun, count in counts.items() if count)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def _report(report: Any) -> Parts:
-    header = [f"On {report['n_rows']} unseen rows", "Calibrated (95% interval)"]
+def _report(source: Any) -> Parts:
+    """Describe the report of a version or of an evaluation."""
+    report = source["report"]
+    is_agreement = any(own["code"] == "measures_history" for own in source["warnings"])
+    header = [f"On {report['n_rows']} unseen rows{' of history' * is_agreement}", "Calibrated (95% interval)"]
     if "micro_f1" in report:
         names = {"micro_f1": "Micro-F1", "macro_f1": "Macro F1", "accuracy": "Every label right"}
         yield table(header, [[name, share(report[key])] for key, name in names.items() if report[key]])
     else:
-        names = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "ece": "Calibration error"}
-        raw = report["raw"] or {"accuracy": report["raw_accuracy"]}
-        rows = [[name, share(report[key]), share(raw.get(key))] for key, name in names.items() if report[key]]
-        yield table([*header, "Raw model"], rows)
+        names = {
+            "accuracy": "Agreement" if is_agreement else "Accuracy",
+            "macro_f1": "Macro F1",
+            "ece": "Calibration error",
+        }
+        others = {own["method"]: own for own in report["methods"] if own["method"] != source["method"]}
+        rivals = {"QuadCal alone": others["quadcal"]} if "quadcal" in others else {}
+        rivals["Raw model"] = report["raw"] or {"accuracy": report["raw_accuracy"]}
+        rows = [
+            [name, *(share(own.get(key)) for own in (report, *rivals.values()))]
+            for key, name in names.items()
+            if report[key]
+        ]
+        yield table([*header, *rivals], rows)
     yield from _classes(report["per_class"])
     if "out_of_scope" in report:
         yield from _detection(report["out_of_scope"])

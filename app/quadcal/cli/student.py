@@ -28,7 +28,7 @@ def distill(
         max_disagreement=max_disagreement, limit=texts, version=version, activate=not no_activate
     )
     with connect(remote, storage, model, worker, (task_id, version), run_jobs=True) as client:
-        show_fit(client, client.start_distill(task_id, **settings)["id"], json, remote, storage, worker)
+        show_fit(client, client.start_distill(task_id, **settings)["id"], json)
 
 
 def onnx(

@@ -9,20 +9,20 @@ import typer
 from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
-    File,
+    History,
     LabelledFileSettings,
     NoActivate,
     OutOfScope,
     TaskId,
     Version,
     Yes,
-    file_source,
     flag,
     given,
     read_config,
     repeated,
+    training_files,
 )
-from quadcal.errors import QuadCalError
+from quadcal.errors import InvalidInput, QuadCalError
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 if TYPE_CHECKING:
@@ -30,18 +30,25 @@ if TYPE_CHECKING:
 
 
 def fit(
-    file: File,
     reading: LabelledFileSettings,
     remote: RemoteSettings,
     storage: StoreSettings,
     model: ModelSettings,
     worker: WorkerSettings,
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            help="CSV, TSV, JSON, JSON Lines or XLSX; - for standard input. With --history it is optional.",
+            show_default=False,
+        ),
+    ] = None,
+    history: History = None,
     task_id: Annotated[str | None, flag("task-id", "Its name. An existing task gets a new version.")] = None,
     kind: Annotated[
         str | None, flag("kind", "classification by default; multilabel if a row may have several labels.")
     ] = None,
     method: Annotated[
-        str | None, flag("method", "quadcal by default; auto is usually the most accurate.")
+        str | None, flag("method", "auto by default; quadcal only calibrates the model's own scores.")
     ] = None,
     label: Annotated[
         list[str] | None,
@@ -60,6 +67,8 @@ def fit(
     """Fit a calibrator on a file of examples, and say how good it is."""
     from quadcal.cli import printing, reports
 
+    if not (files := training_files(file, history)):
+        raise InvalidInput("invalid_settings", "Give a file of examples, --history, or both.")
     settings = read_config(config) | given(
         task_id=task_id, kind=kind, method=method, out_of_scope=out_of_scope, **vars(reading)
     )
@@ -69,10 +78,9 @@ def fit(
     settings |= {"activate": False} if no_activate else {}
     with connect(remote, storage, model, worker) as client:
         if dry_run:
-            printing.show(client.dry_run(file_source(file), **settings), json, reports.dry_run)
+            printing.show(client.dry_run(**files, **settings), json, reports.dry_run)
         else:
-            job = client.start_fit(file_source(file), **settings)
-            show_fit(client, job["id"], json, remote, storage, worker)
+            show_fit(client, client.start_fit(**files, **settings)["id"], json)
 
 
 def list_tasks(remote: RemoteSettings, storage: StoreSettings, json: AsJson = False) -> None:
@@ -133,15 +141,8 @@ def delete(
     printing.show({"deleted": task_id}, json, lambda _: [f"Deleted {task_id}."])
 
 
-def show_fit(
-    client: "Client",
-    job_id: str,
-    as_json: bool,
-    remote: RemoteSettings,
-    storage: StoreSettings,
-    worker: WorkerSettings,
-) -> None:
-    """Follow a job and print its result. If another method would do clearly better, that comes first."""
+def show_fit(client: "Client", job_id: str, as_json: bool) -> None:
+    """Follow a job and print its result."""
     from quadcal.cli import printing, reports
     from quadcal.cli.progress import progress_bar
 
