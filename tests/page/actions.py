@@ -44,6 +44,10 @@ def choose(control, rows, name="rows.csv"):
     control.set_input_files({"name": name, "mimeType": "application/octet-stream", "buffer": content})
 
 
+def first_file(page):
+    return page.locator(".drop input")
+
+
 def drop(page, name, rows):
     script = (
         "([name, text]) => { const d = new DataTransfer(); d.items.add(new File([text], name)); return d; }"

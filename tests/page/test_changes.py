@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.actions import MARKUP, button, choose, predict, section, shows, sign_in, unfold
+from tests.page.actions import MARKUP, button, choose, first_file, predict, section, shows, sign_in, unfold
 from tests.page.test_labelling import erasing, label_with, saving, shown_text, specimen
 from tests.tiny import TICKETS
 
@@ -121,7 +121,7 @@ def test_an_erasure(page, client, url, task):
 
 
 def test_several_labels_from_descriptions(page, client, url):
-    choose(page.locator("input[type=file]"), "\n".join(POOL).encode(), "untagged.txt")
+    choose(first_file(page), "\n".join(POOL).encode(), "untagged.txt")
     page.get_by_label("The labels, one on each line").fill("late\nmoney")
     page.get_by_role("radio", name="Any number of labels").check()
     expect(page.get_by_label("Share of late")).to_have_count(0)

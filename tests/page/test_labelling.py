@@ -9,6 +9,8 @@ from tests.page.actions import (
     button,
     choose,
     drop,
+    exchange,
+    first_file,
     percent,
     section,
     shows,
@@ -64,7 +66,7 @@ def erasing(page):
 
 
 def fit_from_names(page, client):
-    choose(page.locator("input[type=file]"), "\n".join(TRUTH).encode(), "inbox.txt")
+    choose(first_file(page), "\n".join(TRUTH).encode(), "inbox.txt")
     expect(page.get_by_label("This file has no labels yet")).to_be_checked()
     page.get_by_label("The labels, one on each line").fill("\n".join(LABELS))
     page.get_by_label("Description of account").fill(f"Signing in {MARKUP}")
@@ -229,3 +231,44 @@ def test_labelling_several_labels_from_an_empty_pool(page, client):
     with saving(page):
         neither = label_with(page, "1", "-")
     assert saved_labels(client, "codes") == sorted([(*both, ["Q1", "Q2"]), (*neither, [])])
+
+
+def test_history_is_learned_from_and_confirmed(page, client):
+    def rows(start, end):
+        return [["text", "label"], *([f"Ticket {n}", LABELS[n % 2]] for n in range(start, end))]
+
+    found, tiles = section(page, "Confirm the columns"), page.locator("main > .tiles .tile")
+    drop(page, "past.csv", rows(0, 4))
+    unfold(page, "labels may be wrong")
+    choose(page.get_by_label("A second file"), [["Note", "Desk", "When"], ["1", "2", "3"]])
+    expect(found.get_by_role("alert")).to_contain_text("In history:")
+    choose(page.get_by_label("A second file"), rows(4, 24))
+    expect(found).to_contain_text("To fit on, with the history")
+    _, job = exchange(page, "/calibrators", button(page, "Fit"))
+    shows(page, "version 1, active")
+    info = client.wait(job["id"])
+    [alone] = (own["accuracy"] for own in info["report"]["methods"] if own["method"] == "quadcal")
+    assert (info["method"], info["n_history"] > 0) == ("auto", True)
+    expect(page.locator("main p.quiet").first).to_contain_text(f"{info['n_history']} history rows")
+    expect(tiles.first).to_contain_text("Agreement with the history")
+    expect(tiles.nth(1)).to_contain_text(f"QuadCal alone{percent(alone['value'])}")
+    page.get_by_role("link", name="Confirm a sample").click()
+    assert shown_text(page)[0] in [text for text, _ in rows(4, 24)]
+    expect(section(page, "How good it is").locator(".tile")).to_contain_text("Agreement with the history")
+
+    page.get_by_role("link", name="New classifier").click()
+    drop(page, "only.csv", rows(0, 16))
+    unfold(page, "labels may be wrong")
+    page.get_by_label("I have only history").check()
+    page.get_by_role("radio", name="quadcal The").check()
+    button(page, "Fit").click()
+    shows(page, "version 1, active")
+    expect(tiles.nth(1)).to_contain_text("Raw model")
+    before = client.get("only")
+    assert before["n_history"] == before["n_examples"]
+    unfold(page, "Labels and examples")
+    choose(page.get_by_label("Add examples from a file"), rows(30, 33))
+    page.get_by_label("The file is history").check()
+    button(page, "Make a new version").click()
+    shows(page, "version 2, not active")
+    assert client.get("only", 2)["n_history"] == before["n_history"] + 3

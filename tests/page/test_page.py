@@ -21,6 +21,7 @@ from tests.page.actions import (
     button,
     choose,
     count_jobs,
+    first_file,
     predict,
     run_snippet,
     section,
@@ -40,7 +41,7 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     sheets = {"Anna's": [header, *rows[:12]], "Last year": [header, *rows]}
     (file := tmp_path / "export.xlsx").write_bytes(workbook(**sheets))
     os.utime(file, (1e9, 1e9))  # Chromium notices a change only if the time differs by a second.
-    tab_to(page, page.locator("input[type=file]"))
+    tab_to(page, first_file(page))
     with page.expect_file_chooser() as chooser:
         page.keyboard.press("Space")
     chooser.value.set_files(file)
@@ -60,7 +61,7 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     button(page, "Fit").click()
     expect(page.get_by_role("alert")).to_contain_text("The file has changed")
     page.route("**/files", lambda route: route.abort())
-    choose(page.locator("input[type=file]"), as_csv([header, *rows[1:]]).encode(), "mended.csv")
+    choose(first_file(page), as_csv([header, *rows[1:]]).encode(), "mended.csv")
     expect(found.get_by_role("alert")).to_contain_text("cannot be reached")
     page.unroute("**/files")
     page.evaluate("sessionStorage.setItem(sessionStorage.key(0), 'rotated')")
@@ -204,7 +205,7 @@ def test_addresses_and_signing_out(tab, url):
 
 
 def test_the_advice_on_a_doubtful_or_nested_column_can_be_followed(page):
-    found, control = section(page, "Confirm the columns"), page.locator("input[type=file]")
+    found, control = section(page, "Confirm the columns"), first_file(page)
     rows = [[row["text"], f"See page {n} of it", row["label"]] for n, row in enumerate(TICKETS[:16])]
     tags = [["a"], ["b"], ["a", "b"], ["b"]] * 2
     choose(control, [["text", "labels"], *([row[0], *own] for row, own in zip(rows, tags))])

@@ -20,6 +20,7 @@ const BY_CODE = {
   labels_added: "",
   labels_merged: "",
   lines_skipped: "If it is one, say that the first line is an example.",
+  measures_history: RANDOM_SAMPLE,
   missing_column: "",
   model_mismatch: "Refit it to use its stored examples on this server's model.",
   no_active_version: "Promote one first.",

@@ -2,6 +2,7 @@
 
 import { call, everything, get, pause, problemError, taskPath } from "./api.js";
 import { acting, button, card, counted, failure, gained, h, interval, notes, offer, percent, put } from "./dom.js";
+import { measuresHistory } from "./history.js";
 import { learning, outlook } from "./learning.js";
 import { taskLink } from "./navigation.js";
 import { refreshSidebar } from "./sidebar.js";
@@ -141,6 +142,7 @@ export class Drafting {
 
 function figures({ task_id: id, version, active, report, comparison, warnings }) {
   const [name, estimate] = report?.micro_f1 ? ["Micro-F1", report.micro_f1] : ["Accuracy", report?.accuracy];
+  const isAgreement = measuresHistory({ warnings });
   const gain = comparison?.overall.micro_f1_gain ?? comparison?.overall.gain;
   // The screen itself is the way to label a random sample, so that advice is left out.
   const relevant = warnings
@@ -158,12 +160,16 @@ function figures({ task_id: id, version, active, report, comparison, warnings })
           h(
             "div.tile",
             null,
-            h("small", null, name),
+            h("small", null, isAgreement ? "Agreement with the history" : name),
             h("strong", null, percent(estimate.value)),
-            h("small", null, `${interval(estimate)}, on ${counted(report.n_rows, "random text")}`),
+            h(
+              "small",
+              null,
+              `${interval(estimate)}, on ${counted(report.n_rows, isAgreement ? "history row" : "random text")}`,
+            ),
           ),
           gain && h("small", null, `Points gained over version ${comparison.old_version}: ${gained(gain)}.`),
-          h("p", null, outlook(report)),
+          h("p", null, isAgreement ? "Labels on ten random texts will measure its accuracy." : outlook(report)),
         ]
       : h("p", null, "Its accuracy is not measured yet. That takes labels on at least ten random texts."),
     notes(relevant),

@@ -8,7 +8,7 @@ import { abstaining, detection } from "./scope.js";
 const CHANGES = { broken: ["warn", "broken"], fixed: ["good", "fixed"], wrong: ["quiet", "still wrong"] };
 
 /** `by` is the column that the slices are of. */
-export function findings({ version, warnings, report, comparison, slices, abstention }, by) {
+export function findings({ version, method, warnings, report, comparison, slices, abstention }, by) {
   const part = (title, content) => [h("h3", null, title), content];
   return [
     notes(warnings),
@@ -18,7 +18,7 @@ export function findings({ version, warnings, report, comparison, slices, absten
         againstBaseline(version, comparison),
       ),
     // What can be automated is promised from the fit's own rows, so an evaluation measures it only on request.
-    part(`Version ${version} on this file`, tiles({ ...report, risk_coverage: [] })),
+    part(`Version ${version} on this file`, tiles({ method, warnings, report: { ...report, risk_coverage: [] } })),
     slices && part(`By ${by}`, sliceTable(slices, by)),
     abstention && part("With unsure rows left to a person", abstaining(abstention)),
     report.out_of_scope && part("None of these", detection(report.out_of_scope)),

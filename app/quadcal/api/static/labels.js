@@ -2,6 +2,7 @@
 
 import { everything, save, taskPath } from "./api.js";
 import { acting, beside, button, checkbox, field, foldedCard, h, lines, put, select, table } from "./dom.js";
+import { asHistory } from "./history.js";
 import { refitOf, startJob } from "./job.js";
 import { TaskFile } from "./reading.js";
 
@@ -12,9 +13,12 @@ export function changingLabels(info) {
   const [marked, withFeedback] = [h("textarea", { rows: 2 }), checkbox()];
   const marking = field("New labels in the file that mean “none of these”, one on each line", marked);
   marking.hidden = true;
+  const isHistory = checkbox();
+  const doubting = beside(isHistory, "The file is history: its labels may be wrong, so do not measure on it");
+  doubting.hidden = true;
   const file = new TaskFile("Add examples from a file, which may bring new labels", {
     kind,
-    onread: () => (marking.hidden = kind !== "classification"),
+    onread: () => ([marking.hidden, doubting.hidden] = [kind !== "classification", false]),
   });
 
   function describe() {
@@ -40,7 +44,9 @@ export function changingLabels(info) {
       feedback: withFeedback.checked,
     });
     const send = (body) => startJob(taskPath(id, "refit"), body);
-    return file.isChosen ? file.sendWith(config, send) : send(config);
+    return file.isChosen
+      ? file.sendWith(config, (form) => send(isHistory.checked ? asHistory(form) : form))
+      : send(config);
   }
 
   async function download() {
@@ -70,6 +76,7 @@ export function changingLabels(info) {
     ),
     plan,
     file.element,
+    doubting,
     marking,
     beside(withFeedback, "Add the task's feedback too"),
     problem,

@@ -3,7 +3,7 @@
 import { field, h, select } from "./dom.js";
 
 const FAVOURITES = {
-  auto: "Usually the most accurate. It blends QuadCal with what the model and a sentence encoder make of each text.",
+  auto: "The default, for any number of examples. It blends QuadCal with the labels' names and what the model and sentence encoders make of each text.",
   quadcal: "The smallest and simplest. It corrects the model's own scores for the labels.",
 };
 

@@ -22,7 +22,8 @@ import {
   table,
   tile,
 } from "./dom.js";
-import { refitButton, refitOf, startJob } from "./job.js";
+import { measuresHistory } from "./history.js";
+import { refitOf, startJob } from "./job.js";
 import { learning, outlook } from "./learning.js";
 import { plane } from "./plane.js";
 import { detection } from "./scope.js";
@@ -32,8 +33,10 @@ const SHARES = { range: [0, 1], format: percent };
 /** The threshold that the server uses for this `max_error`. */
 const automated = (report, error) => report.risk_coverage.find((point) => point.error_bound <= error);
 
-export function tiles(report) {
-  const rows = counted(report.n_rows, "row");
+/** The main figures of a version or of an evaluation. */
+export function tiles({ report, method, warnings }) {
+  const [rows, isAgreement] = [counted(report.n_rows, "row"), measuresHistory({ warnings })];
+  const quadcal = method !== "quadcal" && report.methods.find((each) => each.method === "quadcal");
   const measured = (name, estimate, about) =>
     estimate && tile(name, percent(estimate.value), `${interval(estimate)}, ${about}`);
   return h(
@@ -41,12 +44,13 @@ export function tiles(report) {
     null,
     report.micro_f1
       ? [
-          measured("Micro-F1", report.micro_f1, `on ${rows}`),
+          measured(isAgreement ? "Micro-F1 against the history" : "Micro-F1", report.micro_f1, `on ${rows}`),
           measured("Macro-F1", report.macro_f1, "with every label counting the same"),
           measured("Exact match", report.accuracy, "with all of a row's labels right"),
         ]
       : [
-          measured("Accuracy", report.accuracy, `on ${rows}`),
+          measured(isAgreement ? "Agreement with the history" : "Accuracy", report.accuracy, `on ${rows}`),
+          quadcal && measured("QuadCal alone", quadcal.accuracy, "from the model's scores"),
           tile("Raw model", percent(report.raw_accuracy.value), "before calibration"),
           report.ece &&
             tile("Calibration error", percent(report.ece.value), `against ${percent(report.raw.ece.value)} raw`),
@@ -62,11 +66,14 @@ export function tiles(report) {
 
 /** The main figures, and the advice. */
 export function summary(info) {
-  const { advice, better_method: method } = info.report;
-  const problem = h("div.stack");
-  const note = (text, place) =>
-    offer("advice", text, place === 0 && method && refitButton(`Refit with ${method}`, info, { method }, problem));
-  return [tiles(info.report), h("div.stack", null, advice.map(note)), problem];
+  return [
+    tiles(info),
+    h(
+      "div.stack",
+      null,
+      info.report.advice.map((text) => offer("advice", text)),
+    ),
+  ];
 }
 
 /** `ask` puts settings into the request that is being tried. */
@@ -124,7 +131,7 @@ function ranking(info) {
   const refit = () => startJob(taskPath(info.task_id, "refit"), refitOf(info, { method: choice.value }));
   return card(
     "The methods, ranked",
-    "Accuracy on the same rows. Small differences are chance.",
+    "Accuracy on the same rows, which in a large fit are a sample. Small differences are chance.",
     bars(methods.map((each) => [each.method, each.accuracy, each.method !== info.method])),
     h(
       "form.row.ends",

@@ -7,6 +7,7 @@ import { acting, badges, button, failure, foldedCard, h, notes, offer, put } fro
 import { drift } from "./drift.js";
 import { erasing } from "./erasing.js";
 import { feedback } from "./feedback.js";
+import { measuresHistory } from "./history.js";
 import { refitButton } from "./job.js";
 import { canBeLabelled } from "./labelling.js";
 import { changingLabels } from "./labels.js";
@@ -81,7 +82,10 @@ function body(info, all, active) {
   const check = releaseCheck(info, all);
   return [
     info.report ? summary(info) : unmeasured(info, active),
-    notes(warningsOf(info).filter(({ code }) => info.report || !UNMEASURED.includes(code))),
+    measuresHistory(info) && unconfirmed(active),
+    notes(
+      warningsOf(info).filter(({ code }) => code !== "measures_history" && (info.report || !UNMEASURED.includes(code))),
+    ),
     attempt.element,
     info.report && pictures(info, attempt.ask),
     hasLabels && h("div.pair", null, drifting.element, corrections.element),
@@ -95,8 +99,8 @@ function body(info, all, active) {
   ];
 }
 
-const toLabelling = (active) =>
-  canBeLabelled(active) && h("a.button", { href: labellingLink(active.task_id) }, "Label texts");
+const toLabelling = (active, name = "Label texts") =>
+  canBeLabelled(active) && h("a.button", { href: labellingLink(active.task_id) }, name);
 
 function unmeasured(info, active) {
   const message = hasNoLabels(info)
@@ -104,6 +108,12 @@ function unmeasured(info, active) {
     : "This version has no report, so its accuracy is not known.";
   const link = toLabelling(active);
   return offer("advice", [message, link && " Labels on ten random texts give a first measurement."], link);
+}
+
+function unconfirmed(active) {
+  const message = "These figures and the guarantees measure agreement with the history, whose labels may be wrong.";
+  const link = toLabelling(active, "Confirm a sample");
+  return offer("warning", [message, " Trusted labels on ten random rows give a first measurement of accuracy."], link);
 }
 
 function labelList({ labels, out_of_scope: outside }) {

@@ -3,6 +3,7 @@
 import { call, get, root } from "./api.js";
 import { Describing } from "./describing.js";
 import { acting, beside, button, card, counted, failure, folded, h, notes, offer, put, redraw, ticks } from "./dom.js";
+import { HistoryChoice } from "./history.js";
 import { startJob } from "./job.js";
 import { methodChoice } from "./method.js";
 import { Naming } from "./naming.js";
@@ -46,7 +47,7 @@ export async function uploadView() {
   const formats = h(
     "small",
     null,
-    "CSV, TSV, Excel, JSON, or a text on each line. About 100 labelled rows will do, or a few hundred without labels.",
+    "CSV, TSV, Excel, JSON, or a text on each line. Any number of labelled rows will do, even none.",
   );
   const drop = h("label.drop", { ondragover: over(true), ondragleave: over(false), ondrop }, name, formats, input);
   const sample = async () => take(new File([await (await fetch(`${root}static/tickets.csv`)).blob()], "tickets.csv"));
@@ -90,6 +91,7 @@ class Upload {
   #fit = h("button.primary", { disabled: true }, "Fit");
   #reading = new Reading({ guessing: true, onchange: () => this.#check(() => this.#reading.read()) });
   #prompt = new PromptEditor(() => this.#check());
+  #history = new HistoryChoice(() => this.#check());
   #naming = new Naming();
   #describing = new Describing(() => this.#check());
   // This says that a file with labels keeps its rows that have none, so that they can be labelled later.
@@ -154,6 +156,7 @@ class Upload {
         this.#describing.element,
         this.#found,
         this.scope,
+        this.#history.element,
       ),
       this.steps,
     );
@@ -205,12 +208,18 @@ class Upload {
     if (isDeclaring !== this.#describing.isDeclaring) this.#describing.setDeclaring(isDeclaring);
     this.#describing.offerShares(kind === "classification");
     this.method.element.hidden = isDeclaring || kind === "multilabel";
+    // Both files are read in one way, so history cannot join a file that is read as having no labels.
+    this.#history.element.hidden = hasNoLabels;
+  }
+
+  #form(config) {
+    return this.#history.addTo(this.#reading.form(config));
   }
 
   /** The file's labels are found first, because only those that it has may be given words or marked. */
   async #dryRun() {
     const [{ kind }, { isDeclaring, declared }] = [this.#reading, this.#describing];
-    const run = (config) => call("POST", "calibrators?dry_run=true", this.#reading.form(config));
+    const run = (config) => call("POST", "calibrators?dry_run=true", this.#form(config));
     const config = {
       kind,
       prompt: this.#prompt.settings(kind, isDeclaring),
@@ -258,7 +267,9 @@ class Upload {
 
   #refuse(error) {
     const retry = () => this.#check(() => this.#reading.read());
-    const advice = error instanceof Unfinished ? error.message : error.params?.unchosen && UNCHOSEN;
+    // With two files, only the server's message says which of them is at fault.
+    const isUnchosen = error.params?.unchosen && !this.#history.hasFile;
+    const advice = error instanceof Unfinished ? error.message : isUnchosen && UNCHOSEN;
     const message = () => (advice ? offer("advice", advice) : failure(error, retry));
     const { rows = [], label_column: column } = this.#reading.preview ?? {};
     const hasBlanks = rows.some((row) => row[column]?.trim() === "");
@@ -295,7 +306,9 @@ class Upload {
         "p",
         null,
         `${counted(shown.file.n_rows, "row")} and ${counted(counts.length, "label")}.`,
-        hasNoLabels ? " The texts are kept, so that you can label them." : " To fit on:",
+        hasNoLabels
+          ? " The texts are kept, so that you can label them."
+          : ` To fit on${this.#history.hasFile ? ", with the history" : ""}:`,
       ),
       !hasNoLabels &&
         h(
@@ -321,6 +334,6 @@ class Upload {
   async #start() {
     const config = await this.#checked;
     if (!config) return this.#check();
-    await this.#naming.sendWith((name) => startJob("calibrators", this.#reading.form({ ...config, ...name })));
+    await this.#naming.sendWith((name) => startJob("calibrators", this.#form({ ...config, ...name })));
   }
 }

@@ -11,10 +11,14 @@ export const mismatchWarning = (info) => mismatched.has(nameOf(info));
 
 export const hasNoLabels = (info) => info.warnings.some(({ code }) => code === "no_labels");
 
-export function fittedOn({ n_examples: rows, n_unlabelled: unlabelled }) {
-  if (!unlabelled) return counted(rows, "example");
-  const texts = counted(unlabelled, "unlabelled text");
-  return rows > unlabelled ? `${counted(rows - unlabelled, "labelled example")} and ${texts}` : texts;
+export function fittedOn({ n_examples: rows, n_unlabelled: unlabelled = 0, n_history: history = 0 }) {
+  if (!unlabelled && !history) return counted(rows, "example");
+  const counts = [
+    [rows - unlabelled - history, "labelled example"],
+    [history, "history row"],
+    [unlabelled, "unlabelled text"],
+  ];
+  return new Intl.ListFormat("en-GB").format(counts.filter(([count]) => count > 0).map((each) => counted(...each)));
 }
 
 /** Make `info` active in place of `expected`. If another is active by now, the user decides in `place`. */
