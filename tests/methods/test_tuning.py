@@ -109,7 +109,7 @@ def test_auto_follows_the_signal():
     assert sum(on_scores.blend_.get(name, 0) for name in ("scores", "quadcal", "temperature")) > 0.8
     on_states, accuracy = blend(0, 1, 0)
     assert accuracy > 0.95
-    assert max(on_states.blend_, key=on_states.blend_.get) == "last"
+    assert max(on_states.blend_.keys() - {"guess"}, key=on_states.blend_.get) == "last"
 
 
 def test_auto_drops_the_language_model_only_when_the_encoder_is_as_good():

@@ -90,7 +90,7 @@ def test_a_large_fit_has_the_language_model_read_only_some_rows(service, scorer,
     assert {"auto", "quadcal"} <= {own.method for own in info.report.methods}
     assert evaluate(service, fresh).report.accuracy.value > 0.9
     [last] = predict(service, [rows[-1]], explain=1, max_error=0.2).predictions
-    assert last.similar_examples[0].fields["text"] == rows[-1]["text"]
+    assert last.similar_examples[0].text == rows[-1]["text"]
 
     # The features that were computed are kept, through an export too.
     import_version(service, "copy", export_version(service, "t", None, True)[1], activate=True)

@@ -90,8 +90,11 @@ def test_bad_uploads_fail_before_any_model_work_and_leave_nothing(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_given_a_template_nothing_is_added():
-    task, rows, _ = resolve(examples=TICKETS, prompt=TEMPLATE)
+@pytest.mark.parametrize(
+    "keys", [{"method": "quadcal", "prompt": TEMPLATE}, {"prompt": TEMPLATE | {"shots": 0}}]
+)
+def test_only_auto_adds_to_a_template_and_only_if_it_is_free_to(keys):
+    task, rows, _ = resolve(examples=TICKETS, **keys)
     assert task.prompt.context({"text": "hi"}) == "Ticket: hi\nTeam:"
     assert len(rows) == 200
 

@@ -124,7 +124,10 @@ def test_labels_and_long_texts_in_any_script(tmp_path, helpers):
     info = fit(service, **keys)
     assert set(info.labels) == set(names)
     assert {"truncated"} == {each.code for each in info.warnings} & {"truncated", "similar_labels"}
-    long = {"examples": labelled(["क्षि" * 500] * 4, names), "prompt": {"template": "{text}|{label}"}}
+    long = {
+        "examples": labelled(["क्षि" * 500] * 4, names),
+        "prompt": {"template": "{text}|{label}", "shots": 0},
+    }
     rendered = dry_run(FitRequest(**long), service.scorer, service.limits).rendered
     assert set(regex.findall(r"\X", rendered.text)) == {"क्षि", "|"}
     assert {word: "".join(pieces) for word, pieces in rendered.label_tokens.items()} == {n: n for n in names}
@@ -153,13 +156,13 @@ def test_a_pair_task_runs_only_the_model_that_helps(tmp_path, helpers, role, fla
     service = Service(FolderStore(tmp_path), scorer)
     rows = [
         {"subject": f"{text[:20]} {'ab'[n % 2]}", "body": f"{text[-20:]} {'ab'[n % 2]}", "label": "ab"[n % 2]}
-        for n, text in enumerate(ENGLISH[:50])
+        for n, text in enumerate(ENGLISH[:70])
     ]
     template = {"template": "{subject} {body} is the whole of it, and so we file it under: {label}"}
-    info = fit(service, examples=rows[:30], method="auto", prompt=template)
+    info = fit(service, examples=rows[:50], method="auto", prompt=template)
     assert info.runs == [helpers[flag]]
     scorer.roles.clear()
-    answers = predict(service, rows[30:]).predictions
-    assert ([each.label for each in answers], scorer.roles) == ([row["label"] for row in rows[30:]], [role])
+    answers = predict(service, rows[50:]).predictions
+    assert ([each.label for each in answers], scorer.roles) == ([row["label"] for row in rows[50:]], [role])
     assert {type(each.atypical) for each in answers} == {bool}
-    assert evaluate(service, "t", EvaluateRequest(examples=rows[30:])).report.accuracy.value == 1
+    assert evaluate(service, "t", EvaluateRequest(examples=rows[50:])).report.accuracy.value == 1

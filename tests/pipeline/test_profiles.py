@@ -17,7 +17,7 @@ def fast(tmp_path):
 def test_auto_needs_no_label_scores_under_the_fast_profile(fast, monkeypatch):
     info = fit(fast, examples=TICKETS[:80], prompt=TEMPLATE, method="auto")
     assert info.model.profile == "fast"
-    assert set(info.chosen["blend"]) <= {"last", "end", "mean"}
+    assert set(info.chosen["blend"]) <= {"guess", "last", "end", "mean"}
     assert info.report.raw_accuracy
     assert evaluate(fast, TICKETS[80:120]).report.raw_accuracy
     asked = predict(fast, TICKETS[80:90], raw=True)

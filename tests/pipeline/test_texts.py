@@ -90,6 +90,6 @@ def test_the_report_ranks_auto_as_a_refit_gives_it(service):
     first = fit(service, examples=TICKETS[:40], method="lda")
     measured = evaluate(service, TICKETS[40:60]).report
     auto = refit(service, method="auto")
-    assert (first.encoder, "encoder" in auto.chosen["blend"]) == (None, True)
+    assert (first.encoder, auto.encoder is not None) == (None, True)
     assert ranked(first.report) == pytest.approx((auto.report.accuracy.value, auto.report.log_loss.value))
     assert ranked(measured)[1] == pytest.approx(evaluate(service, TICKETS[40:60]).report.log_loss.value)

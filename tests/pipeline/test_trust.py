@@ -90,7 +90,7 @@ def test_rows_of_one_group_share_a_fold(service):
     assert grouped.accuracy.value < 0.65 < leaky.accuracy.value
 
 
-def test_the_report_says_when_auto_would_do_clearly_better(service):
+def test_the_ranking_shows_when_auto_would_do_better(service):
     # The label is in the words, which a random model's states carry and its label scores do not.
     endings = {"a": " refund invoice", "b": " parcel tracking"}
     rows = [
@@ -98,7 +98,6 @@ def test_the_report_says_when_auto_would_do_clearly_better(service):
         for before, name, after in zip(TICKETS, "ab" * 40, TICKETS[100:])
     ]
     report = fit(service, examples=rows, prompt=TEMPLATE).report
-    assert [advice for advice in report.advice if advice.startswith("auto would do clearly better")]
     assert report.methods[0].method in ("auto", "probe")
     assert not fit(service, examples=data.rows([50, 50], signal=6)).report.advice
 

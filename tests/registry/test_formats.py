@@ -33,6 +33,7 @@ from tests.servers import running_api
 from tests.tiny import TICKETS
 
 HERE = Path(__file__).parent
+REMOVED = "better_method", "n_labelled"  # The API no longer shows these.
 INPUTS = [
     {"log_probs": {"account": -7.1, "billing": -9.3}},
     {"log_probs": {"account": -30.0, "billing": -2.0}},
@@ -81,7 +82,7 @@ def observe(root, task_id):
 
 def assert_contains(now, then, tolerance=1e-5):
     if isinstance(then, dict):
-        for key, value in then.items():
+        for key, value in ((key, own) for key, own in then.items() if key not in REMOVED):
             # Novelty is a rank, which magnifies the rounding of 32-bit arithmetic on another CPU.
             assert_contains(now[key], value, 0.01 if key == "novelty" else tolerance)
     elif isinstance(then, list):
@@ -143,6 +144,8 @@ def test_every_released_format_can_be_refitted_to_the_same_state(version, tmp_pa
         blocks = before.training_set().blocks
         methods = [stored.calibrator().method for stored in (before, after)]
         assert methods[0].state()["learned"].keys() == methods[1].state()["learned"].keys()
+        if task_id == "auto" and version < 6:  # A refit now blends in a guess from the labels' names.
+            continue
         np.testing.assert_allclose(*(each.predict_proba(each.matrix(blocks)) for each in methods), atol=1e-3)
 
 

@@ -90,9 +90,11 @@ def test_descriptions_give_codes_a_word_and_reach_the_encoder(service, scorer, m
         ({"labels": ["a", "b"], "descriptions": {"c": "x"}}, "descriptions names 'c'"),
         ({"descriptions": {"a": "x"}}, "two labels or more"),
         ({"kind": "generation", "descriptions": {"a": "x"}}, "fixed set of answers"),
-        ({"examples": [], "descriptions": DESCRIBED}, "needs 2 or more examples"),
         (
-            {"examples": [*ROWS[:20], "unlabelled"], "method": "auto"},
+            {
+                "examples": [{"text": name, "labels": [name]} for name in "abcd"] + ["unlabelled"],
+                "kind": "multilabel",
+            },
             "To learn from those too, declare labels",
         ),
     ],

@@ -55,10 +55,13 @@ def form_payload(request: Request, parts: Parts) -> dict[str, Any]:
         return _examples_payload(request, parts)
     others = {name: values for name, values in parts.items() if name != "history"}
     try:
-        payload = _examples_payload(request, others | {"file": parts["history"]})
+        payload = _examples_payload(request, others | {"file": parts["history"], "labelled": [b"true"]})
     except InvalidInput as error:
         raise InvalidInput(
-            error.code, f"In history: {error.detail}", hint=error.hint, params=error.params
+            error.code,
+            f"In history: {error.detail}",
+            hint=error.hint,
+            params={**error.params, "part": "history"},
         ) from None
     history, (info, notices) = payload.pop("examples"), file_info(request)
     notices = [replace(own, detail=f"In history: {own.detail}") for own in notices]

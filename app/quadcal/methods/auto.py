@@ -115,7 +115,9 @@ class Auto(BlendMethod):
         counts = np.bincount(y[labelled], minlength=classes)
         self.unseen_ = np.flatnonzero((counts == 0) & ~(self.background.seen if self.background else False))
         learned = self._learned_share(int(counts.sum()))
-        is_blended = learned >= _MIN_LEARNED_SHARE and len(np.flatnonzero(counts)) > 1
+        is_blended = (learned >= _MIN_LEARNED_SHARE or ENTAILMENT in blocks) and len(
+            np.flatnonzero(counts)
+        ) > 1
         guesses = (
             self._guesses(blocks, y, groups, random, is_blended) if learned < 1 or len(self.unseen_) else {}
         )

@@ -21,6 +21,8 @@ _VIEW_RIDGE, _TEXT_RIDGE, _LABEL_RIDGE = 3.0, 5.0, 0.3
 # A guess's logits have this spread, and the correction has this weight until the labels show a better one.
 _SPREAD, _CORRECTION_WEIGHT, _WEIGHT_PRECISION = 1.4, 5.0, 3.0
 _BIAS_VARIANCE = 0.3
+# However many examples there are, the labels that have none keep this share together.
+_UNSEEN_SHARE = 0.03
 # The estimate of the class shares starts as if it had seen this many texts of each label.
 _PRIOR_TEXTS = 3
 # Of two labels, each is also tried as one that is this rare. That must be more likely by this many nats.
@@ -39,7 +41,8 @@ def guessed_with_shares(texts: Texts, counts: Floats) -> Logits:
     """
     first, equal = _first_guess(texts), np.full(texts.labels, 1 / texts.labels)
     starts = [None, *([np.array([_RARE, 1 - _RARE]), np.array([1 - _RARE, _RARE])] * (texts.labels == 2))]
-    trials = []
+    # Someone may have begun by labelling only some kinds of text.
+    trials, counts = [], counts * np.mean(counts > 0) ** 4
     for start in starts:
         guess = _self_trained(texts, first, start)
         shares, likelihood = _mixture_shares(guess.held_out, _PRIOR_TEXTS + counts)
@@ -70,7 +73,22 @@ def corrected(guess: Logits, texts: Texts, y: Ints, random: Bools) -> Logits:
         return pull @ logs / 2 - covered**4 * np.vdot(found, truth), pull + covered**4 * slopes
 
     ours, theirs = np.exp(minimize(loss, np.zeros(2), jac=True, bounds=[(-4, 4)] * 2).x).tolist()
-    return ours * guess + theirs * correction
+    seen = truth.any(axis=0)
+    return _with_room_for_unseen(ours * guess + theirs * correction.only(seen), seen, count, covered)
+
+
+def _with_room_for_unseen(logits: Logits, seen: Bools, count: int, trust: float) -> Logits:
+    """Shift the labels that none of the first `count` texts has, until they take a small share of those.
+
+    The examples show only that such a label is rare. Which texts have it is left to the guess.
+    """
+    if seen.all():
+        return logits
+    odds, factors = softmax(logits.held_out[:count], axis=1) + 1e-100, np.ones(len(seen))
+    share = max(1 / (count + len(seen)), _UNSEEN_SHARE / np.count_nonzero(~seen))
+    for _ in range(50):
+        factors[~seen] = share / np.mean(odds / (odds @ factors)[:, None], axis=0)[~seen]
+    return logits.shifted(trust * np.log(factors))
 
 
 def _spread(texts: Texts) -> float:

@@ -54,7 +54,7 @@ class Ridge:
             return Ridge(np.zeros((X.shape[1], len(self.bias))), self.bias)
         kept = self.landmarks[~gone]
         near = similarity(kept, self.landmarks, self.bandwidth)
-        moved = np.linalg.solve(near[:, ~gone] + 1e-6 * np.eye(len(kept)), near[:, gone] @ self.weights[gone])
+        moved = np.linalg.solve(near[:, ~gone] + 1e-8 * np.eye(len(kept)), near[:, gone] @ self.weights[gone])
         return Ridge(self.weights[~gone] + moved, self.bias, kept, self.bandwidth)
 
 

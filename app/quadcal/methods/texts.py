@@ -34,6 +34,9 @@ class Logits:
     def shifted(self, offsets: Floats) -> "Logits":
         return Logits(self.weights, self.offsets + offsets, self.held_out + offsets)
 
+    def only(self, labels: Bools) -> "Logits":
+        return Logits(self.weights * labels, self.offsets * labels, self.held_out * labels)
+
     def standard(self) -> "Logits":
         """Return it with each label's mean at zero, as batch calibration does, and with unit spread."""
         centred = self.shifted(-self.held_out.mean(axis=0))

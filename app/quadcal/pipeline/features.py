@@ -177,7 +177,8 @@ def check_text(method: Method, rows: Sequence[Row]) -> None:
     scored = [row.where for row in rows if row.log_probs is not None]
     if scored and set(method.reads()) != {SCORES}:
         detail = f"This calibrator reads features of the text, so {scored[0]} cannot be log_probs."
-        raise InvalidInput("text_required", detail)
+        hint = 'To predict from log_probs, refit it with "method": "quadcal".'
+        raise InvalidInput("text_required", detail, hint=hint)
 
 
 def target_matrix(task: Task, rows: Sequence[Row]) -> Floats:

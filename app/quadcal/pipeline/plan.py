@@ -80,7 +80,7 @@ def plan_refit(
     plan = replace(
         plan, rows=revision.rows, model=model, known=known, pool=pool, needs_pool=bool(request.pool)
     )
-    return _checked(replace(plan, notices=revision.notices))
+    return _checked(replace(plan, notices=revision.notices, keeps_models=request.method is None))
 
 
 def check_refit(summary: Summary, revision: Revision, request: RefitSpec, limits: Limits) -> FitPlan:

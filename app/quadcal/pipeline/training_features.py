@@ -9,11 +9,10 @@ from quadcal.errors import InvalidInput, Notice
 from quadcal.failures import EncoderNotLoaded, NoEncoder, Transient
 from quadcal.methods import Auto
 from quadcal.methods.blocks import (
-    EMBEDDINGS,
     ENCODER,
+    FROM_ENCODER,
     FROM_HELPERS,
     SCORES,
-    SIMILARITIES,
     STATES,
     Blocks,
     feature_widths,
@@ -23,6 +22,7 @@ from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.memory import check_fit_memory
 from quadcal.pipeline.model import ROWS_PER_QUERY
 from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER
+from quadcal.pipeline.sources.second_encoder import SECOND_ENCODER
 from quadcal.scoring.base import FEATURE_DESCRIPTIONS, Feature
 
 # This says what a backend must offer for each block of features.
@@ -63,13 +63,10 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[No
 
 
 def _helper_blocks(plan: FitPlan) -> frozenset[str]:
-    """Return the helper models' blocks to compute. A report that ranks auto needs the encoders'."""
+    """Return the helper models' blocks to compute. A report that ranks auto needs the encoder's."""
     ranks_auto = plan.report and all(row.label for row in plan.rows) and plan.method.name != Auto.name
-    return (
-        frozenset([*EMBEDDINGS, *SIMILARITIES])
-        if ranks_auto
-        else FROM_HELPERS.intersection(plan.method.wants())
-    )
+    wanted = FROM_ENCODER if ranks_auto else FROM_HELPERS.intersection(plan.method.wants())
+    return wanted - SECOND_ENCODER.blocks if plan.keeps_models and ENCODER in plan.known else wanted
 
 
 def check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:

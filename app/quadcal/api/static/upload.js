@@ -208,8 +208,6 @@ class Upload {
     if (isDeclaring !== this.#describing.isDeclaring) this.#describing.setDeclaring(isDeclaring);
     this.#describing.offerShares(kind === "classification");
     this.method.element.hidden = isDeclaring || kind === "multilabel";
-    // Both files are read in one way, so history cannot join a file that is read as having no labels.
-    this.#history.element.hidden = hasNoLabels;
   }
 
   #form(config) {

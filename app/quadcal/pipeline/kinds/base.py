@@ -42,6 +42,7 @@ class FitPlan:
     limits: Limits = NO_LIMITS
     pool: Sequence[Row] = ()  # These unlabelled texts show what the task's traffic is like.
     needs_pool: bool = False  # If false, the pool is used only where that is quick.
+    keeps_models: bool = False  # A refit that names no method does not add the second encoder.
     # An upload's other rows are kept too: those that the prompt shows, and the texts that join the pool.
     shown: Sequence[Row] = ()
     for_pool: Sequence[Row] = ()
