@@ -15,22 +15,17 @@ from quadcal.bench.cache import CachedScorer
 from quadcal.bench.datasets import Dataset, read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.calibrator import Fit
-from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.label_space import OneOf
 from quadcal.files.reading import Record
-from quadcal.methods import Auto
 from quadcal.methods.blocks import ENCODER
 from quadcal.pipeline.choosing import most_varied
-from quadcal.pipeline.features import compute_features, targets
 from quadcal.pipeline.fit import plan_and_fit
-from quadcal.pipeline.model import ModelClient
 from quadcal.schemas.requests import FitRequest
-from quadcal.task.rows import read_rows
 
 SETS = ("trec", "sib200_en", "financial_phrasebank", "tweet_emotion", "agnews")
 RARE = "sms_spam"
 MANY_LABELS = ("dbpedia", "banking77")
-_TEXTS, _SEEDS = 250, 3
+_TEXTS, _DRAWS, _SEEDS = 250, 5, 3
 # A language model wrote these, without seeing any of the rows' labels.
 _DESCRIPTIONS = {
     "Number": "A question that asks how many, how much, how far or when",
@@ -69,27 +64,13 @@ class Trial:
         )
 
     def draws(self, count: int) -> list[list[int]]:
-        return [random.Random(seed).sample(range(_TEXTS), count) for seed in range(_SEEDS)]
+        return [random.Random(seed).sample(range(_TEXTS), count) for seed in range(_DRAWS)]
 
     def with_labels(self, draws: list[list[int]]) -> float:
         return float(np.mean([self.accuracy(self.fit(drawn)) for drawn in draws]))
 
     def labels_alone(self, drawn: list[int]) -> float:
-        """Fit on the labelled rows alone. A label that they lack is never given."""
-        task = self.fit(method="bc").calibrator.task
-        known, new = (
-            read_rows(rows, task.fields, "rows")
-            for rows in ([self.rows[i] for i in drawn], self.dataset.test)
-        )
-        model, y = ModelClient(self.scorer, task), targets(task, known)
-        blocks, test = (
-            compute_features(task, rows, model, Auto(entailment=False).wants()).blocks
-            for rows in (known, new)
-        )
-        if len(np.unique(y)) == 1:
-            return float(np.mean(targets(task, new) == y[0]))
-        fitted = Sample(blocks, y, np.arange(len(y))).fit(Auto())
-        return float(np.mean(fitted.predict(fitted.matrix(test)) == targets(task, new)))
+        return self.accuracy(self.fit(examples=[self.rows[index] for index in drawn]))
 
     def chosen(self, rule: str, seed: int) -> list[float]:
         """Label 10 texts at a time, chosen by the `rule`, and return the accuracy after each round."""
@@ -140,6 +121,7 @@ def no_labels(trials: list[Trial]) -> str:
 
     rows = {
         "`bc`": [trial.accuracy(trial.fit(method="bc")) for trial in trials],
+        "`auto` with no texts either": [trial.accuracy(trial.fit(examples=[])) for trial in trials],
         "`auto`": [trial.accuracy(trial.fit()) for trial in trials],
         "`auto` with `priors`": list(map(with_priors, trials)),
     }
@@ -172,8 +154,9 @@ def choosing(trials: list[Trial]) -> str:
     return table(["Choice", "10 labels", "30", "60", f"60 on {RARE}"], rows)
 
 
-def describing(trial: Trial) -> str:
+def describing(trials: list[Trial]) -> str:
     """Measure descriptions with no labels, and with 30 labels whose names are codes."""
+    trial = trials[0]
     codes = {name: f"Q{number}" for number, name in enumerate(_DESCRIPTIONS, start=1)}
     examples, test = (
         [row | {"label": codes[row["label"]]} for row in rows]
@@ -215,13 +198,17 @@ def many_labels(trials: list[Trial]) -> str:
 
 
 def main() -> None:
-    flags = splits.parser(__doc__).parse_args()
+    parser = splits.parser(__doc__)
+    parser.add_argument("--parts", default="no_labels,curve,choosing,describing,many_labels")
+    flags = parser.parse_args()
     scorer = splits.cached_scorer(flags)
-    trials = [Trial(dataset, scorer) for dataset in read_datasets(flags.data, [*SETS, RARE], _TEXTS)]
-    for part in (no_labels, curve, choosing):
-        print(part(trials), flush=True)
-    print(describing(trials[0]), flush=True)
-    print(many_labels([Trial(dataset, scorer) for dataset in read_datasets(flags.data, MANY_LABELS, _TEXTS)]))
+
+    def trials(names: Sequence[str]) -> list[Trial]:
+        return [Trial(dataset, scorer) for dataset in read_datasets(flags.data, names, _TEXTS)]
+
+    for part in (no_labels, curve, choosing, describing, many_labels):
+        if part.__name__ in flags.parts.split(","):
+            print(part(trials(MANY_LABELS if part is many_labels else [*SETS, RARE])), flush=True)
 
 
 if __name__ == "__main__":

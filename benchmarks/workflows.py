@@ -96,7 +96,7 @@ def no_change(task: Task) -> Rows:
 
 def frequent_input(task: Task) -> Rows:
     shares = dict.fromkeys("abcd", 0.1875) | {AMBIGUOUS: 0.25}
-    task.fit(task.traffic.rows(ROWS))
+    task.fit(task.traffic.rows(ROWS, shares))
     task.send(task.traffic.rows(600, shares), sampling="random")
     task.refit(feedback=True)
     return task.traffic.rows(FRESH_ROWS, shares)

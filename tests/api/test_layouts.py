@@ -132,7 +132,8 @@ def test_rows_with_no_label_are_left_out_if_asked(api):
             "/calibrators?dry_run=true", content=body, headers={"Content-Type": "application/json"}
         )
 
-    assert "skip_unlabelled" in problem(send(), 422)
+    assert "skip_unlabelled" in problem(send(method="quadcal"), 422)
+    assert send().json()["n_examples"] == 19
     shown = send(skip_unlabelled=True).json()
     assert sum(shown["label_counts"].values()) == shown["n_examples"] == 16
     assert "examples[16], examples[17], examples[18]" in warning(shown, "unlabelled_rows")

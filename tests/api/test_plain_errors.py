@@ -48,7 +48,11 @@ def test_an_upload_that_names_an_impossible_version(client, version):
             "labels: must be a list of names, or a map",
         ),
         ("/score", {"labels": [["a"]], "inputs": []}, "labels: must be a list of names, or a map"),
-        ("/calibrators", {"options": {"shrinkage": "x"}}, "options.shrinkage: Input should be"),
+        (
+            "/calibrators",
+            {"method": "quadcal", "options": {"shrinkage": "x"}},
+            "options.shrinkage: Input should be",
+        ),
         ("/models/none", {"inputs": 3}, "inputs: Input should be"),
     ],
 )

@@ -19,7 +19,7 @@ def test_the_life_of_a_task(api):
     created = api.post("/calibrators", files={"file": ("t.csv", CSV)})
     assert created.status_code == 201
     info, location = created.json(), created.headers["Location"]
-    assert (info["version"], info["method"], info["model"]["dtype"]) == (1, "quadcal", "float32")
+    assert (info["version"], info["method"], info["model"]["dtype"]) == (1, "auto", "float32")
     assert info["n_examples"] + len(info["prompt"]["demonstrations"]) == 40
     for name in ("accuracy", "raw_accuracy"):
         assert (
@@ -43,7 +43,7 @@ def test_the_life_of_a_task(api):
         first["confidence"] == first["probabilities"][first["label"]] == max(first["probabilities"].values())
     )
 
-    assert api.post(location + "/refit", json={"method": "auto"}).json()["version"] == 2
+    assert api.post(location + "/refit", json={"method": "quadcal"}).json()["version"] == 2
     assert api.post(location + "/evaluate", files={"file": ("t.csv", CSV)}).json()["report"]["n_rows"] == 40
     assert "unknown_label" in problem(
         api.post("/calibrators", json={"task_id": info["task_id"], "examples": TICKETS, "labels": [1, 2]}),
@@ -180,7 +180,10 @@ def test_bad_json_is_a_422_that_names_the_cause(api, path, body, message):
         ({"files": {"file": (None, "tickets.csv")}}, "file=@"),
         ({"files": {"file": CSV}, "data": {"config": "{"}}, "config is not valid JSON"),
         (
-            {"files": {"file": CSV + b"unlabelled,\n"}, "data": {"config": '{"skip_unlabelled": false}'}},
+            {
+                "files": {"file": CSV + b"unlabelled,\n"},
+                "data": {"method": "lda", "config": '{"skip_unlabelled": false}'},
+            },
             "line 42",
         ),
         ({"content": b"junk", "headers": {"Content-Type": "multipart/form-data"}}, "form cannot be read"),

@@ -55,7 +55,7 @@ def test_unknown_columns_are_named_with_the_fix(api):
 
 def test_a_dry_run_shows_what_a_fit_would_get(api, store_folder):
     config = {
-        "prompt": {"template": "Ticket: {text}\nTeam: {label}"},
+        "prompt": {"template": "Ticket: {text}\nTeam: {label}", "shots": 0},
         "labels": {**{y: y for _, y in PAIRS}, "billing": "Money back"},
     }
     form = {"task_id": "never-stored", "config": json.dumps(config)}

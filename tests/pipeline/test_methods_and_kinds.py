@@ -113,7 +113,7 @@ def test_a_refit_calls_the_model_only_for_what_is_not_stored(service, counting):
     for method, calls in [
         ("lda", []),
         ("probe", []),
-        ("auto", []),
+        ("auto", ["embed"]),  # It asks whether the worker has a second encoder.
         ("cc", ["score"]),
         ("quadcal", []),
     ]:
