@@ -112,6 +112,10 @@ def by_set(title: str, trials: list[Trial], rows: dict[str, list[float]]) -> str
     )
 
 
+def baseline(trials: list[Trial]) -> str:
+    return by_set("No labels", trials, {"`bc`": [trial.accuracy(trial.fit(method="bc")) for trial in trials]})
+
+
 def no_labels(trials: list[Trial]) -> str:
     def with_priors(trial: Trial) -> float:
         labels = [row["label"] for row in trial.dataset.train[_TEXTS:]]
@@ -120,7 +124,6 @@ def no_labels(trials: list[Trial]) -> str:
         )
 
     rows = {
-        "`bc`": [trial.accuracy(trial.fit(method="bc")) for trial in trials],
         "`auto` with no texts either": [trial.accuracy(trial.fit(examples=[])) for trial in trials],
         "`auto`": [trial.accuracy(trial.fit()) for trial in trials],
         "`auto` with `priors`": list(map(with_priors, trials)),
@@ -199,14 +202,14 @@ def many_labels(trials: list[Trial]) -> str:
 
 def main() -> None:
     parser = splits.parser(__doc__)
-    parser.add_argument("--parts", default="no_labels,curve,choosing,describing,many_labels")
+    parser.add_argument("--parts", default="baseline,no_labels,curve,choosing,describing,many_labels")
     flags = parser.parse_args()
     scorer = splits.cached_scorer(flags)
 
     def trials(names: Sequence[str]) -> list[Trial]:
         return [Trial(dataset, scorer) for dataset in read_datasets(flags.data, names, _TEXTS)]
 
-    for part in (no_labels, curve, choosing, describing, many_labels):
+    for part in (baseline, no_labels, curve, choosing, describing, many_labels):
         if part.__name__ in flags.parts.split(","):
             print(part(trials(MANY_LABELS if part is many_labels else [*SETS, RARE])), flush=True)
 
