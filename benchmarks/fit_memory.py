@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from benchmarks.in_process import predictions
 from quadcal.bench.tables import table
 from quadcal.limits import MB, answer_memory
-from quadcal.methods.blocks import ENCODER, STATES
+from quadcal.methods.blocks import ENCODER, SECOND, STATES
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.fit import plan_and_fit, run_fit
 from quadcal.pipeline.memory import estimate_fit_bytes
@@ -29,7 +29,7 @@ from quadcal.scoring.base import EmbeddingQuery, Embeddings, ModelIdentity, Scor
 from quadcal.service.versions import FitContext, first_files
 
 # These are the widths of the default model and encoder.
-WIDTHS = {**dict.fromkeys(STATES, 960), ENCODER: 384}
+WIDTHS = {**dict.fromkeys(STATES, 960), ENCODER: 384, SECOND: 384}
 # The cap is on address space, of which the allocator and BLAS reserve more than they touch.
 _UNTOUCHED_BYTES = 64 * MB
 # Each has a method, rows, labels, and whether the rows are texts or precomputed scores.

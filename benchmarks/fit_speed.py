@@ -19,7 +19,8 @@ from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
-SIZES = [(100, 4), (5000, 77), (50_000, 77)]
+# A larger fit has the language model read only some rows, and many_labels.py measures that.
+SIZES = [(100, 4), (3000, 77)]
 
 
 def measure(size: tuple[int, int]) -> list[str]:

@@ -1,39 +1,60 @@
-"""Measure banking77, with the first 10 training rows of each of its 77 labels and 500 test rows."""
+"""Fit all 10,003 training rows of banking77 over HTTP with the default settings, and time it. Run it alone.
 
-from dataclasses import replace
+With --rows, it fits that many made-up rows instead. Each joins the halves of two texts that have one label.
+"""
+
+import json
+import random
+import time
 
 from benchmarks import splits
-from benchmarks.linear_head import linear_head
-from quadcal.bench import tables
+from benchmarks.served import accuracy_and_ece, served
 from quadcal.bench.datasets import Dataset
-from quadcal.bench.protocol import Cell, measure
-from quadcal.bench.variants import Variant
-from quadcal.pipeline.fit import plan_and_fit
+from quadcal.bench.tables import grouped, percent, table
+from quadcal.files.reading import Record
+from quadcal.settings import DEFAULT_MODEL
+
+
+def spliced(rows: list[Record], count: int) -> list[Record]:
+    draw, alike, made = random.Random(0), grouped(rows, lambda row: row["label"]), []
+    for row in draw.choices(rows, k=count):
+        first, second = row["text"].split(), draw.choice(alike[row["label"]])["text"].split()
+        made.append(row | {"text": " ".join(first[: len(first) // 2] + second[len(second) // 2 :])})
+    return made
 
 
 def main() -> None:
     parser = splits.parser(__doc__)
-    parser.add_argument("--methods", default="auto")
+    parser.set_defaults(model=DEFAULT_MODEL)
+    parser.add_argument("--rows", type=int)
     flags = parser.parse_args()
-    scorer, whole = splits.cached_scorer(flags), Dataset.read(flags.data / "banking77")
-    # The first 500 test rows were used for tuning.
-    dataset = replace(whole, test=whole.test[500:1000])
-    examples = [
-        row for rows in tables.grouped(dataset.train, lambda row: row["label"]).values() for row in rows[:10]
-    ]
-    cells = [
-        Cell(dataset, 0, 0, v, v.request(dataset, {}, examples=examples))
-        for v in map(Variant.parse, flags.methods.split(","))
+    folder = flags.data / "banking77"
+    rows = list(map(json.loads, (folder / "train_full.jsonl").read_text().splitlines()))
+    rows = spliced(rows, flags.rows) if flags.rows else rows
+    test = Dataset.read(folder).test[500:]  # The first 500 were used for tuning.
+    with served(flags.model, flags.cache) as service:
+        started = time.perf_counter()
+        info = service.direct.fit(rows, task_id="banking77")
+        fitted = time.perf_counter()
+        predictions = service.direct.predict("banking77", test)["predictions"]
+        speed = len(test) / (time.perf_counter() - fitted)
+        memory = service.peak_mb()
+    report = info["report"]
+    assert report
+    figures = map(percent, (report["accuracy"]["value"], *accuracy_and_ece(predictions, test)))
+    header = [
+        "Rows",
+        "Reported accuracy",
+        "Accuracy",
+        "ECE",
+        "Fit (s)",
+        "Rows a second",
+        "Peak MB: API, worker",
     ]
     print(
-        tables.accuracy_tables(
-            tables.averages([*(measure(cell, scorer) for cell in cells), linear_head(cells[-1], scorer)])
-        )
+        table(header, [[f"{len(rows):,}", *figures, f"{fitted - started:.0f}", f"{speed:.0f}", str(memory)]])
     )
-    summary = plan_and_fit(cells[-1].request, scorer).summary
-    assert summary.report
-    print(f"auto on {summary.n_examples} rows chose {summary.chosen} and reported {summary.report.accuracy}.")
-    print(f"Its report ranks the methods: {summary.report.methods}")
+    print(f"A prediction runs {info['runs']}, as {info['chosen']}. The ranking is {report['methods']}.")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ class Served:
     cached: Client
     direct: Client
     worker_pid: int
+    api_pid: int
 
     def fit_auto(self, dataset: Dataset, seed: int) -> Calibrator:
         keys = {"method": "auto", "examples": splits.pool(dataset), "estimate_size": 100, "seed": seed}
@@ -50,8 +51,15 @@ class Served:
 
     def worker_mb(self) -> int:
         """Return the worker's resident memory."""
-        status = Path(f"/proc/{self.worker_pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) // 1024
+        return _memory_mb(self.worker_pid, "VmRSS")
+
+    def peak_mb(self) -> tuple[int, int]:
+        """Return the most memory that the API of `direct` has held, and the same for the worker."""
+        return _memory_mb(self.api_pid, "VmHWM"), _memory_mb(self.worker_pid, "VmHWM")
+
+
+def _memory_mb(pid: int, key: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0]) // 1024
 
 
 @contextmanager
@@ -68,7 +76,7 @@ def served(model: str, cache: Path, *worker_flags: str, store: Path | None = Non
         for url in f"http://127.0.0.1:{caching.config.port}", worker.url:
             api = stack.enter_context(launch("serve", "--store", folder, "--worker-url", url))
             clients.append(stack.enter_context(Client(api.url, "", timeout=None)))
-        yield Served(clients[0], clients[1], worker.process.pid)
+        yield Served(clients[0], clients[1], worker.process.pid, api.process.pid)
 
 
 def accuracy_and_ece(predictions: Sequence[Prediction], rows: Sequence[Record]) -> tuple[float, float]:
