@@ -54,7 +54,7 @@ def main() -> None:
     print(
         table(header, [[f"{len(rows):,}", *figures, f"{fitted - started:.0f}", f"{speed:.0f}", str(memory)]])
     )
-    print(f"A prediction runs {info['runs']}, as {info['chosen']}. The ranking is {report['methods']}.")
+    print(f"A prediction runs {info['runs']}, as {info.get('chosen')}. The ranking is {report['methods']}.")
 
 
 if __name__ == "__main__":

@@ -73,10 +73,12 @@ def trial(
 def main() -> None:
     parser = splits.parser(__doc__)
     parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--sets", default=",".join(PAPER_SETS))
     flags = parser.parse_args()
+    sets = flags.sets.split(",")
     scorer = splits.cached_scorer(flags)
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for dataset in read_datasets(flags.data, PAPER_SETS, None):
+    for dataset in read_datasets(flags.data, sets, None):
         for seed, shuffle in [
             *((seed, False) for seed in range(flags.draws)),
             *((seed, True) for seed in range(3)),
@@ -85,9 +87,9 @@ def main() -> None:
                 results[name][dataset.name].append(value)
     rows = []
     for name, by_set in results.items():
-        means = [float(np.mean(by_set[each])) if each in by_set else None for each in PAPER_SETS]
+        means = [float(np.mean(by_set[each])) if each in by_set else None for each in sets]
         rows.append([name, *map(percent, means), percent(np.concatenate(list(by_set.values())).mean())])
-    print(table(["Measure (%)", *PAPER_SETS, "All"], rows))
+    print(table(["Measure (%)", *sets, "All"], rows))
 
 
 if __name__ == "__main__":

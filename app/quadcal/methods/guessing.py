@@ -73,7 +73,7 @@ def corrected(guess: Logits, texts: Texts, y: Ints, random: Bools) -> Logits:
         return pull @ logs / 2 - covered**4 * np.vdot(found, truth), pull + covered**4 * slopes
 
     ours, theirs = np.exp(minimize(loss, np.zeros(2), jac=True, bounds=[(-4, 4)] * 2).x).tolist()
-    seen = truth.any(axis=0)
+    seen = truth.sum(axis=0) > 0
     return _with_room_for_unseen(ours * guess + theirs * correction.only(seen), seen, count, covered)
 
 
