@@ -71,7 +71,7 @@ def paper_sets(flags: argparse.Namespace) -> list[Result]:
     pairs = [each for each in datasets if each.name == "rte"]
     # The pairs come last, so that the others' memory is measured before the entailment model loads.
     results = list(measure(flags, flags.model, [each for each in datasets if each not in pairs] + pairs))
-    if not pairs:
+    if flags.no_plain or not pairs:
         return [*results, average("Average", results)]
     [plain] = measure(flags, flags.model, pairs, plain=True)
     without = average("Average without the entailment model", [*results[:-1], plain])
@@ -98,6 +98,7 @@ def main() -> None:
     parser.set_defaults(model=DEFAULT_MODEL)
     parser.add_argument("--sets", default=",".join(PAPER_SETS), help="which of the paper's sets to run")
     parser.add_argument("--no-languages", action="store_true")
+    parser.add_argument("--no-plain", action="store_true", help="skip RTE without the entailment model")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--test-rows", type=int, default=500)
     flags = parser.parse_args()
