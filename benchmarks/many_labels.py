@@ -1,6 +1,7 @@
-"""Fit all 10,003 training rows of banking77 over HTTP with the default settings, and time it. Run it alone.
+"""Fit all 10,003 training rows of banking77 over HTTP with the default settings, and time it.
 
-With --rows, it fits that many made-up rows instead. Each joins the halves of two texts that have one label.
+Run it alone, with an empty cache. With --rows, it fits that many made-up rows instead, each of which joins
+the halves of two texts that have one label.
 """
 
 import json
@@ -34,7 +35,7 @@ def main() -> None:
     test = Dataset.read(folder).test[500:]  # The first 500 were used for tuning.
     with served(flags.model, flags.cache) as service:
         started = time.perf_counter()
-        info = service.direct.fit(rows, task_id="banking77")
+        info = service.cached.fit(rows, task_id="banking77")
         fitted = time.perf_counter()
         predictions = service.direct.predict("banking77", test)["predictions"]
         speed = len(test) / (time.perf_counter() - fitted)

@@ -54,7 +54,7 @@ class Served:
         return _memory_mb(self.worker_pid, "VmRSS")
 
     def peak_mb(self) -> tuple[int, int]:
-        """Return the most memory that the API of `direct` has held, and the same for the worker."""
+        """Return the most memory that the API of `cached` has held, and the same for the worker."""
         return _memory_mb(self.api_pid, "VmHWM"), _memory_mb(self.worker_pid, "VmHWM")
 
 
@@ -72,11 +72,12 @@ def served(model: str, cache: Path, *worker_flags: str, store: Path | None = Non
         caching = uvicorn.Server(uvicorn.Config(create_worker(scorer), port=free_port(), log_level="error"))
         threading.Thread(target=caching.run, daemon=True).start()
         stack.callback(setattr, caching, "should_exit", True)
-        clients = []
+        clients, pids = [], []
         for url in f"http://127.0.0.1:{caching.config.port}", worker.url:
             api = stack.enter_context(launch("serve", "--store", folder, "--worker-url", url))
             clients.append(stack.enter_context(Client(api.url, "", timeout=None)))
-        yield Served(clients[0], clients[1], worker.process.pid, api.process.pid)
+            pids.append(api.process.pid)
+        yield Served(clients[0], clients[1], worker.process.pid, pids[0])
 
 
 def accuracy_and_ece(predictions: Sequence[Prediction], rows: Sequence[Record]) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from quadcal.arrays import Ints
 from quadcal.methods.blend import blended, contributions
 from quadcal.methods.blocks import EMBEDDINGS, ENTAILMENT, FROM_HELPERS, NAMES, Blocks
 from quadcal.methods.tempering import best_temperature
+from quadcal.task.labels import FEW_LABELS
 
 # This member guesses from the labels' names with every model. `NAMES` does so with the encoders alone.
 GUESS = "guess"
@@ -57,10 +58,11 @@ def earning_weights(
     if len(y) >= _MIN_ROWS and best.weights.keys() - FROM_HELPERS and share >= _MIN_HELPER_SHARE:
         spare = {NAMES} if GUESS in best.weights else set()
         alone = blend_of(FROM_HELPERS & shares.keys() | spare)
-        as_accurate = best.accuracy <= alone.accuracy + _MIN_ACCURACY_GAIN
-        if share >= _DECISIVE_HELPER_SHARE or (
-            as_accurate and alone.loss <= best.loss + _MIN_LOSS_SAVED * len(y)
-        ):
+        # Beyond a few labels, scoring them takes most of the language model's time.
+        cost = max(next(iter(held_out.values())).shape[1] / FEW_LABELS, 1)
+        as_accurate = best.accuracy <= alone.accuracy + cost * _MIN_ACCURACY_GAIN
+        is_tie = as_accurate and alone.loss <= best.loss + cost * _MIN_LOSS_SAVED * len(y)
+        if is_tie or share >= _DECISIVE_HELPER_SHARE:
             best = alone
     # A guess reads the encoders, so they can go only if there is none.
     for name in reversed(EMBEDDINGS) if best.weights.keys().isdisjoint((GUESS, NAMES)) else ():
