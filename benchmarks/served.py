@@ -72,6 +72,8 @@ def served(model: str, cache: Path, *worker_flags: str, store: Path | None = Non
         caching = uvicorn.Server(uvicorn.Config(create_worker(scorer), port=free_port(), log_level="error"))
         threading.Thread(target=caching.run, daemon=True).start()
         stack.callback(setattr, caching, "should_exit", True)
+        while not caching.started:  # Until then, an API could be given its port.
+            time.sleep(0.01)
         clients, pids = [], []
         for url in f"http://127.0.0.1:{caching.config.port}", worker.url:
             api = stack.enter_context(launch("serve", "--store", folder, "--worker-url", url))

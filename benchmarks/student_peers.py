@@ -16,8 +16,8 @@ from quadcal.settings import DEFAULT_STUDENT_ENCODER
 Predict: TypeAlias = Callable[[list[str]], Any]
 
 
-def setfit(train: Sequence[Record], folder: Path) -> Predict:
-    """Train SetFit on 20 pairs for each row. The model is kept in `folder` for later runs."""
+def setfit(train: Sequence[Record], folder: Path, steps: int = -1) -> Predict:
+    """Train SetFit on 20 pairs for each row, or for that many steps. The model is kept in `folder`."""
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -33,6 +33,7 @@ def setfit(train: Sequence[Record], folder: Path) -> Predict:
                 scratch,
                 batch_size=16,
                 num_iterations=10,
+                max_steps=steps,
                 save_strategy="no",
                 report_to="none",
                 show_progress_bar=False,
@@ -59,11 +60,12 @@ def model2vec(train: Sequence[Record], folder: Path) -> Predict:
     return lambda texts: head.predict(model.encode(texts))
 
 
+def accuracy(predict: Predict, rows: Sequence[Record]) -> float:
+    return float(np.mean(predict([row["text"] for row in rows]) == np.array([row["label"] for row in rows])))
+
+
 def accuracy_and_speed(predict: Predict, rows: Sequence[Record]) -> tuple[float, float]:
     """Return the accuracy, and the rows a second of one call in this process."""
-    texts = [row["text"] for row in rows]
-    predict(texts[:32])
+    accuracy(predict, rows[:32])
     started = time.perf_counter()
-    labels = predict(texts)
-    seconds = time.perf_counter() - started
-    return float(np.mean(labels == np.array([row["label"] for row in rows]))), len(rows) / seconds
+    return accuracy(predict, rows), len(rows) / (time.perf_counter() - started)
