@@ -112,6 +112,7 @@ class Calibrator(_Source):
     model: dict[str, Any] | None
     encoder: NotRequired[dict[str, Any] | None]
     second_encoder: NotRequired[dict[str, Any] | None]
+    tuned_encoder: NotRequired[dict[str, Any] | None]
     entailment_model: NotRequired[dict[str, Any] | None]
     runs: NotRequired[list[str] | None]
     prompt: dict[str, Any] | None

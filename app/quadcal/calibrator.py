@@ -27,6 +27,7 @@ from quadcal.stages.base import Stage
 from quadcal.stages.method import MethodStage
 from quadcal.stages.student import Student
 from quadcal.student.student import StudentFiles, StudentInfo
+from quadcal.student.tuned import Tuned
 from quadcal.task.columns import Columns
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Fields, Prompt, Scoring
@@ -50,6 +51,7 @@ class Calibrator:
     # These are each encoder's embeddings of the labels' names, under its source's name.
     name_vectors: Mapping[str, Floats] = field(default_factory=dict)
     n_checked: int | None = None  # If it is set, only that many of the first examples were cross-validated.
+    tuned: Tuned | None = None  # A large fit trains it. The method may still have dropped it.
     instability: float | None = None  # This is `HeldOut.instability` of the report.
     marked_weight: float = 1.0  # Each random row that is out of scope counts this much in the guarantees.
 
@@ -157,7 +159,7 @@ class Calibrator:
 class TrainingSet:
     """Holds what a calibrator was fitted on, so that a refit needs no upload and no model.
 
-    In a large fit, the language model's blocks are only for the first rows.
+    In a large fit, some models' blocks are only for the first rows.
     """
 
     rows: list[Row]
@@ -213,6 +215,7 @@ class Summary(BaseModel):
     model: ModelIdentity | None
     encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
     second_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
+    tuned_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
     entailment_model: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
     runs: list[str] | None = Field(
         default=None, description="The names of the models that a prediction needs. Null for older versions."

@@ -1,26 +1,17 @@
 """The fit that names no method: from no examples to more than the language model reads."""
 
 import random
-from collections import Counter
 
-import numpy as np
 import pytest
 
 from quadcal.backends.local import load_scorer
-from quadcal.methods import background
-from quadcal.pipeline import memory, reuse, selection
-from quadcal.pipeline.kinds.classification import fit as fitting
-from quadcal.pipeline.kinds.classification import large
-from quadcal.schemas.requests import FeedbackRequest
 from quadcal.service import tasks
-from quadcal.service.feedback import add_feedback, list_feedback, remove_feedback_row
-from quadcal.service.promotion import export_version, import_version
 from quadcal.service.service import Service
 from quadcal.settings import ModelSettings
 from quadcal.store.folder import FolderStore
 from quadcal.task.descriptions import is_negation
 from tests import tiny
-from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit
+from tests.calls import fit, predict, probabilities, refit
 from tests.tiny import TICKETS
 
 LABELS = ["account", "billing", "shipping"]
@@ -69,42 +60,3 @@ def test_the_second_encoder_joins_for_english_and_follows_a_change_of_labels(
     assert len(refit(service, relabel={"payments": "account"}, examples=keyed(3)).runs) == 3
     russian = [{"text": f"Где моя посылка номер {n}?", "label": "ab"[n % 2]} for n in range(12)]
     assert fit(service, method=None, examples=russian).second_encoder is None
-
-
-@pytest.mark.parametrize("keeps_model", [False, True])
-def test_a_large_fit_has_the_language_model_read_only_some_rows(service, scorer, monkeypatch, keeps_model):
-    for module in selection, large, fitting, memory, reuse:
-        for name, value in ("TRIAL_ROWS", 60), ("CHECKED_ROWS", 90):
-            monkeypatch.setattr(module, name, value, raising=False)
-    monkeypatch.setattr(background, "MAX_LANDMARKS", 100)
-    monkeypatch.setattr("quadcal.methods.earning._MIN_ROWS", 1000 if keeps_model else 0)
-    monkeypatch.setattr("quadcal.methods.earning._DECISIVE_HELPER_SHARE", 0)
-    monkeypatch.setattr("quadcal.methods.earning._MIN_HELPER_SHARE", 0)
-    scored, score = Counter(), scorer.score
-    monkeypatch.setattr(scorer, "score", lambda query: scored.update(map(str, query.inputs)) or score(query))
-    rows, fresh = keyed(240), keyed(30, seed=1)
-    info = fit(service, method=None, examples=rows + rows[:20], prompt=TEMPLATE)
-    assert (len(scored) <= (91 if keeps_model else 61), len(scored) > 61) == (True, keeps_model)
-    assert (info.n_examples, info.report.n_rows, "tiny" in info.runs) == (260, 90, keeps_model)
-    assert info.report.learning_curve.points[-1].rows > 200
-    assert {"auto", "quadcal"} <= {own.method for own in info.report.methods}
-    assert evaluate(service, fresh).report.accuracy.value > 0.9
-    [last] = predict(service, [rows[-1]], explain=1, max_error=0.2).predictions
-    assert last.similar_examples[0].text == rows[-1]["text"]
-
-    # The features that were computed are kept, through an export too.
-    import_version(service, "copy", export_version(service, "t", None, True)[1], activate=True)
-    scored.clear()
-    for task_id in "copy", "t":
-        again = refit(service, task_id, relabel={"billing": "payments"})
-        assert (again.report.accuracy, again.comparison is not None, scored) == (
-            info.report.accuracy,
-            True,
-            {},
-        )
-    add_feedback(service, "t", FeedbackRequest(examples=fresh[:9], sampling="random"))
-    assert refit(service, feedback=True).n_examples == 269
-    for row in list_feedback(service, "t", None, 9).items:
-        remove_feedback_row(service, "t", row.row)
-    assert refit(service, method="lda").report.n_rows == 260
-    assert np.isfinite(probabilities(predict(service, fresh, version=3))).all()

@@ -22,6 +22,7 @@ from quadcal.methods.blocks import (
     SCORES,
     SIMILARITIES,
     STATES,
+    TUNED,
     Blocks,
     label_count,
 )
@@ -69,7 +70,9 @@ class Auto(BlendMethod):
     background: Background | None = None
 
     def wants(self) -> Collection[str]:
-        unwanted = [*EMBEDDINGS, *SIMILARITIES] * (not self.encoder) + [ENTAILMENT] * (not self.entailment)
+        unwanted = [*EMBEDDINGS, *SIMILARITIES, TUNED] * (not self.encoder) + [ENTAILMENT] * (
+            not self.entailment
+        )
         helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
         return (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
 
@@ -132,6 +135,7 @@ class Auto(BlendMethod):
             numbers = np.unique(groups[labelled], return_inverse=True)[1]
             others = {name: logits[labelled] for name, (_, logits) in guesses.items() if learned < 1}
             others |= self._fit_score_methods(own[SCORES], y[labelled], numbers) if SCORES in own else {}
+            others |= {TUNED: own.pop(TUNED).astype(float)} if TUNED in own else {}
             self._blend(own, y[labelled], numbers, others)
             if guesses and learned < 1:  # Few rows cannot yet choose how logits become probabilities.
                 heads = [head | {"chance": learned * head["chance"]} for head in self.heads_]
@@ -154,7 +158,7 @@ class Auto(BlendMethod):
         """Return the guess from all models, and the encoders' own, so that a blend may drop the others."""
         classes, found = len(self.classes_), {}
         own = {name: blocks[name] for name in (*EMBEDDINGS, *SIMILARITIES) if name in blocks}
-        whole = {name: block for name, block in blocks.items() if name != ENTAILMENT}
+        whole = {name: block for name, block in blocks.items() if name not in (ENTAILMENT, TUNED)}
         if not whole or (SCORES in blocks and blocks[SCORES].shape[1] != classes):
             return {}
         sources = {GUESS: whole} if whole.keys() != own.keys() else {}
@@ -221,6 +225,7 @@ class Auto(BlendMethod):
         for name in self.others_.keys() & self.blend_.keys():
             member = _SCORE_METHODS[name].from_state(self.others_[name])
             members[name] = self._logs(member, member.predict_proba(blocks[SCORES]))
+        members |= {TUNED: blocks[TUNED]} if TUNED in blocks else {}
         logits = self._blended_logits(blocks, members)
         if not (self.guesses_ and 0 < len(unseen := self.unseen_) < len(self.classes_)):
             return logits

@@ -17,11 +17,13 @@ SECOND, SECOND_NAMES = "second", "second_names"
 EMBEDDINGS, SIMILARITIES = (ENCODER, SECOND), (NAMES, SECOND_NAMES)
 # These are an entailment model's hidden states, for an input with two fields.
 ENTAILMENT = "entailment"
+# These are the labels' log-probabilities from the encoder, once it is fine-tuned on other rows of the task.
+TUNED = "tuned"
 
 # These say which model each block comes from.
 FROM_LANGUAGE_MODEL = frozenset({SCORES, *STATES})
 FROM_ENCODER = frozenset({ENCODER, NAMES})
-HELPER_BLOCKS = *EMBEDDINGS, *SIMILARITIES, ENTAILMENT
+HELPER_BLOCKS = *EMBEDDINGS, *SIMILARITIES, ENTAILMENT, TUNED
 FROM_HELPERS = frozenset(HELPER_BLOCKS)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from quadcal.arrays import Ints
 from quadcal.methods.blend import blended, contributions
-from quadcal.methods.blocks import EMBEDDINGS, ENTAILMENT, FROM_HELPERS, NAMES, Blocks
+from quadcal.methods.blocks import EMBEDDINGS, ENTAILMENT, FROM_HELPERS, NAMES, TUNED, Blocks
 from quadcal.methods.tempering import best_temperature
 from quadcal.task.labels import FEW_LABELS
 
@@ -65,7 +65,7 @@ def earning_weights(
         if is_tie or share >= _DECISIVE_HELPER_SHARE:
             best = alone
     # A guess reads the encoders, so they can go only if there is none.
-    for name in reversed(EMBEDDINGS) if best.weights.keys().isdisjoint((GUESS, NAMES)) else ():
+    for name in TUNED, *(reversed(EMBEDDINGS) if best.weights.keys().isdisjoint((GUESS, NAMES)) else ()):
         rest = best.weights.keys() - {name}
         if 0 < len(rest) < len(best.weights) and (without := blend_of(rest)).loss <= best.loss:
             best = without

@@ -7,7 +7,7 @@ from dataclasses import replace
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Unavailable
 from quadcal.failures import EncoderNotLoaded, NoEncoder
-from quadcal.methods.blocks import Blocks, feature_widths
+from quadcal.methods.blocks import TUNED, Blocks, feature_widths
 from quadcal.pipeline.model import ModelClient, call_with_retries
 from quadcal.pipeline.sources import HELPERS, SOURCES, models_in_use, sources_of
 from quadcal.pipeline.sources.base import Source
@@ -68,7 +68,7 @@ def reusable_features(
             if strict:
                 raise
     model = replace(ModelClient.of(old, scorer), widths=feature_widths(blocks), notices=fresh.notices)
-    for source in set(HELPERS).difference(sources_of(blocks)):
+    for source in set(HELPERS).difference(sources_of([*blocks, TUNED])):
         model.models.pop(source.name, None)
         model.models |= {name: own for name, own in fresh.models.items() if name == source.name}
         model.name_vectors.pop(source.name, None)

@@ -155,7 +155,12 @@ def was_cut(model: ModelClient, inputs: Sequence[Fields], blocks: Collection[str
 
 
 def with_helper_blocks(
-    task: Task, rows: Sequence[Row], model: ModelClient, blocks: Blocks, wanted: Collection[str]
+    task: Task,
+    rows: Sequence[Row],
+    model: ModelClient,
+    blocks: Blocks,
+    wanted: Collection[str],
+    large: bool = False,
 ) -> tuple[Blocks, list[Notice]]:
     """Add the wanted blocks of the helper models that the server has, and warn of any that it cannot load."""
     notices = []
@@ -164,7 +169,8 @@ def with_helper_blocks(
             continue
         try:
             source.choose(model, [row.fields for row in rows])
-            blocks = compute_features(task, rows, model, missing, blocks).blocks
+            read = rows[: source.most_rows] if large else rows
+            blocks = compute_features(task, read, model, missing, blocks).blocks
         except (NoEncoder, NoModel):
             pass
         except EncoderNotLoaded as error:

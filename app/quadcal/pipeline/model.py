@@ -25,6 +25,7 @@ from quadcal.scoring.base import (
     Scores,
 )
 from quadcal.settings import Role
+from quadcal.student.tuned import Tuned
 from quadcal.task.prompt import Fields, Prompt
 from quadcal.task.task import Task
 
@@ -51,6 +52,7 @@ class ModelClient:
     name_vectors: dict[str, Floats] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # These are about the choice of a model.
     table: FeatureTable | None = None  # With one, features are looked up before they are computed.
+    tuned: Tuned | None = None  # This is the one model that runs here, and not on the scorer.
     # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
 
@@ -59,7 +61,9 @@ class ModelClient:
         """Return a client that accepts only the models that the calibrator was fitted on."""
         models = dict(calibrator.models)
         widths, names = calibrator.widths, dict(calibrator.name_vectors)
-        return cls(scorer, calibrator.task, models, bool(models), widths, names, table=table)
+        return cls(
+            scorer, calibrator.task, models, bool(models), widths, names, table=table, tuned=calibrator.tuned
+        )
 
     @property
     def scorer(self) -> Scorer:

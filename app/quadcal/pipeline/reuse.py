@@ -19,6 +19,7 @@ from quadcal.pipeline.selection import TRIAL_ROWS, may_be_large
 from quadcal.pipeline.sources import ENCODERS, sources_of
 from quadcal.pipeline.sources.encoder import SentenceEncoder
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
+from quadcal.pipeline.sources.tuned_encoder import TUNED_ENCODER
 from quadcal.pipeline.specs import RefitSpec
 from quadcal.pipeline.table import Chunk, FeatureTable
 from quadcal.scoring.base import Scorer
@@ -42,7 +43,8 @@ def carried_features(
 ) -> tuple[Blocks, ModelClient]:
     """Return the blocks that the earlier version had and that are still valid, and a client for the rest."""
     old, task, stored = earlier.calibrator, revision.task, earlier.training_set
-    blocks = _still_valid(old, task, stored.rows, stored.blocks)
+    # Only the fit knows whether the fine-tuned encoder can stay.
+    blocks = _still_valid(old, task, stored.rows, without_source(stored.blocks, TUNED_ENCODER))
     only_relabels = request.relabel or request.out_of_scope
     asks_more = (
         request.method
@@ -72,9 +74,12 @@ def carried_features(
     # The fit itself decides which rows of a large task the language model reads.
     most = min(2 * (len(blocks.get(SCORES, ())) + TRIAL_ROWS), _MAX_CARRIED_ROWS)
     is_partial = len(blocks.get(SCORES, ())) < len(stored.rows) or len(revision.rows) > most
-    if is_partial and ENCODER in blocks and may_be_large(method, revision.rows):
+    if large := is_partial and ENCODER in blocks and may_be_large(method, revision.rows):
         blocks = without_source(blocks, LANGUAGE_MODEL)
-    found = compute_features(task, revision.rows, model, set(blocks)).blocks
+    found: Blocks = {}
+    for source in sources_of(blocks):
+        rows = revision.rows[: source.most_rows if large else None]
+        found |= compute_features(task, rows, model, source.blocks & blocks.keys()).blocks
     return {name: found[name] for name in blocks if name in found}, model
 
 
@@ -163,7 +168,8 @@ def _with_names(
         vectors |= zip(added, encoder.embed_names(partial))
     model.name_vectors[encoder.name], model.widths = np.array([vectors[name] for name in task.labels]), {}
     own = {encoder.embedding: blocks[encoder.embedding]}
-    return blocks | compute_features(task, rows, model, {encoder.similarity}, own).blocks
+    read = rows[: len(own[encoder.embedding])]
+    return blocks | compute_features(task, read, model, {encoder.similarity}, own).blocks
 
 
 def _needs_no_model(old: Calibrator, task: Task, blocks: Blocks) -> bool:

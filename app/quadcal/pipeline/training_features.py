@@ -43,7 +43,7 @@ def required_features(plan: FitPlan, from_model: Collection[str]) -> Features:
     return compute_features(task, plan.rows, model, {*from_model, *method.requires()}, plan.known)
 
 
-def with_optional_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
+def with_optional_blocks(plan: FitPlan, blocks: Blocks, large: bool = False) -> tuple[Blocks, list[Notice]]:
     """Add the helper models' blocks that the fit can use, and warn of those that it has to do without."""
     if plan.task.prompt is None:
         return blocks, []
@@ -52,8 +52,9 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[No
     optional = bool(plan.known) and (ENCODER in blocks or not wants_encoder)
     caller = replace(CALLER.get(), retry_timeout_s=0) if optional else CALLER.get()
     try:
+        wanted = _helper_blocks(plan)
         return run_as(
-            caller, lambda: with_helper_blocks(plan.task, plan.rows, plan.model, blocks, _helper_blocks(plan))
+            caller, lambda: with_helper_blocks(plan.task, plan.rows, plan.model, blocks, wanted, large)
         )
     except Transient as error:
         if not optional:

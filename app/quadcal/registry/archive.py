@@ -8,7 +8,7 @@ from numpy.lib import format as npy
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Conflict, InvalidInput, QuadCalError, listed, quoted
 from quadcal.limits import Limits
-from quadcal.methods.blocks import Blocks
+from quadcal.methods.blocks import TUNED, Blocks
 from quadcal.registry.contents import FEATURES, ROWS, Contents
 from quadcal.registry.format import (
     FILE_NAMES,
@@ -136,6 +136,12 @@ def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes]) -> Ca
     if student := stored.student_files():  # Loading a graph already runs it.
         check_cost(*student, len(stored.calibrator(with_student=False).task.fields))
     calibrator, summary = stored.calibrator(), stored.summary()
+    if tuned := calibrator.tuned:
+        check_cost(*tuned.files, len(calibrator.task.fields))
+        if tuned.network.run([[""] * len(calibrator.task.fields)]).log_probs.size != len(summary.labels):
+            raise ValueError("its fine-tuned encoder has other labels")
+    elif TUNED in calibrator.blocks_read:
+        raise ValueError("its fine-tuned encoder is missing")
     if (summary.kind, summary.labels) != (calibrator.task.kind, list(calibrator.task.labels)):
         raise ValueError("its manifest describes another calibrator")
     if not files.keys().isdisjoint(TRAINING_FILES):

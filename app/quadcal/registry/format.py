@@ -30,7 +30,8 @@ from quadcal.registry.migrations.rows import migrate_examples
 from quadcal.registry.serializers import dump_calibrator, load_calibrator
 from quadcal.scoring.base import ModelIdentity
 from quadcal.store.base import MANIFEST, Folder
-from quadcal.student.network import Network
+from quadcal.student.graph import read_graph
+from quadcal.student.network import Network, estimate_bytes
 from quadcal.student.student import StudentFiles
 from quadcal.task.dataset import Dataset
 from quadcal.task.rows import Row
@@ -139,7 +140,10 @@ class StoredVersion:
             self.size = len(content) + (network.bytes if network else 0)
             data = migrate_calibrator(plain.loads(content))
             data["task"]["history"].setdefault("family", self.checksum[:16])
-            return load_calibrator(data, network)
+            calibrator = load_calibrator(data, network)
+            if tuned := calibrator.tuned:
+                self.size += estimate_bytes(read_graph(tuned.files.onnx), tuned.files.tokenizer)
+            return calibrator
 
     def fit(self, is_erased: Callable[[Row], bool] | None = None) -> tuple[Fit, Contents]:
         """Return what a refit or a distillation starts from: the version and its examples, but no student."""

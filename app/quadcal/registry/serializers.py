@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from quadcal.calibrator import Calibrator
 from quadcal.evaluation.certainty import SurestAnswers
 from quadcal.evaluation.correction import Correction
@@ -22,6 +24,8 @@ from quadcal.stages.method import MethodStage
 from quadcal.stages.student import Student
 from quadcal.student.deferral import Trial
 from quadcal.student.network import Network
+from quadcal.student.student import StudentFiles
+from quadcal.student.tuned import Tuned
 
 Data: TypeAlias = Mapping[str, Any]
 
@@ -48,6 +52,7 @@ def dump_calibrator(calibrator: Calibrator) -> dict[str, Any]:
         "task": dump_task(calibrator.task),
         "stages": list(map(_dump_stage, calibrator.stages)),
         "models": {source: _dump(model, _IDENTITY) for source, model in calibrator.models.items()},
+        "tuned": calibrator.tuned and _dump_tuned(calibrator.tuned),
         **_dump(calibrator, _CALIBRATOR),
     }
 
@@ -65,7 +70,8 @@ def load_calibrator(data: Data, network: Network | None) -> Calibrator:
     ]
     if not isinstance(stages[-1], MethodStage):
         raise ValueError("its last stage has no method")
-    return Calibrator(task, tuple(stages), models, **_pick(data, _CALIBRATOR))
+    tuned = data["tuned"] and _load_tuned(data["tuned"])
+    return Calibrator(task, tuple(stages), models, tuned=tuned, **_pick(data, _CALIBRATOR))
 
 
 def load_method_stage(data: Data, kind: str) -> MethodStage:
@@ -95,6 +101,15 @@ def _dump(value: object, keys: Iterable[str]) -> dict[str, Any]:
 
 def _pick(data: Data, keys: Iterable[str]) -> dict[str, Any]:
     return {key: data[key] for key in keys}
+
+
+def _dump_tuned(tuned: Tuned) -> dict[str, Any]:
+    onnx, tokenizer = (np.frombuffer(content, np.uint8) for content in tuned.files)
+    return {"onnx": onnx, "tokenizer": tokenizer, "lesson": tuned.lesson}
+
+
+def _load_tuned(data: Data) -> Tuned:
+    return Tuned(StudentFiles(data["onnx"].tobytes(), data["tokenizer"].tobytes()), data["lesson"])
 
 
 def _dump_stage(stage: Stage) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Network:
             self._sample = self._run_batch([self._tokenizer.encode([""]).ids])
         except Exception as error:  # Neither library has a base class for its errors.
             raise ValueError("The student's model or tokenizer cannot be run.") from error
-        self.bytes = _estimate_bytes(model, tokenizer)
+        self.bytes = estimate_bytes(model, tokenizer)
 
     def run(self, rows: Sequence[Sequence[str]]) -> Output:
         """Return the answer for each row, which lists its fields in the order that they had in training."""
@@ -113,7 +113,7 @@ def _open_session(model: Any) -> Any:
     return session
 
 
-def _estimate_bytes(model: Any, tokenizer: bytes) -> int:
+def estimate_bytes(model: Any, tokenizer: bytes) -> int:
     """Estimate the memory that a loaded student keeps. Weights of 16 bits are widened to 32 as they load."""
     from onnx import TensorProto
 

@@ -8,9 +8,16 @@ from quadcal.pipeline.sources.encoder import SENTENCE_ENCODER, SentenceEncoder
 from quadcal.pipeline.sources.entailment import ENTAILMENT_MODEL
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
 from quadcal.pipeline.sources.second_encoder import SECOND_ENCODER
+from quadcal.pipeline.sources.tuned_encoder import TUNED_ENCODER
 from quadcal.scoring.base import ModelIdentity
 
-SOURCES: tuple[Source, ...] = (LANGUAGE_MODEL, SENTENCE_ENCODER, SECOND_ENCODER, ENTAILMENT_MODEL)
+SOURCES: tuple[Source, ...] = (
+    LANGUAGE_MODEL,
+    SENTENCE_ENCODER,
+    SECOND_ENCODER,
+    ENTAILMENT_MODEL,
+    TUNED_ENCODER,
+)
 # A fit goes on without any of these that the server cannot give.
 HELPERS = SOURCES[1:]
 ENCODERS = tuple(source for source in SOURCES if isinstance(source, SentenceEncoder))

@@ -28,6 +28,7 @@ class Source(ABC):
     title: ClassVar[str]
     role: ClassVar[Role]
     blocks: ClassVar[frozenset[str]]
+    most_rows: ClassVar[int | None] = None  # In a large fit, it reads only so many of the first rows.
 
     def suits(self, task: Task) -> bool:
         return True

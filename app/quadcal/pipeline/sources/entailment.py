@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from quadcal.methods.blocks import ENTAILMENT, Blocks
 from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.selection import CHECKED_ROWS
 from quadcal.pipeline.sources.base import Computed, Source
 from quadcal.task.prompt import Fields
 from quadcal.task.task import Task
@@ -14,6 +15,7 @@ class EntailmentModel(Source):
     title = "entailment model"
     role = "entailment"
     blocks = frozenset({ENTAILMENT})
+    most_rows = CHECKED_ROWS
 
     def suits(self, task: Task) -> bool:
         return len(task.fields) == 2

@@ -17,6 +17,7 @@ class SecondEncoder(SentenceEncoder):
     role = "second"
     blocks = frozenset({SECOND, SECOND_NAMES})
     embedding, similarity = SECOND, SECOND_NAMES
+    most_rows = 15_000
 
     def suits(self, task: Task) -> bool:
         return len(task.fields) != 2  # What matters in a pair is how its texts relate, which it cannot see.

@@ -27,13 +27,14 @@ from quadcal.methods.blocks import (
     FROM_LANGUAGE_MODEL,
     SCORES,
     STATES,
+    TUNED,
     Blocks,
 )
 from quadcal.pipeline.example_notices import history_notices, sampling_notices
 from quadcal.pipeline.features import compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
-from quadcal.pipeline.kinds.classification.large import large_fit_blocks, with_background
+from quadcal.pipeline.kinds.classification.large import add_tuned_block, large_fit_blocks, with_background
 from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, measure_fit
 from quadcal.pipeline.selection import CHECKED_ROWS, may_be_large
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
@@ -53,6 +54,7 @@ def fit(plan: FitPlan) -> KindResult:
         plan.model.check_model(plan.model.identity())
     references = None if plan.method.learns_from_rows else _reference_scores(plan)
     training, plain = TrainingSet(plan.rows, blocks), _plain_texts(plan, blocks)
+    notices += add_tuned_block(plan, training)
     result = run_interruptibly(lambda: _fit_and_measure(plan, training, pool, references, plain))
     return replace(result, notices=notices + unused + result.notices)
 
@@ -83,6 +85,7 @@ def _fit_and_measure(
         (stage,),
         dict(plan.model.models),
         priors,
+        tuned=plan.model.tuned if TUNED in training.blocks else None,
         name_vectors=dict(plan.model.name_vectors),
         n_checked=len(checked.rows) if len(checked.rows) < len(training.rows) else None,
     )
@@ -179,7 +182,7 @@ def _with_guards(calibrator: Calibrator, sample: Sample, marked: Sample | None, 
 
 def _novelty_block(read: Collection[str], blocks: Blocks) -> str:
     """Return the best block for the novelty score among those of the models that are `read` anyway."""
-    if not FROM_ENCODER.isdisjoint(read):
+    if TUNED in read or not FROM_ENCODER.isdisjoint(read):
         return ENCODER
     if FROM_LANGUAGE_MODEL.isdisjoint(read) and (others := FROM_HELPERS.intersection(read)):
         return min(others)

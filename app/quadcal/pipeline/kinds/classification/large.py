@@ -5,20 +5,29 @@ from typing import cast
 
 import numpy as np
 
+from quadcal.arrays import Ints
 from quadcal.calibrator import TrainingSet
-from quadcal.caller import run_interruptibly
-from quadcal.errors import Notice
+from quadcal.caller import CALLER, run_interruptibly
+from quadcal.errors import InvalidInput, Notice, Unavailable
 from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.sampling import marked_rows
+from quadcal.failures import Abandoned, Transient
 from quadcal.methods.auto import Auto
 from quadcal.methods.background import Background, Sums
-from quadcal.methods.blocks import EMBEDDINGS, ENCODER, FROM_LANGUAGE_MODEL, Blocks
+from quadcal.methods.blocks import EMBEDDINGS, ENCODER, FROM_LANGUAGE_MODEL, TUNED, Blocks
 from quadcal.pipeline.features import compute_features, targets
 from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
 from quadcal.pipeline.kinds.classification.measure import as_sample
 from quadcal.pipeline.selection import CHECKED_ROWS, TRIAL_ROWS
+from quadcal.pipeline.sources.tuned_encoder import TUNED_ENCODER
 from quadcal.pipeline.training_features import check_memory_on_model, with_optional_blocks
+from quadcal.scoring.training import MAX_ROWS, TrainingQuery
+from quadcal.stages.student import student_texts
+from quadcal.task.language import is_multilingual
+
+# The encoder is fine-tuned on no fewer rows than this. The limit on their text keeps that to a few minutes.
+MIN_TUNED_ROWS, _TUNED_CHARACTERS = 1000, 350_000
 
 
 def large_fit_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]] | None:
@@ -28,7 +37,7 @@ def large_fit_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]] | None:
     """
     if not plan.known:
         check_memory_on_model(plan, FROM_LANGUAGE_MODEL)
-    blocks, notices = with_optional_blocks(plan, plan.known)
+    blocks, notices = with_optional_blocks(plan, plan.known, large=True)
     if ENCODER not in blocks:
         return None
     task, rows = plan.task, plan.rows[:TRIAL_ROWS]
@@ -47,20 +56,56 @@ def with_background(plan: FitPlan, training: TrainingSet, sample: Sample) -> tup
     A fold must not learn from a copy of a row that it holds out, so only the final fit has those.
     """
     method = cast(Auto, plan.method)
-    y, groups, own = (
-        targets(plan.task, training.rows),
-        training.groups,
-        sample.take(np.flatnonzero(sample.y >= 0)),
-    )
-    later = (y >= 0) & (np.arange(len(y)) >= CHECKED_ROWS)
-    related = np.isin(groups, groups[:CHECKED_ROWS])
-    apart, near = np.flatnonzero(later & ~related), np.flatnonzero(later & related)
+    (y, apart, near), own = _later_rows(plan, training), sample.take(np.flatnonzero(sample.y >= 0))
     truth, numbers = np.eye(sample.classes)[own.y], np.unique(own.groups, return_inverse=True)[1]
-    blocks = {name: training.blocks[name] for name in EMBEDDINGS if name in training.blocks}
-    sums = {name: Sums.of(X[apart], y[apart], own.blocks[name], truth, numbers) for name, X in blocks.items()}
+    sums, final = {}, {}
+    for name in filter(training.blocks.__contains__, EMBEDDINGS):
+        X = training.blocks[name]
+        first, others = apart[apart < len(X)], near[near < len(X)]
+        sums[name] = Sums.of(X[first], y[first], own.blocks[name], truth, numbers)
+        if len(others):
+            final[name] = sums[name].plus(X[others], y[others])
     seen = np.isin(np.arange(sample.classes), y[apart])
-    final = {name: sums[name].plus(X[near], y[near]) for name, X in blocks.items() if len(near)}
     background = Background(sums, seen, len(apart))
     return replace(method, background=background), replace(
         method, background=replace(background, final=final)
     )
+
+
+def add_tuned_block(plan: FitPlan, training: TrainingSet) -> list[Notice]:
+    """Fine-tune the encoder on rows that are not cross-validated, and add its answers to those that are."""
+    task, rows = plan.task, training.rows
+    if len(rows) < CHECKED_ROWS + MIN_TUNED_ROWS or training.scored() is training:
+        return []
+    y, apart, _ = run_interruptibly(lambda: _later_rows(plan, training))
+    texts = student_texts(task, (rows[index].fields for index in apart[:MAX_ROWS]))
+    count = int(np.searchsorted(np.cumsum([sum(map(len, each)) for each in texts]), _TUNED_CHARACTERS))
+    if count < MIN_TUNED_ROWS:
+        return []
+    truth = np.eye(len(task.labels))[y[apart[:count]]]
+    multilingual = is_multilingual([row.fields for row in rows])
+    try:
+        TUNED_ENCODER.train(
+            plan.model, TrainingQuery(texts[:count], truth, np.ones(count), multilingual, plan.seed)
+        )
+    except InvalidInput:  # This backend, or this encoder, cannot be trained.
+        return []
+    except (Transient, Abandoned):
+        raise
+    except Unavailable as error:
+        return [Notice("encoder_not_loaded", f"auto went on without fine-tuning. {error.detail}", error.hint)]
+    finally:
+        CALLER.get().progress.stage = "fitting"
+    training.blocks.update(compute_features(task, rows[:CHECKED_ROWS], plan.model, [TUNED]).blocks)
+    return []
+
+
+def _later_rows(plan: FitPlan, training: TrainingSet) -> tuple[Ints, Ints, Ints]:
+    """Return all targets, then the labelled rows that follow the cross-validated ones, in two lists.
+
+    The second has those that are copies of a cross-validated row, or in its group.
+    """
+    y, groups = targets(plan.task, training.rows), training.groups
+    later = (y >= 0) & (np.arange(len(y)) >= CHECKED_ROWS)
+    related = np.isin(groups, groups[:CHECKED_ROWS])
+    return y, np.flatnonzero(later & ~related), np.flatnonzero(later & related)
