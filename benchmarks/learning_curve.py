@@ -34,8 +34,8 @@ SIZES = 10, 30, 100, 300, 1000, 3000
 OURS = "QuadCal"
 # Small samples differ the most, so sizes up to the second number are drawn this many times.
 _DRAWS, _SMALL = 3, 100
-# SetFit's pairs grow with its rows. On a CPU, its training has to stop somewhere.
-_SETFIT_STEPS = 300
+# SetFit is slow to train on a CPU, so it gets one draw, and stops after this many words.
+_SETFIT_WORDS = 64_000
 
 
 def quadcal(scorer: CachedScorer, dataset: Dataset, train: Sequence[Record]) -> Predict:
@@ -45,8 +45,10 @@ def quadcal(scorer: CachedScorer, dataset: Dataset, train: Sequence[Record]) -> 
 
 
 def setfit(dataset: Dataset, train: Sequence[Record]) -> Predict:
+    words = np.mean([len(row["text"].split()) for row in train])
+    pairs = min(20 * len(train), int(_SETFIT_WORDS / (2 * words)))
     with tempfile.TemporaryDirectory() as folder:
-        return student_peers.setfit(train, Path(folder), min(len(train) * 20 // 16, _SETFIT_STEPS))
+        return student_peers.setfit(train, Path(folder), pairs // 16)
 
 
 def regression(features: Callable[[], Any], dataset: Dataset, train: Sequence[Record]) -> Predict:
@@ -103,7 +105,7 @@ def main() -> None:
     for name in learners:
         rows = []
         for size in sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}) if name == OURS else SIZES:
-            draws = range(_DRAWS if 0 < size <= _SMALL else 1)
+            draws = range(_DRAWS if 0 < size <= _SMALL and name != "SetFit" else 1)
             each = [float(np.mean([accuracy(name, own, size, draw) for draw in draws])) for own in datasets]
             means.setdefault(name, {})[size] = sum(each) / len(each)
             rows.append([f"{size:,}", *map(percent, [*each, means[name][size]])])
