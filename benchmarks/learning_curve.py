@@ -36,6 +36,7 @@ OURS = "QuadCal"
 _DRAWS, _SMALL = 3, 100
 # SetFit is slow to train on a CPU, so it gets one draw, and stops after this many words.
 _SETFIT_WORDS = 64_000
+_OTHER_SIZES = {OURS: sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}), "SetFit": list(SIZES[:-1])}
 
 
 def quadcal(scorer: CachedScorer, dataset: Dataset, train: Sequence[Record]) -> Predict:
@@ -104,7 +105,7 @@ def main() -> None:
     datasets, means = read_datasets(flags.data, SETS, None), dict[str, dict[int, float]]()
     for name in learners:
         rows = []
-        for size in sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}) if name == OURS else SIZES:
+        for size in _OTHER_SIZES.get(name, SIZES):
             draws = range(_DRAWS if 0 < size <= _SMALL and name != "SetFit" else 1)
             each = [float(np.mean([accuracy(name, own, size, draw) for draw in draws])) for own in datasets]
             means.setdefault(name, {})[size] = sum(each) / len(each)

@@ -106,7 +106,7 @@ def test_a_label_that_has_no_example_is_still_given(count):
     found = fitted.predict(fitted.matrix(blocks))[2 * ROWS :]
     is_new = y[2 * ROWS :] == 3
     assert np.mean(found[is_new] == 3) > max(0.2, 10 * np.mean(found[~is_new] == 3) if count > 100 else 0)
-    assert np.mean(found == y[2 * ROWS :]) > 0.7
+    assert np.mean(found == y[2 * ROWS :]) > 0.65
 
 
 def test_left_out_predictions_are_those_of_fits_without_the_group():

@@ -7,7 +7,7 @@ import pytest
 
 from quadcal.schemas.requests import FeedbackRequest, LabellingRequest
 from quadcal.service.examples import list_flat_rows, list_training_rows
-from quadcal.service.feedback import add_feedback
+from quadcal.service.feedback import add_feedback, feedback_status
 from quadcal.service.labelling import texts_to_label
 from tests import data
 from tests.calls import TEMPLATE, copies, fit, predict, refit, warnings
@@ -76,3 +76,52 @@ def test_history_comes_as_a_second_file_or_alone_and_can_be_erased(tmp_path, sco
         assert "In history" in problem(api.post("/calibrators", files=broken), 422)
         assert api.post("/calibrators/t/erase", json={"texts": ["Ticket number 101"]}).json()["rows"] == 1
         assert copies(tmp_path / "t", "Ticket number 101") == 0
+
+
+def test_checked_mistakes_keep_their_place_in_a_measured_history(service):
+    old = [row | {"id": number} for number, row in enumerate(data.rows([150] * 3, signal=1.2))]
+    before = fit(service, method=None, history=old + old[:50]).report
+    answers = predict(service, old).predictions
+    wrong = [row for row, own in zip(old, answers) if own.label != row["label"]]
+    assert len(wrong) > 50
+    add_feedback(service, "t", FeedbackRequest(examples=wrong, sampling="selected"))
+    after = refit(service, feedback=True).report
+    assert (after.n_rows, after.accuracy.value) == (500, pytest.approx(before.accuracy.value, abs=0.02))
+
+
+def test_history_that_is_unlike_the_rest_is_not_measured(service):
+    lopsided = data.rows([300, 0, 0], seed=1)
+    fit(service, method=None, history=data.rows([50] * 3))
+    for _ in range(2):
+        info = refit(service, history=lopsided)
+        assert (info.n_history, info.report.n_rows) == (450, 150)
+    assert refit(service, history=data.rows([20] * 3, seed=2)).report.n_rows == 210
+
+
+def test_estimate_size_keeps_the_trusted_rows(service):
+    info = fit(service, examples=data.rows([20] * 3), history=data.rows([300] * 3, seed=1), estimate_size=200)
+    assert (info.n_examples, info.n_history, info.report.n_rows) == (200, 140, 60)
+
+
+def test_checked_rows_are_measured_when_a_refit_brings_them(service):
+    fit(service, history=TICKETS[:40], method="bc")
+    info = refit(service, examples=TICKETS[:24])
+    assert (info.report.n_rows, "measures_history" in warnings(info)) == (24, False)
+
+
+def test_only_rows_in_scope_end_the_measuring_of_history(service):
+    trusted = data.rows([3] * 3) + [row | {"label": "none"} for row in data.rows([1] * 3, seed=2)]
+    info = fit(service, examples=trusted, history=data.rows([20] * 3, seed=1), out_of_scope=["none"])
+    assert info.report.n_rows == 69
+
+
+def test_confirming_a_sample_leaves_only_that_sample_pending(service):
+    fit(service, history=TICKETS[:40], method="bc")
+    add_feedback(service, "t", FeedbackRequest(examples=TICKETS[:12], sampling="random"))
+    assert feedback_status(service, "t").pending == 12
+
+
+def test_a_multilabel_refit_takes_history(service):
+    rows = [{"text": row["text"], "labels": [row["label"]]} for row in TICKETS[:40]]
+    fit(service, kind="multilabel", method=None, examples=rows[:24])
+    assert refit(service, history=rows[24:]).n_history == 16

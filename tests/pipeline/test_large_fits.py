@@ -21,7 +21,7 @@ from quadcal.settings import ModelSettings
 from quadcal.store.folder import FolderStore
 from tests import tiny
 from tests.calls import TEMPLATE, evaluate, fit, predict, probabilities, refit, warnings
-from tests.pipeline.test_default import keyed
+from tests.pipeline.test_default import LABELS, keyed
 from tests.servers import running_api
 
 
@@ -140,3 +140,22 @@ def test_the_second_encoder_reads_only_the_first_rows(tmp_path, model_folder, en
             == len(training.rows)
         )
     assert evaluate(service, keyed(30, seed=1), version=1).report.accuracy.value > 0.9
+
+
+def test_a_label_that_only_later_rows_have_is_learned(service, monkeypatch):
+    def legal(numbers):
+        return [{"text": f"lawsuit lawsuit {row['text'][-9:]}", "label": "legal"} for row in keyed(*numbers)]
+
+    monkeypatch.setattr("quadcal.methods.earning._MIN_ROWS", 1000)
+    assert (
+        "tiny" in fit(service, method=None, prompt=TEMPLATE, examples=keyed(150), history=legal((30, 2))).runs
+    )
+    assert evaluate(service, legal((20, 7))).report.accuracy.value > 0.8
+    assert evaluate(service, keyed(30, seed=1)).report.accuracy.value > 0.8
+
+
+@pytest.mark.parametrize("labelled", [0, 30])
+def test_labelled_rows_come_before_any_number_of_texts(service, labelled):
+    examples = keyed(labelled) + [row["text"] for row in keyed(300, seed=1)]
+    info = fit(service, method=None, labels=LABELS, examples=examples, estimate_size=330)
+    assert (info.n_examples, info.report.n_rows if info.report else 0) == (300 + labelled, labelled)

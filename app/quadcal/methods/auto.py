@@ -15,6 +15,7 @@ from quadcal.methods.base import Method
 from quadcal.methods.blend import BlendMethod
 from quadcal.methods.blocks import (
     EMBEDDINGS,
+    ENCODER,
     ENTAILMENT,
     FROM_HELPERS,
     HELPER_BLOCKS,
@@ -31,6 +32,7 @@ from quadcal.methods.guessing import corrected, guessed, guessed_with_shares
 from quadcal.methods.quadcal import QuadCal
 from quadcal.methods.ridge import Ridge
 from quadcal.methods.temperature import TemperatureScaling
+from quadcal.methods.tempering import best_temperature
 from quadcal.methods.texts import MAX_TEXTS, Texts, apply_map
 from quadcal.settings import Profile
 
@@ -43,6 +45,8 @@ _PRIOR_WEIGHTS = {**dict.fromkeys((SCORES, *_SCORE_METHODS), 1 / 3), ENTAILMENT:
 _EVEN_EXAMPLES, _COUNTED_LABELS = 30, 6
 # No other member is fitted while they would have less than this share together.
 _MIN_LEARNED_SHARE = 0.25
+# The blend cannot learn a label from fewer cross-validated rows than this.
+_SCARCE_ROWS = 5
 
 
 @dataclass(repr=False, eq=False)
@@ -55,7 +59,7 @@ class Auto(BlendMethod):
 
     name = "auto"
     uses_some_labels = True
-    stored = (*BlendMethod.stored, "others_", "guesses_", "unseen_", "shares_")
+    stored = (*BlendMethod.stored, "others_", "guesses_", "unseen_", "scarce_", "shares_")
     _default_block = SCORES
 
     encoder: Annotated[bool, Field(description="Use the worker's sentence encoders, if it has any.")] = True
@@ -104,7 +108,7 @@ class Auto(BlendMethod):
         return fitted.set_params(background=None)
 
     def reads(self) -> Collection[str]:
-        members = [SCORES if name in _SCORE_METHODS else name for name in self.blend_]
+        members = [SCORES if name in _SCORE_METHODS else name for name in (*self.blend_, *self.ridges_)]
         guessed_from = (name for guess in self.guesses_.values() for name in guess["centres"])
         return list(dict.fromkeys([*(name for name in members if name not in self.guesses_), *guessed_from]))
 
@@ -116,7 +120,9 @@ class Auto(BlendMethod):
     def _learn(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> None:
         classes, labelled = len(self.classes_), y >= 0
         counts = np.bincount(y[labelled], minlength=classes)
-        self.unseen_ = np.flatnonzero((counts == 0) & ~(self.background.seen if self.background else False))
+        others_counts = self.background.counts if self.background else 0 * counts
+        self.unseen_ = np.flatnonzero(counts + others_counts == 0)
+        self.scarce_: dict[str, Any] | None = None
         learned = self._learned_share(int(counts.sum()))
         is_blended = (learned >= _MIN_LEARNED_SHARE or ENTAILMENT in blocks) and len(
             np.flatnonzero(counts)
@@ -137,6 +143,9 @@ class Auto(BlendMethod):
             others |= self._fit_score_methods(own[SCORES], y[labelled], numbers) if SCORES in own else {}
             others |= {TUNED: own.pop(TUNED).astype(float)} if TUNED in own else {}
             self._blend(own, y[labelled], numbers, others)
+            scarce = np.flatnonzero((counts < _SCARCE_ROWS) & (others_counts > counts))
+            if len(scarce) and self.blend_.keys() - set(EMBEDDINGS):
+                self._leave_to_encoder(scarce, own[ENCODER], y[labelled], numbers)
             if guesses and learned < 1:  # Few rows cannot yet choose how logits become probabilities.
                 heads = [head | {"chance": learned * head["chance"]} for head in self.heads_]
                 self.heads_ = [*heads, plain | {"chance": 1 - learned}]
@@ -145,6 +154,12 @@ class Auto(BlendMethod):
             kept = [list(guesses)[-1 if self.blend_.keys() <= FROM_HELPERS else 0]]
         self.guesses_ = {name: guesses[name][0] for name in kept}
         self._set_shares(y, random, guesses[first][1] if first else None, learned if is_blended else 0)
+
+    def _leave_to_encoder(self, labels: Ints, block: Floats, y: Ints, groups: Ints) -> None:
+        """Have the encoder alone judge these labels, since no other member has read most of their rows."""
+        ridge, held_out = self._regress(ENCODER, block, np.eye(len(self.classes_))[y], groups)
+        self.ridges_[ENCODER] = ridge.state()
+        self.scarce_ = {"labels": labels, "temperature": best_temperature(held_out, y, prior=0.2)[0]}
 
     def _learned_share(self, rows: int) -> float:
         """Return the share of the blend that the members besides the guess start with."""
@@ -227,12 +242,20 @@ class Auto(BlendMethod):
             members[name] = self._logs(member, member.predict_proba(blocks[SCORES]))
         members |= {TUNED: blocks[TUNED]} if TUNED in blocks else {}
         logits = self._blended_logits(blocks, members)
-        if not (self.guesses_ and 0 < len(unseen := self.unseen_) < len(self.classes_)):
-            return logits
-        # Only the guess knows a label that has no example. The blend divides what it leaves to the others.
-        guess = log_softmax(members[next(iter(self.guesses_))], axis=1)
-        seen = np.setdiff1d(np.arange(len(self.classes_)), unseen)
-        guess[:, seen] = (
-            log_softmax(logits[:, seen], axis=1) + np.logaddexp.reduce(guess[:, seen], axis=1)[:, None]
+        if scarce := self.scarce_:
+            own = Ridge.from_state(self.ridges_[ENCODER]).predict(blocks[ENCODER]) / scarce["temperature"]
+            logits = _deferring(logits, own, scarce["labels"])
+        # Only the guess knows a label that has no example.
+        return (
+            _deferring(logits, members[next(iter(self.guesses_))], self.unseen_) if self.guesses_ else logits
         )
-        return guess
+
+
+def _deferring(logits: Floats, judge: Floats, labels: Ints) -> Floats:
+    """Give some labels a judge's probabilities. The `logits` divide the rest among the others."""
+    if not 0 < len(labels) < logits.shape[1]:
+        return logits
+    found, others = log_softmax(judge, axis=1), np.setdiff1d(np.arange(logits.shape[1]), labels)
+    rest = np.logaddexp.reduce(found[:, others], axis=1)
+    found[:, others] = log_softmax(logits[:, others], axis=1) + rest[:, None]
+    return found

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from quadcal.arrays import Bools, Floats, Ints
+from quadcal.arrays import Floats, Ints
 from quadcal.caller import CALLER
 from quadcal.methods.ridge import Ridge, bandwidth_of, shared_groups, similarity, without_group
 
@@ -77,13 +77,16 @@ class Sums:
 
 @dataclass(frozen=True)
 class Background:
-    """Holds the sums for each embedding, and a mask of the labels that the rows have."""
+    """Holds the sums for each embedding, and the number of rows that each label has."""
 
     sums: dict[str, Sums]
-    seen: Bools
-    rows: int
+    counts: Ints
     # These sums also have the copies of cross-validated rows, which would vouch for those.
     final: dict[str, Sums] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
 
     def fit(self, name: str, X: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:
         ridge, held_out = self.sums[name].fit(X, targets, groups)

@@ -39,7 +39,10 @@ def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS
     rows = (with_some_unlabelled if unlabelled else sample)(task, examples, request.estimate_size)
     limits.check("max_rows", len(rows := most_telling_first(method, rows)), "With its history it has {} rows")
     check_task_size(task, len(rows), limits)
-    inside = ([row for row in each if row.label not in task.out_of_scope] for each in (examples, rows))
+    inside = (
+        [row for row in each if row.label not in task.out_of_scope and row.sampling == "random"]
+        for each in (examples, rows)
+    )
     priors = request.priors or (
         distorted_shares(*inside) if method.learns_shares and not unlabelled else None
     )

@@ -54,7 +54,7 @@ def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
     kind = KINDS[task.kind]
     if task.columns:
         inputs = [task.columns.apply(as_object(row)) for row in inputs]
-    inputs = kind.as_examples(inputs, name) if name == "examples" else kind.as_inputs(inputs)
+    inputs = kind.as_examples(inputs, name) if name in ("examples", "history") else kind.as_inputs(inputs)
     rows = read_rows(inputs, task.fields, name)
     for row in rows:
         if row.log_probs is not None and "log_probs" not in kind.supports:

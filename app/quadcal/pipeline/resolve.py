@@ -92,7 +92,7 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         )
         notices.append(Notice("demonstrations_in_examples", detail))
     if history := without(history, [_with_fields(row, fields) for row in demonstrations]):
-        kept = shuffled(with_history(kept, history, input_keys(kept + history)), request.seed)
+        kept = shuffled(with_history(kept, history, input_keys(kept + history), outside), request.seed)
     if problem := group_problem(kept):
         notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))
         kept = [replace(row, group=None) for row in kept]

@@ -15,7 +15,7 @@ from quadcal.pipeline.feature_keys import feature_key
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.revision import Revision
-from quadcal.pipeline.selection import TRIAL_ROWS, may_be_large
+from quadcal.pipeline.selection import CHECKED_ROWS, MIN_TUNED_ROWS, TRIAL_ROWS, may_be_large
 from quadcal.pipeline.sources import ENCODERS, sources_of
 from quadcal.pipeline.sources.encoder import SentenceEncoder
 from quadcal.pipeline.sources.language_model import LANGUAGE_MODEL
@@ -30,7 +30,7 @@ from quadcal.task.task import Task
 # Scores that were put together from columns must be this close to the model's, on this many rows.
 _TOLERANCE, _CHECKED_ROWS = 0.02, 4
 # A task that has grown in small steps keeps the language model for all of its rows, up to this many.
-_MAX_CARRIED_ROWS = 10_000
+_MAX_CARRIED_ROWS = CHECKED_ROWS + MIN_TUNED_ROWS - 1
 
 
 def carried_features(

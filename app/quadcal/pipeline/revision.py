@@ -99,6 +99,7 @@ def revise(
         dataset, notices = dataset.plus(_named_apart(examples, stored)), notices + more
     if history:
         history, more = match_labels(history, revised.example_labels)
+        history = _as_more_history(history, dataset, before)
         past = in_batch(_named_apart(history, stored), revised.naming(history_batch(batch), history))
         dataset, notices = dataset.plus(past), notices + more
 
@@ -127,6 +128,8 @@ def with_feedback(revision: Revision, feedback: Feedback) -> Revision:
     rows, prompt, skipped = examples_of(dataset, task)
     before = {row.key: (row.answer, row.sampling) for row in revision.rows}
     changed = frozenset(row.key for row in rows if before.get(row.key) != (row.answer, row.sampling))
+    # The history starts or stops being measured as a whole, which is no news about any one of its rows.
+    old_news = sum(row.is_history and row.key in changed and row.key in before for row in rows)
     shown = prompt.demonstrations if prompt and task.prompt else []
     corrected = sum(task.prompt is not None and own not in task.prompt.demonstrations for own in shown)
     sent, left_out = {row.key for row in feedback.rows}, {row.key for row in skipped}
@@ -136,7 +139,7 @@ def with_feedback(revision: Revision, feedback: Feedback) -> Revision:
         dataset=replace(dataset, rows=[row for row in dataset.rows if row.key not in left_out]),
         rows=rows,
         changed=changed,
-        pending=len(changed) + corrected,
+        pending=len(changed) - old_news + corrected,
         notices=revision.notices + _skipped_notices([row for row in skipped if row.key in sent], task),
     )
 
@@ -189,7 +192,7 @@ def _as_addition(
     only_new = added if whole.labels.keys() <= set(added) else ()
     if (batch := speaking_of(whole, task, columns or only_new)) == whole and not columns:
         _refuse_to_strip_tags(examples, stored)
-    known = repeating(examples, [row for row in stored if row.answer is not None])
+    known = repeating(examples, [row for row in stored if row.answer is not None and not row.is_history])
     new = [row for row, is_known in zip(examples, known) if not is_known]
     sample = [row for row in stored if row.sampling == "random" and row.answer is not None]
     if new and (batch != whole or not is_like_sample(new, sample)):
@@ -204,6 +207,17 @@ def _as_addition(
     drawn = {row.key for row in new}
     examples = [row if row.key in drawn else replace(row, sampling="selected") for row in examples]
     return in_batch(examples, batch), notices
+
+
+def _as_more_history(history: list[Row], dataset: Dataset, stored: Sequence[Row]) -> list[Row]:
+    """Mark new history as selected if it is unlike the random rows. A known input keeps its mark."""
+    marks = {row.content: row.sampling for row in dataset.rows if row.is_history}
+    sample = [row for row in stored if row.sampling == "random" and row.answer is not None]
+    is_random = is_like_sample([row for row in history if row.content not in marks], sample)
+    return [
+        replace(row, sampling=marks.get(row.content, "random" if is_random else "selected"))
+        for row in history
+    ]
 
 
 def _refuse_to_strip_tags(examples: Sequence[Row], stored: Sequence[Row]) -> None:

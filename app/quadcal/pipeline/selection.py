@@ -18,6 +18,8 @@ TEXTS_SCORED = 500
 # With over twice the first number of rows, auto tries the language model on that many before it reads more.
 # It reads no more than the second number, and those are the rows that are cross-validated.
 TRIAL_ROWS, CHECKED_ROWS = 400, 3000
+# The encoder is fine-tuned if at least this many rows follow those.
+MIN_TUNED_ROWS = 1000
 
 
 def may_be_large(method: Method, rows: Sequence[Row]) -> bool:
@@ -37,8 +39,7 @@ def most_telling_first(method: Method, rows: list[Row]) -> list[Row]:
         room = CHECKED_ROWS // 3 * (2 if row.sampling == "random" else 1)
         return (row.sampling != "random") + 2 * (seen[row.sampling] > room)
 
-    labelled = sum(row.answer is not None for row in rows)
-    return sorted(rows, key=rank) if may_be_large(method, rows[:labelled]) else rows
+    return sorted(rows, key=rank) if may_be_large(method, rows) else rows
 
 
 def without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
@@ -62,9 +63,16 @@ def draw_shots(rows: Sequence[Row], shots: int, keep_each_label: bool) -> list[R
 
 
 def sample(task: Task, rows: list[Row], size: int | None) -> list[Row]:
-    """Return a sample that is stratified by label. The rows must be in random order."""
+    """Return a sample that is stratified by label. The rows must be in random order.
+
+    History gets only the room that the trusted rows leave.
+    """
     if size is None:
         return rows
+    if 0 < len(trusted := [row for row in rows if not row.is_history]) < len(rows):
+        room, history = max(size - len(trusted), 0), [row for row in rows if row.is_history]
+        kept = {row.key for row in sample(task, trusted, size) + history[:room]}
+        return [row for row in rows if row.key in kept]
     strata, y = np.unique([row.label or "" if task.labels else "" for row in rows], return_inverse=True)
     if size < len(strata):
         detail = f"estimate_size is {size}, but there are {len(strata)} labels, and each needs a row."

@@ -75,9 +75,9 @@ def first_files(
     given = [next(others if row.is_history else trusted) for row in [*rows, *shown]]
     pool = in_batch(for_pool, Batch(batch.id + "0", "pool", listed=True))
     result = replace(result, calibrator=replace(result.calibrator, task=task))
-    return version_files(
-        result, Dataset(given), context, context.lineage(activate), table, given[: len(rows)], pool
-    )
+    # Each refit decides again whether the history is measured.
+    sent = Dataset([replace(row, sampling="random") if row.is_history else row for row in given])
+    return version_files(result, sent, context, context.lineage(activate), table, given[: len(rows)], pool)
 
 
 def version_files(

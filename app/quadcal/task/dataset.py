@@ -83,7 +83,8 @@ def examples_of(dataset: Dataset, task: Task) -> Examples:
     for key, count in dataset.draws.items():
         inputs.inputs[keys.get(key)].count_draws(count)
     shown = {row.content for row in task.demonstrations}
-    examples = with_history(list(inputs.rows()), [row for row in history if row.content not in shown], keys)
+    history = [row for row in history if row.content not in shown]
+    examples = with_history(list(inputs.rows()), history, keys, task.out_of_scope)
     return Examples(examples, inputs.prompt(), [row for row, _ in read if row.key not in used])
 
 

@@ -111,7 +111,7 @@ def _one_auto(method: Data, kind: str, shares: Floats) -> Data:
     elif NAMES in learned["blend_"]:
         guesses[NAMES] = {"centres": {NAMES: names["centre"]}, "scales": {}, "offsets": np.zeros(classes)}
         guesses[NAMES]["weights"] = np.eye(classes) / names["temperature"]
-    learned |= {"guesses_": guesses, "unseen_": np.empty(0, int), "shares_": shares}
+    learned |= {"guesses_": guesses, "unseen_": np.empty(0, int), "scarce_": None, "shares_": shares}
     return method | {"name": "auto", "learned": learned}
 
 

@@ -19,15 +19,15 @@ from quadcal.pipeline.features import compute_features, targets
 from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
 from quadcal.pipeline.kinds.classification.measure import as_sample
-from quadcal.pipeline.selection import CHECKED_ROWS, TRIAL_ROWS
+from quadcal.pipeline.selection import CHECKED_ROWS, MIN_TUNED_ROWS, TRIAL_ROWS
 from quadcal.pipeline.sources.tuned_encoder import TUNED_ENCODER
 from quadcal.pipeline.training_features import check_memory_on_model, with_optional_blocks
 from quadcal.scoring.training import MAX_ROWS, TrainingQuery
 from quadcal.stages.student import student_texts
 from quadcal.task.language import is_multilingual
 
-# The encoder is fine-tuned on no fewer rows than this. The limit on their text keeps that to a few minutes.
-MIN_TUNED_ROWS, _TUNED_CHARACTERS = 1000, 350_000
+# The encoder is fine-tuned on no more text than this, which takes a few minutes on a CPU.
+_TUNED_CHARACTERS = 350_000
 
 
 def large_fit_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]] | None:
@@ -57,6 +57,8 @@ def with_background(plan: FitPlan, training: TrainingSet, sample: Sample) -> tup
     """
     method = cast(Auto, plan.method)
     (y, apart, near), own = _later_rows(plan, training), sample.take(np.flatnonzero(sample.y >= 0))
+    if not len(apart) + len(near):
+        return method, method
     truth, numbers = np.eye(sample.classes)[own.y], np.unique(own.groups, return_inverse=True)[1]
     sums, final = {}, {}
     for name in filter(training.blocks.__contains__, EMBEDDINGS):
@@ -65,8 +67,7 @@ def with_background(plan: FitPlan, training: TrainingSet, sample: Sample) -> tup
         sums[name] = Sums.of(X[first], y[first], own.blocks[name], truth, numbers)
         if len(others):
             final[name] = sums[name].plus(X[others], y[others])
-    seen = np.isin(np.arange(sample.classes), y[apart])
-    background = Background(sums, seen, len(apart))
+    background = Background(sums, np.bincount(y[apart], minlength=sample.classes))
     return replace(method, background=background), replace(
         method, background=replace(background, final=final)
     )
