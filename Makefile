@@ -3,8 +3,11 @@ TOOLS ?= .tools
 BIN := .venv/bin
 RUNTIME := .venv/runtime
 DEVELOPMENT := .venv/development
+# These tests drive whole deployments: through a browser, through the manual's commands, or by killing processes.
+SYSTEM_TESTS := tests/test_tutorial.py tests/page tests/deploy tests/test_docs.py \
+	tests/api/test_operations.py tests/api/test_processes.py tests/api/test_schema.py tests/registry/test_log_replicas.py
 
-.PHONY: demo serve test test-ray lint wheel pins images gpu-check install tools
+.PHONY: demo serve test test-system test-ray lint wheel pins images gpu-check install tools
 
 demo: $(RUNTIME)
 	$(BIN)/quadcal demo $(ARGS)
@@ -14,10 +17,12 @@ serve: $(RUNTIME)
 
 # The tests start many processes, which would otherwise each take every core, and each compile the source.
 # They often wait for those processes, so three of them at once keep two cores busy.
-test: $(DEVELOPMENT)
+test: SELECTION := $(addprefix --ignore=,$(SYSTEM_TESTS))
+test-system: SELECTION := $(SYSTEM_TESTS)
+test test-system: $(DEVELOPMENT)
 	$(BIN)/python -m compileall -q app
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder \
-		--ignore tests/deploy/test_ray.py $(ARGS)
+		--ignore tests/deploy/test_ray.py $(SELECTION) $(ARGS)
 
 # Ray's own health checks fail on a busy machine, so its tests run alone.
 test-ray: $(DEVELOPMENT)

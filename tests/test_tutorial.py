@@ -66,8 +66,8 @@ def test_the_tutorial_runs(model_folder, encoder_folder, tmp_path):
     for command, line in [
         ("--dry-run", "Read 100 rows of csv: encoding 'utf-8', separator ',', text_column 'text'"),
         ("--dry-run", "Text: Your driver THREW the parcel"),
-        ("--method auto", "tickets, version 1: auto on "),
-        ("--method auto", "On 92 unseen rows   Calibrated (95% interval)"),
+        ("--task-id tickets\n", "tickets, version 1: auto on "),
+        ("--task-id tickets\n", "On 92 unseen rows   Calibrated (95% interval)"),
         ("an egg", "prediction   confidence   abstain   atypical"),
         ("distill", "Its student reads "),
         ("distill", "answered_by"),

@@ -82,7 +82,7 @@ def test_a_task_lives_on_it_and_the_impossible_is_a_422(upstream, kind, tmp_path
         fitted = client.post("/calibrators", json=FIT | {"method": "auto"}).raise_for_status().json()
         assert (
             fitted["encoder"],
-            set(fitted["chosen"]["blend"]) <= {"scores", "quadcal", "temperature"},
+            set(fitted["chosen"]["blend"]) <= {"guess", "scores", "quadcal", "temperature"},
         ) == (None, True)
         [prediction] = client.post("/predict", json=PREDICT).json()["predictions"]
         assert prediction["censored"] == (kind == "openai")

@@ -163,7 +163,7 @@ def test_the_least_used_model_is_unloaded_to_stay_within_the_budget(tmp_path, ca
         ({"encoder": "a"}, {"encoder": "a"}),
         ({"encoder": "a", "entailment_model": "b"}, {"encoder": "a", "entailment": "b"}),
         (
-            {"multilingual_encoder": "none", "entailment_model": "none"},
+            {"multilingual_encoder": "none", "entailment_model": "none", "second_encoder": "none"},
             {"encoder": DEFAULT_HELPERS["encoder"]},
         ),
     ],
