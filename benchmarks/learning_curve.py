@@ -34,14 +34,20 @@ SIZES = 10, 30, 100, 300, 1000, 3000
 OURS = "QuadCal"
 # Small samples differ the most, so sizes up to the second number are drawn this many times.
 _DRAWS, _SMALL = 3, 100
+# The larger fits spend the same rows on demonstrations, so that each text is scored only once.
+_FIXED_SHOTS_FROM, _SHOTS = 50, 8
 # SetFit is slow to train on a CPU, so it gets one draw, and stops after this many words.
 _SETFIT_WORDS = 64_000
 _OTHER_SIZES = {OURS: sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}), "SetFit": list(SIZES[:-1])}
 
 
 def quadcal(scorer: CachedScorer, dataset: Dataset, train: Sequence[Record]) -> Predict:
-    request = FitRequest.model_validate({"labels": list(dataset.task["labels"]), "examples": train})
-    calibrator = plan_and_fit(request, scorer, report=False).calibrator
+    body: dict[str, Any] = {"labels": list(dataset.task["labels"]), "examples": train}
+    if len(train) >= _FIXED_SHOTS_FROM:
+        shown = dataset.train[-_SHOTS:]
+        body |= {"examples": [row for row in train if row not in shown][: len(train) - _SHOTS]}
+        body |= {"prompt": {"demonstrations": shown}}
+    calibrator = plan_and_fit(FitRequest.model_validate(body), scorer, report=False).calibrator
     return lambda texts: [each.label for each in predictions(calibrator, texts, scorer)]
 
 

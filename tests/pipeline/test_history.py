@@ -67,6 +67,7 @@ def test_history_comes_as_a_second_file_or_alone_and_can_be_erased(tmp_path, sco
 
     files = {"file": table("text,label", range(12)), "history": table("Message,Category", range(100, 120))}
     with running_api(tmp_path, scorer) as api:
+        assert api.post("/calibrators?dry_run=true", files=files).json()["n_history"] == 20
         info = api.post("/calibrators", files=files, data={"task_id": "t"}).json()
         assert (info["method"], info["n_history"], info["report"]["n_rows"]) == ("auto", 20, 12)
         more = {"history": table("text,label", range(110, 130))}

@@ -73,6 +73,8 @@ def dry_run(preview: Any) -> Parts:
     keys = "encoding", "separator", "sheet", *columns, "label_separator"
     how = ", ".join(f"{key} {file[key]!r}" for key in keys if file.get(key))
     yield f"Read {file['n_rows']} rows of {file['format']}: {how}."
+    if history := preview["n_history"]:
+        yield f"The examples include {counted(history, 'row')} of history."
     if examples := preview["examples"]:
         yield table(
             [key.lstrip("_") for key in examples[0]],

@@ -37,6 +37,7 @@ class DryRun(BaseModel):
     kind: Kind
     method: str
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
+    n_history: int = Field(description="How many of those rows came as history.")
     examples: list[dict[str, Any]] = Field(description="The first few examples, as they were read.")
     label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
     label_words: Labels
@@ -65,6 +66,7 @@ def _describe(plan: FitPlan) -> DryRun:
         kind=plan.task.kind,
         method=plan.method.name,
         n_examples=len(plan.rows),
+        n_history=sum(row.is_history for row in plan.rows),
         examples=[
             {"_row": row.where, **row.fields, "label" if row.labels is None else "labels": row.answer}
             for row in first
