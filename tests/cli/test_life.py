@@ -54,7 +54,7 @@ def test_erasing_on_a_store(quadcal, model_folder, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("quadcal.cli.erase.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
         assert "Erase 1 text from 't'" in quadcal("erase", "t", "--text", shown, given="n\n", status=1)
-    erased = quadcal("erase", "t", "--ids-file", "-", given=f"{first['id']}\r\n\n{second['id']}\n")
+    erased = quadcal("erase", "t", "--ids-file", "-", given=f"{first['id']}\r{second['id']}\r\n\n")
     assert erased == "Erased 2 rows from t.\n"
     erased = quadcal("erase", "t", "--text", shown)
     assert "Version 1 showed an erased text" in erased
