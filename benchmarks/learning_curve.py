@@ -36,8 +36,8 @@ OURS = "QuadCal"
 _DRAWS, _SMALL = 3, 100
 # The larger fits spend the same rows on demonstrations, so that each text is scored only once.
 _FIXED_SHOTS_FROM, _SHOTS = 50, 8
-# SetFit is slow to train on a CPU, so it gets one draw, and stops after this many words.
-_SETFIT_WORDS = 64_000
+# SetFit is slow to train on a CPU, so it gets one draw, stops after this many words, and cuts long texts.
+_SETFIT_WORDS, _SETFIT_TOKENS = 64_000, 64
 _OTHER_SIZES = {OURS: sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}), "SetFit": list(SIZES[:-1])}
 
 
@@ -55,7 +55,7 @@ def setfit(dataset: Dataset, train: Sequence[Record]) -> Predict:
     words = np.mean([len(row["text"].split()) for row in train])
     pairs = min(20 * len(train), int(_SETFIT_WORDS / (2 * words)))
     with tempfile.TemporaryDirectory() as folder:
-        return student_peers.setfit(train, Path(folder), pairs // 16)
+        return student_peers.setfit(train, Path(folder), pairs // 16, _SETFIT_TOKENS)
 
 
 def regression(features: Callable[[], Any], dataset: Dataset, train: Sequence[Record]) -> Predict:

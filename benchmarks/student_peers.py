@@ -16,8 +16,11 @@ from quadcal.settings import DEFAULT_STUDENT_ENCODER
 Predict: TypeAlias = Callable[[list[str]], Any]
 
 
-def setfit(train: Sequence[Record], folder: Path, steps: int = -1) -> Predict:
-    """Train SetFit on 20 pairs for each row, or for that many steps. The model is kept in `folder`."""
+def setfit(train: Sequence[Record], folder: Path, steps: int = -1, tokens: int = 256) -> Predict:
+    """Train SetFit on 20 pairs for each row, or for that many steps. The model is kept in `folder`.
+
+    Its contrastive training reads so many `tokens` of each text.
+    """
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -38,7 +41,12 @@ def setfit(train: Sequence[Record], folder: Path, steps: int = -1) -> Predict:
                 report_to="none",
                 show_progress_bar=False,
             )
-            Trainer(model, arguments, train_dataset=Dataset.from_dict(columns)).train()
+            trainer = Trainer(model, arguments, train_dataset=Dataset.from_dict(columns))
+            texts, labels, whole = columns["text"], list(columns["label"]), model.model_body.max_seq_length
+            model.model_body.max_seq_length = tokens
+            trainer.train_embeddings(texts, labels, args=arguments)
+            model.model_body.max_seq_length = whole
+            trainer.train_classifier(texts, labels, args=arguments)
         model.model_body.save(str(folder), create_model_card=False)
         joblib.dump(model.model_head, file)
     from sentence_transformers import SentenceTransformer
