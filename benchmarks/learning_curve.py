@@ -38,7 +38,7 @@ _DRAWS, _SMALL = 3, 100
 _FIXED_SHOTS_FROM, _SHOTS = 50, 8
 # SetFit is slow to train on a CPU, so it gets one draw, stops after this many words, and cuts long texts.
 _SETFIT_WORDS, _SETFIT_TOKENS = 64_000, 64
-_OTHER_SIZES = {OURS: sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}), "SetFit": list(SIZES[:-1])}
+_OTHER_SIZES = {OURS: sorted({0, *SIZES, *(size // 2 for size in SIZES[:-1])}), "SetFit": list(SIZES[:-2])}
 
 
 def quadcal(scorer: CachedScorer, dataset: Dataset, train: Sequence[Record]) -> Predict:
