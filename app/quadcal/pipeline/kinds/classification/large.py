@@ -26,7 +26,7 @@ from quadcal.scoring.training import MAX_ROWS, TrainingQuery
 from quadcal.stages.student import student_texts
 from quadcal.task.language import is_multilingual
 
-# The encoder is fine-tuned on no more text than this, which takes a few minutes on a CPU.
+# An encoder is fine-tuned on no more text than this, which takes 5 to 10 minutes on a CPU.
 _TUNED_CHARACTERS = 350_000
 
 
