@@ -27,10 +27,8 @@ def setfit(train: Sequence[Record], folder: Path, steps: int = -1, tokens: int =
     names = np.unique([row["label"] for row in train])
     if not (file := folder / "model_head.pkl").exists():
         model = SetFitModel.from_pretrained(DEFAULT_STUDENT_ENCODER)
-        columns = {
-            "text": [row["text"] for row in train],
-            "label": np.searchsorted(names, [row["label"] for row in train]),
-        }
+        texts = [row["text"] for row in train]
+        labels = np.searchsorted(names, [row["label"] for row in train]).tolist()
         with tempfile.TemporaryDirectory() as scratch:
             arguments = TrainingArguments(
                 scratch,
@@ -41,8 +39,10 @@ def setfit(train: Sequence[Record], folder: Path, steps: int = -1, tokens: int =
                 report_to="none",
                 show_progress_bar=False,
             )
-            trainer = Trainer(model, arguments, train_dataset=Dataset.from_dict(columns))
-            texts, labels, whole = columns["text"], list(columns["label"]), model.model_body.max_seq_length
+            trainer = Trainer(
+                model, arguments, train_dataset=Dataset.from_dict({"text": texts, "label": labels})
+            )
+            whole = model.model_body.max_seq_length
             model.model_body.max_seq_length = tokens
             trainer.train_embeddings(texts, labels, args=arguments)
             model.model_body.max_seq_length = whole
