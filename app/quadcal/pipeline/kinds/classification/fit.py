@@ -20,12 +20,13 @@ from quadcal.evaluation.sampling import marked_rows, marked_weight
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods import Auto
 from quadcal.methods.blocks import (
+    EMBEDDINGS,
     ENCODER,
-    ENTAILMENT,
     FROM_ENCODER,
     FROM_HELPERS,
     FROM_LANGUAGE_MODEL,
     SCORES,
+    SIMILARITIES,
     STATES,
     TUNED,
     Blocks,
@@ -150,7 +151,8 @@ def _plain_texts(plan: FitPlan, blocks: Blocks) -> Blocks:
     if blocks:
         return compute_features(task, rows, model, blocks.keys()).blocks
     own = compute_features(task, rows, model, FROM_LANGUAGE_MODEL).blocks
-    return with_helper_blocks(task, rows, model, own, set(plan.method.wants()) - {ENTAILMENT})[0]
+    guessed_from = {*EMBEDDINGS, *SIMILARITIES}.intersection(plan.method.wants())
+    return with_helper_blocks(task, rows, model, own, guessed_from)[0]
 
 
 def _with_texts(sample: Sample, texts: Blocks) -> Sample:
