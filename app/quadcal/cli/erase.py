@@ -63,12 +63,13 @@ def erase(
 
 def _lines(file: str) -> list[str]:
     from quadcal.client.bodies import read
+    from quadcal.files.decoding import split_lines
 
     try:
         content = read(file_source(file)).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InvalidInput("invalid_file", f"{quoted(file, 200)} is not UTF-8.") from None
-    return [line.strip() for line in content.replace("\r", "\n").split("\n") if line.strip()]
+    return [line.strip() for line in split_lines([content]) if line.strip()]
 
 
 def _erased(erasure: "Erasure") -> "Parts":

@@ -15,7 +15,7 @@ from quadcal.failures import Abandoned, Transient
 from quadcal.methods.auto import Auto
 from quadcal.methods.background import Background, Sums
 from quadcal.methods.blocks import EMBEDDINGS, ENCODER, FROM_LANGUAGE_MODEL, TUNED, Blocks
-from quadcal.pipeline.features import compute_features, targets
+from quadcal.pipeline.features import compute_features, target_matrix, targets
 from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
 from quadcal.pipeline.kinds.classification.measure import as_sample
@@ -78,12 +78,13 @@ def add_tuned_block(plan: FitPlan, training: TrainingSet) -> list[Notice]:
     task, rows = plan.task, training.rows
     if len(rows) < CHECKED_ROWS + MIN_TUNED_ROWS or training.scored() is training:
         return []
-    y, apart, _ = run_interruptibly(lambda: _later_rows(plan, training))
-    texts = student_texts(task, (rows[index].fields for index in apart[:MAX_ROWS]))
+    _, apart, _ = run_interruptibly(lambda: _later_rows(plan, training))
+    later = [rows[index] for index in apart[:MAX_ROWS]]
+    texts = student_texts(task, (row.fields for row in later))
     count = int(np.searchsorted(np.cumsum([sum(map(len, each)) for each in texts]), _TUNED_CHARACTERS))
     if count < MIN_TUNED_ROWS:
         return []
-    truth = np.eye(len(task.labels))[y[apart[:count]]]
+    truth = target_matrix(task, later[:count])
     multilingual = is_multilingual([row.fields for row in rows])
     try:
         TUNED_ENCODER.train(
