@@ -18,6 +18,8 @@ settings.load_profile("quick")
 
 for name in [name for name in os.environ if name.startswith("QUADCAL_")]:
     del os.environ[name]
+# Without the instructions for bfloat16, a model runs in float32 on every x86 machine, as the tests expect.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 
 
 def pytest_addoption(parser):

@@ -9,7 +9,7 @@ from quadcal.backends.external.vllm import VllmScorer
 from quadcal.backends.local import load_scorer
 from quadcal.backends.remote import RemoteScorer
 from quadcal.errors import InvalidInput
-from quadcal.scoring.base import Scorer
+from quadcal.scoring.base import ModelIdentity, Scorer
 from quadcal.settings import DEFAULT_HELPERS, HELPER_SETTINGS, ModelSettings, WorkerSettings
 
 EXTERNAL: dict[str, Callable[[WorkerSettings, ModelSettings], Scorer]] = {
@@ -24,7 +24,9 @@ def model_settings_for(calibrator: Mapping[str, Any]) -> dict[str, Any]:
     """
     if not (model := calibrator["model"]) or model.get("backend"):
         return {}
-    settings = {"model": model["name"], **{name: model[name] for name in ("revision", "dtype", "profile")}}
+    settings = {"model": model["name"], **{name: model[name] for name in ("revision", "profile")}}
+    if not ModelIdentity.model_validate(model).is_exact:
+        settings["dtype"] = model["dtype"]
     helpers = {key: calibrator[key]["name"] for key in HELPER_SETTINGS.values() if calibrator.get(key)}
     return settings | ({} if set(helpers.values()) <= set(DEFAULT_HELPERS.values()) else helpers)
 

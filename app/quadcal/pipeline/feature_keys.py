@@ -44,7 +44,7 @@ def feature_key(name: str, task: Task, using: Models) -> str:
     source = FLAGS.get(name) or sources_of([name])[0]
     model = using.models.get(source.name)
     # A revision identifies a model wherever its folder is mounted.
-    parts = [name, model and model.model_dump(exclude={"name"}), source.reading(task)]
+    parts = [name, model and model.model_dump(exclude={"name", "like_float32"}), source.reading(task)]
     parts.append(task.prompt and task.prompt.trim)
     if name in (SCORES, CENSORED):
         parts += [list(task.labels.values()) if task.prompt else task.labels_by_key, task.score_rules]

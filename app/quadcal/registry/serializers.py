@@ -33,7 +33,7 @@ Data: TypeAlias = Mapping[str, Any]
 _CALIBRATOR = "priors", "answers", "name_vectors", "instability", "marked_weight", "n_checked"
 _IDENTITY = (
     *("name", "revision", "dtype", "chat_template", "rendering", "profile"),
-    *("backend", "lacks", "probe", "tolerance", "own_pooling", "text_prefix"),
+    *("backend", "lacks", "probe", "tolerance", "own_pooling", "text_prefix", "like_float32"),
 )
 _HELD_OUT = "probabilities", "y", "groups", "weights"
 _CORRECTION = "scale", "offsets"

@@ -42,6 +42,9 @@ class ModelIdentity(BaseModel):
     profile: Profile = Field(
         default="standard", description="With fast, hidden states come from lower layers."
     )
+    like_float32: Annotated[bool, _OMIT_EMPTY] = Field(
+        default=False, description="It has 16 bits, and was measured to score like float32."
+    )
     own_pooling: Annotated[bool, _OMIT_EMPTY] = Field(
         default=False, description="A helper model's output is not just its mean state or its first one."
     )
@@ -54,11 +57,18 @@ class ModelIdentity(BaseModel):
     )
     tolerance: Annotated[float, _OMIT_EMPTY] = 0
 
+    @property
+    def is_exact(self) -> bool:
+        """Return whether it scores as it would in float32, apart from harmless rounding."""
+        return self.dtype == "float32" or self.like_float32
+
     def scores_like(self, other: "ModelIdentity", chat: bool) -> bool:
         """Return whether both models score alike, within the tolerance of `other`, the current model."""
         # The name is not compared: a revision identifies the content, wherever its folder is mounted.
-        compared = ("revision", "dtype", "rendering", "profile", "backend", "own_pooling", "text_prefix")
+        compared = ("revision", "rendering", "profile", "backend", "own_pooling", "text_prefix")
         if any(getattr(self, name) != getattr(other, name) for name in compared + ("chat_template",) * chat):
+            return False
+        if self.dtype != other.dtype and not (self.is_exact and other.is_exact):
             return False
         stored, current = self.probe or {}, other.probe or {}
         gaps = [abs(stored[token] - current[token]) for token in stored.keys() & current.keys()]

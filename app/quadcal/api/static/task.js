@@ -21,9 +21,15 @@ import { activating, fittedOn, hasNoLabels, mismatchWarning, versions } from "./
 
 const SHOWN_LABELS = 20;
 // Two models score differently if any of these differs.
-const IDENTITY = ["revision", "dtype", "rendering", "profile", "backend"];
+const IDENTITY = ["revision", "rendering", "profile", "backend"];
 // The page says in its own words why a version has no report.
 const UNMEASURED = ["no_labels", "few_random_rows"];
+
+function scoreAlike(first, second) {
+  const precision = (model) => (model.like_float32 ? "float32" : model.dtype);
+  const roundAlike = first.dtype === second.dtype || precision(first) === precision(second);
+  return roundAlike && IDENTITY.every((key) => first[key] === second[key]);
+}
 
 /** `serverModel` resolves to the model that the server runs, if that is known. */
 export async function taskView(id, version, serverModel) {
@@ -140,7 +146,7 @@ function mismatch(info, serverModel, status) {
   const [place, problem] = [h("div.stack"), h("div.stack")];
   serverModel.then((model) => {
     const isRun = info.model && (info.student || (info.runs?.includes(info.model.name) ?? true));
-    const differs = model && isRun && IDENTITY.some((key) => model[key] !== info.model[key]);
+    const differs = model && isRun && !scoreAlike(model, info.model);
     if (!differs && !mismatchWarning(info)) return;
     const refit = refitButton("Refit on this model", info, {}, problem);
     if (info.student) {

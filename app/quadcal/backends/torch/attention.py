@@ -15,28 +15,33 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from quadcal.backends.torch.masks import visible
-from quadcal.backends.torch.projections import one_dnn_linear
 from quadcal.scoring.tree import Forest
 
-LONG_PASS_TOKENS = 2048
+# With fewer keys or fewer queries than this, the prefix is not worth a product of its own.
+_MIN_SHARED = 80
+# This is the kernel behind `scaled_dot_product_attention`. It also gives the log of each softmax's divisor.
+_cpu_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 
 class Attention:
-    """Holds the blocks and masks of one span of a batch, which all layers with the same window share."""
+    """Holds the blocks and masks of one span of a batch, which all layers with the same window share.
 
-    def __init__(
-        self, forest: Forest, span: range, window: int | None, device: torch.device, one_dnn: bool
-    ) -> None:
-        count = len(forest.tokens)
-        # On a CPU, torch's fused kernel is faster until the batch is large enough for oneDNN's matrix
-        # products to pay off. In a long pass they gain nothing, and their many shapes fill the heap.
-        self._use_matmul = one_dnn and 64 <= count <= LONG_PASS_TOKENS and forest.positions.mean() >= 128
-        size = 128 if self._use_matmul else 48 if device.type == "cpu" else 1024
+    On a CPU, all queries attend to the prefix in one product, with no mask and no copy of its keys. That
+    result is then merged with each block's, in proportion to their softmaxes' divisors, as in Hydragen.
+    """
+
+    def __init__(self, forest: Forest, span: range, window: int | None, device: torch.device) -> None:
+        prefix, on_cpu = int(forest.positions[0]), device.type == "cpu"
+        is_seen_by_all = not window or forest.positions[span].max() < window
+        is_worthwhile = on_cpu and min(prefix, len(span)) >= _MIN_SHARED
+        self._shared = shared = prefix if is_seen_by_all and is_worthwhile else 0
+        size = 48 if on_cpu else 1024
         self._blocks = []
         # The last block sees the most keys. With it first, each block fits in the memory just freed.
         for start in reversed(range(span.start, span.stop, size)):
             stop = min(start + size, span.stop)
-            keys, mask = (torch.as_tensor(x, device=device) for x in visible(forest, start, stop, window))
+            found = visible(forest, start, stop, window)
+            keys, mask = (torch.as_tensor(x[..., shared:], device=device) for x in found)
             self._blocks.append((slice(start - span.start, stop - span.start), keys, mask))
 
     def __call__(self, queries: Tensor, kv: Tensor) -> Tensor:
@@ -44,31 +49,26 @@ class Attention:
 
         `queries` is (tokens, heads, width). `kv` is (keys, 2 x key heads, width), with the values last.
         """
-        # The shape becomes (key heads, tokens, queries per key head, width), so that grouped heads share
-        # their keys with no copy.
-        grouped = queries.unflatten(1, (kv.shape[1] // 2, -1)).transpose(0, 1)
+        # The shape becomes (queries per key head, key heads, tokens, width). The queries that share a key
+        # head then lie along the batch axis, where the keys need no copy, and a stride of 0 is safe.
+        grouped = queries.unflatten(1, (kv.shape[1] // 2, -1)).permute(2, 1, 0, 3)
+
+        def split(rows: Tensor) -> tuple[Tensor, ...]:
+            return rows.transpose(0, 1).expand(len(grouped), -1, -1, -1).chunk(2, dim=1)
+
         result = queries.new_empty(queries.shape)
-        parts = result.unflatten(1, (len(grouped), -1)).transpose(0, 1)
-        kernel = _matmul_attention if self._use_matmul else _fused_attention
+        parts = result.unflatten(1, (grouped.shape[1], -1)).permute(2, 1, 0, 3)
+        if self._shared:
+            of_prefix, prefix_logs = _cpu_attention(grouped, *split(kv[: self._shared]))
         for span, keys, mask in self._blocks:
-            kernel(grouped[:, span], kv.index_select(0, keys).transpose(0, 1), mask, parts[:, span])
+            own = grouped[:, :, span], *split(kv.index_select(0, keys))
+            if self._shared:
+                found, logs = _cpu_attention(*own, attn_mask=torch.where(mask, 0, -torch.inf).to(kv.dtype))
+                share = (prefix_logs[:, :, span] - logs).sigmoid_()[..., None].to(kv.dtype)
+                torch.lerp(found, of_prefix[:, :, span], share, out=parts[:, :, span])
+            else:
+                parts[:, :, span] = functional.scaled_dot_product_attention(*own, mask)
         return result.flatten(1)
-
-
-def _fused_attention(queries: Tensor, kv: Tensor, mask: Tensor, out: Tensor) -> None:
-    # The queries that share a key head lie along the batch axis, where a stride of 0 is safe.
-    keys, values = kv.expand(queries.shape[2], -1, -1, -1).chunk(2, dim=1)
-    attended = functional.scaled_dot_product_attention(queries.permute(2, 0, 1, 3), keys, values, mask)
-    out.copy_(attended.permute(1, 2, 0, 3))
-
-
-def _matmul_attention(queries: Tensor, kv: Tensor, mask: Tensor, out: Tensor) -> None:
-    bias = torch.where(mask, 0, -torch.inf).to(queries.dtype)[:, None]
-    scaled = queries.flatten(1, 2) * queries.shape[3] ** -0.5
-    for rows, keys, values, part in zip(scaled, *kv.contiguous().chunk(2), out):
-        scores = one_dnn_linear(rows, keys)
-        scores.unflatten(0, (len(mask), -1)).add_(bias)
-        part.copy_(one_dnn_linear(scores.softmax(-1), values.T).view(part.shape))
 
 
 def _transformers_attention(

@@ -11,9 +11,10 @@ import torch
 
 from quadcal.arrays import Floats
 from quadcal.backends.torch import devices
-from quadcal.backends.torch.engine import TorchScorer, context_tokens, load_language_model
+from quadcal.backends.torch.engine import TorchScorer, context_tokens
 from quadcal.backends.torch.loading import explaining_device_errors
 from quadcal.backends.torch.passes import PlainPasses
+from quadcal.backends.torch.precision import load_language_model
 from quadcal.backends.torch.readings import ContinuationReader
 from quadcal.backends.torch.soundness import Reference, gives_states, sample_tokens
 from quadcal.backends.torch.states import feature_layers
@@ -41,7 +42,7 @@ class Finding(NamedTuple):
 
 def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     """Yield each finding as it is made. The speed is measured for about `seconds`."""
-    model, tokenizer, revision = load_language_model(settings)
+    model, tokenizer, revision, like_float32 = load_language_model(settings)
     device = model.device
     unused = devices.unused_gpu() if settings.device == "auto" and device.type == "cpu" else None
     yield Finding("Device", f"{devices.describe(device)}, torch {torch.__version__}", unused)
@@ -56,10 +57,10 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
         text_tokenizer = TextTokenizer(tokenizer)
         expected = _plain_scores(model, text_tokenizer, compared, settings)
         reference = Reference(model, sample_tokens(text_tokenizer), _BATCH_LENGTHS)
-    scorer = TorchScorer(model, tokenizer, revision, settings)
+    scorer = TorchScorer(model, tokenizer, revision, settings, like_float32)
     plan, dtype = scorer.plan, scorer.identity().dtype
     yield Finding("Model", f"{settings.model} (revision {revision[:12]}, {settings.profile} profile)")
-    yield Finding("Precision", dtype)
+    yield Finding("Precision", dtype + ", which scores like float32" * like_float32)
     yield Finding("Passes", f"{plan.passes.name}, up to {plan.batch_tokens:,} tokens a batch", plan.fallback)
 
     found, (score_limit, state_limit) = scorer.score(compared), _TOLERANCES[dtype]

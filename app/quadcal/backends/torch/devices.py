@@ -47,8 +47,9 @@ def unused_gpu() -> str | None:
 
 
 def choose_dtype(dtype: str, device: torch.device) -> torch.dtype:
+    """Return the precision that a setting names. On a CPU, `auto` may later find bfloat16 to be better."""
     if dtype == "auto":
-        # bfloat16 is several times slower than float32 on most CPUs, and float16 overflows in some models.
+        # float16 overflows in some models.
         native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         return torch.bfloat16 if native else torch.float32
     if dtype == "int8" and (device.type != "cpu" or torch.backends.cpu.get_cpu_capability() not in X86):

@@ -15,6 +15,8 @@ from sentence_transformers.sentence_transformer.modules import (
     StaticEmbedding,
     Transformer,
 )
+from sentence_transformers.util import batch_to_device
+from torch.nn.functional import normalize
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.backends.torch.helper import MAX_TOKENS, HelperModel
@@ -50,6 +52,7 @@ class SentenceEncoder(HelperModel):
                     model, prefix, differs = _plain_model(source, mode, length), "", False
         with explaining_device_errors(name, model, device):
             model.to(device)
+        self._device = device
         # A chat template needs its own special tokens, so those in a text are broken up with a space instead.
         self._markers: list[str] = []
         if "message" in model.modalities:
@@ -68,15 +71,13 @@ class SentenceEncoder(HelperModel):
         texts = [text for [text] in batch]
         for marker in self._markers:
             texts = [text.replace(marker, f"{marker[0]} {marker[1:]}") for text in texts]
-        vectors = self.network.encode(
-            texts,
-            prompt=self.identity.text_prefix,
-            batch_size=len(batch),
-            normalize_embeddings=True,
-            convert_to_tensor=True,
-            show_progress_bar=False,
-        )
-        return vectors.half().cpu().numpy(), self._overflowing(texts)
+        # `encode` would walk through all modules twice, which takes a third as long as reading one text.
+        inputs = self.network.preprocess(texts, self.identity.text_prefix)
+        mask = inputs.get("attention_mask")
+        may_be_cut = mask is None or mask.shape[1] >= self._limit
+        vectors = self.network(batch_to_device(inputs, self._device))["sentence_embedding"]
+        unit = normalize(vectors[:, : self.network.truncate_dim]).half().cpu().numpy()
+        return unit, self._overflowing(texts) if may_be_cut else np.zeros(len(texts), bool)
 
     def _overflowing(self, texts: list[str]) -> Bools:
         if isinstance(first := self.network[0], StaticEmbedding):

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
 from quadcal.arrays import Floats, Ints
-from quadcal.backends.torch.devices import choose_device, choose_dtype, describe
+from quadcal.backends.torch.devices import describe
 from quadcal.backends.torch.guard import DeviceGuard
 from quadcal.backends.torch.helper import HelperModel
 from quadcal.backends.torch.helper_models import HelperModels
-from quadcal.backends.torch.loading import Loaded, explaining_device_errors, load
+from quadcal.backends.torch.loading import explaining_device_errors
 from quadcal.backends.torch.plan import make_plan
+from quadcal.backends.torch.precision import load_language_model
 from quadcal.backends.torch.readings import ContinuationReader, to_checked_array, top_tokens
 from quadcal.backends.torch.soundness import sample_tokens
 from quadcal.backends.torch.tokenizer import TextTokenizer
@@ -57,7 +57,9 @@ class _ScoreItem(NamedTuple):
 class TorchScorer:
     """Scores with a model in this process, batching the work of all callers."""
 
-    def __init__(self, model: Any, tokenizer: Any, revision: str, settings: ModelSettings) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, revision: str, settings: ModelSettings, like_float32: bool = False
+    ) -> None:
         """Take ownership of `model`, whose weights may be moved out of it."""
         self._tokenizer = TextTokenizer(tokenizer)
         self._identity = ModelIdentity(
@@ -66,6 +68,7 @@ class TorchScorer:
             dtype="int8" if settings.dtype == "int8" else str(model.dtype).removeprefix("torch."),
             chat_template=self._tokenizer.chat_digest,
             profile=settings.profile,
+            like_float32=like_float32,
         )
         self._max_context_tokens = context_tokens(model.config, settings)
         self._prompt_encoder = lru_cache(maxsize=64)(partial(PromptEncoder, self._tokenizer))
@@ -87,7 +90,8 @@ class TorchScorer:
 
     @classmethod
     def load(cls, settings: ModelSettings) -> Self:
-        return cls(*load_language_model(settings), settings)
+        model, tokenizer, revision, like_float32 = load_language_model(settings)
+        return cls(model, tokenizer, revision, settings, like_float32)
 
     def identity(self) -> ModelIdentity:
         self.check_alive()
@@ -221,13 +225,6 @@ class TorchScorer:
 
     def _ends_answer(self, token: int) -> bool:
         return self._tokenizer.is_special(token) or "\n" in self._tokenizer.decode([token])
-
-
-def load_language_model(settings: ModelSettings) -> Loaded:
-    """Load the model onto the device, and in the precision, that the settings ask for."""
-    device = choose_device(settings.device)
-    dtype = choose_dtype(settings.dtype, device)
-    return load(AutoModelForCausalLM, settings.model, settings.revision, dtype, device)
 
 
 def context_tokens(config: Any, settings: ModelSettings) -> int:

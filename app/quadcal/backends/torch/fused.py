@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from quadcal.backends.torch.attention import LONG_PASS_TOKENS, Attention
+from quadcal.backends.torch.attention import Attention
 from quadcal.backends.torch.masks import windows
 from quadcal.backends.torch.memory import release_freed
 from quadcal.backends.torch.passes import Reader
@@ -25,6 +25,7 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 Past: TypeAlias = list[Tensor]
 
 _ROWS_OF_LOGITS = 256
+_LONG_PASS_TOKENS = 2048
 
 
 class _Layer:
@@ -148,7 +149,7 @@ class FusedPasses:
             cos, sin = (array[0, :, None] for array in self._rotary(x, positions[None]))
             sin[..., : sin.shape[2] // 2] *= -1
             attention = {
-                window: Attention(forest, nodes, window, device, self._head.one_dnn)
+                window: Attention(forest, nodes, window, device)
                 for window in {layer.window for layer in self._layers}
             }
             pooling = Pooling(pooled_trees, nodes, device) if pooled_trees else None
@@ -174,7 +175,7 @@ class FusedPasses:
                 attended = span.attention[layer.window](queries, kv)
                 span.x = layer.finish(span.x[span.read_nodes], attended[span.read_nodes])
             yield
-        if kv.is_cpu and spans[-1].nodes.stop > LONG_PASS_TOKENS:
+        if kv.is_cpu and spans[-1].nodes.stop > _LONG_PASS_TOKENS:
             release_freed()  # The holes that a long pass leaves in the heap would outgrow its own tensors.
         return kv
 
@@ -187,4 +188,9 @@ class FusedPasses:
 
 
 def _rms_norm(x: Tensor, norm: Any) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
+    if not x.is_cpu:
+        return functional.rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
+    # On a CPU, torch's own function makes several copies of `x` in float32.
+    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32).square_()
+    scales = squares.div_(x.shape[-1]).add_(norm.variance_epsilon).rsqrt_()
+    return (x * scales.to(x.dtype)).mul_(norm.weight)

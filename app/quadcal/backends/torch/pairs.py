@@ -17,8 +17,6 @@ from quadcal.scoring.base import ModelIdentity
 class PairModel(HelperModel):
     """Gives the last layer's first state, which its verdict is read from, beside that layer's mean state."""
 
-    token_cost = 0.5
-
     def __init__(self, name: str, device: torch.device) -> None:
         model, self._tokenizer, revision = load(AutoModel, name, None, torch.float32, device)
         identity = ModelIdentity(name=name, revision=revision, dtype="float32", own_pooling=True)

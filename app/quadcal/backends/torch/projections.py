@@ -10,6 +10,7 @@ from torch.nn import functional
 from quadcal.backends.torch.memory import release_freed
 
 X86 = ("AVX2", "AVX512")
+_PLAIN_ENCODERS = "BertEncoder", "DebertaV2Encoder", "MPNetEncoder", "RobertaEncoder", "XLMRobertaEncoder"
 
 # oneDNN and torch each keep 1,024 kernels, one for each shape. Batches come in every length, and that many
 # kernels take over 500 MB. Both limits are read at the first product.
@@ -19,8 +20,6 @@ for _limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 
 class Projection:
     """Calls the model's layers without changing them. Subclasses take the weights out of the layers."""
-
-    one_dnn = False
 
     def __init__(self, linears: Sequence[nn.Linear]) -> None:
         self._linears = linears
@@ -51,17 +50,15 @@ class Joined(Projection):
 class OneDnn(Projection):
     """Runs the product with oneDNN on x86. torch's default library, MKL, leaves AVX-512 unused on AMD."""
 
-    one_dnn = True
-
     def __init__(self, linears: Sequence[nn.Linear]) -> None:
         weight, self._bias = _take_weights(linears)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return one_dnn_linear(x, self._weight, self._bias)
+        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
 
     def silu(self, x: Tensor) -> Tensor:
-        return one_dnn_linear(x, self._weight, self._bias, "swish")
+        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "swish", [], "")
 
     def times(self, x: Tensor, other: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, "mul")
@@ -72,8 +69,6 @@ class OneDnn(Projection):
 
 class Int8(Projection):
     """Runs 8-bit products on x86. Each token has its own scale, so no row depends on its batch."""
-
-    one_dnn = True
 
     def __init__(self, linears: Sequence[nn.Linear]) -> None:
         weight, self._bias = _take_weights(linears)
@@ -91,8 +86,27 @@ class Int8(Projection):
         return y if self._bias is None else y.add_(self._bias)
 
 
-def one_dnn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], "")
+class Prepared(nn.Module):
+    """Replaces a linear layer of a model that transformers runs, on a CPU."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._product = OneDnn([linear])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._product(x)
+
+
+def prepare_linears(model: nn.Module) -> None:
+    """Have oneDNN run the layers of a BERT-like model in float32, where it is the faster library."""
+    if fastest(next(model.parameters()).device, torch.float32) is not OneDnn:
+        return
+    # Other architectures may read a layer's weights without calling it.
+    for encoder in [each for each in model.modules() if type(each).__name__ in _PLAIN_ENCODERS]:
+        for parent in list(encoder.layer.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, Prepared(child))
 
 
 def fastest(device: torch.device, dtype: torch.dtype) -> type[Projection]:

@@ -102,6 +102,11 @@ def sample_tokens(tokenizer: Tokenizer) -> Tokens:
     return tokenizer.start_tokens + tokenizer.encode([_SAMPLE])[0]
 
 
+def sample_log_probs(model: Any, sample: Tokens) -> torch.Tensor:
+    """Return the log-probabilities of the whole vocabulary, after each of the sample's first tokens."""
+    return _log_probs(PlainPasses(model), [Tree.build((), sample[:3], [sample[3:32]])])
+
+
 def gives_states(passes: Passes, sample: Tokens, layers: range) -> bool:
     """Return whether the model reports one state for each token of each layer, all of one width."""
     try:

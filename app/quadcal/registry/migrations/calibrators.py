@@ -83,7 +83,7 @@ def _to_6(data: Data) -> Data:
             0,
             student | {"kind": "student", "held_out": own, "novelty": _one_detector(student.get("novelty"))},
         )
-    models = {key: data[key] for key in _MODEL_KEYS if data.get(key)}
+    models = {key: data[key] | {"like_float32": False} for key in _MODEL_KEYS if data.get(key)}
     added = {"stages": stages, "models": models, "answers": answers, "marked_weight": 1.0}
     added |= {"n_checked": None, "tuned": None}
     added["name_vectors"] = {} if data["name_vectors"] is None else {"encoder": data["name_vectors"]}
