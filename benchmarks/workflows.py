@@ -13,7 +13,7 @@ from quadcal.bench.tables import table
 from quadcal.failures import NoEncoder
 from quadcal.schemas import requests
 from quadcal.scoring.base import EmbeddingQuery, ModelIdentity, ScoreQuery, Scores
-from quadcal.service import erase, feedback, fit, labelling, pool, promotion, tasks
+from quadcal.service import catalogue, erase, feedback, fit, labelling, pool, promotion, tasks
 from quadcal.service.predict import predict
 from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, publish
@@ -201,7 +201,7 @@ def trial(workflow: Callable[[Task], Rows], seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         fresh = workflow(task := Task(Service(FolderStore(Path(folder)), traffic), traffic))
         answers = task.predict(fresh, max_error=MAX_ERROR, coverage=TARGET, target_recall={"a": TARGET})
-        info = tasks.describe(task.service, task.name)
+        info = catalogue.describe(task.service, task.name)
     assert info.report
     truth = np.array([row["label"] for row in fresh])
     right, answered = truth == [own.label for own in answers], np.array([not own.abstain for own in answers])

@@ -6,7 +6,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGE = "quadcal_client"
-SHARED = ("client/**/*.py", "answers.py", "errors.py", "py.typed")
+SHARED = ("client/**/*.py", "answers.py", "bare_scores.py", "errors.py", "py.typed")
 
 
 class SharedSource(BuildHookInterface):

@@ -7,9 +7,9 @@ import numpy as np
 from quadcal.registry.history import History
 from quadcal.registry.rows import read_log
 from quadcal.schemas.requests import DistillRequest, EvaluateRequest, FitRequest, PredictRequest, RefitRequest
+from quadcal.service import catalogue, student, versions
 from quadcal.service import fit as fitting
 from quadcal.service import predict as predicting
-from quadcal.service import student, tasks, versions
 
 TEMPLATE = {"template": "Ticket: {text}\nTeam: {label}"}
 
@@ -33,7 +33,7 @@ def publish(service, task_id, make_files):
     files = make_files(versions.FitContext.of(service.registry.history(task_id)))
     version = versions.publish(service, task_id, files)
     versions.settle(service, task_id)
-    return tasks.describe(service, task_id, version)
+    return catalogue.describe(service, task_id, version)
 
 
 def evaluate(service, examples, **body):

@@ -85,7 +85,7 @@ class TaskInterface(TypedDict):
 
 class Student(TypedDict):
     encoder: dict[str, Any]
-    teacher_version: int
+    teacher_version: int | None
     n_trained: int
     n_held_out: int
     max_disagreement: float
@@ -94,6 +94,12 @@ class Student(TypedDict):
     agreement_alone: float
     accuracy_alone: Estimate | None
     rows_per_second: float
+
+
+class Cost(TypedDict):
+    ms_per_row: float
+    model_share: float
+    ms_by_model: dict[str, float]
 
 
 class Calibrator(_Source):
@@ -115,6 +121,7 @@ class Calibrator(_Source):
     tuned_encoder: NotRequired[dict[str, Any] | None]
     entailment_model: NotRequired[dict[str, Any] | None]
     runs: NotRequired[list[str] | None]
+    cost: NotRequired[Cost | None]
     prompt: dict[str, Any] | None
     columns: NotRequired[Columns]
     scoring: NotRequired[str]
@@ -153,6 +160,8 @@ class BaselineComparison(TypedDict):
     n_fixed: int
     n_changed: int
     changed_rows: list[ChangedRow]
+    old_ms_per_row: NotRequired[float | None]
+    new_ms_per_row: NotRequired[float | None]
 
 
 class Slice(TypedDict):
@@ -183,7 +192,7 @@ class Prediction(TypedDict):
     atypical: bool | None
     truncated: bool
     censored: bool
-    answered_by: NotRequired[Literal["student", "model"]]
+    answered_by: NotRequired[Literal["student", "encoder", "model"]]
     id: NotRequired[str | float]
     index: NotRequired[int]
     prediction_set: NotRequired[list[str]]

@@ -2,23 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.errors import Notice
-from quadcal.evaluation.comparison import Comparison
 from quadcal.evaluation.correction import Correction
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import LabelSpace, label_space
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.priors import read_priors, row_weights, shifted
-from quadcal.evaluation.report import Report
 from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups, selected_rows
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import Blocks
@@ -26,13 +21,12 @@ from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
 from quadcal.stages.base import Stage
 from quadcal.stages.method import MethodStage
 from quadcal.stages.student import Student
-from quadcal.student.student import StudentFiles, StudentInfo
+from quadcal.student.student import StudentFiles
 from quadcal.student.tuned import Tuned
-from quadcal.task.columns import Columns
-from quadcal.task.labels import Labels
-from quadcal.task.prompt import Fields, Prompt, Scoring
+from quadcal.summary import Summary
+from quadcal.task.prompt import Fields
 from quadcal.task.rows import Row
-from quadcal.task.task import Kind, Task
+from quadcal.task.task import Task
 
 
 @dataclass(frozen=True)
@@ -187,56 +181,6 @@ class TrainingSet:
     def scored(self) -> "TrainingSet":
         """Return the rows that every block covers."""
         return self.first(min(map(len, self.blocks.values()), default=None))
-
-
-class Summary(BaseModel):
-    """Describes a fit to its caller."""
-
-    kind: Kind
-    method: str
-    options: dict[str, Any]
-    chosen: dict[str, Any] = Field(description="The settings that the method chose.")
-    labels: list[str]
-    label_words: Labels
-    descriptions: dict[str, str] = Field(
-        default={}, exclude_if=lambda value: not value, description="What the labels mean."
-    )
-    out_of_scope: list[str] = Field(
-        default=[], exclude_if=lambda value: not value, description='The labels that mean "none of these".'
-    )
-    priors: dict[str, float] | None
-    n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
-    n_unlabelled: int = Field(
-        default=0, exclude_if=lambda value: not value, description="How many of those rows have no label."
-    )
-    n_history: int = Field(
-        default=0, exclude_if=lambda value: not value, description="How many of those rows came as history."
-    )
-    model: ModelIdentity | None
-    encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
-    second_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
-    tuned_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
-    entailment_model: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
-    runs: list[str] | None = Field(
-        default=None, description="The names of the models that a prediction needs. Null for older versions."
-    )
-    prompt: Prompt | None
-    columns: Columns | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="Present if it was fitted on a file whose columns are not named after their fields.",
-    )
-    scoring: Scoring
-    seed: int
-    created_at: datetime
-    warnings: list[Notice]
-    report: Report | None = Field(description="Null when too few random examples have a label.")
-    comparison: Comparison | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set by a refit."
-    )
-    student: StudentInfo | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set if the version was distilled."
-    )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from quadcal.bare_scores import MAX_ID_CHARS, are_bare_scores
 from quadcal.caller import CALLER, position_in
 from quadcal.errors import InvalidInput, TooLarge
 from quadcal.settings import setting
@@ -79,6 +80,8 @@ class Limits:
         if isinstance(value, str):
             self.check("max_text_chars", len(value), where + " has {} characters")
             return _VALUE_BYTES + len(value)
+        if where == "inputs" and self.max_text_chars >= MAX_ID_CHARS and are_bare_scores(value):
+            return _VALUE_BYTES * sum(len(row["log_probs"]) + 1 for row in value)
         if isinstance(value, list):
             numbered = enumerate(value, position_in(where, 0))
             size = sum(self._checked_size(item, f"{where}[{index}]") for index, item in numbered)

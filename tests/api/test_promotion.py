@@ -15,7 +15,7 @@ import pytest
 
 from quadcal.errors import Conflict, InvalidInput
 from quadcal.limits import DEFAULT_LIMITS
-from quadcal.registry.format import FORMAT_VERSION
+from quadcal.registry.manifest import FORMAT_VERSION
 from quadcal.schemas.requests import FeedbackRequest
 from quadcal.service.feedback import add_feedback, feedback_status
 from quadcal.service.promotion import export_version, import_version

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from quadcal.schemas.responses import CalibratorInfo
+from quadcal.schemas.versions import CalibratorInfo
 from quadcal.service.upgrade import _quality
 from tests import data
 from tests.cli.calls import line_with, rows_of

@@ -7,8 +7,8 @@ import pytest
 from quadcal.errors import Conflict, NotFound
 from quadcal.registry.history import History
 from quadcal.schemas.requests import RefitRequest
+from quadcal.service import catalogue, tasks, versions
 from quadcal.service import fit as fitting
-from quadcal.service import tasks, versions
 from quadcal.service.promotion import export_version, import_version
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
@@ -75,8 +75,8 @@ def test_a_job_replaces_only_the_version_that_was_active_when_it_was_sent(servic
         import_version(service, "t", export_version(service, "t", 1, True)[1], activate=True)
     else:
         refit(service, method="bc") if overtaker == "refit" else tasks.activate(service, "t", 1)
-    active = tasks.describe(service, "t").version
-    info = tasks.describe(service, "t", versions.publish(service, "t", files))
+    active = catalogue.describe(service, "t").version
+    info = catalogue.describe(service, "t", versions.publish(service, "t", files))
     assert (info.active, "not_activated" in warnings(info)) == (False, True)
     assert predict(service, ROWS[:1]).version == active
 

@@ -14,7 +14,7 @@ from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import PredictSpec
 from quadcal.schemas.requests import FeedbackRequest, FitRequest, ScoreRequest
-from quadcal.service import tasks
+from quadcal.service import catalogue
 from quadcal.service.feedback import add_feedback
 from quadcal.service.score import score_labels
 from quadcal.service.service import Service
@@ -47,7 +47,7 @@ def test_each_method_takes_only_what_it_needs_and_survives_a_restart(service, sc
     )
     assert (info.report is not None) == (METHODS[method].needs == "labels")
     restarted = Service(FolderStore(tmp_path), scorer)
-    assert tasks.describe(restarted, "t") == info
+    assert catalogue.describe(restarted, "t") == info
     assert predict(restarted, NEW) == predict(service, NEW)
     np.testing.assert_allclose(
         probabilities(predict(service, NEW[:1])), probabilities(predict(service, NEW))[:1], atol=1e-3

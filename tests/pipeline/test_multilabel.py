@@ -20,7 +20,7 @@ from quadcal.evaluation.estimate import Design
 from quadcal.methods.tag_blend import TagBlend
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest, SuggestRequest
 from quadcal.scoring.training import TrainingQuery
-from quadcal.service import student, tasks
+from quadcal.service import catalogue, student, tasks
 from quadcal.service.feedback import add_feedback
 from quadcal.service.labelling import suggest_inputs
 from quadcal.service.pool import add_inputs
@@ -222,7 +222,7 @@ def test_the_interval_of_micro_f1_holds_when_a_rows_mistakes_come_together():
 
 
 def test_a_refit_is_compared_with_the_version_that_it_started_from(service):
-    before = tasks.describe(service, "t").report
+    before = catalogue.describe(service, "t").report
     add_feedback(service, "t", FeedbackRequest(examples=FRESH[:20]))
     info = refit(service, feedback=True)
     overall, added = info.comparison.overall, info.comparison.feedback
@@ -237,7 +237,7 @@ def test_max_error_counts_a_row_with_any_wrong_label_as_an_error(service):
     error = np.mean([set(each.labels) != set(row["labels"]) for each, row in answered])
     assert result.abstention.error.value == error <= 0.3
     assert result.abstention.answered.value == len(answered) / 60 > 0.3
-    lowest = min(point.error_bound for point in tasks.describe(service, "t").report.risk_coverage)
+    lowest = min(point.error_bound for point in catalogue.describe(service, "t").report.risk_coverage)
     assert "max_error_unsupported" not in warnings(predict(service, FRESH, max_error=lowest))
     assert "max_error_unsupported" in warnings(predict(service, FRESH, max_error=0.99 * lowest))
 

@@ -9,7 +9,7 @@ from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.novelty import rank_among
 from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
-from quadcal.service import tasks
+from quadcal.service import catalogue, tasks
 from quadcal.service.feedback import add_feedback
 from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
@@ -91,7 +91,7 @@ def test_the_reports_say_what_is_caught_and_at_what_cost(service):
     wrong = values(response, "label") != [row["label"] for row in FRESH]
     assert result.abstention.error.value == wrong[~values(response, "abstain")].mean()
 
-    info, measured = tasks.describe(service, "t"), evaluate(service, FRESH).report.out_of_scope
+    info, measured = catalogue.describe(service, "t"), evaluate(service, FRESH).report.out_of_scope
     assert (info.labels, info.out_of_scope, info.report.n_rows) == (["a", "b"], ["other"], 240)
     assert info.report.out_of_scope.auroc == pytest.approx(measured.auroc, abs=0.04)
     assert info.report.risk_coverage[0].error >= 1 / 3

@@ -94,7 +94,12 @@ def test_both_clients_have_the_same_methods():
 def test_the_shared_source_imports_only_httpx_and_itself():
     source = Path(quadcal.__file__).parent
     imported = set()
-    for path in (*source.glob("client/*.py"), source / "answers.py", source / "errors.py"):
+    for path in (
+        *source.glob("client/*.py"),
+        source / "answers.py",
+        source / "bare_scores.py",
+        source / "errors.py",
+    ):
         depth = len(path.relative_to(source).parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):

@@ -18,8 +18,9 @@ from quadcal.methods.registry import METHODS
 from quadcal.pipeline.feature_keys import feature_key
 from quadcal.registry import plain
 from quadcal.registry.contents import Contents
-from quadcal.registry.format import FORMAT_VERSION, to_files
+from quadcal.registry.format import to_files
 from quadcal.registry.history import History
+from quadcal.registry.manifest import FORMAT_VERSION
 from quadcal.registry.stored_task import dump_task
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import tasks

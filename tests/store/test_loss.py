@@ -15,7 +15,7 @@ from quadcal.registry import pool
 from quadcal.registry.history import History
 from quadcal.registry.log import NewRow
 from quadcal.registry.rows import change_log
-from quadcal.service import tasks
+from quadcal.service import catalogue, tasks
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from quadcal.task.rows import Batch, Row, in_batch
@@ -89,9 +89,9 @@ def test_a_damaged_rollback_is_not_undone_and_setting_it_again_mends_it(service,
     record = tmp_path / "t/active-1/manifest.json"
     record.unlink() if lost else record.write_text("{")
     with pytest.raises(Conflict, match=r"t/active-1/manifest\.json.* PUT /calibrators/t/active"):
-        tasks.describe(service, "t")
+        catalogue.describe(service, "t")
     tasks.activate(service, "t", 1)
-    assert [each.active for each in tasks.list_versions(service, "t", 0, 9).items] == [True, False, False]
+    assert [each.active for each in catalogue.list_versions(service, "t", 0, 9).items] == [True, False, False]
 
 
 def test_damaged_examples_are_not_taken_for_erased_ones(service, tmp_path):

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from quadcal.errors import Conflict, NotFound, Unavailable
-from quadcal.registry.format import FORMAT_VERSION
 from quadcal.registry.history import History
+from quadcal.registry.manifest import FORMAT_VERSION
 from quadcal.registry.rows import read_log
-from quadcal.service import tasks
+from quadcal.service import catalogue, tasks
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
 from tests import data
@@ -56,8 +56,8 @@ def test_a_version_number_is_never_used_twice(service, tmp_path):
     assert refit(service, method="none").version == 2
     tasks.delete(service, "t")
     assert files(tmp_path) == {"t/deleted-2": b""}
-    assert tasks.list_tasks(service, "", 10).items == []
-    for call in (tasks.describe, tasks.delete):
+    assert catalogue.list_tasks(service, "", 10).items == []
+    for call in (catalogue.describe, tasks.delete):
         with pytest.raises(NotFound):
             call(service, "t")
     assert fit(service, examples=ROWS, method="bc").version == 3
@@ -105,7 +105,7 @@ def test_a_full_disk_leaves_nothing_behind_and_the_old_version_serving(
 
 def test_a_folder_without_a_manifest_does_not_exist(service, tmp_path):
     (tmp_path / "t/2").mkdir()
-    assert tasks.describe(service, "t").version == 1
+    assert catalogue.describe(service, "t").version == 1
     assert fit(service, examples=ROWS, method="bc").version == 3
 
 
@@ -121,7 +121,9 @@ def test_a_damaged_file_is_a_conflict_and_other_tasks_keep_serving(service, tmp_
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(Conflict, match=name):
         predict(service, ROWS)
-    assert tasks.list_tasks(service, "", 10).items[-1].task_id == predict(service, ROWS, task_id="u").task_id
+    assert (
+        catalogue.list_tasks(service, "", 10).items[-1].task_id == predict(service, ROWS, task_id="u").task_id
+    )
 
 
 def test_a_file_that_would_run_code_is_refused_unrun(service, tmp_path):

@@ -12,7 +12,7 @@ from quadcal.errors import Conflict, InvalidInput, QuadCalError
 from quadcal.failures import NoEncoder, WorkerUnreachable
 from quadcal.pipeline import distill as distilling
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
-from quadcal.service import student, tasks
+from quadcal.service import catalogue, student, tasks
 from quadcal.service.feedback import add_feedback
 from quadcal.service.pool import add_inputs, clear_pool
 from quadcal.service.service import Service
@@ -95,13 +95,13 @@ def test_raw_scores_and_top_k_change_no_answer(service):
 
 
 def test_precomputed_scores_go_to_the_full_calibrator_with_no_worker(service):
-    row = {"log_probs": {label: -1.0 - n for n, label in enumerate(tasks.describe(service, "t").labels)}}
+    row = {"log_probs": {label: -1.0 - n for n, label in enumerate(catalogue.describe(service, "t").labels)}}
     scored, text = predict(Service(service.store, None), [row, "Hello"], defer=False).predictions
     assert (scored, text.answered_by) == (predict(service, [row], version=1).predictions[0], "student")
 
 
 def test_the_guarantees_rest_on_the_answers_that_are_given(service):
-    calibrator, info = tasks.load(service, "t", None)[2], tasks.describe(service, "t")
+    calibrator, info = tasks.load(service, "t", None)[2], catalogue.describe(service, "t")
     teacher, own = calibrator.last.held_out, calibrator.student.held_out.probabilities
     threshold, column = calibrator.student.trial.threshold(0.3), info.labels.index("billing")
     sure = [np.log(first / second) > threshold for *_, second, first in np.sort(own)]

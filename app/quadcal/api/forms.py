@@ -34,7 +34,7 @@ _FILE_OPTIONS = {
 def upload_form(has_history: bool = False, **fields: str) -> dict[str, Any]:
     """Return the `openapi_extra` of a route that also takes its examples as a file, with these fields."""
     properties = {
-        "file": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, JSON Lines or XLSX."},
+        "file": {"type": "string", "format": "binary", "description": "CSV, TSV, JSON, XLSX or Parquet."},
         **{
             name: {"type": "string", "default": "", "description": text}
             for name, text in (fields | _FILE_OPTIONS).items()

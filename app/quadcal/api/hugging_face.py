@@ -1,12 +1,12 @@
 """Defines the request and the response of Hugging Face's text classification."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from quadcal.pipeline.specs import Input, Spec
-from quadcal.schemas.responses import Prediction
 
 
 class Parameters(Spec):
@@ -27,7 +27,8 @@ class LabelScore(BaseModel):
     score: float
 
 
-def ranked(prediction: Prediction) -> bytes:
+def ranked(prediction: Mapping[str, Any]) -> bytes:
     """Return one input's `LabelScore` list as JSON. A generated answer is listed alone, with score 1."""
-    scores = sorted((prediction.probabilities or {prediction.label: 1.0}).items(), key=lambda pair: -pair[1])
+    probabilities = prediction["probabilities"] or {prediction["label"]: 1.0}
+    scores = sorted(probabilities.items(), key=lambda pair: -pair[1])
     return to_json([{"label": label, "score": score} for label, score in scores])

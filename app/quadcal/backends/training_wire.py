@@ -6,6 +6,7 @@ result is followed by the bytes of the student's two files.
 
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -16,7 +17,14 @@ from quadcal.errors import InvalidInput, Unavailable
 from quadcal.failures import Failure
 from quadcal.limits import DEFAULT_LIMITS, MB
 from quadcal.scoring.base import ModelIdentity
-from quadcal.scoring.training import MAX_LABELS, MAX_ROWS, MAX_STUDENT_BYTES, TrainedStudent, TrainingQuery
+from quadcal.scoring.training import (
+    MAX_LABELS,
+    MAX_ROWS,
+    MAX_STUDENT_BYTES,
+    Start,
+    TrainedStudent,
+    TrainingQuery,
+)
 from quadcal.student.tokens import MAX_FIELD_CHARS
 
 # Only this many of a row's probabilities are sent. The other labels share what is left equally or,
@@ -36,6 +44,7 @@ class TrainingRequest(BaseModel):
     multilingual: bool
     seed: int
     independent_rest: list[float] | None = Field(default=None, max_length=MAX_LABELS)
+    start: Start | None = None
 
     @classmethod
     def of(cls, query: TrainingQuery, max_chars: int) -> Self:
@@ -54,6 +63,7 @@ class TrainingRequest(BaseModel):
             multilingual=query.multilingual,
             seed=query.seed,
             independent_rest=rest,
+            start=query.start,
         )
 
     def query(self) -> TrainingQuery:
@@ -67,13 +77,15 @@ class TrainingRequest(BaseModel):
             row[:] = rest or max(1 - sum(given.values()), 0) / max(self.n_labels - len(given), 1)
             row[list(given)] = list(given.values())
         return TrainingQuery(
-            self.texts, targets, np.array(self.weights), self.multilingual, self.seed, bool(rest)
+            self.texts, targets, np.array(self.weights), self.multilingual, self.seed, bool(rest), self.start
         )
 
 
 def request_body(query: TrainingQuery) -> str:
     """Return the request as JSON. The longest texts are cut further until a worker would take it."""
     max_chars = MAX_FIELD_CHARS
+    if query.start and len(query.start.onnx) > _MAX_BODY_BYTES // 2:
+        query = replace(query, start=None)
     while len((body := TrainingRequest.of(query, max_chars).model_dump_json()).encode()) > _MAX_BODY_BYTES:
         CALLER.get().check_waiting()
         max_chars = max_chars * 2 // 3

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pyarrow.parquet import read_table
+
 from quadcal.errors import InvalidInput, Unavailable
 
 _REVIEW = "Review: {text}\nSentiment: {label}"
@@ -89,11 +91,6 @@ def prepare(folder: Path, fetch: Callable[[Source, str], Path] = download) -> No
         raise InvalidInput(
             "invalid_dataset", f"Only {', '.join(SOURCES)} can be downloaded, not {folder.name}."
         )
-    try:
-        from pyarrow.parquet import read_table
-    except ImportError:
-        raise InvalidInput("missing_extra", '--prepare needs the hub extra: pip install ".[hub]".') from None
-
     names = list(source.labels)
     files = {}
     for name, split, limit in (("train", "train", _MAX_TRAIN_ROWS), ("test", source.test_split, None)):

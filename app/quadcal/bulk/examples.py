@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from quadcal.bulk.cells import as_text, delimited, is_formula
+from quadcal.bulk.cells import as_cells, as_text, delimited, is_formula
 from quadcal.errors import InvalidInput
 
-SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -17,6 +17,10 @@ def examples_file(rows: Sequence[Mapping[str, Any]], suffix: str, escaped: bool)
 
     JSON is `escaped` to ASCII for a terminal, which some other characters can control.
     """
+    if suffix == ".parquet":
+        from quadcal.bulk.parquet import parquet_file  # pyarrow takes time to import.
+
+        return parquet_file(rows), 0
     if suffix not in _SEPARATORS:
         lines = [json.dumps(row, ensure_ascii=escaped) for row in rows]
         text = (
@@ -29,5 +33,5 @@ def examples_file(rows: Sequence[Mapping[str, Any]], suffix: str, escaped: bool)
         raise InvalidInput("invalid_settings", detail, hint="Write a .jsonl file.")
     cells = [columns, *([as_text(row.get(key)) for key in columns] for row in rows)]
     # Without a byte-order mark, Excel misreads UTF-8.
-    content = "\ufeff".encode() + delimited(cells, _SEPARATORS[suffix])
+    content = "\ufeff".encode() + delimited(map(as_cells, cells), _SEPARATORS[suffix])
     return content, sum(is_formula(cell) for row in cells for cell in row)

@@ -16,15 +16,20 @@ Results = Iterator[tuple[list[Record], Predictions]]
 
 # This is far below any server's limit on a body, however long the texts are.
 _MAX_BATCH_CHARS = 2**20
+# Precomputed scores need no model, so many more of them go in one request.
+_BATCH_ROWS, _BATCH_SCORES = 128, 32_768
 
 
-def batches(table: Table, rows: int) -> Iterator[list[Record]]:
+def batches(table: Table, info: TaskInterface, rows: int | None) -> Iterator[list[Record]]:
     """Yield batches of at most `rows` records, ending one early if its texts are long."""
+    if rows is None:
+        is_scored = all(record.get("log_probs") is not None for record in table.sample)
+        rows = max(_BATCH_ROWS, is_scored * _BATCH_SCORES // (len(info["labels"]) + 4))
     batch: list[Record] = []
     chars = 0
     for record in table.records:
         batch.append(record)
-        chars += sum(len(value) for value in record.values() if isinstance(value, str))
+        chars += sum([len(value) for value in record.values() if type(value) is str])
         if len(batch) == rows or chars > _MAX_BATCH_CHARS:
             yield batch
             batch, chars = [], 0
@@ -52,9 +57,11 @@ def predicted(
         hint = f"Name {several} with --text-column, as column_1 or the like if the file has no header."
         raise InvalidInput("missing_column", detail, hint=hint)
     columns = {field: table.chosen.get(field, field) for field in info["fields"]}
-    forwarded = "_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))
+    forwarded = {"_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))}
 
     def as_input(record: Record) -> Record:
+        if not columns and record.keys() <= forwarded:
+            return record
         texts = {field: scalar_to_text(record[own]) for field, own in columns.items() if own in record}
         return texts | {key: record[key] for key in forwarded if key in record}
 

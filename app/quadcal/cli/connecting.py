@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from quadcal.cli.startup import import_methods
 from quadcal.settings import DEFAULT_MODEL, ModelSettings, StoreSettings, WorkerSettings, setting
 
 if TYPE_CHECKING:
@@ -51,14 +52,15 @@ def connect(
             yield client
         return
 
+    import_methods()
     from quadcal.api.app import create_api
     from quadcal.api.direct import DirectTransport
     from quadcal.backends.local import LazyScorer
     from quadcal.backends.registry import model_settings_for, open_scorer
     from quadcal.database.connection import open_database
     from quadcal.limits import NO_LIMITS
+    from quadcal.service.catalogue import describe
     from quadcal.service.service import Service
-    from quadcal.service.tasks import describe
     from quadcal.store.opening import open_store
 
     logging.getLogger("quadcal").setLevel(logging.ERROR)  # the command reports a failure itself

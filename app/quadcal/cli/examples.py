@@ -21,7 +21,7 @@ def examples(
     storage: StoreSettings,
     output: Annotated[
         Path | None,
-        flag("output", "A .jsonl, .json, .csv or .tsv file. Default: JSON Lines on standard output.", "-o"),
+        flag("output", "A .jsonl, .json, .csv, .tsv or .parquet file. Default: standard output.", "-o"),
     ] = None,
     version: Version = None,
 ) -> None:
@@ -32,7 +32,8 @@ def examples(
     output = None if output == Path("-") else output
     suffix = output.suffix.lower() if output else ""
     if suffix not in SUFFIXES:
-        raise InvalidInput("invalid_settings", f"--output must be .jsonl, .json, .csv or .tsv, not {suffix}.")
+        detail = f"--output must be .jsonl, .json, .csv, .tsv or .parquet, not {suffix}."
+        raise InvalidInput("invalid_settings", detail)
     with connect(remote, storage) as client:
         info = client.get(task_id, version)
         rows = client.examples(task_id, info["version"], flat=True)

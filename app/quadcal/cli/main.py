@@ -24,6 +24,7 @@ from quadcal.cli.promotion import export_version, import_version
 from quadcal.cli.prune import prune
 from quadcal.cli.refit import refit
 from quadcal.cli.servers import serve, worker
+from quadcal.cli.startup import collect_seldom
 from quadcal.cli.student import distill, onnx
 from quadcal.cli.suggest import suggest
 from quadcal.errors import QuadCalError
@@ -70,6 +71,7 @@ def root(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
+    collect_seldom()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

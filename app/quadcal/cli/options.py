@@ -47,7 +47,7 @@ def on_command_line(context: typer.Context, *names: str) -> list[str]:
 
 
 TaskId = Annotated[str, typer.Argument(help="The task's name.")]
-File = Annotated[str, typer.Argument(help="CSV, TSV, JSON, JSON Lines or XLSX; - for standard input.")]
+File = Annotated[str, typer.Argument(help="CSV, TSV, JSON, XLSX or Parquet; - for standard input.")]
 Version = Annotated[int | None, flag("version", "Default: the active one.", min=1)]
 NoActivate = Annotated[bool, flag("no-activate", "Leave the active version as it is.")]
 AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]

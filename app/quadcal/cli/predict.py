@@ -18,7 +18,8 @@ from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 if TYPE_CHECKING:
     from quadcal.answers import TaskInterface
-    from quadcal.bulk.output import Checkpoint, Layout
+    from quadcal.bulk.checkpoint import Checkpoint
+    from quadcal.bulk.output import Layout
     from quadcal.bulk.run import Results
     from quadcal.cli.printing import Parts
     from quadcal.files.reading import ReadOptions
@@ -38,7 +39,8 @@ def predict(
         list[str] | None, flag("text", "Predict this, and read no file. May be repeated.")
     ] = None,
     output: Annotated[
-        Path | None, flag("output", "A .csv, .tsv or .jsonl file. An interrupted run resumes.", "-o")
+        Path | None,
+        flag("output", "A .csv, .tsv, .jsonl or .parquet file. A stopped run resumes.", "-o"),
     ] = None,
     json: Annotated[bool, flag("json", "Write JSON Lines, not CSV.")] = False,
     version: Version = None,
@@ -66,14 +68,17 @@ def predict(
         int | None, flag("explain", "Add this many similar examples. It needs an admin key.", min=0)
     ] = None,
     no_defer: Annotated[bool, flag("no-defer", "Let the version's student answer every row.")] = False,
-    batch_rows: Annotated[int, flag("batch-rows", "Rows in one request.", min=1)] = 128,
+    batch_rows: Annotated[
+        int | None, flag("batch-rows", "Rows in one request. Default: 128, or more of log_probs.", min=1)
+    ] = None,
     parallel: Annotated[int, flag("parallel", "Requests at once, to keep several workers busy.", min=1)] = 1,
     restart: Annotated[
         bool, flag("restart", "Begin again, even if an earlier run could be resumed.")
     ] = False,
 ) -> None:
     """Predict for a file of any size, keeping its columns."""
-    from quadcal.bulk.output import Checkpoint, Layout
+    from quadcal.bulk.checkpoint import Checkpoint
+    from quadcal.bulk.output import choose_layout
     from quadcal.bulk.run import batches, predicted
     from quadcal.cli import printing
     from quadcal.files.reader import open_table
@@ -95,21 +100,21 @@ def predict(
         client = stack.enter_context(connect(remote, storage, model, worker, (task_id, version)))
         info = client.interface(task_id, version)
         table = open_table(source, read_options(reading, info, file))
-        layout = Layout.of(table, info, options, file, output, json, typed=bool(text))
+        layout = choose_layout(table, info, options, file, output, json, typed=bool(text))
         checkpoint.check_columns(layout)
         checkpoint.skip(table.records)
         if checkpoint.rows:
             print(f"Resuming after {checkpoint.rows:,} rows.", file=sys.stderr)
         # The whole run uses one version, even if another is activated meanwhile.
         settings = options | {"version": info["version"]}
-        results = predicted(client, info, settings, table, batches(table, batch_rows), parallel)
+        results = predicted(client, info, settings, table, batches(table, info, batch_rows), parallel)
         warnings: dict[str, None] = {}
         results = _collect_warnings(results, warnings)
         if text and output is None and not json:
             pairs = [pair for records, answer in results for pair in zip(records, answer["predictions"])]
             printing.show([printing.table(*layout.summary(pairs)), *_similar_examples(pairs)], False, iter)
         else:
-            _write(results, checkpoint, layout, info["version"], source, output)
+            _write(results, checkpoint, layout, source, output)
     for warning in [*table.notices(), *warnings]:
         print(f"Warning: {printing.plain(warning)}", file=sys.stderr)
 
@@ -178,7 +183,6 @@ def _write(
     results: "Results",
     checkpoint: "Checkpoint",
     layout: "Layout",
-    version: int,
     source: BinaryIO,
     output: Path | None,
 ) -> None:
@@ -187,7 +191,7 @@ def _write(
     with progress_bar("Predicting", size := _size(source), beside_output=output is None) as bar:
         # The first request comes before the output is opened, so a refusal leaves an earlier file intact.
         first = list(islice(results, 1))
-        with checkpoint.writing(layout, version) as write:
+        with checkpoint.writing(layout) as write:
             for records, answer in chain(first, results):
                 write(records, answer["predictions"])
                 bar.reach(source.tell() if size else 0, f"Predicting: {checkpoint.rows:,} rows")

@@ -29,7 +29,7 @@ from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 # set for another command must not turn a change of model into something else.
 _CHANGES = (
     *("method", "feedback", "trim", "rename", "drop", "examples", "history", "out_of_scope", "pool"),
-    *("config", "version", "no_activate", "url", "json"),
+    *("config", "version", "no_student", "no_activate", "url", "json"),
 )
 
 
@@ -68,6 +68,7 @@ def refit(
     out_of_scope: OutOfScope = None,
     pool: Annotated[bool, flag("pool", "Let novelty learn from the task's pool.")] = False,
     trim: Annotated[bool, flag("trim", "Turn on the trimming of texts.")] = False,
+    no_student: Annotated[bool, flag("no-student", "Do not keep the version's student.")] = False,
     config: Annotated[
         str | None, flag("config", "Other keys of the refit request: JSON, or a file of it.")
     ] = None,
@@ -97,6 +98,7 @@ def refit(
         out_of_scope=out_of_scope,
         pool=pool or None,
         prompt={"trim": True} if trim else None,
+        student=False if no_student else None,
         activate=False if no_activate else None,
     )
     settings |= given(**vars(reading)) if files else {}

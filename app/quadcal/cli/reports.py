@@ -43,6 +43,9 @@ def calibrator(info: Any) -> Parts:
         yield f"It was fitted on {_fitted_on(info)}."
     if info.get("runs"):
         yield f"A prediction runs {' and '.join(info['runs'])}."
+    if cost := info.get("cost"):
+        read = f", and the language model reads {cost['model_share']:.0%} of rows"
+        yield f"A row takes about {cost['ms_per_row']:,.0f} ms{read * (0 < cost['model_share'] < 1)}."
     if student := info.get("student"):
         same = "All of a row's labels are" if info["kind"] == "multilabel" else "The answers are"
         yield (
@@ -55,6 +58,7 @@ def calibrator(info: Any) -> Parts:
         duel, old = comparison["overall"], comparison["old_version"]
         name, key = ("micro-F1", "micro_f1_gain") if "micro_f1_gain" in duel else ("accuracy", "gain")
         yield f"Points of {name} gained over version {old}, on {duel['n_rows']} rows: {_points(duel[key])}."
+        yield from _costs(comparison, old)
     yield from warnings(info)
 
 
@@ -187,6 +191,7 @@ def _comparison(found: Any) -> Parts:
     ]
     header = f"On the same {found['n_rows']} rows", f"Version {found['baseline']}", "This version"
     yield table([*header, "Gain in points"], rows)
+    yield from _costs(found, found["baseline"])
     yield "The answer changed on {n_changed} rows: {n_broken} broke and {n_fixed} were fixed.".format(**found)
     if changed := found["changed_rows"][:_MAX_ROWS]:
         rows = [
@@ -200,6 +205,11 @@ def _comparison(found: Any) -> Parts:
         yield table(["Row", "Change", "True", "Before", "Now"], rows)
     if len(changed) < found["n_changed"]:
         yield f"Those are the first {len(changed)}. --json lists {len(found['changed_rows']):,}."
+
+
+def _costs(comparison: Any, old_version: int) -> Parts:
+    if (old := comparison.get("old_ms_per_row")) and (new := comparison.get("new_ms_per_row")):
+        yield f"A row takes {new:,.1f} ms, against {old:,.1f} ms in version {old_version}."
 
 
 def _slices(slices: dict[str, Any]) -> Parts:

@@ -1,13 +1,12 @@
 """Implements `quadcal serve` and `quadcal worker`."""
 
 import re
-import sys
 import time
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 from quadcal import logs
 from quadcal.cli.options import flag
+from quadcal.cli.startup import collect_as_server, import_methods
 from quadcal.errors import InvalidInput
 from quadcal.limits import Limits
 from quadcal.settings import ModelSettings, ServerSettings, StoreSettings, WorkerSettings
@@ -33,7 +32,7 @@ def serve(
     ] = 7,
 ) -> None:
     """Run the API. Without --worker-url it loads the model itself."""
-    _import_without_pandas()
+    import_methods()
     from quadcal.api.app import create_api
     from quadcal.backends.local import BackgroundScorer
     from quadcal.backends.registry import open_scorer
@@ -79,17 +78,10 @@ def worker(
     _run(Server(create_worker(scorer, limits, access), server, port, limits), scorer)
 
 
-def _import_without_pandas() -> None:
-    """Import the methods without pandas, which scikit-learn would load at a cost of 60 MB."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        import_module("quadcal.methods")
-        del sys.modules["pandas"]
-
-
 def _run(server: "Server", scorer: object) -> None:
     from quadcal.backends.local import BackgroundScorer
 
+    collect_as_server()
     loading = scorer if isinstance(scorer, BackgroundScorer) else None
     if loading:
         loading.start(on_failure=server.stop)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from quadcal.cli.catalogue import open_catalogue
 from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
@@ -38,7 +39,7 @@ def fit(
     file: Annotated[
         str | None,
         typer.Argument(
-            help="CSV, TSV, JSON, JSON Lines or XLSX; - for standard input. With --history it is optional.",
+            help="CSV, TSV, JSON, XLSX or Parquet; - for standard input. Optional with --history.",
             show_default=False,
         ),
     ] = None,
@@ -87,7 +88,7 @@ def list_tasks(remote: RemoteSettings, storage: StoreSettings, json: AsJson = Fa
     """List the tasks."""
     from quadcal.cli import printing, reports
 
-    with connect(remote, storage) as client:
+    with open_catalogue(remote, storage) as client:
         printing.show(client.calibrators(), json, reports.overview)
 
 
@@ -101,7 +102,7 @@ def show(
     """Show a task's report and its versions."""
     from quadcal.cli import printing, reports
 
-    with connect(remote, storage) as client:
+    with open_catalogue(remote, storage) as client:
         printing.show(client.get(task_id, version), json, reports.calibrator)
         if not json and len(versions := client.versions(task_id)) > 1:
             printing.show(versions, json, reports.overview)

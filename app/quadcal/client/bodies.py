@@ -3,11 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Set, Sized
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
 from ..errors import InvalidInput, quoted
+from .codec import dumps
 from .frames import frame_to_json, is_frame
 from .settings import FileSettings
 
@@ -35,7 +36,7 @@ def as_rows(inputs: object) -> list[Any]:
 
 
 def json_body(keys: Mapping[str, Any]) -> Body:
-    return {"content": _dumps(keys), "headers": {"Content-Type": "application/json"}}
+    return {"content": dumps(keys), "headers": {"Content-Type": "application/json"}}
 
 
 def is_file(examples: Examples | None) -> bool:
@@ -89,7 +90,7 @@ def _form(files: Mapping[str, Examples], settings: Mapping[str, Any]) -> Body:
             parts[key] = list(map(str, names if isinstance(names, Iterable) else [names]))
     return {
         "files": {name: _file(own) for name, own in files.items()},
-        "data": parts | {"config": _dumps(config)},
+        "data": parts | {"config": dumps(config)},
     }
 
 
@@ -107,24 +108,10 @@ def _file(examples: Any) -> tuple[str, bytes]:
     if is_frame(examples):
         return "upload", frame_to_json(examples).encode()
     if not is_file(examples):
-        return "upload", _dumps(as_rows(examples)).encode()
+        return "upload", dumps(as_rows(examples)).encode()
     # The server may need a file's extension, but never the rest of its name.
     return "upload" + "".join(re.findall(r"\.[ct]sv\b", _name(examples).lower())[-1:]), read(examples)
 
 
 def _name(file: File) -> str:
     return str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", ""))
-
-
-def _dumps(value: Any) -> str:
-    try:
-        return json.dumps(value, default=_plain)
-    except (TypeError, ValueError) as error:
-        raise InvalidInput("invalid_request", f"The request cannot be written as JSON: {error}.") from None
-
-
-def _plain(value: Any) -> Any:
-    """Return a value that JSON can hold for one of NumPy's or pandas', a set of labels, or a mapping."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return sorted(value, key=str) if isinstance(value, Set) else dict(value)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import httpx
 
 from ..errors import QuadCalError, error_of
+from .codec import loads
 
 # A reader returns what a response holds, and raises ValueError if that is not what its route gives.
 Reader: TypeAlias = Callable[[httpx.Response], Any]
@@ -16,7 +17,7 @@ def having(**keys: type | UnionType) -> Reader:
     """Return a reader of a JSON object that has these keys, with values of these types."""
 
     def read(response: httpx.Response) -> Any:
-        body = response.json()
+        body = loads(response.content)
         _expect(isinstance(body, dict) and all(isinstance(body.get(key, ...), keys[key]) for key in keys))
         return body
 

@@ -72,6 +72,7 @@ class RefitSettings(_VersionSettings, total=False):
     relabel: Mapping[str, str | None] | None
     pool: bool | None
     draft: bool
+    student: bool
 
 
 class DistillSettings(TypedDict, total=False):

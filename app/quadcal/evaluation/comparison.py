@@ -1,17 +1,19 @@
 """Compares two versions on the same rows: a refit's examples, or new rows and slices of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.confusion import micro_f1
-from quadcal.evaluation.crossval import Sample
 from quadcal.evaluation.estimate import Design, Estimate, cross_validation_effect, forgiven_parts
 from quadcal.evaluation.priors import row_weights
 from quadcal.task.rows import Row
+
+if TYPE_CHECKING:
+    from quadcal.evaluation.crossval import Sample
 
 MAX_CHANGED_ROWS = 1000
 
@@ -69,6 +71,8 @@ class Comparison(BaseModel):
     overall: Duel = Field(description="The random rows, which stand for traffic.")
     feedback: Duel | None = Field(description="The rows that were added or corrected, whether random or not.")
     earlier: Duel | None = Field(description="The other random rows, which show any harm done.")
+    old_ms_per_row: float | None = Field(default=None, description="At the new version's model times.")
+    new_ms_per_row: float | None = None
 
 
 class ChangedRow(BaseModel):
@@ -90,6 +94,8 @@ class BaselineComparison(Duel):
     changed_rows: list[ChangedRow] = Field(
         description=f"At most {MAX_CHANGED_ROWS:,}, the broken ones first."
     )
+    old_ms_per_row: float | None = Field(default=None, description="The models' time on these rows.")
+    new_ms_per_row: float | None = None
 
 
 class Slice(BaseModel):
@@ -132,7 +138,7 @@ def duel(old: Marks, new: Marks, groups: Ints, weights: Floats, y: Ints | None =
 
 
 def compare_refit(
-    old_version: int, old: Marks, new: Marks, rows: Sample, changed: Bools, priors: Floats | None
+    old_version: int, old: Marks, new: Marks, rows: "Sample", changed: Bools, priors: Floats | None
 ) -> Comparison | None:
     """Compare on the random rows, which must exist, and on those that the refit added or corrected."""
 

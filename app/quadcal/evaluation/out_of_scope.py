@@ -2,7 +2,6 @@
 
 import numpy as np
 from pydantic import BaseModel, Field
-from sklearn.metrics import roc_auc_score
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.estimate import Design, Estimate
@@ -38,6 +37,8 @@ def measure_detection(
     novelty: Floats, outside: Bools, groups: Ints, atypical: Bools | None = None
 ) -> Detection:
     """Measure on rows that include both kinds. A novelty of NaN is unknown."""
+    from sklearn.metrics import roc_auc_score  # Showing a report must not wait a second for this import.
+
     known = not np.isnan(novelty).any()
     return Detection(
         n_rows=outside.sum(),

@@ -41,6 +41,9 @@ def flattened(records: Iterable[Record], reading: Reading) -> Iterator[Record]:
     """Yield the records with nested values beside the others, and with the label that was accepted."""
     options = reading.options
     for index, record in enumerate(records):
+        if record.keys().isdisjoint((*_NESTS, "answer")):
+            yield record
+            continue
         nest = next((record[key] for key in _NESTS if isinstance(record.get(key), dict)), None)
         if nest and not any(isinstance(own, str) and options.recognises(key) for key, own in record.items()):
             record = record | {key: value for key, value in nest.items() if key not in record}

@@ -21,9 +21,10 @@ _PIECE_BYTES = 512
 _MAX_MEMBERS = 10_000
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
+# A page or the footer follows the signature, so a table whose first column is PAR1 does not match.
+_PARQUET = re.compile(rb"PAR1[\x00-\x08\x15\x16\x18\x19]")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
-    b"PAR1": "Parquet",
     b"%PDF-": "a PDF",
     b"SQLite format": "a database",
     b"{\\rtf": "rich text",
@@ -35,6 +36,10 @@ _PACKED = re.compile(
 
 
 class WorkbookFile(NamedTuple):
+    file: IO[bytes]
+
+
+class ParquetFile(NamedTuple):
     file: IO[bytes]
 
 
@@ -69,9 +74,11 @@ def decompress(content: bytes, encoding: str, limits: Limits) -> bytes:
     return bytes(body)
 
 
-def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile:
-    """Return a workbook as a seekable file, and anything else as blocks of bytes, out of any archive."""
+def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile | ParquetFile:
+    """Return a workbook or Parquet as a seekable file, and anything else as blocks, out of any archive."""
     head = file.read(BLOCK_BYTES)
+    if _PARQUET.match(head) and file.seekable():
+        return ParquetFile(file)
     if head.startswith(_GZIP):
         blocks = _decompressed(gzip.GzipFile(fileobj=_Rejoined(head, file)), limits)
     elif head.startswith(_ZIP):
@@ -84,6 +91,8 @@ def unpack(file: IO[bytes], limits: Limits) -> Iterator[bytes] | WorkbookFile:
     else:
         blocks = chain([head], iter(partial(file.read, BLOCK_BYTES), b""))
     head = next(blocks, b"")
+    if _PARQUET.match(head):  # Its index is at its end, so it is held in memory.
+        return ParquetFile(io.BytesIO(b"".join([head, *blocks])))
     for start, name in _OTHER_FORMATS.items():
         if head.startswith(start):
             detail = f"The file is {name}."

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import IO
 
 from quadcal.files.annotations import flattened, is_fasttext, read_fasttext
-from quadcal.files.archives import WorkbookFile, unpack
+from quadcal.files.archives import ParquetFile, WorkbookFile, unpack
 from quadcal.files.decoding import decode, split_lines
 from quadcal.files.delimited import is_table, read_delimited
 from quadcal.files.grid import to_records
@@ -28,6 +28,10 @@ def open_table(file: IO[bytes], options: ReadOptions, limits: Limits = NO_LIMITS
     content = unpack(file, limits)
     if isinstance(content, WorkbookFile):
         records = to_records(read_workbook(content.file, reading), reading)
+    elif isinstance(content, ParquetFile):
+        from quadcal.files.parquet import read_parquet  # pyarrow takes time and memory to import.
+
+        return Table(flattened(read_parquet(content.file, reading), reading), reading, content.file)
     else:
         records = _text_records(decode(content, reading), reading)
     return Table(flattened(records, reading), reading)

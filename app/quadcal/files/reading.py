@@ -31,7 +31,7 @@ Item = TypeVar("Item")
 class FileInfo(BaseModel):
     """Describes how a file was read."""
 
-    format: str = Field(description="csv, json, jsonl, xlsx, fasttext or text.")
+    format: str = Field(description="csv, json, jsonl, xlsx, parquet, fasttext or text.")
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None

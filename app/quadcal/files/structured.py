@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
+from quadcal.bare_scores import are_bare_scores
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.files.decoding import split_lines
 from quadcal.files.grid import to_records
 from quadcal.files.json_scanner import JsonScanner
 from quadcal.files.lines import non_blank
 from quadcal.files.reading import Reading, ReadOptions, Record
-from quadcal.task.values import check_json, count_values, parse_json, scalar_to_text
+from quadcal.task.values import check_json, count_values, parse_json, parse_scored, scalar_to_text
 
 # A list of rows under a key is streamed once it is this long. A shorter one may be part of a single row.
 _MAX_HELD_ROWS = 1000
+_SCORED_LINES, _SHORT_LINE_CHARS = 127, 10_000
 
 
 def is_json(head: str) -> bool:
@@ -39,17 +41,24 @@ def read_json(head: str, pieces: Iterator[str], reading: Reading) -> Iterator[Re
 
 
 def _json_lines(lines: Iterable[str], reading: Reading) -> Iterator[Record]:
-    values = 0
-    for number, line in enumerate(lines, start=1):
-        if line.isspace():
+    values, numbered = 0, ((number, line) for number, line in enumerate(lines, start=1) if not line.isspace())
+    for first in numbered:
+        # Short lines of scores are parsed many at a time.
+        is_scored = '"log_probs"' in first[1] and len(first[1]) < _SHORT_LINE_CHARS
+        some = [first, *islice(numbered, _SCORED_LINES * is_scored)]
+        quick = [parse_scored(line, reading.limits) for _, line in some] if is_scored else []
+        if are_bare_scores(quick):
+            reading.check_values(values := values + sum(len(own) + len(own["log_probs"]) for own in quick))
+            yield from (record | {"_line": number} for (number, _), record in zip(some, quick))
             continue
-        subject = f"Line {number} of the file"
-        check_json(line, subject, reading.limits)
-        reading.check_values(values := values + count_values(line))
-        record = parse_json(line.lstrip("\ufeff").rstrip(), subject)
-        if not isinstance(record, dict):
-            raise InvalidInput("invalid_file", f"{subject} is not an object.")
-        yield record | {"_line": number}
+        for number, line in some:
+            subject = f"Line {number} of the file"
+            check_json(line, subject, reading.limits)
+            reading.check_values(values := values + count_values(line))
+            record = parse_json(line.lstrip("\ufeff").rstrip(), subject)
+            if not isinstance(record, dict):
+                raise InvalidInput("invalid_file", f"{subject} is not an object.")
+            yield record | {"_line": number}
 
 
 def _items(scanner: JsonScanner, options: ReadOptions) -> Iterator[Any]:

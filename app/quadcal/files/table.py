@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
+from typing import IO
 
 from quadcal.caller import CALLER
 from quadcal.errors import InvalidInput, Notice, quoted
@@ -22,8 +23,9 @@ from quadcal.task.paths import with_paths
 class Table:
     """Holds a file that is being read. `records` can be consumed once, and the warnings are then complete."""
 
-    def __init__(self, records: Iterator[Record], reading: Reading) -> None:
+    def __init__(self, records: Iterator[Record], reading: Reading, parquet: IO[bytes] | None = None) -> None:
         self._reading, self.info = reading, reading.info
+        self.parquet = parquet  # A Parquet file can be read again, with the types of its columns.
         self.has_tags = reading.options.tagging is not None  # The examples then have `labels`, a list.
         records = self._counted(records)
         # Guesses are made from these records, which are all of an upload's.
@@ -137,9 +139,11 @@ class Table:
         return keys
 
     def _counted(self, records: Iterable[Record]) -> Iterator[Record]:
+        limits = self._reading.limits
         for count, record in enumerate(records, start=1):
-            self._reading.limits.check("max_rows", count, "The file has {} rows or more")
-            CALLER.get().check_waiting()
+            if count > limits.max_rows or count % 64 == 1:
+                limits.check("max_rows", count, "The file has {} rows or more")
+                CALLER.get().check_waiting()
             self.info.n_rows = count
             yield record
 

@@ -25,7 +25,7 @@ from quadcal.pipeline.revision import changes_labels
 from quadcal.registry.history import History
 from quadcal.schemas.requests import DistillRequest, EraseRequest, RefitRequest
 from quadcal.schemas.responses import Erasure
-from quadcal.service import tasks
+from quadcal.service import catalogue, tasks
 from quadcal.service.erase import read_request
 from quadcal.service.fit import check_revision
 from quadcal.service.pool import require_room
@@ -114,7 +114,7 @@ class Jobs:
             job = Job.of(row, unrecorded)
         if job.version:
             with suppress(NotFound, Conflict):
-                job.result = tasks.describe(self._service, job.task_id, job.version)
+                job.result = catalogue.describe(self._service, job.task_id, job.version)
         return job
 
     def page(self, task_id: str | None, cursor: str | None, limit: int) -> JobList:

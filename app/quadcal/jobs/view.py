@@ -9,7 +9,8 @@ from quadcal.caller import Progress
 from quadcal.errors import Conflict, NotFound, QuadCalError, error_of
 from quadcal.failures import Failure
 from quadcal.jobs.queue import JobRow, is_open
-from quadcal.schemas.responses import CalibratorInfo, Erasure
+from quadcal.schemas.responses import Erasure
+from quadcal.schemas.versions import CalibratorInfo
 
 
 class Job(BaseModel):

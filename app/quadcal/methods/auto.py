@@ -12,7 +12,7 @@ from sklearn.base import clone
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.background import Background
 from quadcal.methods.base import Method
-from quadcal.methods.blend import BlendMethod
+from quadcal.methods.blend import BlendMethod, Members, blend_logits, blended
 from quadcal.methods.blocks import (
     EMBEDDINGS,
     ENCODER,
@@ -28,9 +28,11 @@ from quadcal.methods.blocks import (
     label_count,
 )
 from quadcal.methods.earning import GUESS, earning_weights
+from quadcal.methods.gate import Gate, passed_share, sure_above
 from quadcal.methods.guessing import corrected, guessed, guessed_with_shares
 from quadcal.methods.quadcal import QuadCal
 from quadcal.methods.ridge import Ridge
+from quadcal.methods.stacking import fit_heads, plain_head, with_plain_head
 from quadcal.methods.temperature import TemperatureScaling
 from quadcal.methods.tempering import best_temperature
 from quadcal.methods.texts import MAX_TEXTS, Texts, apply_map
@@ -59,7 +61,7 @@ class Auto(BlendMethod):
 
     name = "auto"
     uses_some_labels = True
-    stored = (*BlendMethod.stored, "others_", "guesses_", "unseen_", "scarce_", "shares_")
+    stored = (*BlendMethod.stored, "others_", "guesses_", "unseen_", "scarce_", "shares_", "gate_")
     _default_block = SCORES
 
     encoder: Annotated[bool, Field(description="Use the worker's sentence encoders, if it has any.")] = True
@@ -72,13 +74,15 @@ class Auto(BlendMethod):
     ] = True
     priors: Floats | None = None
     background: Background | None = None
+    spared: Collection[str] = ()
 
     def wants(self) -> Collection[str]:
         unwanted = [*EMBEDDINGS, *SIMILARITIES, TUNED] * (not self.encoder) + [ENTAILMENT] * (
             not self.entailment
         )
         helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
-        return (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
+        usable = (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
+        return [name for name in usable if name not in self.spared]
 
     def requires(self) -> Collection[str]:
         return ()
@@ -88,6 +92,9 @@ class Auto(BlendMethod):
 
     def with_priors(self, priors: Floats | None) -> Self:
         return clone(self).set_params(priors=priors)
+
+    def sparing(self, blocks: Collection[str]) -> Self:
+        return clone(self).set_params(spared=tuple(blocks))
 
     def for_profile(self, profile: Profile, blocks: Blocks) -> "Auto":
         """Decide whether to read the label scores, which alone need the model's last layers.
@@ -105,12 +112,31 @@ class Auto(BlendMethod):
         fitted = self.bind(blocks)
         fitted.classes_, fitted.n_features_in_ = np.arange(label_count(blocks)), sum(fitted.blocks.values())
         fitted._learn({name: blocks[name] for name in fitted.blocks}, y, groups, random)
-        return fitted.set_params(background=None)
+        return fitted.set_params(background=None, spared=())
 
     def reads(self) -> Collection[str]:
-        members = [SCORES if name in _SCORE_METHODS else name for name in (*self.blend_, *self.ridges_)]
-        guessed_from = (name for guess in self.guesses_.values() for name in guess["centres"])
-        return list(dict.fromkeys([*(name for name in members if name not in self.guesses_), *guessed_from]))
+        return self._read_by([*self.blend_, *self.ridges_, *self.guesses_, *self._first_members])
+
+    def reads_first(self) -> Collection[str]:
+        return self._read_by(self._first_members) if self.gate_ else self.reads()
+
+    def unsure(self, blocks: Blocks) -> Bools:
+        if not self.gate_:
+            return super().unsure(blocks)
+        members = self._members(self._split(self.matrix(blocks)), self._first_members)
+        return Gate(**self.gate_).answer(members)[1]
+
+    @property
+    def unsure_share(self) -> float:
+        return self.gate_["passed"] if self.gate_ else 1.0
+
+    @property
+    def _first_members(self) -> Collection[str]:
+        return self.gate_["scales"] if self.gate_ else ()
+
+    def _read_by(self, members: Collection[str]) -> list[str]:
+        each = (self.guesses_[name]["centres"] if name in self.guesses_ else [name] for name in members)
+        return list(dict.fromkeys(SCORES if name in _SCORE_METHODS else name for own in each for name in own))
 
     def working_bytes(self, rows: int, labels: int, widths: Mapping[str, int]) -> int:
         kept = min(rows, MAX_TEXTS)
@@ -123,6 +149,7 @@ class Auto(BlendMethod):
         others_counts = self.background.counts if self.background else 0 * counts
         self.unseen_ = np.flatnonzero(counts + others_counts == 0)
         self.scarce_: dict[str, Any] | None = None
+        self.gate_: dict[str, Any] | None = None
         learned = self._learned_share(int(counts.sum()))
         is_blended = (learned >= _MIN_LEARNED_SHARE or ENTAILMENT in blocks) and len(
             np.flatnonzero(counts)
@@ -132,28 +159,51 @@ class Auto(BlendMethod):
         )
         first = next(iter(guesses), None)
         self.others_: dict[str, Any] = {}
-        plain = {"weights": np.eye(classes), "bias": np.zeros(classes), "chance": 1.0}
+        self._set_shares(y, random, guesses[first][1] if first else None, learned if is_blended else 0)
         if first and not is_blended:
             self.blend_, self.scales_, self.ridges_ = {first: 1.0}, {first: 1.0}, {}
-            self.heads_ = [plain]
+            self.heads_ = [plain_head(classes)]
         else:
             own = {name: block[labelled] for name, block in blocks.items()}
             numbers = np.unique(groups[labelled], return_inverse=True)[1]
             others = {name: logits[labelled] for name, (_, logits) in guesses.items() if learned < 1}
             others |= self._fit_score_methods(own[SCORES], y[labelled], numbers) if SCORES in own else {}
             others |= {TUNED: own.pop(TUNED).astype(float)} if TUNED in own else {}
-            self._blend(own, y[labelled], numbers, others)
+            members = self._blend(own, y[labelled], numbers, others)
             scarce = np.flatnonzero((counts < _SCARCE_ROWS) & (others_counts > counts))
             if len(scarce) and self.blend_.keys() - set(EMBEDDINGS):
                 self._leave_to_encoder(scarce, own[ENCODER], y[labelled], numbers)
-            if guesses and learned < 1:  # Few rows cannot yet choose how logits become probabilities.
-                heads = [head | {"chance": learned * head["chance"]} for head in self.heads_]
-                self.heads_ = [*heads, plain | {"chance": 1 - learned}]
-        kept = [name for name in guesses if name in self.blend_]
+            # Few rows cannot yet choose how logits become probabilities.
+            self.heads_ = with_plain_head(self.heads_, trust := learned if guesses else 1)
+            if not (self.scarce_ or len(self.unseen_)):
+                self._add_gate(members, y[labelled], random[labelled], trust)
+        kept = [name for name in guesses if name in self.blend_ or name in self._first_members]
         if len(self.unseen_) and guesses and not kept:
             kept = [list(guesses)[-1 if self.blend_.keys() <= FROM_HELPERS else 0]]
         self.guesses_ = {name: guesses[name][0] for name in kept}
-        self._set_shares(y, random, guesses[first][1] if first else None, learned if is_blended else 0)
+
+    def _add_gate(self, members: Members, y: Ints, random: Bools, trust: float) -> None:
+        """Let the helper models answer alone where they are sure, if that spares the language model."""
+        cheap = {name: logits for name, logits in members.held_out.items() if name in FROM_HELPERS}
+        if ENTAILMENT not in self.blend_:
+            cheap.pop(ENTAILMENT, None)
+        if not cheap or self.blend_.keys() <= FROM_HELPERS:
+            return
+        weights = self._weights(cheap, y)
+        heads = with_plain_head(fit_heads(blended(cheap, weights), y), trust)
+        own_weights = {name: scale / members.scales.get(name, 1) for name, scale in self.scales_.items()}
+        first, whole = (
+            blend_logits(members.held_out, *each) for each in [(weights, heads), (own_weights, self.heads_)]
+        )
+        # The gate is for traffic, whose class shares may not be those of the examples.
+        wanted = self.shares_ if self.priors is None else self.priors
+        shift = np.log(wanted * len(y) / np.maximum(np.bincount(y, minlength=len(wanted)), 0.5))
+        shift *= self.priors is not None or not random.all()
+        first, whole, counts = first[random] + shift, whole[random] + shift, np.exp(shift)[y[random]]
+        if (threshold := sure_above(first, whole, counts)) is not None:
+            passed = passed_share(first, threshold, counts)
+            self.gate_ = Gate(members.scaled(weights), heads, shift, threshold, passed)._asdict()
+            self.ridges_ |= members.states(weights)
 
     def _leave_to_encoder(self, labels: Ints, block: Floats, y: Ints, groups: Ints) -> None:
         """Have the encoder alone judge these labels, since no other member has read most of their rows."""
@@ -234,14 +284,21 @@ class Auto(BlendMethod):
         whole[:, member.classes_] += probabilities
         return np.log(whole)
 
-    def _logits(self, X: Floats) -> Floats:
-        blocks = self._split(X)
-        members = {name: apply_map(guess, blocks) for name, guess in self.guesses_.items()}
-        for name in self.others_.keys() & self.blend_.keys():
+    def _members(self, blocks: Blocks, names: Collection[str]) -> Blocks:
+        """Return the outputs of the members that have these names."""
+        members = {name: apply_map(guess, blocks) for name, guess in self.guesses_.items() if name in names}
+        for name in self.others_.keys() & names:
             member = _SCORE_METHODS[name].from_state(self.others_[name])
             members[name] = self._logs(member, member.predict_proba(blocks[SCORES]))
-        members |= {TUNED: blocks[TUNED]} if TUNED in blocks else {}
-        logits = self._blended_logits(blocks, members)
+        return members | ({TUNED: blocks[TUNED]} if TUNED in names else {}) | self._regressed(blocks, names)
+
+    def _logits(self, X: Floats) -> Floats:
+        blocks = self._split(X)
+        members = self._members(blocks, {*self.blend_, *self.guesses_, *self._first_members})
+        logits = blend_logits(members, self.scales_, self.heads_)
+        if self.gate_:
+            first, unsure = Gate(**self.gate_).answer(members)
+            return np.where(unsure[:, None], logits, first)
         if scarce := self.scarce_:
             own = Ridge.from_state(self.ridges_[ENCODER]).predict(blocks[ENCODER]) / scarce["temperature"]
             logits = _deferring(logits, own, scarce["labels"])

@@ -124,6 +124,23 @@ class Method(ClassifierMixin, BaseEstimator):
         """Return the blocks that the fitted method's predictions depend on."""
         return (SCORES,)
 
+    def reads_first(self) -> Collection[str]:
+        """Return the blocks that every prediction needs. The others matter only for the `unsure` rows."""
+        return self.reads()
+
+    def unsure(self, blocks: Blocks) -> Bools:
+        """Return a mask of the rows that need every block, given those that are read first."""
+        return np.ones(len(next(iter(blocks.values()))), bool)
+
+    @property
+    def unsure_share(self) -> float:
+        """Return the share of traffic that is expected to be `unsure`."""
+        return 1.0
+
+    def sparing(self, blocks: Collection[str]) -> "Method":
+        """Return this method without the use of these blocks, if it can choose what it reads."""
+        return self
+
     def forgetting(self, blocks: Blocks) -> "Method":
         """Return the fitted method without any copy that it keeps of these rows' features."""
         return self
@@ -168,7 +185,7 @@ class Method(ClassifierMixin, BaseEstimator):
         fields: dict[str, Any] = {
             field.name: (hints[field.name], field.default)
             for field in dataclasses.fields(cls)
-            if field.name not in ("random_state", "blocks", "priors", "background")
+            if field.name not in ("random_state", "blocks", "priors", "background", "spared")
         }
         return create_model(
             cls.__name__, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields

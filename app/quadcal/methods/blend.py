@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -12,7 +12,7 @@ from quadcal.methods.base import Method
 from quadcal.methods.blocks import EMBEDDINGS, ENCODER, SCORES, SIMILARITIES, Blocks
 from quadcal.methods.folds import groups_by_scores, separate_groups
 from quadcal.methods.ridge import MAX_LANDMARKS, Ridge, fit_kernel_ridge, fit_ridge
-from quadcal.methods.stacking import apply_heads, blend_weights, fit_heads
+from quadcal.methods.stacking import Head, apply_heads, blend_weights, fit_heads
 from quadcal.methods.tempering import best_temperature
 
 _MIN_SHARE = 0.03
@@ -23,6 +23,10 @@ def blended(members: Blocks, weights: Mapping[str, float]) -> Floats:
     return np.sum([weight * members[name] for name, weight in weights.items()], axis=0)
 
 
+def blend_logits(members: Blocks, scales: Mapping[str, float], heads: Sequence[Head]) -> Floats:
+    return np.log(np.maximum(apply_heads(heads, blended(members, scales)), 1e-300))
+
+
 def contributions(members: Blocks, weights: Mapping[str, float]) -> dict[str, float]:
     """Return each member's share of the blend's spread. A member that learned nothing has flat logits."""
     spreads = {}
@@ -30,6 +34,21 @@ def contributions(members: Blocks, weights: Mapping[str, float]) -> dict[str, fl
         varying = members[name] - members[name].mean(axis=0)
         spreads[name] = weight * float(varying.std(axis=1).mean()) + 1e-12
     return {name: spread / sum(spreads.values()) for name, spread in spreads.items()}
+
+
+class Members(NamedTuple):
+    """Holds every member that a blend could use."""
+
+    held_out: Blocks  # These are their logits for rows that they did not see.
+    ridges: dict[str, Ridge]
+    scales: dict[str, float]  # These turn a regression's output into logits.
+
+    def scaled(self, weights: Mapping[str, float]) -> dict[str, float]:
+        """Return what each weighted member's own output is multiplied by."""
+        return {name: weight * self.scales.get(name, 1) for name, weight in weights.items()}
+
+    def states(self, names: Collection[str]) -> dict[str, Any]:
+        return {name: ridge.state() for name, ridge in self.ridges.items() if name in names}
 
 
 class BlendMethod(Method):
@@ -85,7 +104,7 @@ class BlendMethod(Method):
     def _learn(self, blocks: Blocks, y: Ints, groups: Ints, random: Bools) -> None:
         self._blend(blocks, y, groups, {})
 
-    def _blend(self, blocks: Blocks, y: Ints, groups: Ints, others: Blocks) -> None:
+    def _blend(self, blocks: Blocks, y: Ints, groups: Ints, others: Blocks) -> Members:
         """Fit a ridge regression on each block, and blend them with the `others`' held-out logits."""
         targets, held_out, ridges, scales = np.eye(len(self.classes_))[y], dict(others), {}, {}
         for name in (name for name in blocks if name not in SIMILARITIES):
@@ -93,24 +112,26 @@ class BlendMethod(Method):
             # A ridge regression predicts numbers near 0 and 1. Its temperature makes logits of them.
             scales[name] = 1 / best_temperature(predictions, y, prior=0.2)[0]
             held_out[name] = scales[name] * predictions
-        weights = self._weights(held_out, y)
+        members, weights = Members(held_out, ridges, scales), self._weights(held_out, y)
         self.blend_ = contributions(held_out, weights)
-        self.scales_ = {name: weight * scales.get(name, 1) for name, weight in weights.items()}
-        self.ridges_ = {name: ridge.state() for name, ridge in ridges.items() if name in weights}
+        self.scales_, self.ridges_ = members.scaled(weights), members.states(weights)
         self.heads_ = fit_heads(blended(held_out, weights), y)
+        return members
 
     def _regress(self, name: str, block: Floats, targets: Floats, groups: Ints) -> tuple[Ridge, Floats]:
         fit = fit_kernel_ridge if name in EMBEDDINGS else fit_ridge
         return fit(self._prepared(name, block), targets, groups)
 
     def _logits(self, X: Floats) -> Floats:
-        return self._blended_logits(self._split(X), {})
+        return blend_logits(self._regressed(self._split(X), self.ridges_), self.scales_, self.heads_)
 
-    def _blended_logits(self, blocks: Blocks, others: Blocks) -> Floats:
-        members = dict(others)
-        for name, ridge in self.ridges_.items():
-            members[name] = Ridge.from_state(ridge).predict(self._prepared(name, blocks[name]))
-        return np.log(np.maximum(apply_heads(self.heads_, blended(members, self.scales_)), 1e-300))
+    def _regressed(self, blocks: Blocks, names: Collection[str]) -> Blocks:
+        """Return the outputs of those of the named members that are regressions."""
+        return {
+            name: Ridge.from_state(ridge).predict(self._prepared(name, blocks[name]))
+            for name, ridge in self.ridges_.items()
+            if name in names
+        }
 
     def _split(self, X: Floats) -> Blocks:
         widths = self.blocks or {self._default_block: X.shape[1]}

@@ -57,6 +57,16 @@ def fit_heads(blend: Floats, y: Ints) -> list[Head]:
     return [head | {"chance": chance} for head, chance in zip(heads, softmax(-np.array(costs) / 2))]
 
 
+def plain_head(classes: int) -> Head:
+    return {"weights": np.eye(classes), "bias": np.zeros(classes), "chance": 1.0}
+
+
+def with_plain_head(heads: list[Head], trust: float) -> list[Head]:
+    """Leave the fitted heads only a share of `trust`. The rest goes to the blend as it is."""
+    plain = plain_head(len(heads[0]["bias"])) | {"chance": 1 - trust}
+    return heads if trust >= 1 else [*(head | {"chance": trust * head["chance"]} for head in heads), plain]
+
+
 def apply_heads(heads: Sequence[Head], blend: Floats) -> Floats:
     """Return the weighted mean of the heads' probabilities."""
     return np.sum([h["chance"] * softmax(blend @ h["weights"] + h["bias"], axis=1) for h in heads], axis=0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.errors import Notice
@@ -23,7 +24,7 @@ class Answers:
     truncated: Bools
     censored: Bools
     judged: Judgements
-    by_student: Bools
+    answered_by: NDArray[np.str_]  # Each is "student", "encoder" or "model".
     warnings: list[Notice] = field(default_factory=list)
     running_mean: RunningMean | None = None
     # These three are masks over the columns. The first is set only if a row can have several labels.
@@ -38,7 +39,13 @@ class Answers:
         count, raw = len(names), np.full(probabilities.shape, np.nan)
         unjudged = Judgements(np.full(count, np.nan), np.ones(count))
         return cls(
-            names, probabilities, raw, truncated, np.zeros(count, bool), unjudged, np.zeros(count, bool)
+            names,
+            probabilities,
+            raw,
+            truncated,
+            np.zeros(count, bool),
+            unjudged,
+            np.full(count, "model", "U7"),
         )
 
     @property
@@ -76,7 +83,7 @@ class Answers:
         """
         self.warnings += later.warnings
         self.raw[asked] = later.raw
-        for name in ("probabilities", "truncated", "censored", "by_student"):
+        for name in ("probabilities", "truncated", "censored", "answered_by"):
             getattr(self, name)[asked[deferred]] = getattr(later, name)[deferred]
         unjudged = deferred & ~self.is_judged[asked]
         self.judge(asked[unjudged], later.judged.take(unjudged))

@@ -25,6 +25,7 @@ from quadcal.evaluation.sampling import row_groups
 from quadcal.methods.blocks import feature_widths
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.comparison import shared_labels, translated
+from quadcal.pipeline.cost import observed_ms
 from quadcal.pipeline.features import targets
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.labelled import with_current_names
@@ -116,7 +117,8 @@ def evaluate_rows(
         )
     rivals = []
     if baseline:
-        earlier = _predict_baseline(baseline.calibrator, baseline_rows, task, request, scorer)
+        old_model = ModelClient.of(baseline.calibrator, scorer)
+        earlier = _predict_baseline(baseline.calibrator, baseline_rows, task, request, old_model)
         before, after, more = shared_labels(baseline.calibrator.task, task)
         both, truths = (
             [translated(_given(earlier), before), translated(given, after)],
@@ -124,6 +126,8 @@ def evaluate_rows(
         )
         findings.warnings += more
         findings.comparison = compare_with_baseline(baseline.number, both, truths, measured, design)
+        findings.comparison.old_ms_per_row = observed_ms(baseline.calibrator, old_model, earlier)
+        findings.comparison.new_ms_per_row = observed_ms(calibrator, model, answers)
         rivals = [Marks.of(own, truths) for own in both]
     if values is not None:
         findings.slices = measure_slices(values, new, rivals, design)
@@ -202,14 +206,14 @@ def _baseline_rows(
 
 
 def _predict_baseline(
-    baseline: Calibrator, rows: list[Row], task: Task, request: EvaluationSpec, scorer: Scorer | None
+    baseline: Calibrator, rows: list[Row], task: Task, request: EvaluationSpec, model: ModelClient
 ) -> Answers:
     """Return what the baseline would answer, under any priors that the request gives for its labels."""
     priors: dict[str, float] = {}
     for name, share in (request.priors or {}).items():
         if label := map_label(name, task, baseline.task):
             priors[label] = priors.get(label, 0) + share
-    return predict_rows(baseline, rows, PredictSpec(priors=priors or None), scorer)
+    return predict_rows(baseline, rows, PredictSpec(priors=priors or None), model)
 
 
 def _given(answers: Answers) -> Sequence[Given]:

@@ -1,7 +1,7 @@
 """Computes the features of a task's rows: label scores, hidden states and embeddings."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -36,6 +36,7 @@ class Features:
     truncated: Bools  # A model that was asked for these blocks did not read all of the row.
     censored: Bools  # Its shape is (rows, labels).
     unmatched: Bools  # The likeliest token of the row's log_probs counts for no label.
+    spared: Bools  # The row did not pass the gate, and has zeros in the blocks that it did not need.
 
     @property
     def unscored(self) -> Bools:
@@ -44,10 +45,18 @@ class Features:
         return np.logical_and(self.censored.all(axis=1), flat)
 
     def take(self, rows: Ints) -> "Features":
-        blocks = {name: block[rows] for name, block in self.blocks.items()}
-        return Features(
-            blocks, self.has_text[rows], self.truncated[rows], self.censored[rows], self.unmatched[rows]
-        )
+        masks = {name: own[rows] for name, own in vars(self).items() if name != "blocks"}
+        return Features({name: block[rows] for name, block in self.blocks.items()}, **masks)
+
+    def plus(self, later: "Features", rows: Ints) -> "Features":
+        """Return these features with the `later` ones, which are for only some of the rows."""
+        blocks, truncated, censored = dict(self.blocks), self.truncated.copy(), self.censored.copy()
+        for name in later.blocks.keys() - blocks.keys():
+            blocks[name] = np.zeros((len(truncated), later.blocks[name].shape[1]), later.blocks[name].dtype)
+            blocks[name][rows] = later.blocks[name]
+        truncated[rows], censored[rows] = later.truncated, later.censored
+        spared = ~np.isin(np.arange(len(truncated)), rows)
+        return replace(self, blocks=blocks, truncated=truncated, censored=censored, spared=spared)
 
     def unmatched_notices(self) -> list[Notice]:
         """Warn if the model mostly preferred a token that is no label."""
@@ -88,7 +97,7 @@ def compute_features(
         found = run_interruptibly(read) if censored.size > QUICK_SCORES else read()
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label
-    return Features(blocks, has_text, truncated, censored, unmatched)
+    return Features(blocks, has_text, truncated, censored, unmatched, np.zeros(len(rows), bool))
 
 
 def _from_source(

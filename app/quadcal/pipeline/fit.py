@@ -3,9 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from quadcal.calibrator import Fit, Summary, row_counts
+from quadcal.calibrator import Fit, row_counts
 from quadcal.errors import Notice
 from quadcal.methods.blocks import SCORES
+from quadcal.pipeline.cost import cost_of, known_times, measured_times
 from quadcal.pipeline.dry_run import chat_template_notices
 from quadcal.pipeline.features import was_cut
 from quadcal.pipeline.kinds import KINDS
@@ -14,6 +15,7 @@ from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
 from quadcal.pipeline.sources import HELPERS, models_in_use
 from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Scorer
+from quadcal.summary import Summary
 
 
 def plan_and_fit(request: FitSpec, scorer: Scorer | None, report: bool = True) -> Fit:
@@ -39,6 +41,7 @@ def run_fit(plan: FitPlan) -> Fit:
         model=calibrator.model,
         **{source.name: in_use.get(source.name) for source in HELPERS},
         runs=[model.name for model in in_use.values()],
+        cost=cost_of(calibrator, measured_times(plan.model, known_times(plan.earlier, calibrator))),
         prompt=task.prompt,
         columns=task.columns,
         scoring=task.scoring,

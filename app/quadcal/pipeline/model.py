@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Self, TypeVar
@@ -53,6 +54,7 @@ class ModelClient:
     notices: list[Notice] = field(default_factory=list)  # These are about the choice of a model.
     table: FeatureTable | None = None  # With one, features are looked up before they are computed.
     tuned: Tuned | None = None  # This is the one model that runs here, and not on the scorer.
+    spent: dict[str, tuple[float, int]] = field(default_factory=dict)  # Each source's seconds and rows.
     # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
 
@@ -85,6 +87,13 @@ class ModelClient:
             raise Unavailable("model_changed", detail, hint="Send it again.")
         detail = f"This calibrator was fitted on {expected}, but the server now runs {current},"
         raise ModelMismatch(f"{detail} whose scores differ.", hint="Refit it.")
+
+    @contextmanager
+    def timing(self, source: str, rows: int) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        seconds, count = self.spent.get(source, (0.0, 0))
+        self.spent[source] = seconds + time.perf_counter() - started, count + rows
 
     def note_cut(self, source: str, inputs: Sequence[Fields], truncated: Bools) -> None:
         for fields in compress(inputs, truncated):
@@ -131,7 +140,8 @@ class ModelClient:
                 states=states,
                 states_only=states_only,
             )
-            scores = call_with_retries(self.scorer.score, query)
+            with self.timing(MAIN_MODEL, len(chunk)):
+                scores = call_with_retries(self.scorer.score, query)
             self.check_model(scores.model)
             log_probs[span, : scores.log_probs.shape[1]] = scores.log_probs
             truncated[span] = scores.truncated

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from quadcal.calibrator import Fit, Summary
+from quadcal.calibrator import Fit
 from quadcal.errors import InvalidInput
 from quadcal.failures import PromptTooLong
 from quadcal.limits import NO_LIMITS, Limits
@@ -20,6 +20,7 @@ from quadcal.pipeline.selection import distorted_shares, most_telling_first, sam
 from quadcal.pipeline.specs import FitSpec, RefitSpec
 from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import Scorer
+from quadcal.summary import Summary
 from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Task
 
@@ -83,7 +84,8 @@ def plan_refit(
     plan = replace(
         plan, rows=revision.rows, model=model, known=known, pool=pool, needs_pool=bool(request.pool)
     )
-    return _checked(replace(plan, notices=revision.notices, keeps_models=request.method is None))
+    usual = None if request.method or request.options else earlier.calibrator.blocks_read
+    return _checked(replace(plan, notices=revision.notices, earlier=earlier.summary, usual_blocks=usual))
 
 
 def check_refit(summary: Summary, revision: Revision, request: RefitSpec, limits: Limits) -> FitPlan:

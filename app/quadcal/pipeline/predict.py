@@ -25,14 +25,15 @@ NUMBER_BYTES, _ROW_BYTES = 25, 310
 
 
 def predict_rows(
-    calibrator: Calibrator, rows: list[Row], spec: PredictSpec, scorer: Scorer | None
+    calibrator: Calibrator, rows: list[Row], spec: PredictSpec, scorer: Scorer | ModelClient | None
 ) -> Answers:
     """Predict for rows that `read_inputs` has read."""
     _check_options(calibrator, spec)
     if not rows:
         nothing = Answers.of([], np.empty((0, len(calibrator.task.labels) or 1)), np.empty(0, bool))
         return replace(nothing, running_mean=spec.running_mean)
-    answers = KINDS[calibrator.task.kind].predict(calibrator, rows, spec, ModelClient.of(calibrator, scorer))
+    model = scorer if isinstance(scorer, ModelClient) else ModelClient.of(calibrator, scorer)
+    answers = KINDS[calibrator.task.kind].predict(calibrator, rows, spec, model)
     if not (spec.defer or calibrator.student):
         detail = "This version has no student, so the full calibrator answered."
         answers.warnings.append(Notice("no_student", detail, "Distil it to get one."))

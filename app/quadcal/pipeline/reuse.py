@@ -121,7 +121,7 @@ def _with_scores(blocks: Blocks, old: Calibrator, rows: Sequence[Row], model: Mo
             scores[:, column] = np.logaddexp.reduce(stored[:, own], axis=1)
 
     def score(some: Sequence[Mapping[str, str]]) -> Floats:
-        partial = replace(model, task=replace(task, labels=missing))
+        partial = replace(model, task=replace(task, labels=missing), spent={})
         return partial.score(some, task.text_prompt.showing(task.labels)).log_probs
 
     # One label's word can change how the others are tokenised, and only the model can tell.

@@ -140,7 +140,7 @@ class RefitSpec(MethodSpec):
         description="Let `novelty` learn from the task's pool what its traffic is like. By default it does "
         "if that needs only the sentence encoder.",
     )
-
+    student: bool = Field(default=True, description="Keep the version's student, if it has one.")
     draft: bool = Field(
         default=False,
         description="Leave the new version inactive, and remove earlier drafts that were never activated.",
@@ -157,6 +157,7 @@ class RefitSpec(MethodSpec):
             self.history,
             self.out_of_scope,
             self.pool,
+            not self.student,
         )
         return self.method is None and not (any(changes) or self.model_fields_set & {"options", "priors"})
 

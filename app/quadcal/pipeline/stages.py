@@ -1,5 +1,6 @@
 """Predicts for a task with fixed labels. Each stage of a version answers the rows that it can."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -15,6 +16,7 @@ from quadcal.evaluation.novelty import Judgements
 from quadcal.methods import BatchCalibration
 from quadcal.methods.blocks import FROM_HELPERS, SCORES
 from quadcal.pipeline.answers import Answers
+from quadcal.pipeline.cost import STUDENT
 from quadcal.pipeline.decisions import add_decisions, check_decisions
 from quadcal.pipeline.features import QUICK_SCORES, Features, check_text, compute_features
 from quadcal.pipeline.model import ModelClient
@@ -43,7 +45,8 @@ def answer(
 
     def ask(stage: Stage, asked: list[Row], features: Features | None) -> tuple[Answers, Bools]:
         if isinstance(stage, Student):
-            return _ask_student(stage, calibrator.task, asked, spec, priors)
+            with model.timing(STUDENT, len(asked)):
+                return _ask_student(stage, calibrator.task, asked, spec, priors)
         assert isinstance(stage, MethodStage)
         features = features or _features(stage, calibrator, asked, spec, model)
         work = partial(_ask_method, stage, calibrator.task, asked, features, spec, priors)
@@ -73,7 +76,7 @@ def _ask_student(
     has_text = np.array([row.log_probs is None for row in rows])
     deferred = (unsure | output.truncated) & spec.defer | ~has_text
     answers = Answers.of([list(task.labels)] * len(rows), probabilities, output.truncated.copy())
-    answers.by_student[:] = True
+    answers.answered_by[:] = "student"
     if spec.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
         detail = f"The student cut {count} of these texts, and {spec.guarantees[0]} does not hold for those."
         answers.warnings.append(Notice("truncated", detail, "Let it defer them."))
@@ -93,7 +96,23 @@ def _features(
     if spec.raw or (stage.method.exclusive and not costly):
         wanted |= {SCORES}
     check_text(stage.method, rows)
-    return compute_features(calibrator.task, rows, model, wanted)
+    if spec.raw:
+        return compute_features(calibrator.task, rows, model, wanted)
+    return gated_features(stage, calibrator.task, rows, model, wanted)
+
+
+def gated_features(
+    stage: MethodStage, task: Task, rows: Sequence[Row], model: ModelClient, wanted: frozenset[str]
+) -> Features:
+    """Return the blocks that the stage reads first, and the others only for the rows that it is unsure of."""
+    if stage.blocks_first == stage.blocks_read:
+        return compute_features(task, rows, model, wanted)
+    first = compute_features(task, rows, model, stage.blocks_first)
+    if not len(unsure := np.flatnonzero(stage.method.unsure(first.blocks))):
+        return first
+    asked = [rows[index] for index in unsure.tolist()]
+    later = compute_features(task, asked, model, wanted, first.take(unsure).blocks)
+    return first.plus(later, unsure)
 
 
 def _ask_method(
@@ -120,8 +139,11 @@ def _ask_method(
         warnings,
         running,
     )
+    if stage.blocks_first <= FROM_HELPERS:
+        by_model = stage.method.unsure(blocks) if stage.blocks_read - FROM_HELPERS else False
+        answers.answered_by[:] = np.where(by_model, "model", "encoder")
     if SCORES in blocks and stage.method.exclusive:
-        answers.raw = softmax(blocks[SCORES], axis=1)
+        answers.raw[~features.spared] = softmax(blocks[SCORES][~features.spared], axis=1)
     if (novelty := stage.novelty) and novelty.block in blocks:
         seen = features.has_text | (novelty.block == SCORES)
         answers.judge(seen, novelty.judge(blocks[novelty.block], own).take(seen))

@@ -67,7 +67,7 @@ def _helper_blocks(plan: FitPlan) -> frozenset[str]:
     """Return the helper models' blocks to compute. A report that ranks auto needs the encoder's."""
     ranks_auto = plan.report and all(row.label for row in plan.rows) and plan.method.name != Auto.name
     wanted = FROM_ENCODER if ranks_auto else FROM_HELPERS.intersection(plan.method.wants())
-    return wanted - SECOND_ENCODER.blocks if plan.keeps_models and ENCODER in plan.known else wanted
+    return wanted - SECOND_ENCODER.blocks if plan.usual_blocks and ENCODER in plan.known else wanted
 
 
 def check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:

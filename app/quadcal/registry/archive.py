@@ -10,15 +10,8 @@ from quadcal.errors import Conflict, InvalidInput, QuadCalError, listed, quoted
 from quadcal.limits import Limits
 from quadcal.methods.blocks import TUNED, Blocks
 from quadcal.registry.contents import FEATURES, ROWS, Contents
-from quadcal.registry.format import (
-    FILE_NAMES,
-    TRAINING_FILES,
-    Lineage,
-    StoredVersion,
-    calibrator_file,
-    dump_lineage,
-    with_manifest,
-)
+from quadcal.registry.format import FILE_NAMES, TRAINING_FILES, StoredVersion, calibrator_file, with_manifest
+from quadcal.registry.manifest import Lineage, dump_lineage
 from quadcal.registry.plain import check_claim
 from quadcal.store.base import MANIFEST
 from quadcal.student.cost import check_cost

@@ -3,32 +3,28 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic.dataclasses import dataclass
 
-from quadcal.calibrator import Calibrator, Fit, Summary, TrainingSet
-from quadcal.errors import Conflict, QuadCalError
+from quadcal.calibrator import Calibrator, Fit, TrainingSet
+from quadcal.errors import Conflict
 from quadcal.methods.blocks import Blocks
 from quadcal.pipeline.feature_keys import is_flag
-from quadcal.pipeline.sources import SOURCES
 from quadcal.registry import plain
 from quadcal.registry.contents import FEATURES, INDEX, ROWS, Contents, Index
 from quadcal.registry.features import open_table
 from quadcal.registry.log import Log
+from quadcal.registry.manifest import CALIBRATOR, FORMAT_VERSION, Lineage, Manifest, dump_lineage
 from quadcal.registry.migrations.calibrators import (
-    FORMAT_VERSION,
     migrate_calibrator,
     migrate_fit,
-    migrate_manifest,
 )
+from quadcal.registry.migrations.manifests import migrate_manifest
 from quadcal.registry.migrations.rows import migrate_examples
 from quadcal.registry.serializers import dump_calibrator, load_calibrator
-from quadcal.scoring.base import ModelIdentity
 from quadcal.store.base import MANIFEST, Folder
 from quadcal.student.graph import read_graph
 from quadcal.student.network import Network, estimate_bytes
@@ -36,28 +32,9 @@ from quadcal.student.student import StudentFiles
 from quadcal.task.dataset import Dataset
 from quadcal.task.rows import Row
 
-_CALIBRATOR = "calibrator.joblib"
 _STUDENT_FILES = "student.onnx", "student-tokenizer.json"
 TRAINING_FILES = INDEX, ROWS, FEATURES  # Predictions need none of these.
-FILE_NAMES = _CALIBRATOR, *TRAINING_FILES, *_STUDENT_FILES
-
-
-@dataclass(frozen=True)
-class Lineage:
-    """Records how a version relates to the others. It is in the manifest, so one write also activates."""
-
-    # This counts the manual activations before the version was requested. The version becomes active
-    # unless there has been another since. With None, it does not become active.
-    activation_count: int | None = 0
-    same_as: int | None = None  # This version repeats that one on another model.
-    job: str | None = None
-    draft: bool = False  # The next draft removes this version, unless it has been activated.
-    replaces: int | None = None  # This was the active version when this one was requested, or 0.
-
-
-def dump_lineage(lineage: Lineage) -> dict[str, int | str | None]:
-    others = {key: getattr(lineage, key) for key in ("same_as", "job", "draft", "replaces")}
-    return {"after_choices": lineage.activation_count} | others
+FILE_NAMES = CALIBRATOR, *TRAINING_FILES, *_STUDENT_FILES
 
 
 def to_files(fit: Fit, lineage: Lineage, training_files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -78,7 +55,7 @@ def with_manifest(files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> di
 
 
 def calibrator_file(calibrator: Calibrator) -> dict[str, bytes]:
-    return {_CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(calibrator)})}
+    return {CALIBRATOR: plain.dumps({"format_version": FORMAT_VERSION, **dump_calibrator(calibrator)})}
 
 
 def amend(folder: Folder, calibrator: Calibrator | None, edit: Callable[[dict[str, Any]], None]) -> None:
@@ -86,15 +63,15 @@ def amend(folder: Folder, calibrator: Calibrator | None, edit: Callable[[dict[st
     while (old := folder.read(MANIFEST)) is not None:
         edit(manifest := json.loads(old))
         if calibrator:
-            content = calibrator_file(calibrator)[_CALIBRATOR]
-            checksum = manifest["sha256"][_CALIBRATOR] = hashlib.sha256(content).hexdigest()
+            content = calibrator_file(calibrator)[CALIBRATOR]
+            checksum = manifest["sha256"][CALIBRATOR] = hashlib.sha256(content).hexdigest()
             manifest |= {
                 "format_version": FORMAT_VERSION,
-                "paths": {_CALIBRATOR: f"calibrator-{checksum[:16]}.joblib"},
+                "paths": {CALIBRATOR: f"calibrator-{checksum[:16]}.joblib"},
             }
-            folder.put(manifest["paths"][_CALIBRATOR], content)
+            folder.put(manifest["paths"][CALIBRATOR], content)
         if manifest == json.loads(old) or folder.swap(MANIFEST, old, json.dumps(manifest).encode()):
-            in_use = manifest.get("paths", {}).get(_CALIBRATOR, _CALIBRATOR)
+            in_use = manifest.get("paths", {}).get(CALIBRATOR, CALIBRATOR)
             for name in folder.names():
                 if name.endswith(".joblib") and name != in_use:
                     folder.erase(name)
@@ -102,7 +79,7 @@ def amend(folder: Folder, calibrator: Calibrator | None, edit: Callable[[dict[st
     folder.erase()  # The version was removed meanwhile.
 
 
-class StoredVersion:
+class StoredVersion(Manifest):
     """Reads a version's files, each checked against the manifest.
 
     `log` returns the task's log if the version's rows have moved there, and otherwise None.
@@ -111,32 +88,15 @@ class StoredVersion:
     def __init__(
         self, title: str, read: Callable[[str], bytes | None], log: Callable[[], Log | None] = lambda: None
     ) -> None:
-        self._title, self._read, self._log = title, read, log
+        super().__init__(title, read)
+        self._read, self._log = read, log
         self.size = 0  # This becomes the calibrator's size in memory once it is read.
-        with self._intact(MANIFEST):
-            self.manifest = migrate_manifest(json.loads(read(MANIFEST) or b""))
-            if (found := self.manifest["format_version"]) > FORMAT_VERSION:
-                detail = f"{title} has format {found}; this release reads up to {FORMAT_VERSION}."
-                raise Conflict("format_too_new", detail, hint="Upgrade QuadCal.")
-            self.checksum: str = self.manifest["sha256"][_CALIBRATOR]
-            lineage = self.manifest["lineage"]
-            self.lineage = Lineage(
-                lineage["after_choices"],
-                **{key: own for key, own in lineage.items() if key != "after_choices"},
-            )
-            self.has_student = "student" in self.manifest
-            shown = ((source.name, self.manifest.get(source.name)) for source in SOURCES)
-            self.models = {name: ModelIdentity.model_validate(own) for name, own in shown if own}
-
-    def summary(self) -> Summary:
-        with self._intact(MANIFEST):
-            return Summary.model_validate(self.manifest)
 
     def calibrator(self, with_student: bool = True) -> Calibrator:
         with self._intact(_STUDENT_FILES[0]):
             network = Network(*files) if with_student and (files := self.student_files()) else None
-        with self._intact(_CALIBRATOR):
-            content = self._checked(_CALIBRATOR)
+        with self._intact(CALIBRATOR):
+            content = self._checked(CALIBRATOR)
             self.size = len(content) + (network.bytes if network else 0)
             data = migrate_calibrator(plain.loads(content))
             data["task"]["history"].setdefault("family", self.checksum[:16])
@@ -242,17 +202,3 @@ class StoredVersion:
         if hashlib.sha256(content).hexdigest() != self.manifest["sha256"][name]:
             raise ValueError("it fails its checksum")
         return content
-
-    @contextmanager
-    def _intact(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except QuadCalError:
-            raise
-        except Exception as error:  # A damaged file can fail in any way.
-            raise Conflict(
-                "calibrator_damaged",
-                f"Cannot read {name} of {self._title}: {error}.",
-                hint="Restore it, activate another version, or upload the examples again.",
-                params={"file": name},
-            ) from error

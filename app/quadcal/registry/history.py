@@ -3,16 +3,19 @@
 import json
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from quadcal.calibrator import TrainingSet
 from quadcal.errors import Conflict, NotFound
-from quadcal.registry.format import Lineage, StoredVersion
 from quadcal.registry.log import Log
+from quadcal.registry.manifest import Lineage, Manifest
 from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
 from quadcal.store.base import ACTIVATIONS, MANIFEST, VERSIONS, Listing, Store
 from quadcal.task.dataset import Dataset
 from quadcal.task.rows import Row
+
+if TYPE_CHECKING:
+    from quadcal.calibrator import TrainingSet
+    from quadcal.registry.format import StoredVersion
 
 _FATE = "fate/decision"
 
@@ -67,14 +70,20 @@ class History:
             detail = f"{self.task_id!r} has no version {version}. Its latest is {self.versions[-1]}."
             raise NotFound("unknown_version", detail)
 
-    def open(self, version: int) -> StoredVersion:
+    def manifest(self, version: int) -> Manifest:
+        self.require(version)
+        return Manifest(self._title(version), partial(self._read, version))
+
+    def open(self, version: int) -> "StoredVersion":
+        # This imports the methods, which takes seconds. Listing the versions does not need them.
+        from quadcal.registry.format import StoredVersion
+
         self.require(version)
 
         def absorbing_log() -> Log | None:
             return log if version in (log := self.log()).state.absorbed else None
 
-        title = f"version {version} of {self.task_id!r}"
-        return StoredVersion(title, partial(self._read, version), absorbing_log)
+        return StoredVersion(self._title(version), partial(self._read, version), absorbing_log)
 
     def log(self) -> Log:
         """Return the task's log as it is now. `registry/rows.py` first moves any new version's rows there."""
@@ -87,14 +96,16 @@ class History:
 
     def info(self, version: int) -> VersionInfo:
         if version not in self._infos:
-            stored = self.open(version)
+            stored = self.manifest(version)
             self._infos[version] = VersionInfo(
                 version, stored.lineage, stored.checksum, stored.has_student, stored.models
             )
         return self._infos[version]
 
-    def training_set_if_kept(self, version: int) -> TrainingSet:
+    def training_set_if_kept(self, version: int) -> "TrainingSet":
         """Return the version's stored examples, or an empty set if they were erased. Damage is an error."""
+        from quadcal.calibrator import TrainingSet
+
         try:
             return self.open(version).training_set()
         except Conflict as error:
@@ -231,6 +242,9 @@ class History:
             with suppress(Conflict, NotFound):
                 infos += [self.info(version)] if oldest <= version < before else []
         return infos
+
+    def _title(self, version: int) -> str:
+        return f"version {version} of {self.task_id!r}"
 
     def _read(self, version: int, name: str) -> bytes | None:
         if (content := self.store.read(self.task_id, version, name)) is None:

@@ -6,18 +6,20 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
 from quadcal import metrics, traffic
-from quadcal.calibrator import Calibrator
 from quadcal.errors import Busy, Conflict, InvalidInput, Unavailable, UpstreamFailed, quoted
 from quadcal.limits import MB
-from quadcal.pipeline.compatibility import works_on
 from quadcal.registry.history import History, VersionInfo
-from quadcal.scoring.base import Scorer
+from quadcal.scoring.base import ModelIdentity, Scorer
 from quadcal.store.base import Store
 from quadcal.task.task import TASK_ID_PATTERN
+
+if TYPE_CHECKING:
+    from quadcal.calibrator import Calibrator
 
 _MAX_TASKS = 10_000
 # A prediction waits this long for a new listing, unless the store failed within the last few seconds.
@@ -75,10 +77,8 @@ class Registry:
             try:
                 current = scorer.identity()
                 # The manifest shows which fits are likely, so that the others need seldom be loaded.
-                likely = sorted(
-                    fits, key=lambda fit: bool(fit.model and not fit.model.scores_like(current, False))
-                )
-                working = (fit for fit in likely if works_on(self.calibrator(history, fit), scorer))
+                likely = sorted(fits, key=lambda fit: _unlikeness(fit, current))
+                working = (fit for fit in likely if self.runs(self.calibrator(history, fit)))
                 history.last_served = next(working, fits[0])
             except (Unavailable, UpstreamFailed, Busy):
                 if strict:
@@ -87,13 +87,20 @@ class Registry:
         history.last_served = history.last_served or max(fits, key=lambda fit: (fit.has_student, fit.version))
         return history.last_served
 
-    def can_defer(self, info: VersionInfo, calibrator: Calibrator, ask_again: bool = False) -> bool:
+    def runs(self, calibrator: "Calibrator") -> bool:
+        """Return whether this server has the models that the calibrator's predictions read."""
+        # This imports the methods, which takes seconds. Listing the versions does not need them.
+        from quadcal.pipeline.compatibility import works_on
+
+        return works_on(calibrator, self._scorer)
+
+    def can_defer(self, info: VersionInfo, calibrator: "Calibrator", ask_again: bool = False) -> bool:
         """Return whether this server runs a student's teacher. An unreachable scorer is taken to."""
         with self._lock:
             can, until = self._teachers.get(info.checksum, (True, 0.0))
         if ask_again or until < time.monotonic():
             with suppress(Unavailable, UpstreamFailed, Busy):
-                can = works_on(calibrator, self._scorer)
+                can = self.runs(calibrator)
             with self._lock:
                 self._teachers[info.checksum] = (
                     can,
@@ -140,7 +147,7 @@ class Registry:
             return refresh.result(max(cached.wait_until - now, 0))
         return cached.history
 
-    def calibrator(self, history: History, info: VersionInfo) -> Calibrator:
+    def calibrator(self, history: History, info: VersionInfo) -> "Calibrator":
         key = history.task_id, info.checksum
         with self._lock:
             entry = self._calibrators.get(key)
@@ -172,3 +179,9 @@ class Registry:
                 del self._calibrators[key]
             metrics.LOADED_BYTES.set(self._calibrators.currsize)
             traffic.remove_task_series(task_id)
+
+
+def _unlikeness(fit: VersionInfo, current: ModelIdentity) -> tuple[bool, bool]:
+    """Rank the fits that would work first, and among those the ones in the very same precision."""
+    model = fit.model or current
+    return not model.scores_like(current, False), model.dtype != current.dtype

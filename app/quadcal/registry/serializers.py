@@ -37,8 +37,8 @@ _IDENTITY = (
 )
 _HELD_OUT = "probabilities", "y", "groups", "weights"
 _CORRECTION = "scale", "offsets"
-_STUDENT = "max_disagreement", "teacher_checksum"
-_TRIAL = "student_probabilities", "teacher_probabilities", "shares", "thresholds"
+_STUDENT = "max_disagreement", "learned", "held"
+_TRIAL = "student_probabilities", "teacher_probabilities", "shares", "thresholds", "by_label"
 _NOVELTY = "block", "rows", "weights", "usual"
 _SUREST = "leads", "probabilities", "lowest_score"
 _REACH = "references", "radius", "width", "height"

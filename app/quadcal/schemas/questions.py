@@ -30,7 +30,7 @@ class _Answer(BaseModel):
     source: Source = Field(default="label_free", description="`task` if the task of that name answered.")
     version: Optional[int] = Field(default=None, description="The task's version.")
     novelty: Optional[float] = None
-    answered_by: Optional[Literal["student", "model"]] = None
+    answered_by: Optional[Literal["student", "encoder", "model"]] = None
     truncated: bool = False
 
 

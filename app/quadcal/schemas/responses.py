@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from quadcal.calibrator import Summary
 from quadcal.errors import Notice
 from quadcal.files.reading import FileInfo
 from quadcal.methods.base import Method, Needs
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.evaluate import Findings
 from quadcal.pipeline.specs import RunningMean
+from quadcal.schemas.versions import OfVersion
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.columns import Columns
 from quadcal.task.prompt import Prompt
@@ -25,23 +25,7 @@ T = TypeVar("T")
 Optional = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
-class _Version(BaseModel):
-    task_id: str
-    version: int
-
-
-# In this order, the task and version come first in the JSON.
-class CalibratorInfo(Summary, _Version):
-    active: bool = Field(description="Whether this server uses this version when a request names none.")
-    same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
-    draft: bool = Field(
-        default=False,
-        exclude_if=lambda value: not value,
-        description="The next draft will replace this version.",
-    )
-
-
-class TaskInterface(_Version):
+class TaskInterface(OfVersion):
     """Says what a version takes and gives, and shows none of its texts."""
 
     kind: Kind
@@ -49,12 +33,6 @@ class TaskInterface(_Version):
     fields: list[str] = Field(description="The fields that an input must have. Empty if it takes log_probs.")
     columns: Columns | None = Field(description="The columns of the file that it was fitted on.")
     has_student: bool
-
-
-class CalibratorList(BaseModel):
-    items: list[CalibratorInfo]
-    next: str | None = Field(description="Pass it as `cursor` for the next page.")
-    warnings: list[Notice] = Field(description="The items on this page that could not be read.")
 
 
 class Pruned(BaseModel):
@@ -120,8 +98,8 @@ class Prediction(Answer):
     )
     truncated: bool = Field(default=False, description="A model that answered did not read the whole text.")
     censored: bool = Field(default=False, description="A label had no exact score, so a bound was used.")
-    answered_by: Literal["student", "model"] = Field(
-        default="model", description="`model` is the full calibrator."
+    answered_by: Literal["student", "encoder", "model"] = Field(
+        default="model", description="`encoder` means that the helper models needed no language model."
     )
 
 
@@ -131,7 +109,7 @@ class Predictions(BaseModel):
     running_mean: Optional[RunningMean] = None
 
 
-class _Source(_Version):
+class _Source(OfVersion):
     method: str
 
 
@@ -150,7 +128,7 @@ class FeedbackReceipt(BaseModel):
     warnings: list[Notice]
 
 
-class FeedbackStatus(_Version):
+class FeedbackStatus(OfVersion):
     received: int = Field(description="The total number of feedback rows.")
     pending: int = Field(description="Rows that a refit with feedback would add to this version, or correct.")
 
@@ -186,7 +164,7 @@ class Suggestion(BaseModel):
     prediction: Prediction
 
 
-class Suggestions(_Version):
+class Suggestions(OfVersion):
     items: list[Suggestion] = Field(description="The inputs to label, most useful first.")
     next: str | None = Field(default=None, description="After a `cursor`, the one for the pool's next rows.")
 
@@ -200,7 +178,7 @@ class TextToLabel(BaseModel):
     )
 
 
-class TextsToLabel(_Version):
+class TextsToLabel(OfVersion):
     items: list[TextToLabel] = Field(description="It is empty if the pool has no text without a label.")
     pool_size: int
     n_random: int = Field(

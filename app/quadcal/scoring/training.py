@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from quadcal.arrays import Floats
 from quadcal.errors import InvalidInput
@@ -15,6 +16,15 @@ MAX_LABELS = 1000
 MAX_STUDENT_BYTES = 512 * 2**20
 
 
+class Start(BaseModel):
+    """Holds an earlier student, from whose weights a training continues if it has the same encoder."""
+
+    revision: str  # This is that of its encoder.
+    onnx: str  # This is in base64. Its table of words is emptied, as that is never trained.
+    # This has each label's column in it, or None for a new label.
+    columns: list[NonNegativeInt | None] = Field(max_length=MAX_LABELS)
+
+
 @dataclass(frozen=True)
 class TrainingQuery:
     """Asks for a small encoder that is fine-tuned to give `targets` for `texts`."""
@@ -25,6 +35,7 @@ class TrainingQuery:
     multilingual: bool = False
     seed: int = 0
     independent: bool = False  # If true, each label has a probability of its own, and they need not sum to 1.
+    start: Start | None = None
 
     def __post_init__(self) -> None:
         rows, targets, weights = len(self.texts), self.targets, self.weights
@@ -39,6 +50,7 @@ class TrainingQuery:
         _require(sound and (targets >= 0).all(), "targets that are probabilities")
         sound = np.isfinite(weights).all() and (weights >= 0).all() and weights.any()
         _require(sound, "weights that are finite, not negative and not all 0")
+        _require(not self.start or len(self.start.columns) == targets.shape[1], "a column for each label")
         _require(self.seed >= 0, "a seed that is not negative")
 
 

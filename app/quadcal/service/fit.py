@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from quadcal.calibrator import Fit
-from quadcal.errors import InvalidInput, Notice
+from quadcal.errors import InvalidInput
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES
 from quadcal.pipeline.comparison import compare_with_earlier
+from quadcal.pipeline.cost import repriced
 from quadcal.pipeline.fit import run_fit
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
+from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.plan import check_refit, plan_fit, plan_refit, retry_without_demonstrations
 from quadcal.pipeline.revision import Feedback, Revision, changes_labels, revise
 from quadcal.registry.features import open_table
@@ -18,9 +20,10 @@ from quadcal.registry.log import Log
 from quadcal.registry.rows import read_log, save_features
 from quadcal.schemas.requests import FitRequest, RefitRequest
 from quadcal.service.feedback import read_feedback
+from quadcal.service.keeping import Parent, keep_student
 from quadcal.service.pool import require_text, sampled_texts
 from quadcal.service.service import Service
-from quadcal.service.versions import FitContext, active_task, first_files, version_files
+from quadcal.service.versions import FitContext, active_summary, active_task, first_files, version_files
 from quadcal.task.rows import Batch, Row
 from quadcal.task.task import Task
 
@@ -29,12 +32,14 @@ def fit(
     service: Service, task_id: str, request: FitRequest, context: FitContext, plan: FitPlan | None = None
 ) -> dict[str, bytes]:
     """Fit a task on the request's examples. Pass the request's `plan` if it has been made already."""
-    log = read_log(service.registry.history(task_id))
+    log = read_log(before := service.registry.history(task_id))
     table = open_table(log.folder)
 
     def run(plan: FitPlan) -> dict[str, bytes]:
         task, model = replace(plan.task, columns=context.columns), replace(plan.model, table=table)
-        result = run_fit(replace(plan, task=task, model=model, pool=_pool(log, task, plan.rows, plan.seed)))
+        pool = _pool(log, task, plan.rows, plan.seed)
+        # If all features are stored, no model is timed, and the active version's times stand in.
+        result = run_fit(replace(plan, task=task, model=model, pool=pool, earlier=active_summary(before)))
         save_features(history := service.registry.history(task_id), table)
         earlier = active_task(history)
         return first_files(result, earlier, context, request.activate, plan.shown, plan.for_pool, table)
@@ -63,9 +68,14 @@ def refit(
     # The features of earlier formats do not say which texts were cut.
     if plan.known and not any(notice.code == "truncated" for notice in summary.warnings):
         summary.warnings[:0] = [notice for notice in earlier.summary.warnings if notice.code == "truncated"]
-    if earlier.summary.student:
-        detail = f"Version {old.version} has a student, which a refit does not keep."
-        summary.warnings.append(Notice("student_dropped", detail, "Distil this version too."))
+    if earlier.summary.student and request.student:
+        save_features(history, table)
+        model = ModelClient.of(result.calibrator, service.scorer, table)
+        parent = Parent.of(history, old.version)
+        result = keep_student(history, log, parent, result, revision, request, model, is_erased)
+    if (comparison := result.summary.comparison) and (cost := result.summary.cost):
+        comparison.old_ms_per_row = repriced(earlier.calibrator, earlier.summary, cost.ms_by_model)
+        comparison.new_ms_per_row = cost.ms_per_row
     # A task that was deleted meanwhile must not come back.
     (history := service.registry.history(task_id)).require(old.version)
     save_features(history, table)

@@ -1,7 +1,7 @@
 """Collects, lists, samples and discards a task's unlabelled texts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from quadcal.errors import InvalidInput, Notice, listed
@@ -75,9 +75,14 @@ def sampled_texts(log: Log, task: Task, examples: Sequence[Row], seed: int, coun
     ranks = [hashlib.sha256(f"{seed} {entry.digest}".encode()).digest() for entry in entries]
     positions = sorted(range(len(entries)), key=ranks.__getitem__)[: count + len(examples)]
     texts = pool.read_texts(log, positions, _TEXT_BYTES * max(count, 2000)).values()
+    return usable_texts(texts, task, examples)[:count]
+
+
+def usable_texts(texts: Iterable[Row], task: Task, examples: Sequence[Row]) -> list[Row]:
+    """Return the distinct texts as the task reads them, apart from those that have a label."""
     rows = list({tuple(own.fields.values()): own for row in texts if (own := as_read(row, task))}.values())
     labelled = task.demonstrations + [row for row in examples if row.answer is not None]
-    return [row for row, seen in zip(rows, repeating(rows, labelled)) if not seen][:count] if rows else []
+    return [row for row, seen in zip(rows, repeating(rows, labelled)) if not seen] if rows else []
 
 
 def require_text(task: Task) -> Prompt:

@@ -10,7 +10,7 @@ from quadcal.pipeline.explain import example_bytes, similar_examples
 from quadcal.pipeline.memory import check_evaluation_memory
 from quadcal.pipeline.predict import answer_bytes, predict_rows, read_inputs
 from quadcal.registry.history import History, VersionInfo
-from quadcal.schemas.predictions import as_predictions
+from quadcal.schemas.predictions import Predicted, plain_predictions
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest
 from quadcal.schemas.responses import Evaluation, PredictResponse, SimilarExample
 from quadcal.service.service import Service
@@ -18,6 +18,10 @@ from quadcal.task.rows import ignored_text_notices
 
 
 def predict(service: Service, request: PredictRequest) -> PredictResponse:
+    return predicted(service, request).response()
+
+
+def predicted(service: Service, request: PredictRequest) -> Predicted:
     try:
         return _predict_from(
             service, service.registry.recent_history(request.task_id, request.version), request
@@ -26,7 +30,7 @@ def predict(service: Service, request: PredictRequest) -> PredictResponse:
         return _predict_from(service, service.registry.history(request.task_id), request)
 
 
-def _predict_from(service: Service, history: History, request: PredictRequest) -> PredictResponse:
+def _predict_from(service: Service, history: History, request: PredictRequest) -> Predicted:
     info = service.registry.serving_version(history, request.version, remembered=True)
     with advising_refit(request.task_id):
         try:
@@ -59,16 +63,15 @@ def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evalua
 
 def _predict_with(
     service: Service, history: History, info: VersionInfo, request: PredictRequest
-) -> PredictResponse:
+) -> Predicted:
     calibrator = service.registry.calibrator(history, info)
     task, count = calibrator.task, len(request.inputs)
     service.limits.check_scores(count, len(task.labels))
     advice = "Send fewer inputs, or ask for only the likeliest labels with top_k."
     service.limits.check_answer(size := answer_bytes(task, count, request), count * len(task.labels), advice)
     rows = read_inputs(task, request.inputs, "inputs")
-    is_alone = any(row.log_probs is None for row in rows) and _is_student_alone(
-        service, history, info, request
-    )
+    is_alone = info.has_student and any(row.log_probs is None for row in rows)
+    is_alone = is_alone and _is_student_alone(service, history, info, request)
     spec = request.model_copy(update={"defer": False}) if is_alone else request
     answers = predict_rows(calibrator, rows, spec, service.scorer)
     if is_alone:
@@ -76,23 +79,24 @@ def _predict_with(
             "This server does not run the model of the full calibrator, so the student answered every text."
         )
         answers.warnings.append(Notice("student_alone", detail, "Refit the task, and distil it again."))
-    predictions = as_predictions(answers, rows, task, request.top_k)
+    predictions = plain_predictions(answers, rows, task, request.top_k)
     if request.explain and rows:
         training = history.open(info.version).training_set()
         found = similar_examples(calibrator, training, rows, request.explain, service.scorer)
         size += sum(example_bytes(row) for nearest in found for row, _ in nearest)
         service.limits.check_answer(size, 0, "Send fewer inputs, or lower explain.")
         for prediction, nearest in zip(predictions, found):
-            prediction.similar_examples = [SimilarExample.of(*pair) for pair in nearest]
+            prediction["similar_examples"] = [SimilarExample.of(*pair).model_dump() for pair in nearest]
     service.traffic.record(request.task_id, info.version, list(task.labels), answers)
-    return PredictResponse(
+    head = PredictResponse(
         task_id=request.task_id,
         version=info.version,
         method=calibrator.method.name,
-        predictions=predictions,
+        predictions=[],
         warnings=answers.warnings + ignored_text_notices(request.inputs, task.fields),
         running_mean=answers.running_mean,
     )
+    return Predicted(head, predictions)
 
 
 def _is_student_alone(

@@ -13,8 +13,8 @@ from quadcal.registry.format import StoredVersion
 from quadcal.registry.history import History
 from quadcal.registry.log import Record
 from quadcal.registry.rows import read_log
-from quadcal.schemas.responses import CalibratorInfo
-from quadcal.service import tasks
+from quadcal.schemas.versions import CalibratorInfo
+from quadcal.service import catalogue, tasks
 from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, active_task, publish, settle
 from quadcal.task.label_ids import for_import
@@ -46,7 +46,7 @@ def import_version(service: Service, task_id: str, content: bytes, activate: boo
     lineage = FitContext.of(history).lineage(activate and not held_back)
     version = publish(service, task_id, files := archive.imported_files(stored, lineage, changed, ids))
     settle(service, task_id)
-    info = tasks.describe(service, task_id, version)
+    info = catalogue.describe(service, task_id, version)
     if problem:
         if problem.code == "model_not_checked":
             hint = "Activate it once the model can be reached." * held_back

@@ -1,15 +1,18 @@
 """The resources that every use case works with."""
 
 import threading
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
 from quadcal.limits import DEFAULT_LIMITS, MB, Limits
-from quadcal.pipeline.questions import Prepared
 from quadcal.registry.registry import Registry
 from quadcal.scoring.base import Scorer
 from quadcal.store.base import Store
 from quadcal.traffic import TrafficCounts
+
+if TYPE_CHECKING:
+    from quadcal.pipeline.questions import Prepared
 
 _QUESTION_BYTES = 32 * MB
 

@@ -1,20 +1,27 @@
 """Distils a version into a student, and exports that student."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
-from quadcal.arrays import Floats
+from quadcal.calibrator import Fit
 from quadcal.errors import Conflict
+from quadcal.pipeline.cost import with_times
 from quadcal.pipeline.distill import (
     CHUNK_ROWS,
-    Teacher,
+    Lesson,
     check_pool_size,
     check_trainable,
+    divided,
     teacher_answers,
     train_student,
+    with_student,
 )
 from quadcal.pipeline.model import ModelClient
+from quadcal.pipeline.specs import DistillSpec
 from quadcal.registry.features import open_table
 from quadcal.registry.history import History
+from quadcal.registry.log import Log
 from quadcal.registry.pool import pool_size
 from quadcal.registry.rows import read_log, save_features
 from quadcal.schemas.requests import DistillRequest
@@ -40,20 +47,48 @@ def distill(service: Service, task_id: str, request: DistillRequest, context: Fi
     """Make the files of a version that has a student. The caller publishes them."""
     history = service.registry.history(task_id)
     version = service.registry.serving_version(history, request.version, strict=True).version
-    log, stored = read_log(history), history.open(version)
-    fit, contents = stored.fit()
-    # A version that has a student shares its full calibrator with an earlier one.
-    teacher = Teacher(
-        fit, fit.summary.student.teacher_version if fit.summary.student else version, stored.checksum
-    )
-    check_pool_size(pool_size(log), request)
-    rows = sampled_texts(log, fit.calibrator.task, fit.training_set.rows, request.seed, request.limit)
-    check_pool_size(len(rows), request)
+    log, (fit, contents) = read_log(history), history.open(version).fit()
     model = ModelClient.of(fit.calibrator, service.scorer, table := open_table(log.folder))
-    result = train_student(teacher, rows, _label(history, teacher, rows, model), request, model.scorer)
+    result = new_student(history, log, fit, request, model)
+    # A version that has a student may share its full calibrator with an earlier one.
+    assert result.summary.student
+    earlier = fit.summary.student.teacher_version if fit.summary.student else None
+    result.summary.student.teacher_version, result.summary.comparison = earlier or version, None
     # A task that was deleted meanwhile must not come back.
     service.registry.history(task_id).require(version)
     return version_files(result, contents.dataset, context, context.lineage(request.activate), table)
+
+
+def new_student(
+    history: History,
+    log: Log,
+    fit: Fit,
+    request: DistillSpec,
+    model: ModelClient,
+    is_erased: Callable[[Row], bool] | None = None,
+) -> Fit:
+    """Return the fit with a student that is trained from the start, on a sample of the pool."""
+    check_pool_size(pool_size(log), request)
+    rows = sampled_texts(log, fit.calibrator.task, fit.training_set.rows, request.seed, request.limit)
+    rows = [row for row in rows if not (is_erased and is_erased(row))]
+    check_pool_size(len(rows), request)
+    if len(rows) > CHUNK_ROWS:
+        check_trainable(fit.calibrator, rows, model.scorer)
+    held, lesson = taught(history, fit, model, *divided(rows, request.max_disagreement))
+    trained, learned = train_student(fit, lesson, request.seed, model.scorer)
+    return with_student(with_times(fit, model), trained, learned, held, rows, request)
+
+
+def taught(history: History, fit: Fit, model: ModelClient, *sets: Sequence[Row]) -> list[Lesson]:
+    """Return the teacher's answers to each set. Features are stored as they come, to survive a restart."""
+    assert model.table
+    chunks, rows = [], [row for own in sets for row in own]
+    for chunk in teacher_answers(fit.calibrator, rows, model):
+        chunks.append(chunk[1:])
+        save_features(history, model.table)
+        model.table.chunks.clear()
+    ends = np.cumsum([len(own) for own in sets[:-1]], dtype=int)
+    return list(map(Lesson, sets, *(np.split(np.concatenate(own), ends) for own in zip(*chunks))))
 
 
 def export(service: Service, task_id: str, version: int | None) -> tuple[int, bytes]:
@@ -66,16 +101,3 @@ def export(service: Service, task_id: str, version: int | None) -> tuple[int, by
     return version, export_zip(
         *files, list(task.labels), task.fields, task.text_prompt.trim, calibrator.thresholds
     )
-
-
-def _label(history: History, teacher: Teacher, rows: list[Row], model: ModelClient) -> Floats:
-    """Return the teacher's probabilities. Features are stored as they come, to survive a restart."""
-    assert model.table
-    if len(rows) > CHUNK_ROWS:
-        check_trainable(teacher.fit.calibrator, rows, model.scorer)
-    answers = []
-    for _, probabilities in teacher_answers(teacher.fit.calibrator, rows, model):
-        answers.append(probabilities)
-        save_features(history, model.table)
-        model.table.chunks.clear()
-    return np.concatenate(answers)

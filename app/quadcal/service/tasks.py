@@ -1,21 +1,17 @@
-"""Lists, activates, prunes and deletes stored tasks and their versions."""
+"""Loads, activates, prunes and deletes stored tasks and their versions."""
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
-from typing import TypeVar
 
 from quadcal.calibrator import Calibrator
-from quadcal.errors import Conflict, NotFound, Notice, QuadCalError, Unavailable
-from quadcal.pipeline.compatibility import works_on
+from quadcal.errors import Conflict, Notice, QuadCalError, Unavailable
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.sources import models_in_use
 from quadcal.registry.history import History
 from quadcal.registry.rows import tidy
-from quadcal.schemas.responses import CalibratorInfo, CalibratorList, TaskInterface
+from quadcal.schemas.responses import TaskInterface
+from quadcal.schemas.versions import CalibratorInfo
+from quadcal.service.catalogue import version_info
 from quadcal.service.service import Service
-
-Key = TypeVar("Key", str, int)
 
 
 def load(
@@ -33,12 +29,6 @@ def load(
     return history, info.version, calibrator
 
 
-def describe(service: Service, task_id: str, version: int | None = None) -> CalibratorInfo:
-    history = service.registry.history(task_id)
-    shown = version or service.registry.serving_version(history).version
-    return _info(history, shown, _active_version(service, history) if version else shown)
-
-
 def interface(service: Service, task_id: str, version: int | None) -> TaskInterface:
     _, version, calibrator = load(service, task_id, version)
     task = calibrator.task
@@ -53,27 +43,10 @@ def interface(service: Service, task_id: str, version: int | None) -> TaskInterf
     )
 
 
-def list_tasks(service: Service, cursor: str, limit: int) -> CalibratorList:
-    def describe_task(task_id: str) -> CalibratorInfo:
-        history = service.registry.history(task_id)
-        history.require()
-        active = service.registry.serving_version(history).version if history.active else None
-        return _info(history, active or history.versions[-1], active)
-
-    return _page((task_id for task_id in service.store.task_ids() if task_id > cursor), describe_task, limit)
-
-
-def list_versions(service: Service, task_id: str, cursor: int, limit: int) -> CalibratorList:
-    history = service.registry.history(task_id)
-    history.require()
-    active = _active_version(service, history)
-    return _page((v for v in history.versions if v > cursor), lambda v: _info(history, v, active), limit)
-
-
 def activate(service: Service, task_id: str, version: int, expected: int | None = None) -> CalibratorInfo:
     service.registry.history(task_id).activate(version, expected)
     history, active, calibrator = load(service, task_id, None)
-    info = _info(history, active, active)
+    info = version_info(history, active, active)
     with suppress(QuadCalError):  # an unreachable scorer gives no reason to warn
         info.warnings += model_notices(service, calibrator) if service.scorer else []
     return info
@@ -81,7 +54,7 @@ def activate(service: Service, task_id: str, version: int, expected: int | None 
 
 def model_notices(service: Service, calibrator: Calibrator) -> list[Notice]:
     """Warn if this server lacks a model that the calibrator's predictions run."""
-    if works_on(calibrator, service.scorer):
+    if service.registry.runs(calibrator):
         return []
     needed = " and ".join(map(str, models_in_use(calibrator).values()))
     running = service.scorer.identity() if service.scorer else "no model"
@@ -155,39 +128,3 @@ def _is_in_use(service: Service, history: History, version: int) -> bool:
     if not history.active:
         return False
     return version in (history.active[0].version, service.registry.serving_version(history).version)
-
-
-def _active_version(service: Service, history: History) -> int | None:
-    with suppress(Conflict):
-        return service.registry.serving_version(history).version
-    return None
-
-
-def _info(history: History, version: int, active: int | None) -> CalibratorInfo:
-    stored = history.open(version)
-    place = {"task_id": history.task_id, "version": version, "same_as": stored.lineage.same_as}
-    draft = stored.lineage.draft and version in history.drafts()
-    return CalibratorInfo(**place, draft=draft, active=version == active, **dict(stored.summary()))
-
-
-def _page(keys: Iterable[Key], describe_key: Callable[[Key], CalibratorInfo], limit: int) -> CalibratorList:
-    """Return the first `limit` items that can be read, with a warning for each damaged one."""
-    page, last = CalibratorList(items=[], next=None, warnings=[]), None
-    for key in keys:
-        try:
-            info = describe_key(key)
-        except NotFound:
-            continue
-        except Conflict as error:
-            page.warnings.append(
-                replace(
-                    Notice.of(error), params=error.params | ({"task_id": key} if isinstance(key, str) else {})
-                )
-            )
-            continue
-        if len(page.items) == limit:
-            page.next = last
-            break
-        page.items.append(info)
-        last = str(key)
-    return page

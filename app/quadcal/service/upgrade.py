@@ -2,8 +2,8 @@
 
 from quadcal.pipeline.compatibility import works_on
 from quadcal.schemas.requests import RefitRequest
-from quadcal.schemas.responses import CalibratorInfo
-from quadcal.service import tasks
+from quadcal.schemas.versions import CalibratorInfo
+from quadcal.service import catalogue
 from quadcal.service.fit import refit
 from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, publish, settle
@@ -22,7 +22,7 @@ def prepare_for_model(service: Service, task_id: str) -> str:
     request = RefitRequest(version=info.version, activate=False)
     added = publish(service, task_id, refit(service, task_id, request, FitContext.of(history)))
     settle(service, task_id)
-    old, new = (tasks.describe(service, task_id, version) for version in (info.version, added))
+    old, new = (catalogue.describe(service, task_id, version) for version in (info.version, added))
     student = ". It has no student until it is distilled again" if old.student else ""
     return f"version {old.version}{_quality(old)} refitted as version {new.version}{_quality(new)}{student}"
 

@@ -11,11 +11,13 @@ from quadcal.errors import Conflict, NotFound, Notice, QuadCalError
 from quadcal.pipeline.feature_keys import FLAGS, feature_key
 from quadcal.pipeline.table import FeatureTable
 from quadcal.registry.contents import Contents
-from quadcal.registry.format import Lineage, to_files
+from quadcal.registry.format import to_files
 from quadcal.registry.history import History
+from quadcal.registry.manifest import Lineage
 from quadcal.registry.rows import read_log
 from quadcal.service.service import Service
 from quadcal.store.base import MANIFEST
+from quadcal.summary import Summary
 from quadcal.task.columns import Columns
 from quadcal.task.dataset import Dataset
 from quadcal.task.history import history_batch
@@ -134,4 +136,11 @@ def active_task(history: History) -> Task | None:
     with suppress(NotFound, Conflict):
         if history.active:
             return history.open(history.active[0].version).calibrator(with_student=False).task
+    return None
+
+
+def active_summary(history: History) -> Summary | None:
+    with suppress(NotFound, Conflict):
+        if history.active:
+            return history.manifest(history.active[0].version).summary()
     return None

@@ -31,6 +31,11 @@ class MethodStage(Stage):
     def blocks_read(self) -> frozenset[str]:
         return frozenset([*self.method.reads(), *([self.novelty.block] if self.novelty else [])])
 
+    @cached_property
+    def blocks_first(self) -> frozenset[str]:
+        """Return the blocks that every row needs. The others are for the rows that pass the method's gate."""
+        return frozenset([*self.method.reads_first(), *([self.novelty.block] if self.novelty else [])])
+
     def probabilities(self, blocks: Blocks) -> Floats:
         """Return the probabilities for traffic that has the stage's own class shares."""
         found = self.method.predict_proba(self.method.matrix(blocks))

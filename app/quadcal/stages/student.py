@@ -24,7 +24,10 @@ class Student(Stage):
     network: Network
     trial: Trial
     max_disagreement: float
-    teacher_checksum: str  # The teacher's answers to the pool are stored under it.
+    # These are the IDs of the rows that it was trained on, and of the pool's texts that it was tried on. A
+    # student from before format 6 has none.
+    learned: Sequence[str] = ()
+    held: Sequence[str] = ()
 
     def decide(self, probabilities: Floats, priors: Floats | None) -> tuple[Floats, Bools]:
         threshold = self._usual_threshold

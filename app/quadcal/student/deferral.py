@@ -12,6 +12,9 @@ from quadcal.evaluation.priors import shifted
 
 # The threshold keeps its promise with this probability, over the draw of the held-out texts.
 CONFIDENCE = 0.9
+# A student that never gave a rare label would keep to that label's bound. So the labels that it adds or
+# misses may also be at most this many times `max_disagreement` of all those that its teacher gives.
+_ALL_LABELS = 4
 
 
 def rows_needed(max_disagreement: float) -> int:
@@ -27,6 +30,7 @@ class Trial:
     teacher: Floats
     shares: Floats  # Both assume these class shares.
     thresholds: Floats | None = None  # If the labels are independent, each is given at its threshold.
+    by_label: bool = False  # If true, the bound is for each independent label, and not for the whole answer.
 
     @property
     def space(self) -> LabelSpace:
@@ -46,6 +50,12 @@ class Trial:
         certainties = self.space.certainty(student[differ])
         order = np.argsort(-certainties, kind="stable")
         errors = np.append(0, np.cumsum(weights[differ][order])) * rows / weights.sum()
+        is_close = np.ones(len(errors), bool)
+        if self.by_label:
+            ours, theirs = self.space.given(student), self.space.given(teacher)
+            counts = np.cumsum((ours != theirs)[differ][order], axis=0)
+            errors = np.append(0, counts.max(axis=1))
+            is_close[1:] = counts.sum(axis=1) <= _ALL_LABELS * max_disagreement * theirs.sum()
         bounds = betaincinv(errors + 1, np.maximum(rows - errors, 1e-300), CONFIDENCE)
-        passed = np.count_nonzero(bounds <= max_disagreement)
+        passed = np.count_nonzero((bounds <= max_disagreement) & is_close)
         return float(np.concatenate([[np.inf], certainties[order], [-np.inf]])[passed])

@@ -59,3 +59,15 @@ def with_calibration(onnx: bytes, scale: float, offsets: Floats) -> bytes:
     for name, value in ((SCALE, scale * old_scale), (OFFSETS, scale * old_offsets + offsets)):
         tensors[name].CopyFrom(numpy_helper.from_array(np.asarray(value, np.float32), name))
     return model.SerializeToString()
+
+
+def without_words(onnx: bytes) -> bytes:
+    """Return the model with its table of words emptied. That is most of a multilingual one."""
+    from onnx import TensorProto
+
+    model = read_graph(onnx)
+    looked_up = {node.input[0] for node in model.graph.node if node.op_type == "Gather"}
+    for tensor in model.graph.initializer:
+        if tensor.name in looked_up and tensor.data_type == TensorProto.INT8:
+            tensor.ClearField("raw_data")
+    return model.SerializeToString()

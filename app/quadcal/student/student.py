@@ -17,8 +17,10 @@ class StudentInfo(BaseModel):
     """Describes a student. Its shares were measured on the held-out texts of the pool."""
 
     encoder: ModelIdentity = Field(description="The encoder that was fine-tuned.")
-    teacher_version: int = Field(description="The version that was first fitted with the full calibrator.")
-    n_trained: int = Field(description="The pool's texts and the labelled rows that it was trained on.")
+    teacher_version: int | None = Field(
+        description="The version that was first fitted with the full calibrator. Null if it is this one."
+    )
+    n_trained: int = Field(description="The pool's texts and the labelled rows that it has learned from.")
     n_held_out: int = Field(description="The pool's texts that chose the threshold for deferring.")
     max_disagreement: float
     agreement: float = Field(

@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -71,6 +72,22 @@ class TokenMatcher:
             scores[~listed] = values.min() if keeps_lowest else missing_score(values, scores)
         return ListedScores(scores, listed, whole & listed, top_is_label)
 
+    def complete_scores(self, maps: Sequence[Mapping[str, Any]]) -> ListedScores | None:
+        """Return `label_scores` for many rows at once, or None unless they are of the simplest kind.
+
+        All must list the same tokens, which cover every label, with numbers that are plainly real scores.
+        """
+        tokens, numbers = tuple(maps[0]), list(chain.from_iterable(own.values() for own in maps))
+        if not tokens or set(map(tuple, maps)) != {tokens} or not set(map(type, numbers)) <= {float}:
+            return None
+        (columns, whole), values = self._match(tokens), np.array(numbers).reshape(len(maps), -1)
+        if len(set(columns[columns >= 0].tolist())) < self._count or not (np.abs(values) < 999).all():
+            return None
+        scores = np.full((len(maps), self._count), -np.inf)
+        np.logaddexp.at(scores.T, columns[columns >= 0], values.T[columns >= 0])
+        listed = np.ones(scores.shape, bool)
+        return ListedScores(scores, listed, listed & whole, columns[values.argmax(axis=1)] >= 0)
+
     def _match_tokens(self, tokens: tuple[str, ...]) -> tuple[Ints, Bools]:
         """Return each token's label column or -1, and which labels needed no stand-in."""
         normalised = list(map(self._normalise, tokens))
@@ -131,6 +148,8 @@ def first_word(word: str) -> str:
 def precomputed_scores(rows: Sequence[Row], labels: Labels, rules: ScoreRules = "bounded") -> ListedScores:
     """Return the label scores that the rows' `log_probs` give, with the shape (rows, labels)."""
     matcher = TokenMatcher(list(labels.values()), list(labels), rules)
+    if found := matcher.complete_scores([row.log_probs or {} for row in rows]):
+        return found
     reals = (_real_scores(row, rules) for row in rows)
     by_row = (matcher.label_scores(tuple(real), list(real.values())) for real in reals)
     return ListedScores(*map(np.array, zip(*by_row)))

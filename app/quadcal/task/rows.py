@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+from quadcal.bare_scores import are_bare_scores
 from quadcal.caller import position_in
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.task.top_logprobs import as_token_map
@@ -25,6 +26,10 @@ Sampling: TypeAlias = Literal["random", "selected"]
 _ROW_NUMBERS = itertools.count()
 INPUT_KEYS = "fields", "log_probs", "choices", "domain_premise"
 _RESERVED = {"id", "label", "log_probs", "choices", "domain_premise", "weight", "group"}
+
+
+def _new_key() -> str:
+    return f"row {next(_ROW_NUMBERS)}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Row:
     sampling: Sampling = "random"
     labels: tuple[str, ...] | None = None  # A multilabel task's rows have these in place of `label`.
     # This tells rows apart, which `where` may not. Once a row has a batch, it is the row's lasting ID.
-    key: str = field(default_factory=lambda: f"row {next(_ROW_NUMBERS)}", compare=False)
+    key: str = field(default_factory=_new_key, compare=False)
     batch: Batch | None = field(default=None, compare=False)
     said_at: int | None = field(default=None, compare=False)  # It is set if the label is older than `batch`.
     stored_as: str | None = field(default=None, compare=False)  # This is the digest of the stored input.
@@ -190,8 +195,9 @@ def ignored_text_notices(rows: Sequence[Mapping[str, Any]], fields: Sequence[str
     """Warn about rows that have both `log_probs` and text, since only the scores are read."""
     names = {"text", *fields}
     count = sum(
-        row.get("log_probs") is not None and any(isinstance(row.get(name), str) for name in names)
+        any(isinstance(row.get(name), str) for name in names)
         for row in rows
+        if not names.isdisjoint(row) and row.get("log_probs") is not None
     )
     detail = f"{count} rows have text beside log_probs. Only the scores were used, and the text is not kept."
     return (
@@ -222,7 +228,9 @@ def field_names(rows: Sequence[RawRow]) -> list[str]:
 
 def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[Row]:
     """Check each row, keeping only `fields` and the reserved keys. Messages call the list `name`."""
-    numbered = enumerate(rows, position_in(name, 0))
+    numbered: Iterable[tuple[int, Any]] = enumerate(rows, position_in(name, 0))
+    if name == "inputs" and are_bare_scores(rows):
+        return [_scored_input(row, index) for index, row in numbered]
     return [_read_row(as_object(row), fields, f"{name}[{index}]") for index, row in numbered]
 
 
@@ -241,6 +249,15 @@ def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
         return "" if isinstance(value, str) else None
 
     return {key: stored_value(key, value) for key, value in row.items()}
+
+
+def _scored_input(given: Mapping[str, Any], index: int) -> Row:
+    """Return what `_read_row` would. A frozen dataclass's own constructor would take most of the time."""
+    where = f"line {given['_line']}" if "_line" in given else f"inputs[{index}]"
+    vars(row := object.__new__(Row)).update(
+        where=where, fields={}, id=given.get("id"), log_probs=given["log_probs"], key=_new_key()
+    )
+    return row
 
 
 def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:

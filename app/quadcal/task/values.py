@@ -6,7 +6,9 @@ import re
 from typing import Any, Self
 
 import numpy as np
+from pydantic_core import from_json
 
+from quadcal.bare_scores import are_bare_scores
 from quadcal.errors import InvalidInput, quoted
 from quadcal.limits import Limits
 
@@ -65,11 +67,29 @@ def parse_json(text: str, subject: str) -> Any:
         raise InvalidInput("invalid_json", f"{subject} is not valid JSON: {error}.") from None
 
 
+def parse_scored(text: str, limits: Limits) -> Any:
+    """Parse JSON that seems to hold precomputed scores, or else return None.
+
+    It is several times as fast as `parse_json`, since it forgets how numbers were spelled. So its result
+    stands only if `are_bare_scores` holds for the rows.
+    """
+    if '"log_probs"' not in text[:4096]:
+        return None
+    if len(text) > limits.max_values and sum(map(text.count, ",[{")) > limits.max_values:
+        return None
+    try:
+        return from_json(text)  # This parser has its own limit on the depth.
+    except ValueError:
+        return None
+
+
 def parse_object(content: bytes, subject: str, limits: Limits) -> dict[str, Any]:
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InvalidInput("invalid_json", f"{subject} is not UTF-8, at byte {error.start}.") from None
+    if isinstance(quick := parse_scored(text, limits), dict) and are_bare_scores(quick.get("inputs")):
+        return quick
     check_json(text, subject, limits)
     if not isinstance(value := parse_json(text, subject), dict):
         raise InvalidInput("invalid_request", f"{subject} must be a JSON object, not {quoted(value)}.")

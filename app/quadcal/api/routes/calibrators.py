@@ -10,9 +10,10 @@ from quadcal.api.parameters import Limit, TaskId
 from quadcal.api.zips import ZIP_RESPONSES, zip_response
 from quadcal.jobs.jobs import Jobs
 from quadcal.schemas.requests import ActivateRequest
-from quadcal.schemas.responses import CalibratorInfo, CalibratorList, Pruned
+from quadcal.schemas.responses import Pruned
+from quadcal.schemas.versions import CalibratorInfo, CalibratorList
 from quadcal.server.executor import BoundedExecutor
-from quadcal.service import student, tasks
+from quadcal.service import catalogue, student, tasks
 from quadcal.service.service import Service
 
 Version = Annotated[int, Path(ge=1)]
@@ -25,12 +26,12 @@ def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
     @routes.get("")
     def list_calibrators(cursor: str = "", limit: Limit = 100) -> CalibratorList:
         """List the active version of each task, or its latest if none is active, in order of `task_id`."""
-        return tasks.list_tasks(service, cursor, limit)
+        return catalogue.list_tasks(service, cursor, limit)
 
     @routes.get("/{task_id}")
     def get_calibrator(task_id: TaskId) -> CalibratorInfo:
         """Return the task's active version."""
-        return tasks.describe(service, task_id)
+        return catalogue.describe(service, task_id)
 
     @routes.delete("/{task_id}", status_code=204)
     def delete_calibrator(task_id: TaskId) -> None:
@@ -42,11 +43,11 @@ def calibrator_routes(service: Service, jobs: Jobs) -> APIRouter:
         task_id: TaskId, cursor: Annotated[int, Query(ge=0)] = 0, limit: Limit = 100
     ) -> CalibratorList:
         """List the task's versions, oldest first."""
-        return tasks.list_versions(service, task_id, cursor, limit)
+        return catalogue.list_versions(service, task_id, cursor, limit)
 
     @routes.get("/{task_id}/versions/{version}")
     def get_version(task_id: TaskId, version: Version) -> CalibratorInfo:
-        return tasks.describe(service, task_id, version)
+        return catalogue.describe(service, task_id, version)
 
     @routes.get("/{task_id}/onnx", response_class=Response, responses=ZIP_RESPONSES)
     async def export_student(

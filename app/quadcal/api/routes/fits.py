@@ -19,7 +19,8 @@ from quadcal.jobs.uploads import JobRequest
 from quadcal.jobs.view import Job
 from quadcal.pipeline.dry_run import DryRun, dry_run
 from quadcal.schemas.requests import DistillRequest, EraseRequest, FitRequest, RefitRequest
-from quadcal.schemas.responses import CalibratorInfo, Erasure, FilePreview
+from quadcal.schemas.responses import Erasure, FilePreview
+from quadcal.schemas.versions import CalibratorInfo
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service.service import Service
 from quadcal.task.values import scalar_to_text

@@ -33,7 +33,8 @@ def prediction_routes(service: Service) -> APIRouter:
         """Return calibrated predictions, in the order of the inputs."""
         if body.explain:
             require_admin(request.scope, "explain, which shows other people's texts,")
-        return await predictions.run(lambda: as_json(use_cases.predict(service, body)), watch=request)
+        content = await predictions.run(lambda: use_cases.predicted(service, body).json(), watch=request)
+        return Response(content, media_type="application/json")
 
     @routes.get("/models/{task_id}")
     def interface(
@@ -54,8 +55,8 @@ def prediction_routes(service: Service) -> APIRouter:
         def work() -> Response:
             inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
             top_k = body.parameters.top_k if body.parameters else None
-            result = use_cases.predict(service, PredictRequest(task_id=task_id, inputs=inputs, top_k=top_k))
-            lists = b",".join(map(ranked, result.predictions))
+            asked = PredictRequest(task_id=task_id, inputs=inputs, top_k=top_k)
+            lists = b",".join(map(ranked, use_cases.predicted(service, asked).predictions))
             return Response(b"[%s]" % lists, media_type="application/json")
 
         return await predictions.run(work, watch=request)

@@ -10,7 +10,7 @@ from quadcal.api.forms import MULTIPART, read_form
 from quadcal.api.parameters import TaskId
 from quadcal.api.zips import ZIP_RESPONSES, zip_response
 from quadcal.errors import InvalidInput, explain
-from quadcal.schemas.responses import CalibratorInfo
+from quadcal.schemas.versions import CalibratorInfo
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service.promotion import export_version, import_version
 from quadcal.service.service import Service

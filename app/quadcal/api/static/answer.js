@@ -6,11 +6,21 @@ import { badges, h, longText, percent, table } from "./dom.js";
 const SHOWN = 5;
 const ANSWERED_BY = {
   student: "The student answered.",
+  encoder: "The small encoders answered, with no need for the language model.",
   model: "The student was unsure, so the full calibrator answered.",
 };
 
 export function answer(prediction, hasStudent) {
-  const { label, labels, decision, abstain, novelty, raw, similar_examples: similar } = prediction;
+  const {
+    label,
+    labels,
+    decision,
+    abstain,
+    novelty,
+    raw,
+    similar_examples: similar,
+    answered_by: answeredBy,
+  } = prediction;
   const flags = [
     [prediction.atypical, "unlike the examples"],
     [prediction.truncated, "cut to fit"],
@@ -50,7 +60,7 @@ export function answer(prediction, hasStudent) {
         ),
       raw?.probabilities &&
         h("small", null, `The raw model says ${raw.label}, at ${percent(raw.probabilities[raw.label])}.`),
-      hasStudent && h("small", null, ANSWERED_BY[prediction.answered_by]),
+      (hasStudent || answeredBy === "encoder") && h("small", null, ANSWERED_BY[answeredBy]),
     ),
     similar && table("The most similar examples", ["Similar example", "Similarity"], similar.map(similarRow)),
   ];

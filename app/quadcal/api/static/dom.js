@@ -30,6 +30,8 @@ export function h(name, attributes, ...children) {
 export const s = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const milliseconds = (ms) => (ms ? `${Number(ms.toPrecision(2)).toLocaleString("en")} ms` : "–");
+
 /** Rounding never makes it look certain, or impossible. */
 export function percent(share) {
   if (share == null) return "–";

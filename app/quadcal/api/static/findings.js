@@ -1,7 +1,7 @@
 // What a check before release found.
 
 import { meter } from "./charts.js";
-import { badges, counted, folded, gained, h, notes, offer, percent, points, table, tile } from "./dom.js";
+import { badges, counted, folded, gained, h, milliseconds, notes, offer, percent, points, table, tile } from "./dom.js";
 import { classTable, tiles } from "./report.js";
 import { abstaining, detection } from "./scope.js";
 
@@ -58,6 +58,13 @@ function againstBaseline(version, comparison) {
       ),
       tile("Fixed", comparison.n_fixed, `rows that only version ${version} gets right`),
       tile("Broken", comparison.n_broken, `rows that only version ${baseline} gets right`),
+      comparison.new_ms_per_row &&
+        comparison.old_ms_per_row &&
+        tile(
+          "A row takes",
+          milliseconds(comparison.new_ms_per_row),
+          `against ${milliseconds(comparison.old_ms_per_row)} in version ${baseline}`,
+        ),
     ),
     changed > 0 &&
       folded(

@@ -1,7 +1,22 @@
 // Comparing, promoting and rolling back versions.
 
 import { call, taskPath } from "./api.js";
-import { acting, badges, button, card, counted, field, gained, h, offer, percent, put, select, table } from "./dom.js";
+import {
+  acting,
+  badges,
+  button,
+  card,
+  counted,
+  field,
+  gained,
+  h,
+  milliseconds,
+  offer,
+  percent,
+  put,
+  select,
+  table,
+} from "./dom.js";
 import { go, here, reload, taskLink } from "./navigation.js";
 
 // The server said of these versions, when they were activated, that it lacks one of their models.
@@ -70,6 +85,7 @@ export function versions(info, all, checkAgainst) {
     const facts = [
       each.student ? `${each.method}, with a student` : each.method,
       fittedOn(each),
+      each.cost && `${milliseconds(each.cost.ms_per_row)} a row`,
       each.draft && "a draft, which the next one replaces",
       fitted,
     ];
@@ -137,6 +153,12 @@ function comparing(info, others, checkAgainst) {
   return [h("div.narrow", null, field(`Compare version ${info.version} with`, choice)), place];
 }
 
+/** A refit's comparison has both versions' times from one measurement. */
+function times([older, { comparison, cost }]) {
+  const paired = comparison?.old_version === older.version && comparison.old_ms_per_row;
+  return [paired || older.cost?.ms_per_row, cost?.ms_per_row];
+}
+
 function sideBySide(pair) {
   const row = (name, read) => [name, ...pair.map(read)];
   const own = (each) => each.labels.filter((label) => pair.some((other) => !other.labels.includes(label)));
@@ -147,6 +169,7 @@ function sideBySide(pair) {
       row("Method", (each) => each.method),
       row("Model", (each) => h("span.wrap", null, each.model?.name ?? "none")),
       row("A prediction runs", (each) => h("span.wrap", null, each.runs?.join(", ") || "–")),
+      ["A row takes", ...times(pair).map(milliseconds)],
       pair.some((each) => each.student) &&
         row("The student answers", (each) => percent(each.student && 1 - each.student.deferred_share)),
       pair.some((each) => own(each).length) && row("Labels that the other lacks", (each) => badges(own(each))),

@@ -53,8 +53,9 @@ class Attention:
         # head then lie along the batch axis, where the keys need no copy, and a stride of 0 is safe.
         grouped = queries.unflatten(1, (kv.shape[1] // 2, -1)).permute(2, 1, 0, 3)
 
-        def split(rows: Tensor) -> tuple[Tensor, ...]:
-            return rows.transpose(0, 1).expand(len(grouped), -1, -1, -1).chunk(2, dim=1)
+        def split(rows: Tensor) -> tuple[Tensor, Tensor]:
+            keys, values = rows.transpose(0, 1).expand(len(grouped), -1, -1, -1).chunk(2, dim=1)
+            return keys, values
 
         result = queries.new_empty(queries.shape)
         parts = result.unflatten(1, (grouped.shape[1], -1)).permute(2, 1, 0, 3)

@@ -44,7 +44,7 @@ def load_language_model(settings: ModelSettings) -> LanguageModel:
 
 def bfloat16_speed_up() -> float:
     """Measure how many times as fast this CPU multiplies matrices in bfloat16 as in float32."""
-    cpu, products, best = torch.device("cpu"), {}, {}
+    cpu, products, best = torch.device("cpu"), {}, dict[torch.dtype, float]()
     for dtype in torch.float32, torch.bfloat16:
         linear = nn.Linear(512, 512, bias=False, device="meta")
         linear.weight = nn.Parameter(torch.ones(512, 512, dtype=dtype), requires_grad=False)

@@ -103,7 +103,7 @@ def prepare_linears(model: nn.Module) -> None:
         return
     # Other architectures may read a layer's weights without calling it.
     for encoder in [each for each in model.modules() if type(each).__name__ in _PLAIN_ENCODERS]:
-        for parent in list(encoder.layer.modules()):
+        for parent in list(encoder.get_submodule("layer").modules()):
             for name, child in parent.named_children():
                 if type(child) is nn.Linear:
                     setattr(parent, name, Prepared(child))

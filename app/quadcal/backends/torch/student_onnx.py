@@ -5,14 +5,17 @@ last layer computes only the first token, which is all that the head reads. The 
 with a scale for each token and each output, so the rounding of one row never depends on another.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from quadcal.backends.torch.student import Layer, Student
-from quadcal.student.graph import INPUTS, LOGITS, OFFSETS, OUTPUT, SCALE, STATES
+from quadcal.student.graph import INPUTS, LOGITS, OFFSETS, OUTPUT, SCALE, STATES, read_graph
 
 _OPSET, _IR_VERSION = 20, 9
 _MASKED = 1e30
@@ -26,6 +29,31 @@ def to_onnx(student: Student) -> bytes:
     return _Writer(student).model().SerializeToString()
 
 
+@torch.no_grad()
+def restore(student: Student, onnx: bytes, columns: Sequence[int | None]) -> bool:
+    """Give a student the weights in an earlier one's file, and return False if that has another graph.
+
+    `columns` has each label's place among the earlier labels. One that has none starts afresh.
+    """
+    writer, earlier = _Writer(student), read_graph(onnx).graph
+    if list(writer.model().graph.node) != list(earlier.node):
+        return False
+    tensors = {tensor.name: tensor for tensor in earlier.initializer}
+
+    def read(name: str) -> Tensor:
+        return torch.tensor(numpy_helper.to_array(tensors[name]))
+
+    for parameter, names, factor in writer.trained:
+        value = math.prod(map(read, names), start=torch.ones(())) / factor
+        if parameter is student.head.weight or parameter is student.head.bias:
+            known = [(new, old) for new, old in enumerate(columns) if old is not None and old < len(value)]
+            for new, old in known:
+                parameter[new] = value[old]
+        else:
+            parameter.copy_(value.T if value.ndim == 2 else value)
+    return True
+
+
 class _Writer:
     """Collects the nodes and the weights of a graph. Each method returns the name of its result."""
 
@@ -33,6 +61,8 @@ class _Writer:
         self._student = student
         self._nodes: list[Any] = []
         self._weights: list[Any] = []
+        # Each trained parameter is the product of the named weights, divided by the factor.
+        self.trained: list[tuple[Tensor, list[str], float]] = []
         self._rounded: dict[str, tuple[str, str]] = {}
         config = student.encoder.config
         self._width, self._heads = config.hidden_size, config.num_attention_heads
@@ -53,7 +83,9 @@ class _Writer:
                 x = self._named(STATES)
             x = self._layer(layer, x, bias, first_only=depth == len(layers) - 1)
         labels = student.head.out_features
-        logits = self._op("Gemm", x, student.head.weight, student.head.bias, transB=1)
+        logits = self._op(
+            "Gemm", x, *map(self._parameter, (student.head.weight, student.head.bias)), transB=1
+        )
         scaled = self._op("Mul", logits, self._constant(np.ones((), np.float32), SCALE))
         self._op("Add", scaled, self._constant(np.zeros(labels, np.float32), OFFSETS))
         self._op("Sigmoid" if student.independent else "Softmax", self._named(LOGITS))
@@ -111,9 +143,11 @@ class _Writer:
         tokens, token_scales = self._round(x)
         weight = linear.weight.T
         scales = weight.abs().amax(dim=0).clamp(min=1e-12) / _WEIGHT_LEVELS
-        product = self._op("MatMulInteger", tokens, (weight / scales).round().char(), _ZERO)
-        scaled = self._op("Mul", self._op("Cast", product, to=TensorProto.FLOAT), scales * factor)
-        return self._op("Add", self._op("Mul", scaled, token_scales), linear.bias * factor)
+        integers, factors = self._constant((weight / scales).round().char()), self._constant(scales * factor)
+        self.trained.append((linear.weight, [integers, factors], factor))
+        product = self._op("MatMulInteger", tokens, integers, _ZERO)
+        scaled = self._op("Mul", self._op("Cast", product, to=TensorProto.FLOAT), factors)
+        return self._op("Add", self._op("Mul", scaled, token_scales), self._parameter(linear.bias, factor))
 
     def _round(self, x: str) -> tuple[str, str]:
         """Return the tokens' states in 8 bits, and each token's scale."""
@@ -127,7 +161,12 @@ class _Writer:
 
     def _add_and_norm(self, norm: nn.LayerNorm, x: str, other: str) -> str:
         total = self._op("Add", x, other)
-        return self._op("LayerNormalization", total, norm.weight, norm.bias, epsilon=norm.eps)
+        weights = map(self._parameter, (norm.weight, norm.bias))
+        return self._op("LayerNormalization", total, *weights, epsilon=norm.eps)
+
+    def _parameter(self, value: Tensor, factor: float = 1.0) -> str:
+        self.trained.append((value, [name := self._constant(value * factor)], factor))
+        return name
 
     def _reshape(self, x: str, *shape: int) -> str:
         return self._op("Reshape", x, np.array(shape))

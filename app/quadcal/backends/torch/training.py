@@ -1,6 +1,7 @@
 """Fine-tunes a student in small steps, which take turns with the language model's batches."""
 
 import math
+from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -41,6 +42,8 @@ _HEAD_RATE = 2e-3
 # Independent labels are each rare, and at those rates are barely learned. These factors raise the two.
 _INDEPENDENT_FACTORS = 2, 5
 _WARM_UP = 0.1
+# A brief training makes one pass, at this share of the rates.
+_BRIEF_PACE = 0.5
 # Tokens times trained parameters in one pass on a CPU. A prediction may have to wait for one pass.
 _CPU_PASS_SIZE = 2.5e9
 _GPU_PASS_TOKENS = 2048
@@ -66,7 +69,7 @@ class Trainer:
         return training.result()
 
     def _train(self, name: str, query: TrainingQuery) -> TrainedStudent:
-        from quadcal.backends.torch.student_onnx import to_onnx  # Only a worker that trains imports onnx.
+        from quadcal.backends.torch.student_onnx import restore, to_onnx  # These import onnx.
 
         caller = CALLER.get()
         student, tokenizer, identity = _load_student(name, query)
@@ -74,7 +77,10 @@ class Trainer:
         for fields in query.texts:
             caller.check_waiting()
             rows.append(encode(fields).ids)
-        lesson = _Lesson(student, rows, query, self._device)
+        start, is_known = query.start, False
+        if start and start.revision == identity.revision:
+            is_known = restore(student, b64decode(start.onnx), start.columns) and None not in start.columns
+        lesson = _Lesson(student, rows, query, self._device, is_known)
         caller.progress.total = sum(map(len, lesson.batches))
         # Each step counts as a full batch, so the scheduler runs them one by one, and in order.
         items = (WorkItem(step, self._scheduler.max_tokens) for step in lesson.steps())
@@ -95,11 +101,13 @@ class _Lesson:
     """Holds the state of one training. Only its steps use the device."""
 
     def __init__(
-        self, student: Student, rows: list[list[int]], query: TrainingQuery, device: torch.device
+        self, student: Student, rows: list[list[int]], query: TrainingQuery, device: torch.device, brief: bool
     ) -> None:
+        """A `brief` training is for a student that has learned these labels before."""
         self._student, self._rows, self._query, self._device = student, rows, query, device
         self._weights = query.weights / query.weights.mean() / _BATCH_ROWS
-        self.batches = plan_batches(np.array([len(row) for row in rows]), query.seed)
+        self.batches = plan_batches(np.array([len(row) for row in rows]), query.seed, brief)
+        self._pace = _BRIEF_PACE if brief else 1
         self.trained = [weight for weight in student.parameters() if weight.requires_grad]
         self.rows_done = 0
 
@@ -139,7 +147,7 @@ class _Lesson:
 
     def _update(self, elapsed: float) -> None:
         for group, rate in zip(self._optimizer.param_groups, self._rates):
-            group["lr"] = rate * min(elapsed / _WARM_UP, (1 - elapsed) / (1 - _WARM_UP))
+            group["lr"] = rate * self._pace * min(elapsed / _WARM_UP, (1 - elapsed) / (1 - _WARM_UP))
         # Reading the norm waits for a GPU, so that this step's work and errors do not spill into the next.
         torch.nn.utils.clip_grad_norm_(self.trained, 1.0).item()
         self._optimizer.step()
@@ -150,11 +158,11 @@ class _Lesson:
         self._student.cpu()
 
 
-def plan_batches(lengths: Ints, seed: int) -> list[Ints]:
+def plan_batches(lengths: Ints, seed: int, brief: bool = False) -> list[Ints]:
     """Return the rows of each update, in order, for rows with these numbers of tokens."""
     random, batches = np.random.default_rng(seed), []
     epochs = math.ceil(_MIN_UPDATES / math.ceil(len(lengths) / _BATCH_ROWS))
-    for _ in range(min(max(epochs, _EPOCHS), _MAX_EPOCHS)):
+    for _ in range(1 if brief else min(max(epochs, _EPOCHS), _MAX_EPOCHS)):
         epoch = []
         for rows in _split(random.permutation(len(lengths)), _SORTED_BATCHES * _BATCH_ROWS):
             epoch += _split(rows[np.argsort(lengths[rows], kind="stable")], _BATCH_ROWS)

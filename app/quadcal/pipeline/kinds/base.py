@@ -21,6 +21,7 @@ from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import FitSpec, PredictSpec
 from quadcal.stages.method import MethodStage
+from quadcal.summary import Summary
 from quadcal.task.labels import Labels
 from quadcal.task.rows import RawRow, Row
 from quadcal.task.task import Task
@@ -42,7 +43,9 @@ class FitPlan:
     limits: Limits = NO_LIMITS
     pool: Sequence[Row] = ()  # These unlabelled texts show what the task's traffic is like.
     needs_pool: bool = False  # If false, the pool is used only where that is quick.
-    keeps_models: bool = False  # A refit that names no method does not add the second encoder.
+    earlier: Summary | None = None  # This describes the version that the new one follows.
+    # A refit that names no method keeps to the models of these blocks, unless another brings a clear gain.
+    usual_blocks: frozenset[str] | None = None
     # An upload's other rows are kept too: those that the prompt shows, and the texts that join the pool.
     shown: Sequence[Row] = ()
     for_pool: Sequence[Row] = ()

@@ -54,7 +54,8 @@ class SentenceEncoder(Source):
         """Return one row for each input, which holds the embeddings of its fields side by side."""
         normalised = map(client.task.text_prompt.normalised, inputs)
         texts = [(text,) for fields in normalised for text in fields.values()]
-        vectors, truncated = client.embed(self.name, self.role, texts)
+        with client.timing(self.name, len(inputs)):
+            vectors, truncated = client.embed(self.name, self.role, texts)
         client.note_cut(self.name, inputs, truncated.reshape(len(inputs), -1).max(axis=1))
         return vectors.reshape(len(inputs), -1)
 

@@ -27,7 +27,8 @@ class EntailmentModel(Source):
         pairs = ([fields[name] for name in prompt.fields] for fields in map(prompt.normalised, inputs))
         # The premise is the first field, unless the second is more than twice as long.
         ordered = [(b, a) if len(b) > 2 * len(a) else (a, b) for a, b in pairs]
-        states, truncated = client.embed(self.name, self.role, ordered)
+        with client.timing(self.name, len(inputs)):
+            states, truncated = client.embed(self.name, self.role, ordered)
         client.note_cut(self.name, inputs, truncated)
         return Computed({ENTAILMENT: states})
 

@@ -46,7 +46,9 @@ class TunedEncoder(Source):
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
     ) -> Computed:
         assert client.tuned
-        output = client.tuned.network.run(student_texts(client.task, inputs))
+        network = client.tuned.network
+        with client.timing(self.name, len(inputs)):
+            output = network.run(student_texts(client.task, inputs))
         client.note_cut(self.name, inputs, output.truncated)
         # The floor keeps it from ruling out a label that it never saw.
         floor = np.log(1e-3 / output.log_probs.shape[1])

@@ -1,6 +1,6 @@
-"""Migrates a version's calibrator and manifest, with one step for each format."""
+"""Migrates a version's calibrator, with one step for each format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -79,10 +79,8 @@ def _to_6(data: Data) -> Data:
             if student["stand_ins"] is None
             else data["held_out"] | {"probabilities": student["stand_ins"]}
         )
-        stages.insert(
-            0,
-            student | {"kind": "student", "held_out": own, "novelty": _one_detector(student.get("novelty"))},
-        )
+        student |= {"kind": "student", "held_out": own, "learned": [], "held": [], "by_label": False}
+        stages.insert(0, student | {"novelty": _one_detector(student.get("novelty"))})
     models = {key: data[key] | {"like_float32": False} for key in _MODEL_KEYS if data.get(key)}
     added = {"stages": stages, "models": models, "answers": answers, "marked_weight": 1.0}
     added |= {"n_checked": None, "tuned": None}
@@ -112,6 +110,7 @@ def _one_auto(method: Data, kind: str, shares: Floats) -> Data:
         guesses[NAMES] = {"centres": {NAMES: names["centre"]}, "scales": {}, "offsets": np.zeros(classes)}
         guesses[NAMES]["weights"] = np.eye(classes) / names["temperature"]
     learned |= {"guesses_": guesses, "unseen_": np.empty(0, int), "scarce_": None, "shares_": shares}
+    learned["gate_"] = None
     return method | {"name": "auto", "learned": learned}
 
 
@@ -129,7 +128,6 @@ def _one_detector(novelty: Data | None) -> Data | None:
 
 
 _STEPS: tuple[Callable[[Data], Data], ...] = (_to_2, _to_3, _to_4, _to_5, _to_6)
-FORMAT_VERSION = len(_STEPS) + 1
 
 
 def migrate_calibrator(data: Data) -> Data:
@@ -137,11 +135,6 @@ def migrate_calibrator(data: Data) -> Data:
     for step in _STEPS[data["format_version"] - 1 :]:
         data = step(data)
     return data
-
-
-def migrate_manifest(manifest: Mapping[str, Any]) -> Data:
-    """Return a manifest with the lineage that format 1 lacked: each of its versions became active."""
-    return {"lineage": {"after_choices": 0, "same_as": None, "job": None}, **manifest}
 
 
 def migrate_fit(fit: Fit) -> Fit:

@@ -12,13 +12,14 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import CALLER, run_as, run_interruptibly
 from quadcal.errors import Notice
 from quadcal.evaluation.certainty import SurestAnswers
-from quadcal.evaluation.crossval import Sample
+from quadcal.evaluation.crossval import Sample, Split
 from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import read_priors
 from quadcal.evaluation.ranking import add_comparisons
 from quadcal.evaluation.sampling import marked_rows, marked_weight
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods import Auto
+from quadcal.methods.base import Method
 from quadcal.methods.blocks import (
     EMBEDDINGS,
     ENCODER,
@@ -37,6 +38,7 @@ from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
 from quadcal.pipeline.kinds.classification.large import add_tuned_block, large_fit_blocks, with_background
 from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, measure_fit
+from quadcal.pipeline.kinds.classification.thrift import needless_blocks
 from quadcal.pipeline.selection import CHECKED_ROWS, may_be_large
 from quadcal.pipeline.training_features import required_features, with_optional_blocks
 from quadcal.stages.method import MethodStage
@@ -80,6 +82,11 @@ def _fit_and_measure(
     )
 
     fitted = _with_texts(sample, plain).fit(final) if references is None else clone(method).fit(references)
+    splits = _splits(method, sample) if rows and plan.report else []
+    if plan.usual_blocks and (
+        needless := needless_blocks(plan.usual_blocks, fitted, method, sample, splits, priors)
+    ):
+        method, fitted = method.sparing(needless), _with_texts(sample, plain).fit(final.sparing(needless))
     notices, stage = fitted.notices(labels), MethodStage(fitted, getattr(fitted, "shares_", shares))
     calibrator = Calibrator(
         task,
@@ -99,15 +106,6 @@ def _fit_and_measure(
     if not (labelled := sample.y >= 0).any():
         return KindResult(_with_guards(calibrator, sample, marked, pool), training, None, notices)
 
-    # A method that uses no labels gains little from a larger training share.
-    splits = sample.splits(most=10 if method.needs == "labels" and labelled.all() else 5)
-    if method.uses_some_labels and not labelled.all():
-        # Every fold may see the unlabelled texts, since nothing is measured on them.
-        splits = [
-            (np.setdiff1d(np.arange(len(rows)), own), own)
-            for _, held in splits
-            if len(own := held[labelled[held]])
-        ]
     part = _samples(plan, scored)[0] if len(scored.rows) < len(checked.rows) else None
     calibrator, report, result = measure_fit(
         calibrator, method, sample, splits, rows, part.blocks if part else None
@@ -124,6 +122,17 @@ def _fit_and_measure(
     unmeasured = [name for name in task.example_labels if name in selected - drawn]
     notices += sampling_notices(sample, method, unmeasured) + history_notices(plan.rows)
     return KindResult(calibrator, training, report, notices)
+
+
+def _splits(method: Method, sample: Sample) -> list[Split]:
+    labelled = sample.y >= 0
+    # A method that uses no labels gains little from a larger training share.
+    splits = sample.splits(most=10 if method.needs == "labels" and labelled.all() else 5)
+    if labelled.all() or not method.uses_some_labels:
+        return splits
+    # Every fold may see the unlabelled texts, since nothing is measured on them.
+    measured = (held[labelled[held]] for _, held in splits)
+    return [(np.setdiff1d(np.arange(len(labelled)), own), own) for own in measured if len(own)]
 
 
 def _samples(plan: FitPlan, training: TrainingSet) -> tuple[Sample, Sample | None, list[Row]]:
@@ -147,7 +156,7 @@ def _plain_texts(plan: FitPlan, blocks: Blocks) -> Blocks:
     if task.prompt is None:
         return {SCORES: np.eye(len(task.labels))}
     rows = [Row("", dict.fromkeys(task.fields, text)) for text in PLAIN_TEXTS]
-    model = replace(plan.model, table=None)
+    model = replace(plan.model, table=None, spent={})
     if blocks:
         return compute_features(task, rows, model, blocks.keys()).blocks
     own = compute_features(task, rows, model, FROM_LANGUAGE_MODEL).blocks
@@ -171,7 +180,7 @@ def _with_texts(sample: Sample, texts: Blocks) -> Sample:
 def _with_guards(calibrator: Calibrator, sample: Sample, marked: Sample | None, pool: Blocks) -> Calibrator:
     """Prepare the last stage for inputs that are unlike the examples, or whose scores are surer than any."""
     stage = calibrator.last
-    block = _novelty_block({*stage.method.reads(), *pool}, sample.blocks)
+    block = _novelty_block({*stage.method.reads_first(), *pool}, sample.blocks)
     held_out = stage.held_out.probabilities if stage.held_out else None
     stage = replace(
         stage, novelty=fit_novelty(block, sample, stage.probabilities, marked, pool.get(block), held_out)

@@ -1,0 +1,28 @@
+"""Defines the bodies that describe versions."""
+
+from pydantic import BaseModel, Field
+
+from quadcal.errors import Notice
+from quadcal.summary import Summary
+
+
+class OfVersion(BaseModel):
+    task_id: str
+    version: int
+
+
+# In this order, the task and version come first in the JSON.
+class CalibratorInfo(Summary, OfVersion):
+    active: bool = Field(description="Whether this server uses this version when a request names none.")
+    same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
+    draft: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description="The next draft will replace this version.",
+    )
+
+
+class CalibratorList(BaseModel):
+    items: list[CalibratorInfo]
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+    warnings: list[Notice] = Field(description="The items on this page that could not be read.")
