@@ -1,4 +1,4 @@
-"""Writes a Llama-family model as a float32 GGUF file, for llama.cpp."""
+"""Writes a Llama-family model as a GGUF file, for llama.cpp."""
 
 import json
 from pathlib import Path
@@ -7,8 +7,10 @@ from typing import Any
 import gguf
 
 
-def write_gguf(model: Any, path: Path, tokenizer: Any = None, splitter: str = "gpt-2") -> None:
-    """Write the file.
+def write_gguf(
+    model: Any, path: Path, tokenizer: Any = None, splitter: str = "gpt-2", kind: str = "F32"
+) -> None:
+    """Write the file, with its matrices in the precision that llama.cpp calls `kind`.
 
     `tokenizer` is a byte-level BPE that llama.cpp knows as `splitter`. Without one, callers must pass token
     ids.
@@ -31,7 +33,9 @@ def write_gguf(model: Any, path: Path, tokenizer: Any = None, splitter: str = "g
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring pairs, where transformers rotates a head's two halves.
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.float().cpu().numpy())
+        precision = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
+        values = gguf.quantize(weight.float().cpu().numpy(), precision)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values, raw_dtype=precision)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -22,7 +22,7 @@ def main() -> None:
         def measured(name: str, defer: bool) -> list[str]:
             answers = client.predict("t", [row["text"] for row in dataset.test], defer=defer)["predictions"]
             f1, _ = f1_scores(truth, label_matrix([{"label": own["labels"]} for own in answers], labels))
-            by_model = sum(own["answered_by"] == "model" for own in answers) / len(answers)
+            by_model = sum(own["answered_by"] != "student" for own in answers) / len(answers)
             return [name, percent(f1), percent(by_model)]
 
         client.fit(dataset.train[:_EXAMPLES], task_id="t", kind="multilabel")
@@ -30,7 +30,7 @@ def main() -> None:
         client.add_to_pool("t", [row["text"] for row in dataset.train[_EXAMPLES:][:_POOL]])
         client.distill("t")
         rows += [measured("Student that defers", True), measured("Student alone", False)]
-    print(table(["", "Micro-F1", "Answered by the model"], rows))
+    print(table(["", "Micro-F1", "Left to the full calibrator"], rows))
 
 
 if __name__ == "__main__":

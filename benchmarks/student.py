@@ -91,7 +91,7 @@ def measure(service: Served, dataset: Dataset, flags: argparse.Namespace) -> dic
         **{f"{system}: rows a second": speed for system, (_, speed) in results.items()},
         "One text through the student (ms)": 1000 * float(np.median(latencies)),
         "Training (s)": seconds,
-        "Deferred (%)": 100 * float(np.mean([each["answered_by"] == "model" for each in answers[1]])),
+        "Deferred (%)": 100 * float(np.mean([each["answered_by"] != "student" for each in answers[1]])),
         "Disagreement (%)": 100 * float(np.mean([a["label"] != b["label"] for a, b in zip(*answers[:2])])),
         "With deferral: accuracy in the report (%)": 100 * report["accuracy"]["value"],
         "Alone: accuracy in the report (%)": 100 * student["accuracy_alone"]["value"],

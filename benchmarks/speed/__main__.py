@@ -32,12 +32,12 @@ def main() -> None:
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--fast", nargs="*", default=["auto"], help="the dtypes to run the fast profile in")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--sets", default="sst2,trec,banking77")
+    parser.add_argument("--only-llama-cpp", action="store_true", help="leave out the slower peers")
     flags = parser.parse_args()
     device = devices.choose_device(flags.device)
     dtype = devices.choose_dtype(flags.dtype, device)
-    sets = (
-        read_datasets(flags.data, ["sst2", "trec", "banking77"], None) if flags.data else synthetic.datasets()
-    )
+    sets = read_datasets(flags.data, flags.sets.split(","), None) if flags.data else synthetic.datasets()
     print(f"torch {torch.__version__}, {device}, {dtype}, {torch.get_num_threads()} threads\n")
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode():
         folder, name = Path(scratch), flags.model
@@ -48,7 +48,7 @@ def main() -> None:
         tokenizer = TextTokenizer(tokenizer)
         if "peers" in flags.parts:
             workloads = [Workload(dataset, shots, tokenizer) for dataset in sets for shots in (0, 8)]
-            print(_against_peers(model.to(device), workloads, model_flags, flags.fast, folder), flush=True)
+            print(_against_peers(model.to(device), workloads, model_flags, flags, folder), flush=True)
         if "load" in flags.parts:
             print(load.results(Workload(sets[0], 8, tokenizer), model_flags), flush=True)
         if "long" in flags.parts:
@@ -58,7 +58,7 @@ def main() -> None:
 
 
 def _against_peers(
-    model: Any, workloads: list[Workload], model_flags: list[str], fast_dtypes: list[str], folder: Path
+    model: Any, workloads: list[Workload], model_flags: list[str], flags: argparse.Namespace, folder: Path
 ) -> str:
     on_cpu = model.device.type == "cpu"
     peers: dict[str, Sequence[race.Peer]] = {
@@ -68,12 +68,14 @@ def _against_peers(
             CachedPrefix(model, n) for n in ((4, 8, 32) if on_cpu else (32, 128))
         ],
     }
-    if find_spec("llama_cpp") and model.dtype == torch.float32 and model.config.model_type == "llama":
+    peers = {} if flags.only_llama_cpp else peers
+    if find_spec("llama_cpp") and on_cpu and model.config.model_type == "llama":
         from benchmarks.speed.llamacpp_peer import settings_to_try
 
-        peers["llama.cpp"] = settings_to_try(model, folder / "model.gguf")
+        for kind in "F32", "BF16", "Q8_0":
+            peers[f"llama.cpp, {kind}"] = settings_to_try(model, folder / f"{kind}.gguf", kind)
     else:
-        print("llama.cpp is left out: it needs llama-cpp-python, gguf, and a Llama in float32.\n")
+        print("llama.cpp is left out: it needs llama-cpp-python, gguf, and a Llama on a CPU.\n")
     with ExitStack() as stack:
 
         def serve(store: str, *more: str) -> Any:
@@ -81,7 +83,7 @@ def _against_peers(
             return stack.enter_context(launch(*arguments)).client
 
         ours, limit = serve("standard"), Limit(model)
-        fast = {f"Fast profile, {d}": serve(d, "--profile", "fast", "--dtype", d) for d in fast_dtypes}
+        fast = {f"Fast profile, {d}": serve(d, "--profile", "fast", "--dtype", d) for d in flags.fast}
         races = [race.Race(workload, 1000 if on_cpu else 8000) for workload in workloads]
         for each in races:
             print(each.workload.name, file=sys.stderr)

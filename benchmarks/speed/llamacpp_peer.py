@@ -23,12 +23,12 @@ _MAX_TOKENS = 2048
 _MAX_SEQUENCES = 128
 
 
-def settings_to_try(model: Any, path: Path) -> list["LlamaCpp"]:
-    write_gguf(model, path)
+def settings_to_try(model: Any, path: Path, kind: str) -> list["LlamaCpp"]:
+    write_gguf(model, path, kind=kind)
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama_cpp.llama_backend_init()
     loaded = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
-    choices = product((64, 384), ((False, "F32"), (False, "F16"), (True, "F32"), (True, "F16")))
+    choices = product((128, 384), ((False, "F16"), (True, "F16")))
     return [LlamaCpp(loaded, model.config.vocab_size, tokens, *attention) for tokens, attention in choices]
 
 

@@ -100,7 +100,7 @@ def results(races: Sequence[Race]) -> str:
 
     lines = [
         *map(rate, [*peers, OURS, *fast, *LIMITS]),
-        ratio(OURS, "Times one prompt at a time", peers[:1], ".1f"),
+        *(ratio(OURS, "Times one prompt at a time", [own], ".1f") for own in peers if "one prompt" in own),
         ratio(OURS, "Times the fastest peer", peers, ".2f"),
         *(ratio(name, f"{name}: times the fastest peer", peers, ".2f") for name in fast),
         *(ratio(OURS, f"Share of: {name}", [name], ".0%") for name in LIMITS),

@@ -19,7 +19,7 @@ def check(model_folder):
 def test_it_reports_the_device_precision_passes_and_speed(check, encoder_folder, dtype):
     result = check("--device", "cpu", "--dtype", dtype, "--encoder", encoder_folder)
     assert result.exit_code == 0, result.output
-    lines = rf"Device: +cpu.*Precision: +{dtype}\nPasses: +fused.*Scores:.*states:.*Encoder:.*rows a second"
+    lines = rf"Device: +cpu.*Precision: +{dtype}.*\nPasses: +fused.*Scores:.*states:.*Encoder:.*rows a second"
     assert re.search(lines + r"\nAll checks passed", result.output, re.DOTALL)
 
 

@@ -57,6 +57,7 @@ def test_a_multilabel_task(quadcal, api, tmp_path):
         *(f"p_{tag}" for tag in TAGS),
         "novelty",
         "truncated",
+        "version",
     ]
     assert [json.loads(row["prediction"]) for row in rows] == [own["labels"] for own in answers]
     # Its own answers, read back as labels, are all right.

@@ -6,8 +6,11 @@ import shlex
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from quadcal.bulk.parquet import Parquet
 from quadcal.cli.printing import share
 from quadcal.datasets import SAMPLE
 from quadcal.server.access import Access
@@ -89,6 +92,7 @@ def test_csv_keeps_its_columns_and_is_safe_in_a_spreadsheet(quadcal, server, api
         *(f"p_{label}" for label in api.get("/models/shell").json()["labels"]),
         "novelty",
         "truncated",
+        "version",
     ]
     assert [row["Message"] for row in rows] == ["'=1+1", "' @cmd", "-5", texts[3], "'\tx", "é"]
     assert {(row["'=id"], row["prediction"]) for row in rows} == {("007", "'+x")}
@@ -166,7 +170,7 @@ def test_decisions_and_similar_examples(quadcal, server, api, tmp_path):
         '{"billing": {"account": 1e9, "shipping": 1e9, "technical": 1e9}}'
     )
     [row] = rows_of(quadcal("predict", "shell", "--costs", costs, "--explain", 2, *server, given="Hello\n"))
-    assert list(row)[-4:] == ["novelty", "decision", "similar_examples", "truncated"]
+    assert list(row)[-5:] == ["novelty", "decision", "similar_examples", "truncated", "version"]
     assert (row["decision"], len(json.loads(row["similar_examples"]))) == ("billing", 2)
     assert 0 <= float(row["novelty"]) <= 1
     texts = [own["text"] for own in TICKETS[40:50]]
@@ -271,3 +275,50 @@ def test_history(quadcal, server, tmp_path):
         ([past, "--config", '{"history": []}'], "--config"),
     ):
         assert message in quadcal(*fit, *flags, status=1)
+
+
+def test_parquet_keeps_its_types_and_a_stopped_run_resumes(quadcal, server, api, tmp_path, monkeypatch):
+    source, output = tmp_path / "in.parquet", tmp_path / "out.parquet"
+    texts, times = [row["text"] for row in TICKETS[:25]], pa.array(range(25), pa.timestamp("ns"))
+    pq.write_table(given := pa.table({"at": times, "text": texts, "version": range(25)}), source, 7)
+    arguments = "predict", "shell", source, "--batch-rows", 10, "--coverage", 0.8, *server
+    body, calls = Parquet.body, []
+
+    def failing(*parts):
+        calls.append(parts)
+        if len(calls) == 2:
+            raise OSError("The disk is full.")
+        return body(*parts)
+
+    monkeypatch.setattr(Parquet, "body", failing)
+    quadcal(*arguments, "-o", output, status=1)
+    assert not output.exists()
+    quadcal(*arguments, "-o", output)
+    assert "Resuming after 10 rows" in quadcal.errors
+    found = pq.read_table(output)
+    assert (found.select(given.column_names), list(tmp_path.glob("out.parquet.*"))) == (given, [])
+    expected = [json.loads(line)["prediction"] for line in quadcal(*arguments, "--json").splitlines()]
+    for column, key in ("prediction", "label"), ("prediction_set", "prediction_set"), ("version_", "version"):
+        assert found[column].to_pylist() == [own[key] for own in expected]
+    assert found["p_billing"].to_pylist() == pytest.approx(
+        [own["probabilities"]["billing"] for own in expected]
+    )
+
+
+def test_parquet_is_written_from_a_table_and_for_examples(quadcal, server, tmp_path):
+    quadcal(
+        "predict", "shell", *server, "-o", output := tmp_path / "out.parquet", given="text,id\n=1+1,007\n"
+    )
+    assert pq.read_table(output, columns=["text", "id"]).to_pylist() == [{"text": "=1+1", "id": "007"}]
+    quadcal("examples", "shell", *server, "-o", output)
+    fitted = json.loads(quadcal("fit", output, "--method", "bc", "--json", *server))
+    assert fitted["n_examples"] + len(fitted["prompt"]["demonstrations"]) == 40
+
+
+@pytest.mark.parametrize("words", [["list"], ["show", "shell"]])
+def test_reading_a_store_imports_neither_the_methods_nor_the_api(quadcal, server, store_folder, words):
+    command = [sys.executable, "-X", "importtime", "-m", "quadcal", *words, "--json", "--store", store_folder]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(run.stdout) == json.loads(quadcal(*words, "--json", *server))
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert imported.isdisjoint({"sklearn", "fastapi", "sqlalchemy", "torch", "pyarrow"})

@@ -67,7 +67,8 @@ def test_shuffled_labels_are_reported_as_chance_even_with_duplicates(service, me
             for end in ("", "", " ")
         ]
         reports.append(fit(service, examples=rows, prompt=TEMPLATE, method=method).report)
-    assert np.mean([report.accuracy.value for report in reports]) == pytest.approx(0.5, abs=0.1)
+    # Where there is nothing to learn, cross-validation tends to fall a little below chance.
+    assert 0.35 < np.mean([report.accuracy.value for report in reports]) < 0.58
     assert np.mean([report.log_loss.value for report in reports]) > 0.66
     # As wide as 80 rows allow, not 240.
     assert min(report.accuracy.high - report.accuracy.low for report in reports) > 0.2

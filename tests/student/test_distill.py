@@ -11,6 +11,7 @@ from quadcal import Classifier
 from quadcal.errors import Conflict, InvalidInput, QuadCalError
 from quadcal.failures import NoEncoder, WorkerUnreachable
 from quadcal.pipeline import distill as distilling
+from quadcal.registry.rows import tidy
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import catalogue, student, tasks
 from quadcal.service.feedback import add_feedback
@@ -171,11 +172,11 @@ def test_too_small_a_pool_is_refused(service, body, message):
         distill(service, **body)
 
 
-def test_a_refit_and_a_rollback_leave_the_student_behind(service):
+def test_a_refit_can_leave_the_student_behind_and_a_rollback_brings_it_back(service):
     add_feedback(service, "t", FeedbackRequest(examples=FRESH[:5]))
-    info = refit(service, feedback=True)
+    info = refit(service, feedback=True, student=False)
     assert (info.student, info.comparison.old_version) == (None, 2)
-    assert "student_dropped" in warnings(info)
+    assert "student_dropped" not in warnings(info)
     assert "no_student" in warnings(predict(service, ["a"], defer=False))
     with pytest.raises(Conflict, match="has no student"):
         student.export(service, "t", None)
@@ -188,14 +189,16 @@ def test_the_student_still_serves_beside_its_refit_when_the_worker_is_down(servi
     def identity():
         raise WorkerUnreachable("It is down.")
 
-    assert refit(service, activate=False).same_as == 2
+    clear_pool(service, "t")
+    elsewhere = refit(Service(service.store, tiny.scorer(revision="another")), activate=False)
+    assert (elsewhere.same_as, elsewhere.student) == (2, None)
     service.scorer.identity = identity
     assert predict(Service(service.store, service.scorer), ["a"], defer=False).version == 2
 
 
 def test_a_fit_that_became_active_meanwhile_stays_active(service):
     def train(query):
-        refit(service, method="bc")
+        refit(service, method="bc", student=False)
         return Recording.train(service.scorer, query)
 
     service.scorer.train = train
@@ -236,3 +239,62 @@ def test_no_near_copy_of_a_held_out_text_is_trained_on(service):
     )
     assert set(trained.values()) == {2}
     assert len(trained) + info.n_held_out == len(texts) / 2
+
+
+def by_student(service, **body):
+    return probabilities(predict(service, TEXTS, defer=False, **body))
+
+
+def test_a_rename_keeps_the_student_with_no_training_and_no_pool(service):
+    clear_pool(service, "t")
+    before, info = catalogue.describe(service, "t"), refit(service, relabel={"billing": "payments"})
+    assert (service.scorer.trained, service.scorer.scored) == ([], [])
+    np.testing.assert_array_equal(by_student(service), by_student(service, version=2))
+    assert (info.report.accuracy, info.cost) == (before.report.accuracy, before.cost)
+    assert "payments" in predict(service, ["a"], defer=False).predictions[0].probabilities
+
+
+@pytest.mark.parametrize(
+    ("change", "columns"),
+    [
+        ({"examples": FRESH[:5]}, [0, 1, 2, 3]),
+        ({"relabel": {"account": None}}, [1, 2, 3]),
+        ({"examples": [row | {"label": "legal"} for row in FRESH[:5]]}, [0, 1, 2, 3, None]),
+    ],
+)
+def test_a_refit_continues_from_the_old_weights_and_the_stored_features(service, change, columns):
+    old, info = tasks.load(service, "t", None)[2].student, refit(service, **change)
+    [query] = service.scorer.trained
+    new = tasks.load(service, "t", None)[2].student
+    assert (query.start.columns, new.held) == (columns, old.held)
+    assert set(new.learned) >= set(old.learned)
+    assert set(new.learned).isdisjoint(new.held)
+    assert (info.student.max_disagreement, info.student.agreement >= 0.7) == (0.3, True)
+    assert (info.comparison.old_ms_per_row > 0, info.comparison.new_ms_per_row) == (
+        True,
+        info.cost.ms_per_row,
+    )
+    assert by_student(service).shape == (len(TEXTS), len(columns))
+    if "relabel" not in change and None not in columns:
+        assert sorted(service.scorer.scored) == sorted(text.strip() for text in TEXTS[:5])
+
+
+def test_a_draft_keeps_the_student_and_only_chooses_its_threshold_again(service):
+    info = refit(service, examples=FRESH[:5], draft=True)
+    assert (service.scorer.trained, info.student.n_held_out) == ([], 100)
+    assert info.report.n_rows == len(tasks.load(service, "t", 3)[2].student.held_out.y)
+
+
+def test_a_student_that_learned_an_erased_text_starts_again(service):
+    history = service.registry.history("t")
+    learned = tasks.load(service, "t", None)[2].student.learned[0]
+    tidy(history, lambda log: log.without(lambda record: record.key == learned))
+    refit(service, examples=FRESH[:5])
+    assert service.scorer.trained[-1].start is None
+    assert learned not in tasks.load(service, "t", None)[2].student.learned
+
+
+def test_a_refit_with_no_pool_says_why_it_has_no_student(service):
+    clear_pool(service, "t")
+    info = refit(service, examples=FRESH[:5])
+    assert (info.student, "the pool has 0" in warnings(info)["student_dropped"]) == (None, True)

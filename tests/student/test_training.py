@@ -1,6 +1,7 @@
 """Training a student, in this process and on a real worker."""
 
 import json
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -20,8 +21,9 @@ from quadcal.caller import CALLER, Caller
 from quadcal.errors import InvalidInput, QuadCalError
 from quadcal.failures import Abandoned
 from quadcal.scoring.base import ScoreQuery
-from quadcal.scoring.training import TrainingQuery
+from quadcal.scoring.training import Start, TrainingQuery
 from quadcal.settings import WorkerSettings
+from quadcal.student.graph import without_words
 from quadcal.student.network import Network
 from quadcal.task.prompt import Prompt
 from quadcal.worker.app import create_worker
@@ -88,7 +90,9 @@ def test_predictions_go_on_and_a_cancel_frees_the_worker(scorer, worker, query, 
     scorer, plan = worker.remote if remote else scorer, training.plan_batches
     before = scorer.score(PREDICTION).log_probs
     # With the seed 1, a training is too long to end by itself.
-    monkeypatch.setattr(training, "plan_batches", lambda rows, seed: plan(rows, seed)[:1] * 10 ** (6 * seed))
+    monkeypatch.setattr(
+        training, "plan_batches", lambda rows, seed, _: plan(rows, seed)[:1] * 10 ** (6 * seed)
+    )
     with started(scorer, replace(query, seed=1)) as (first, endless):
         done = until(lambda: first.progress.done)
         np.testing.assert_array_equal(scorer.score(PREDICTION).log_probs, before)
@@ -222,3 +226,15 @@ def test_a_large_query_is_made_to_fit_in_a_body(monkeypatch):
 def test_the_tokens_of_a_training_are_bounded():
     assert np.bincount(np.concatenate(training.plan_batches(np.full(2000, 20), 0))).tolist() == [3] * 2000
     assert 1_900_000 < 512 * sum(map(len, training.plan_batches(np.full(20_000, 512), 0))) <= 2_000_000
+
+
+@pytest.mark.parametrize("columns", [[0, 1, 2], [2, 0, 1]])
+def test_a_training_continues_from_an_earlier_student(worker, query, trained, monkeypatch, columns):
+    monkeypatch.setattr(training, "_BRIEF_PACE", 0)
+    onnx = b64encode(without_words(trained.onnx)).decode()
+    start = Start(revision=trained.model.revision, onnx=onnx, columns=columns)
+    again = worker.remote.train(replace(query, start=start))
+    old, new = (Network(own.onnx, own.tokenizer).run(query.texts).log_probs for own in (trained, again))
+    np.testing.assert_allclose(new, old[:, columns], atol=0.02)
+    other = replace(query, start=start.model_copy(update={"revision": "another"}))
+    assert worker.remote.train(other) == trained

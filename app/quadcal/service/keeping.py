@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from quadcal.calibrator import Fit
-from quadcal.errors import InvalidInput, Notice, Unavailable
+from quadcal.errors import Conflict, InvalidInput, Notice, Unavailable
 from quadcal.failures import Abandoned, Transient
 from quadcal.pipeline.cost import with_times
 from quadcal.pipeline.distill import MIN_HELD_OUT, in_front, train_student, with_student
@@ -33,16 +33,16 @@ class Parent:
 
     version: int
     summary: Summary
-    stage: Student
-    files: StudentFiles
+    stage: Student | None = None  # These two are None if the student's files are damaged.
+    files: StudentFiles | None = None
 
     @classmethod
     def of(cls, history: History, version: int) -> "Parent":
         stored = history.open(version)
-        stage, files = stored.calibrator().student, stored.student_files()
-        assert stage
-        assert files
-        return cls(version, stored.summary(), stage, files)
+        try:
+            return cls(version, stored.summary(), stored.calibrator().student, stored.student_files())
+        except Conflict:
+            return cls(version, stored.summary())
 
 
 def keep_student(
@@ -64,10 +64,11 @@ def keep_student(
     names = [revision.change.names[name] for name in parent.summary.labels]
     columns = [names.index(name) if name in names else None for name in fit.calibrator.task.labels]
     same_labels = names == list(fit.calibrator.task.labels)
-    if same_labels and not is_erased and _only_renames(parent, fit, revision, request):
+    stage, files = (None, None) if is_erased else (parent.stage, parent.files)
+    if stage and files and same_labels and _only_renames(parent.summary, stage, fit, revision, request):
         passed = parent.summary.cost.model_share if parent.summary.cost else None
         info = info.model_copy(update={"teacher_version": None})
-        return in_front(fit, parent.stage, parent.files, info, passed)
+        return in_front(fit, stage, files, info, passed)
 
     settings = DistillSpec(
         max_disagreement=info.max_disagreement,
@@ -75,17 +76,17 @@ def keep_student(
         seed=fit.summary.seed,
     )
     try:
-        if is_erased or not (texts := _earlier_texts(log, parent.stage, fit)):
+        if not (stage and files and (texts := _earlier_texts(log, stage, fit))):
             return new_student(history, log, fit, settings, model, is_erased)
         if same_labels and request.draft:  # Someone who is labelling waits for it.
             [held] = taught(history, fit, model, texts[0])
-            trained, learned = TrainedStudent(info.encoder, *parent.files), parent.stage.learned
+            trained, learned = TrainedStudent(info.encoder, *files), stage.learned
         else:
             held, lesson = taught(history, fit, model, *texts)
-            weights = b64encode(without_words(parent.files.onnx)).decode()
+            weights = b64encode(without_words(files.onnx)).decode()
             start = Start(revision=info.encoder.revision, onnx=weights, columns=columns)
             trained, keys = train_student(fit, lesson, settings.seed, model.scorer, start)
-            learned = [*keys, *sorted(set(parent.stage.learned).difference(keys))]
+            learned = [*keys, *sorted(set(stage.learned).difference(keys))]
         return with_student(with_times(fit, model), trained, learned, held, texts[0] + texts[1], settings)
     except (Transient, Abandoned):
         raise
@@ -96,10 +97,9 @@ def keep_student(
         return fit
 
 
-def _only_renames(parent: Parent, fit: Fit, revision: Revision, request: RefitSpec) -> bool:
+def _only_renames(old: Summary, student: Student, fit: Fit, revision: Revision, request: RefitSpec) -> bool:
     """Return whether the teacher learned from the same rows in the same way, whatever their names."""
-    old, new = parent.summary, fit.summary
-    before, after = parent.stage.held_out, fit.calibrator.last.held_out
+    new, before, after = fit.summary, student.held_out, fit.calibrator.last.held_out
     same_rows = np.array_equal(before.y, after.y) if before and after else before is after
     same_fit = (old.model, old.n_examples) == (new.model, new.n_examples)
     asks_more = request.method or request.prompt or request.pool or request.out_of_scope or revision.pending
