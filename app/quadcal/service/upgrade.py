@@ -23,7 +23,7 @@ def prepare_for_model(service: Service, task_id: str) -> str:
     added = publish(service, task_id, refit(service, task_id, request, FitContext.of(history)))
     settle(service, task_id)
     old, new = (catalogue.describe(service, task_id, version) for version in (info.version, added))
-    student = ". It has no student until it is distilled again" if old.student else ""
+    student = ". Its student could not be kept, so distil it again" if old.student and not new.student else ""
     return f"version {old.version}{_quality(old)} refitted as version {new.version}{_quality(new)}{student}"
 
 
