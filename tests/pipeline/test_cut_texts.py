@@ -31,6 +31,7 @@ from tests.servers import serving
 ROWS = [row | {"text": row["text"][:30]} for row in tiny.TICKETS]
 # Each ~ is a token. The language model reads 1,024, the helper models 512, and a student 256.
 SHORT, PAST_STUDENT, PAST_HELPERS = "My card was charged", "~" * 300 + " refund", "~" * 600 + " refund"
+PAST_BOUND = "Hello. " * 6000
 ON_ENCODER = {"prompt": TEMPLATE, "method": "probe", "options": {"features": "encoder"}}
 LONG_ROW = {"text": PAST_HELPERS, "label": "billing"}
 
@@ -74,13 +75,13 @@ def test_a_refit_warns_of_a_new_row_that_is_cut(service):
 
 def test_a_task_with_no_labels_and_a_typed_question(service):
     fit(service, method="auto", labels=["billing", "shipping"], examples=[row["text"] for row in ROWS[:16]])
-    assert flags(predict(service, [SHORT, PAST_HELPERS])) == [False, True]
+    assert flags(predict(service, [SHORT, PAST_HELPERS, PAST_BOUND])) == [False, False, True]
     questions = {
         "t": {"type": "choice", "criteria": {"billing": None, "shipping": None}},
         "free": {"type": "choice", "criteria": {"refund": None, "parcel": None}},
         "whole": {"type": "noul", "instructions": "Angry?"},
     }
-    for state, expected in (SHORT, [False] * 3), (PAST_HELPERS, [True, True, False]):
+    for state, expected in (SHORT, [False] * 3), (PAST_HELPERS, [False, True, False]):
         answers = answer_questions(service, QuestionsRequest(state=state, questions=questions)).answers
         assert [each.truncated for each in answers.values()] == expected
 
@@ -110,7 +111,7 @@ def test_a_student_defers_what_it_cuts(service, kind):
     training = service.registry.history("t").open(2).training_set()
     assert same.tolist() == [row.fields["text"] == PAST_STUDENT for row in training.rows]
 
-    texts = [SHORT, PAST_STUDENT + "!", "~" * 1100]
+    texts = [SHORT, PAST_STUDENT + "!", PAST_BOUND]
     served, teacher = predict(service, texts), predict(service, texts, version=1)
     assert [each.answered_by for each in served.predictions] == ["student", "model", "model"]
     assert flags(served) == [False, False, True]
@@ -118,4 +119,4 @@ def test_a_student_defers_what_it_cuts(service, kind):
     assert served.predictions[1].novelty == pytest.approx(teacher.predictions[1].novelty, abs=0.01)
     alone = predict(service, texts, defer=False, target_recall={"billing": 0.5})
     assert flags(alone) == [False, True, True]
-    assert "cut 2 of these" in warnings(alone)["truncated"]
+    assert "for 2 texts" in warnings(alone)["truncated"]

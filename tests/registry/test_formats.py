@@ -78,7 +78,7 @@ def observe(root, task_id):
         options |= {"coverage": 0.8} if calibrator.thresholds is None else {"target_recall": {"short": 0.5}}
         seen["student"] = predict(Service(store, None), texts, task_id=task_id, **options).model_dump()
         seen["threshold"] = calibrator.student.trial.threshold(calibrator.student.max_disagreement)
-    return json.loads(json.dumps(seen))
+    return json.loads(json.dumps(seen, default=np.ndarray.tolist))
 
 
 def assert_contains(now, then, tolerance=1e-5):

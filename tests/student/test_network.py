@@ -134,16 +134,26 @@ def test_a_graph_that_is_not_a_student_is_refused(trained, change, message):
 @pytest.mark.parametrize("trim", [True, False])
 def test_the_manuals_recipe_agrees_with_the_server(trained, tmp_path, monkeypatch, trim):
     graph = with_calibration(trained.onnx, 2.0, np.array([0.3, 0, 0]))
-    archive = zipfile.ZipFile(io.BytesIO(export_zip(graph, trained.tokenizer, "abé", ["x", "y"], trim)))
+    prompt = Prompt(template="{x} {y}", trim=trim, clean=trim)
+    exported = export_zip(graph, trained.tokenizer, "abé", ["x", "y"], prompt, None)
+    archive = zipfile.ZipFile(io.BytesIO(exported))
     archive.extractall(tmp_path)
     check_cost(graph, trained.tokenizer, 2)
     assert (archive.read("model.onnx"), json.loads(archive.read("fields.json"))) == (graph, ["x", "y"])
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     exec(blocks("student.md", "python")[-1], recipe := {})
     spaces = "".join(filter(str.isspace, map(chr, range(0x3001))))
-    texts = ["", " \n", "a </s> b", "cafe\u0301 \u212a", "a\r\nb\rc\u2028d\x85e", f"{spaces}a b{spaces}"]
+    texts = [
+        "",
+        "<p>late</p>",
+        " \n",
+        "a </s> b",
+        "cafe\u0301 \u212a",
+        "a\r\nb\rc\u2028d\x85e",
+        f"{spaces}a b{spaces}",
+    ]
     texts += ["\u200b a \ufeff", " " * 5000 + "late", "word " * 9000]
-    prompt = Prompt(template="{x} {y}", trim=trim)
     rows = [list(prompt.normalised({"x": text, "y": "refund"}).values()) for text in texts]
     found = [recipe["predict"](text, "refund") for text in texts]
     assert list(found[0]) == ["a", "b", "é"]

@@ -28,7 +28,7 @@ from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 # These flags ask for a change to one task. Their environment variables do not, because a variable that was
 # set for another command must not turn a change of model into something else.
 _CHANGES = (
-    *("method", "feedback", "trim", "rename", "drop", "examples", "history", "out_of_scope", "pool"),
+    *("method", "feedback", "trim", "clean", "rename", "drop", "examples", "history", "out_of_scope", "pool"),
     *("config", "version", "no_student", "no_activate", "url", "json"),
 )
 
@@ -68,6 +68,7 @@ def refit(
     out_of_scope: OutOfScope = None,
     pool: Annotated[bool, flag("pool", "Let novelty learn from the task's pool.")] = False,
     trim: Annotated[bool, flag("trim", "Turn on the trimming of texts.")] = False,
+    clean: Annotated[bool, flag("clean", "Turn on the cleaning of HTML and mail.")] = False,
     no_student: Annotated[bool, flag("no-student", "Do not keep the version's student.")] = False,
     config: Annotated[
         str | None, flag("config", "Other keys of the refit request: JSON, or a file of it.")
@@ -97,7 +98,7 @@ def refit(
         feedback=feedback or None,
         out_of_scope=out_of_scope,
         pool=pool or None,
-        prompt={"trim": True} if trim else None,
+        prompt=given(trim=trim or None, clean=clean or None) or None,
         student=False if no_student else None,
         activate=False if no_activate else None,
     )

@@ -79,7 +79,10 @@ def dry_run(preview: Any) -> Parts:
     yield f"Read {file['n_rows']} rows of {file['format']}: {how}."
     if history := preview["n_history"]:
         yield f"The examples include {counted(history, 'row')} of history."
-    if examples := preview["examples"]:
+    if any("_read" in row for row in preview["examples"]):
+        yield "Texts are shown as the models read them, without markup, quoted replies and signatures."
+    read = (row | row.get("_read", {}) for row in preview["examples"])
+    if examples := [{key: own for key, own in row.items() if key != "_read"} for row in read]:
         yield table(
             [key.lstrip("_") for key in examples[0]],
             ([labels(value)[:200] for value in row.values()] for row in examples),

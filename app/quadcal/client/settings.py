@@ -36,12 +36,14 @@ class Prompt(TypedDict, total=False):
     shots: int | None
     chat: bool
     trim: bool | None
+    clean: bool | None
     slots: Sequence[str] | None
     defaults: bool
 
 
-class PromptChange(TypedDict):
+class PromptChange(TypedDict, total=False):
     trim: bool
+    clean: bool
 
 
 class _VersionSettings(FileSettings, total=False):

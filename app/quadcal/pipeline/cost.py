@@ -22,7 +22,7 @@ def measured_times(model: ModelClient, earlier: Mapping[str, float] = {}) -> dic
     return dict(earlier) | {
         name: round(1000 * seconds / rows, 2)
         for name, (seconds, rows) in model.spent.items()
-        if rows >= _TELLING_ROWS or name not in earlier
+        if rows >= _TELLING_ROWS or (rows and name not in earlier)
     }
 
 

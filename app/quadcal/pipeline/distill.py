@@ -22,7 +22,7 @@ from quadcal.pipeline.stages import gated_features
 from quadcal.pipeline.student_measures import measure_student, student_novelty, with_cut_rows_deferred
 from quadcal.scoring.base import Scorer
 from quadcal.scoring.training import MAX_ROWS, Start, TrainedStudent, TrainingQuery
-from quadcal.stages.student import Student, student_texts
+from quadcal.stages.student import Student, student_texts, too_long
 from quadcal.student.calibration import best_scale, best_scale_and_offsets
 from quadcal.student.deferral import Trial, rows_needed
 from quadcal.student.graph import with_calibration
@@ -147,9 +147,9 @@ def with_student(
     texts = student_texts(task, (row.fields for row in held.rows))
     files = StudentFiles(trained.onnx, trained.tokenizer)
     first = Network(*files).run(texts)
-    # A text that the student cuts is always deferred, so only the others say when to trust it. If they are
+    # A long text is always deferred, so only the others say when to trust it. If they are
     # too few, all of the texts are used, which can only overstate the disagreement.
-    whole = ~first.truncated
+    whole = ~(first.truncated | too_long(task, texts))
     tested = whole | (whole.sum() < max(rows_needed(request.max_disagreement), MIN_HELD_OUT // 2))
     if calibrator.space.exclusive:
         # A temperature changes neither the student's labels nor the order of its certainties, so these texts

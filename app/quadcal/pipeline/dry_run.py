@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from heapq import nlargest
 from typing import Any
 
@@ -13,6 +14,7 @@ from quadcal.files.reading import FileInfo
 from quadcal.limits import Limits
 from quadcal.methods.blocks import FROM_HELPERS
 from quadcal.pipeline.features import was_cut, with_helper_blocks
+from quadcal.pipeline.focusing import with_focus
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
@@ -21,7 +23,7 @@ from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Rendering, ScoreQuery, Scorer
 from quadcal.scoring.encoding import reasoning_notices
 from quadcal.task.labels import Labels
-from quadcal.task.prompt import Prompt, as_text
+from quadcal.task.prompt import Fields, Prompt, as_text
 from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Kind
 
@@ -38,7 +40,9 @@ class DryRun(BaseModel):
     method: str
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
     n_history: int = Field(description="How many of those rows came as history.")
-    examples: list[dict[str, Any]] = Field(description="The first few examples, as they were read.")
+    examples: list[dict[str, Any]] = Field(
+        description="The first few examples. If cleaning changes one, `_read` has what the models read."
+    )
     label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
     label_words: Labels
     prompt: Prompt | None
@@ -69,6 +73,7 @@ def _describe(plan: FitPlan) -> DryRun:
         n_history=sum(row.is_history for row in plan.rows),
         examples=[
             {"_row": row.where, **row.fields, "label" if row.labels is None else "labels": row.answer}
+            | _cleaned(plan.task.prompt, row)
             for row in first
         ],
         label_counts={label: counts[label] for label in plan.task.example_labels},
@@ -77,6 +82,12 @@ def _describe(plan: FitPlan) -> DryRun:
         rendered=rendered,
         warnings=plan.notices + notices + _cut_notices(plan),
     )
+
+
+def _cleaned(prompt: Prompt | None, row: Row) -> dict[str, Fields]:
+    if prompt and (read := prompt.normalised(row.fields)) != prompt.trimmed(row.fields):
+        return {"_read": read}
+    return {}
 
 
 def _cut_notices(plan: FitPlan) -> list[Notice]:
@@ -89,6 +100,8 @@ def _cut_notices(plan: FitPlan) -> list[Notice]:
     if not (rows and plan.task.prompt):
         return []
     helpers = FROM_HELPERS.intersection(plan.method.wants())
+    with suppress(QuadCalError):
+        plan = with_focus(replace(plan, rows=rows))
     with suppress(QuadCalError):  # A dry run works without the models.
         for source in sources_of(helpers):
             source.choose(plan.model, [row.fields for row in plan.rows])
@@ -96,7 +109,7 @@ def _cut_notices(plan: FitPlan) -> list[Notice]:
     cut = [
         row.where
         for row, by_helper in zip(rows, was_cut(plan.model, [row.fields for row in rows], helpers))
-        if by_helper or ((rendered := _render(plan, row)[0]) and rendered.truncated)
+        if by_helper or (not plan.task.focus and (rendered := _render(plan, row)[0]) and rendered.truncated)
     ]
     detail = f"A model that this fit may use would cut the longest texts, such as {listed(cut)}."
     return [Notice("truncated", detail)] if cut else []

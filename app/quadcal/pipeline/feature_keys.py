@@ -45,7 +45,7 @@ def feature_key(name: str, task: Task, using: Models) -> str:
     model = using.models.get(source.name)
     # A revision identifies a model wherever its folder is mounted.
     parts = [name, model and model.model_dump(exclude={"name", "like_float32"}), source.reading(task)]
-    parts.append(task.prompt and task.prompt.trim)
+    parts += [task.prompt and (task.prompt.trim, task.prompt.clean), task.focus and task.focus.key]
     if name in (SCORES, CENSORED):
         parts += [list(task.labels.values()) if task.prompt else task.labels_by_key, task.score_rules]
     if name in SIMILARITIES and source.name in using.name_vectors:

@@ -9,6 +9,7 @@ from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.cost import cost_of, known_times, measured_times
 from quadcal.pipeline.dry_run import chat_template_notices
 from quadcal.pipeline.features import was_cut
+from quadcal.pipeline.focusing import with_anchors, with_focus
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.plan import plan_fit, retry_without_demonstrations
@@ -24,9 +25,9 @@ def plan_and_fit(request: FitSpec, scorer: Scorer | None, report: bool = True) -
 
 
 def run_fit(plan: FitPlan) -> Fit:
-    task = plan.task
+    task = (plan := with_focus(plan)).task
     result = KINDS[task.kind].fit(plan)
-    calibrator, in_use = result.calibrator, models_in_use(result.calibrator)
+    in_use = models_in_use(calibrator := with_anchors(result.calibrator, result.training))
     summary = Summary(
         kind=task.kind,
         method=plan.method.name,

@@ -16,6 +16,7 @@ from quadcal.calibrator import Calibrator
 from quadcal.caller import CALLER
 from quadcal.errors import Notice, Unavailable
 from quadcal.failures import ModelMismatch, NoModel, Transient
+from quadcal.pipeline.passages import Reading, scans
 from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import (
     MAIN_MODEL,
@@ -55,6 +56,8 @@ class ModelClient:
     table: FeatureTable | None = None  # With one, features are looked up before they are computed.
     tuned: Tuned | None = None  # This is the one model that runs here, and not on the scorer.
     spent: dict[str, tuple[float, int]] = field(default_factory=dict)  # Each source's seconds and rows.
+    # This has what the models read of each long text, under the position of its field and the text.
+    readings: dict[tuple[int, str], Reading] = field(default_factory=dict)
     # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
 
@@ -106,6 +109,31 @@ class ModelClient:
         found = (self._cut.get(tuple(fields.items()), set()) for fields in inputs)
         return np.array([not own.isdisjoint(sources) for own in found], bool)
 
+    def read(self, source: str, inputs: Sequence[Fields]) -> list[list[Reading]]:
+        """Return what a source reads of each input's fields, in the task's order."""
+        task, focus = self.task, self.task.focus
+        rows = [[own[name] for name in task.fields] for own in map(task.text_prompt.normalised, inputs)]
+        if not (focus and focus.anchors):
+            return [list(map(Reading, row)) for row in rows]
+        long = dict.fromkeys(own for row in rows for own in enumerate(row) if focus.is_long(own[1]))
+        new = [own for own in long if own not in self.readings]
+        for own, scan in zip(new, scans([text for _, text in new], focus.anchors, self.embed_sentences)):
+            self.readings[own] = scan.reading(focus, own[0])
+        found = [
+            [self.readings[own] if own in long else Reading(own[1]) for own in enumerate(row)] for row in rows
+        ]
+        if long:
+            self.note_cut(source, inputs, np.array([any(own.is_cut for own in row) for row in found]))
+        return found
+
+    def read_texts(self, source: str, inputs: Sequence[Fields]) -> list[list[str]]:
+        return [[own.text for own in row] for row in self.read(source, inputs)]
+
+    def embed_sentences(self, source: str, sentences: Sequence[str]) -> Floats:
+        """Embed with an encoder that the client has chosen. The time is added to that of its rows."""
+        with self.timing(source, 0):
+            return self.embed(source, "encoder", list(zip(sentences)))[0]
+
     def score(
         self,
         inputs: Sequence[Fields],
@@ -118,11 +146,11 @@ class ModelClient:
         task = self.task
         scored_prompt = (prompt or task.text_prompt).showing(task.labels)
         # Each distinct input is scored once, which also gives duplicates the very same scores.
+        read: Iterator[Fields] = map(scored_prompt.normalised, inputs)
+        if task.focus and scored_prompt.fields == task.fields:
+            read = (dict(zip(task.fields, texts)) for texts in self.read_texts(MAIN_MODEL, inputs))
         distinct, positions = _distinct(
-            [
-                (tuple(scored_prompt.normalised(f).items()), tuple(choices[i]) if choices else ())
-                for i, f in enumerate(inputs)
-            ]
+            [(tuple(own.items()), tuple(choices[i]) if choices else ()) for i, own in enumerate(read)]
         )
         log_probs = np.full((len(distinct), max(map(len, choices or [list(task.labels)]))), -np.inf)
         truncated = np.zeros(len(distinct), dtype=bool)

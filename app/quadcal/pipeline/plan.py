@@ -64,7 +64,7 @@ def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS
     # Without trusted examples, someone has to confirm a sample of the history, which is drawn from the pool.
     unconfirmed = [row for row in examples if row.is_history and row.sampling == "random"]
     texts += random.Random(request.seed).sample(unconfirmed, min(len(unconfirmed), _CONFIRMABLE_ROWS))
-    for_pool = [Row(row.where, task.prompt.normalised(row.fields), id=row.id) for row in texts]
+    for_pool = [Row(row.where, task.prompt.trimmed(row.fields), id=row.id) for row in texts]
     return _checked(replace(plan, shown=shown, for_pool=for_pool))
 
 

@@ -78,7 +78,7 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     inside = [row for row in rows if row.label not in outside]
     # Labels are scarce in a fit from the labels' names, so none is spent on a demonstration.
     if spec.uses_default_demonstrations and not (precomputed or from_names):
-        drawn = default_demonstrations(inside, labels)
+        drawn = default_demonstrations(inside, labels, "clean" in kind.supports and spec.clean is not False)
     else:
         drawn = draw_shots(without(inside, demonstrations), spec.shots or 0, keep_each_label=bool(labels))
     demonstrations += drawn
@@ -97,10 +97,13 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))
         kept = [replace(row, group=None) for row in kept]
 
-    trim = "trim" in kind.supports and spec.trim is not False
     # A multilabel task's prompt lists no labels, so that its features stay valid when they change.
     listed_labels = {} if "tags" in kind.supports else labels
-    prompt = _prompt(spec, bare, listed_labels, demonstrations, trim) if bare else None
+    prompt = (
+        _prompt(spec, bare, listed_labels, demonstrations, literal="trim" not in kind.supports)
+        if bare
+        else None
+    )
     if (
         prompt
         and descriptions is not None
@@ -145,7 +148,7 @@ def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:
     demonstrations, _ = match_labels(_demonstrations(spec, bare.template_fields), labels)
     task = Task(
         labels=labels,
-        prompt=_prompt(spec, bare, labels, demonstrations, trim=False),
+        prompt=_prompt(spec, bare, labels, demonstrations, literal=True),
         scoring=request.scoring,
     )
     rows = read_rows(request.inputs, task.fields, "inputs")
@@ -165,8 +168,9 @@ def _check_supported(request: FitSpec, kind: TaskKind) -> None:
         kind.require("history", "a fixed set of answers")
     if request.out_of_scope:
         kind.require("out_of_scope")
-    if request.prompt.trim:
-        kind.require("trim")
+    for key in "trim", "clean":
+        if getattr(request.prompt, key):
+            kind.require(key)
 
 
 def _is_precomputed(request: FitSpec) -> bool:
@@ -212,7 +216,7 @@ def _bare_prompt(
 
 
 def _prompt(
-    spec: PromptRequest, bare: Prompt, labels: Labels, demonstrations: Sequence[Row], trim: bool
+    spec: PromptRequest, bare: Prompt, labels: Labels, demonstrations: Sequence[Row], literal: bool
 ) -> Prompt:
     instruction = spec.instruction or ""
     if spec.uses_defaults and spec.instruction is None:
@@ -227,7 +231,8 @@ def _prompt(
         separator=spec.separator,
         demonstrations=rows,
         chat=spec.chat,
-        trim=trim,
+        trim=not literal and spec.trim is not False,
+        clean=not literal and spec.clean is not False,
     )
 
 

@@ -13,6 +13,7 @@ from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks,
 from quadcal.pipeline.compatibility import reusable_features, same_features, without_source
 from quadcal.pipeline.feature_keys import feature_key
 from quadcal.pipeline.features import compute_features
+from quadcal.pipeline.focusing import has_encoders
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.revision import Revision
 from quadcal.pipeline.selection import CHECKED_ROWS, MIN_TUNED_ROWS, TRIAL_ROWS, may_be_large
@@ -60,6 +61,10 @@ def carried_features(
         strict = request.changes_nothing
         blocks, model = reusable_features(replace(old, task=task), blocks, revision.rows, scorer, strict)
 
+    if task.focus and not has_encoders(task.focus, blocks):
+        long = task.focus.long_rows(task.text_prompt.normalised(row.fields) for row in revision.rows)
+        blocks = {} if task.focus.anchors and long.any() else blocks  # Other sentences will be chosen.
+
     if list(task.labels.items()) != list(old.task.labels.items()):
         blocks = _with_scores(blocks, old, stored.rows, model)
         for encoder in ENCODERS:
@@ -87,7 +92,7 @@ def _still_valid(old: Calibrator, task: Task, rows: Sequence[Row], blocks: Block
     """Leave out the blocks whose model would now read something else."""
     if (before := old.task.prompt) is None or (after := task.prompt) is None:
         return {}
-    if before.trim != after.trim and any(
+    if (before.trim, before.clean) != (after.trim, after.clean) and any(
         before.normalised(r.fields) != after.normalised(r.fields) for r in rows
     ):
         return {}

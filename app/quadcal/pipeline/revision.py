@@ -12,7 +12,7 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.labelled import is_like_sample, read_labelled, speaking_of
 from quadcal.pipeline.relabel import LabelChange, assumed_priors, changed_priors, changed_task, read_change
 from quadcal.pipeline.selection import group_problem
-from quadcal.pipeline.specs import RefitSpec
+from quadcal.pipeline.specs import PromptChange, RefitSpec
 from quadcal.task.copies import repeating
 from quadcal.task.dataset import Dataset, examples_of, without_erased_demonstrations
 from quadcal.task.history import history_batch
@@ -69,7 +69,7 @@ def revise(
     """
     task, stored = replace(earlier.calibrator.task, score_rules="bounded"), earlier.training_set.rows
     if request.prompt:
-        task = _with_trim(task, request.prompt.trim)
+        task = _with_prompt(task, request.prompt)
     if not task.labels:
         if key := next(
             (key for key in ("relabel", "examples", "history", "out_of_scope") if getattr(request, key)), None
@@ -239,9 +239,9 @@ def _named_apart(rows: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
     return [replace(row, where=f"{row.where} (addition {number})") for row in rows]
 
 
-def _with_trim(task: Task, trim: bool) -> Task:
+def _with_prompt(task: Task, change: PromptChange) -> Task:
     KINDS[task.kind].require("trim")
     if task.prompt is None:
-        detail = "This task was fitted on log_probs, so it has no text to trim."
+        detail = "This task was fitted on log_probs, so it has no text to trim or clean."
         raise InvalidInput("invalid_prompt", detail, hint="Leave prompt out.")
-    return replace(task, prompt=task.prompt.model_copy(update={"trim": trim}))
+    return replace(task, prompt=task.prompt.model_copy(update=change.model_dump(exclude_none=True)))

@@ -90,6 +90,11 @@ class PromptRequest(Spec):
         description="Ignore white space around texts, line endings and the composition of accents. "
         "It is on by default for classification. /score always reads texts as they are.",
     )
+    clean: bool | None = Field(
+        default=None,
+        description="Read only the visible words of HTML, and the new message of a mail. "
+        "It is on by default for classification. /score always reads texts as they are.",
+    )
     slots: list[str] | None = Field(
         default=None,
         max_length=MAX_SLOTS,
@@ -117,9 +122,10 @@ class MethodSpec(Spec):
 
 
 class PromptChange(Spec):
-    """Holds the one part of a prompt that a refit can change."""
+    """Holds the parts of a prompt that a refit can change."""
 
-    trim: bool
+    trim: bool | None = None
+    clean: bool | None = None
 
 
 class RefitSpec(MethodSpec):

@@ -23,7 +23,7 @@ from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import PredictSpec, RunningMean
 from quadcal.stages.base import Stage
 from quadcal.stages.method import MethodStage
-from quadcal.stages.student import Student, student_texts
+from quadcal.stages.student import Student, student_texts, too_long
 from quadcal.task.labels import FEW_LABELS
 from quadcal.task.rows import Row
 from quadcal.task.task import Task
@@ -70,19 +70,20 @@ def answer(
 def _ask_student(
     student: Student, task: Task, rows: list[Row], spec: PredictSpec, priors: Floats | None
 ) -> tuple[Answers, Bools]:
-    """Return a student's answers, and a mask of the rows that it cuts or is unsure of, and so defers."""
-    output = student.network.run(student_texts(task, (row.fields for row in rows)))
+    """Return a student's answers, and a mask of the rows that it defers: those that are long or in doubt."""
+    output = student.network.run(texts := student_texts(task, (row.fields for row in rows)))
+    is_long = output.truncated | too_long(task, texts)
     probabilities, unsure = student.decide(np.exp(output.log_probs), priors)
     has_text = np.array([row.log_probs is None for row in rows])
-    deferred = (unsure | output.truncated) & spec.defer | ~has_text
+    deferred = (unsure | is_long) & spec.defer | ~has_text
     answers = Answers.of([list(task.labels)] * len(rows), probabilities, output.truncated.copy())
     answers.answered_by[:] = "student"
-    if spec.guarantees and (count := np.count_nonzero(output.truncated & ~deferred)):
-        detail = f"The student cut {count} of these texts, and {spec.guarantees[0]} does not hold for those."
+    if spec.guarantees and (count := np.count_nonzero(is_long & ~deferred)):
+        detail = f"{spec.guarantees[0]} does not hold for {count} texts that are too long for the student."
         answers.warnings.append(Notice("truncated", detail, "Let it defer them."))
     # It judges every text that it read whole, whoever answers.
     if student.novelty:
-        seen = has_text & ~(output.truncated & deferred)
+        seen = has_text & ~(is_long & deferred)
         answers.judge(seen, student.novelty.judge(output.features, np.exp(output.log_probs)).take(seen))
     return answers, deferred
 

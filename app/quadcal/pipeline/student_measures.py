@@ -14,7 +14,7 @@ from quadcal.evaluation.report import Report, build_report
 from quadcal.evaluation.sampling import labelled_rows, marked_rows, selected_rows
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, raw_probabilities
-from quadcal.stages.student import Student, student_texts
+from quadcal.stages.student import Student, student_texts, too_long
 from quadcal.task.rows import Row
 
 _BLOCK = "student"
@@ -46,7 +46,8 @@ def with_cut_rows_deferred(student: Student, fit: Fit) -> Student:
     teacher, rows = fit.calibrator, compress(fit.checked.rows, _measured(fit))
     if (own := student.held_out) is None or (out_of_fold := teacher.expected(teacher.priors)) is None:
         return student
-    if not (cut := student.network.cuts(student_texts(teacher.task, (row.fields for row in rows)))).any():
+    texts = student_texts(teacher.task, (row.fields for row in rows))
+    if not (cut := student.network.cuts(texts) | too_long(teacher.task, texts)).any():
         return student
     probabilities = np.where(cut[:, None], out_of_fold.probabilities, own.probabilities)
     return replace(student, held_out=replace(own, probabilities=probabilities))

@@ -52,7 +52,7 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks, large: bool = False) -> 
     optional = bool(plan.known) and (ENCODER in blocks or not wants_encoder)
     caller = replace(CALLER.get(), retry_timeout_s=0) if optional else CALLER.get()
     try:
-        wanted = _helper_blocks(plan)
+        wanted = helper_blocks(plan)
         return run_as(
             caller, lambda: with_helper_blocks(plan.task, plan.rows, plan.model, blocks, wanted, large)
         )
@@ -63,7 +63,7 @@ def with_optional_blocks(plan: FitPlan, blocks: Blocks, large: bool = False) -> 
         return blocks, [Notice("encoder_not_loaded", detail, error.hint)] if wants_encoder else []
 
 
-def _helper_blocks(plan: FitPlan) -> frozenset[str]:
+def helper_blocks(plan: FitPlan) -> frozenset[str]:
     """Return the helper models' blocks to compute. A report that ranks auto needs the encoder's."""
     ranks_auto = plan.report and all(row.label for row in plan.rows) and plan.method.name != Auto.name
     wanted = FROM_ENCODER if ranks_auto else FROM_HELPERS.intersection(plan.method.wants())
@@ -72,7 +72,7 @@ def _helper_blocks(plan: FitPlan) -> frozenset[str]:
 
 def check_memory_on_model(plan: FitPlan, wanted: Collection[str]) -> None:
     """Check the fit's memory again, with the widths of the features that the models give for one row."""
-    task, first, helpers = plan.task, plan.rows[:1], _helper_blocks(plan)
+    task, first, helpers = plan.task, plan.rows[:1], helper_blocks(plan)
     if ENCODER in helpers:
         with suppress(NoEncoder, EncoderNotLoaded):  # The first row alone must not decide the language.
             SENTENCE_ENCODER.choose(plan.model, [row.fields for row in plan.rows])

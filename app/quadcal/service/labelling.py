@@ -26,6 +26,7 @@ from quadcal.schemas.predictions import as_predictions
 from quadcal.schemas.requests import POOL_ROWS_SCORED, LabellingRequest, SuggestRequest
 from quadcal.schemas.responses import Suggestion, Suggestions, TextsToLabel, TextToLabel
 from quadcal.service import tasks
+from quadcal.service.feedback import count_draws
 from quadcal.service.pool import next_cursor, require_text
 from quadcal.service.predict import advising_refit
 from quadcal.service.service import Service
@@ -70,10 +71,11 @@ class _Selector:
 
     @cached_property
     def is_random(self) -> dict[str, bool]:
-        """Say whether each labelled input, by its content's digest, has been labelled as a random row."""
+        """Say whether each labelled input, by its content's digest, counts as a random row."""
         rows = [(row.content_digest, row.sampling) for row in self.labelled]
         rows += [(own.entry.content, own.entry.sampling) for own in self.log.listed("feedback")]
-        return {own: False for own, _ in rows} | {own: True for own, sampling in rows if sampling == "random"}
+        drawn = {*count_draws(self.log), *(own for own, sampling in rows if sampling == "random")}
+        return {own: own in drawn for own, _ in rows}
 
     def unlabelled(self, rows: dict[int, Row]) -> dict[int, Row]:
         """Leave out the rows that are blank, that have a label, or that repeat an earlier one."""

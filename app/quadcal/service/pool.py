@@ -97,7 +97,7 @@ def next_cursor(cursor: int, count: int, size: int) -> str | None:
 
 
 def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Row]:
-    """Return each input's id, and its fields as the model reads them. Even a malformed label is ignored."""
+    """Return each input's id, and its trimmed fields. Even a malformed label is ignored."""
 
     def unlabelled(given: RawRow) -> RawRow:
         row = task.columns.apply(as_object(given)) if task.columns else as_object(given)
@@ -107,4 +107,4 @@ def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Ro
         }
 
     rows = read_rows([unlabelled(row) for row in inputs], task.fields, "inputs")
-    return [replace(row, fields=prompt.normalised(row.fields)) for row in rows]
+    return [replace(row, fields=prompt.trimmed(row.fields)) for row in rows]

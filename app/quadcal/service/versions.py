@@ -68,7 +68,7 @@ def first_files(
 
     def as_new(row: Row) -> Row:
         # An unlabelled example is kept as the pool keeps it, so that the two share their input.
-        fields = task.prompt.normalised(row.fields) if task.prompt and row.answer is None else row.fields
+        fields = task.prompt.trimmed(row.fields) if task.prompt and row.answer is None else row.fields
         return replace(row, fields=fields) if fields != row.fields else row
 
     past = task.naming(history_batch(batch), [row for row in rows if row.is_history])

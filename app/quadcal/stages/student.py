@@ -51,3 +51,9 @@ def student_texts(task: Task, inputs: Iterable[Fields]) -> list[list[str]]:
     """Return each input's fields as the student reads them, in the order of the task's."""
     normalised = map(task.text_prompt.normalised, inputs)
     return [[fields.get(name, "") for name in task.fields] for fields in normalised]
+
+
+def too_long(task: Task, texts: Sequence[Sequence[str]]) -> Bools:
+    """Return a mask of the rows in which the teacher would look for the sentences that matter."""
+    focus = task.focus if task.focus and task.focus.anchors else None
+    return np.array([focus is not None and any(map(focus.is_long, row)) for row in texts], bool)

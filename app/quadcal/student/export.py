@@ -1,13 +1,16 @@
-"""Packs a student into a zip that runs with only ONNX Runtime and the tokenizers library."""
+"""Packs a student into a zip that runs without QuadCal, on ONNX Runtime and the tokenizers library."""
 
 import io
 import json
 import zipfile
 from collections.abc import Sequence
+from importlib import resources
 from typing import Any
 
+from quadcal import cleaning
 from quadcal.arrays import Floats
 from quadcal.student.tokens import MAX_FIELD_CHARS
+from quadcal.task.prompt import Prompt
 
 # This matches what str.strip removes, which is a little more than Unicode's white space.
 _SPACE = r"[\s\x{1c}-\x{1f}]"
@@ -18,15 +21,20 @@ def export_zip(
     tokenizer: bytes,
     labels: Sequence[str],
     fields: Sequence[str],
-    trim: bool,
+    prompt: Prompt,
+    longest: int | None,
     thresholds: Floats | None = None,
 ) -> bytes:
-    """Return the zip. `labels` and `fields` are in the order of training, and `trim` is the prompt's."""
+    """Return the zip. `labels` and `fields` are in the order of training, and `longest` is in bytes."""
     files: dict[str, bytes | str] = {
         "model.onnx": onnx,
-        "tokenizer.json": _self_contained(tokenizer, trim),
+        "tokenizer.json": _self_contained(tokenizer, prompt.trim),
+        "reading.json": json.dumps({"clean": prompt.clean, "max_bytes": longest}),
         "labels.json": json.dumps(list(labels)),
     }
+    if prompt.clean:
+        modules = (own for own in resources.files(cleaning).iterdir() if own.name.endswith(".py"))
+        files |= {f"cleaning/{own.name}": own.read_bytes() for own in modules}
     if len(fields) > 1:
         files["fields.json"] = json.dumps(list(fields))
     if thresholds is not None:

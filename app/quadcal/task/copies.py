@@ -49,9 +49,9 @@ def copy_groups(rows: Sequence[Row]) -> Ints:
     first: dict[str, int] = {}
     keys = copy_keys(rows)
     links = [(index, first.setdefault(key, index)) for index, key in enumerate(keys) if key is not None]
-    texts = {text: index for text, index in first.items() if rows[index].log_probs is None}
-    positions = np.array(list(texts.values()))
-    for same in near_copies(list(texts), [rows[index].answer for index in positions]):
+    positions = np.array([index for index in first.values() if rows[index].log_probs is None], int)
+    distinct = [rows[index] for index in positions.tolist()]
+    for same in near_copies([row.words for row in distinct], [row.answer for row in distinct]):
         links += pairwise(positions[same].tolist())
     return linked_groups(links, len(rows))
 

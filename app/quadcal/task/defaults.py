@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from quadcal.cleaning import clean
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.column_names import names_restatement
 from quadcal.task.copies import distinct_labelled
@@ -68,7 +69,7 @@ def default_instruction(labels: Labels) -> str:
     return f"Classify each text into one of these categories: {names}.\n\n"
 
 
-def default_demonstrations(rows: Sequence[Row], labels: Labels) -> list[Row]:
+def default_demonstrations(rows: Sequence[Row], labels: Labels, cleaned: bool) -> list[Row]:
     """Pick the first short rows of each label: about eight in all, and at most a tenth of a label's rows."""
     if len(labels) > FEW_LABELS:
         return []
@@ -80,7 +81,7 @@ def default_demonstrations(rows: Sequence[Row], labels: Labels) -> list[Row]:
     drawn = []
     for row in distinct:
         stratum = row.label if labels else None
-        size = len("".join(row.fields.values()).strip().encode())
+        size = len("".join(map(clean if cleaned else str, row.fields.values())).strip().encode())
         if quota[stratum] and 0 < size <= _DEMONSTRATION_BYTES / (per_stratum * strata):
             quota[stratum] -= 1
             drawn.append(row)

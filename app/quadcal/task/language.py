@@ -7,6 +7,8 @@ import regex
 from cachetools import cached
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
+from quadcal.cleaning import clean
+
 # English sets have up to 1% of texts, such as lists of names, that seem to be in another language.
 _FOREIGN_SHARE = 0.05
 _MOST_TEXTS, _MOST_CHARS = 2000, 1000
@@ -23,7 +25,7 @@ _NO_LANGUAGE = "zxx"
 def is_multilingual(inputs: Sequence[Mapping[str, str]]) -> bool:
     """Return whether at least one input in twenty is not in English."""
     sample = inputs[:: len(inputs) // _MOST_TEXTS + 1]
-    foreign = sum(_is_foreign(" ".join(text[:_MOST_CHARS] for text in row.values())) for row in sample)
+    foreign = sum(_is_foreign(" ".join(clean(text)[:_MOST_CHARS] for text in row.values())) for row in sample)
     return foreign > 0 and foreign >= _FOREIGN_SHARE * len(sample)
 
 

@@ -8,6 +8,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from quadcal.cleaning import clean
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.rows import is_reserved
 from quadcal.task.slots import fill, find_slots, slots
@@ -56,6 +57,7 @@ class Prompt(BaseModel):
     demonstrations: list[dict[str, str]] = []
     chat: bool = False
     trim: bool = Field(default=False, description="Whether texts are normalised before they are scored.")
+    clean: bool = Field(default=False, description="Whether markup and quoted replies are left out of texts.")
     slots: list[str] = Field(
         default=[],
         exclude_if=lambda value: not value,
@@ -102,10 +104,11 @@ class Prompt(BaseModel):
         return head[end:].lstrip("\n")
 
     def normalised(self, fields: Fields) -> dict[str, str]:
-        """Return the fields as the model reads them.
+        """Return the fields as the models read them."""
+        return self.trimmed({name: clean(text) for name, text in fields.items()} if self.clean else fields)
 
-        With `trim`, white space around a text is removed, lines end in LF, and accents are composed.
-        """
+    def trimmed(self, fields: Fields) -> dict[str, str]:
+        """With `trim`, remove the white space around each text, end lines in LF, and compose accents."""
         if not self.trim:
             return dict(fields)
         return {

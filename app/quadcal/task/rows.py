@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 from quadcal.bare_scores import are_bare_scores
 from quadcal.caller import position_in
+from quadcal.cleaning import clean
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.task.top_logprobs import as_token_map
 from quadcal.task.values import scalar_to_text
@@ -120,6 +121,12 @@ class Row:
         if self.log_probs is not None:
             return repr(sorted(self.log_probs.items()))
         return "\n".join(fold(text) for text in [*self.fields.values(), *(self.choices or [])])
+
+    @cached_property
+    def words(self) -> str:
+        """Return `content` without markup, quotations and signatures, which different texts may share."""
+        texts = list(map(clean, own := list(self.fields.values())))
+        return self.content if texts == own else "\n".join(map(fold, [*texts, *(self.choices or [])]))
 
     @property
     def duplicate_key(self) -> str | None:

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from quadcal.errors import InvalidInput
 from quadcal.task.columns import Columns
+from quadcal.task.focus import Focus
 from quadcal.task.labels import Labels
 from quadcal.task.precomputed import ScoreRules
 from quadcal.task.prompt import Prompt, Scoring
@@ -55,6 +56,7 @@ class Task:
     history: LabelHistory = field(default_factory=LabelHistory)
     # These say what the labels mean. It is None unless the fit gave some, or had unlabelled texts for auto.
     descriptions: Mapping[str, str] | None = None
+    focus: Focus | None = None  # Without one, each model reads as much of a long text's start as it can.
 
     @cached_property
     def fields(self) -> list[str]:

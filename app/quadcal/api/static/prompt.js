@@ -1,6 +1,8 @@
 // Seeing and editing the prompt. Only what was edited is sent, so the service still chooses the rest.
 
-import { button, field, folded, h, put, table } from "./dom.js";
+import { button, checkbox, field, folded, h, put, table } from "./dom.js";
+
+const PROPERTIES = { shots: "valueAsNumber", clean: "checked" };
 
 export class PromptEditor {
   #edited = new Set();
@@ -17,14 +19,16 @@ export class PromptEditor {
       instruction: h("textarea.code", { rows: 3, ...edit("instruction") }),
       template: h("textarea.code", { rows: 3, ...edit("template") }),
       shots: h("input", { type: "number", min: 0, ...edit("shots") }),
+      clean: checkbox({ checked: true, ...edit("clean") }),
     };
-    const { instruction, template, shots } = this.controls;
+    const { instruction, template, shots, clean } = this.controls;
     this.shots = field("Examples shown to the model", shots);
     this.element = [
       this.#rendered,
       folded(
         "Edit the prompt",
         h("div.pair", null, field("Instruction", instruction), field("Template, with {text} and {label}", template)),
+        h("label.check", null, clean, "Leave out markup, quoted replies and signatures"),
         h(
           "div.row.ends",
           null,
@@ -41,9 +45,9 @@ export class PromptEditor {
     // The instruction then ends with the labels' descriptions, which the server adds again unless `shots` is given.
     const pinned = isDeclaring && this.#edited.has("instruction") ? ["shots"] : [];
     const keys = [...this.#edited, ...pinned].filter((key) => key !== "shots" || kind !== "multilabel");
-    const value = (key) => (key === "shots" ? Number(this.controls[key].value) : this.controls[key].value);
+    const value = (key) => this.controls[key][PROPERTIES[key] ?? "value"];
     return {
-      ...Object.fromEntries(keys.map((key) => [key, value(key)])),
+      ...Object.fromEntries(keys.map((key) => [key, key === "shots" ? value(key) || 0 : value(key)])),
       ...(this.#edited.has("template") && { defaults: true }),
     };
   }
@@ -60,7 +64,9 @@ export class PromptEditor {
     this.shots.hidden = kind === "multilabel";
     if (!prompt) return;
     const now = { ...prompt, shots: prompt.demonstrations.length };
-    for (const [key, control] of Object.entries(this.controls)) if (!this.#edited.has(key)) control.value = now[key];
+    for (const [key, control] of Object.entries(this.controls)) {
+      if (!this.#edited.has(key)) control[PROPERTIES[key] ?? "value"] = now[key];
+    }
     const labels = Object.keys(words);
     // The inputs are built again only for other labels, so that typing in them keeps its focus.
     if (JSON.stringify(labels) !== JSON.stringify([...this.#tokens.keys()])) this.#listWords(labels);

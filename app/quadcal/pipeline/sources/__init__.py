@@ -30,5 +30,6 @@ def sources_of(blocks: Collection[str]) -> list[Source]:
 
 def models_in_use(calibrator: Calibrator) -> dict[str, ModelIdentity]:
     """Return the models that its predictions depend on. Its fit may have tried others too."""
-    names = (source.name for source in sources_of(calibrator.blocks_read))
+    names = [source.name for source in sources_of(calibrator.blocks_read)]
+    names += calibrator.task.focus.anchors if calibrator.task.focus else ()
     return {name: calibrator.models[name] for name in names if name in calibrator.models}

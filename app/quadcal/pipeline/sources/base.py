@@ -34,7 +34,7 @@ class Source(ABC):
         return True
 
     def reading(self, task: Task) -> object:
-        """Return all of the task that a row's features depend on, apart from how its fields are trimmed."""
+        """Return all of the task that a row's features depend on, apart from how its texts are prepared."""
         return task.fields
 
     def alike(self, task: Task, fitted_on: ModelIdentity, current: ModelIdentity) -> bool:

@@ -1,6 +1,7 @@
 """Implements the sentence encoder as a source of embeddings, and of similarities to the labels' names."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -52,12 +53,16 @@ class SentenceEncoder(Source):
 
     def embed(self, client: ModelClient, inputs: Sequence[Fields]) -> Floats:
         """Return one row for each input, which holds the embeddings of its fields side by side."""
-        normalised = map(client.task.text_prompt.normalised, inputs)
-        texts = [(text,) for fields in normalised for text in fields.values()]
+        readings = [own for row in client.read(self.name, inputs) for own in row]
+        whole = np.array([self.name not in own.embeddings for own in readings])
+        vectors, truncated = [own.embeddings.get(self.name) for own in readings], np.zeros(len(whole), bool)
         with client.timing(self.name, len(inputs)):
-            vectors, truncated = client.embed(self.name, self.role, texts)
+            if texts := [(own.text,) for own in compress(readings, whole)]:
+                found, truncated[whole] = client.embed(self.name, self.role, texts)
+                for index, vector in zip(np.flatnonzero(whole).tolist(), found):
+                    vectors[index] = vector
         client.note_cut(self.name, inputs, truncated.reshape(len(inputs), -1).max(axis=1))
-        return vectors.reshape(len(inputs), -1)
+        return np.array(vectors).reshape(len(inputs), -1)
 
     def embed_names(self, client: ModelClient, role: Role | None = None) -> Floats:
         """Return the embedding of what each label means: its description, its name, or its first word."""

@@ -23,8 +23,7 @@ class EntailmentModel(Source):
     def compute(
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
     ) -> Computed:
-        prompt = client.task.text_prompt
-        pairs = ([fields[name] for name in prompt.fields] for fields in map(prompt.normalised, inputs))
+        pairs = client.read_texts(self.name, inputs)
         # The premise is the first field, unless the second is more than twice as long.
         ordered = [(b, a) if len(b) > 2 * len(a) else (a, b) for a, b in pairs]
         with client.timing(self.name, len(inputs)):

@@ -17,7 +17,7 @@ class LanguageModel(Source):
 
     def reading(self, task: Task) -> object:
         return task.scoring, task.prompt and task.prompt.showing(task.labels).model_copy(
-            update={"trim": False}
+            update={"trim": False, "clean": False}
         )
 
     def alike(self, task: Task, fitted_on: ModelIdentity, current: ModelIdentity) -> bool:

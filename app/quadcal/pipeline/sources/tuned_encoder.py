@@ -9,7 +9,6 @@ from quadcal.pipeline.model import ModelClient, call_with_retries
 from quadcal.pipeline.sources.base import Computed, Source
 from quadcal.scoring.base import ModelIdentity, Scorer
 from quadcal.scoring.training import TrainingQuery
-from quadcal.stages.student import student_texts
 from quadcal.student.student import StudentFiles
 from quadcal.student.tuned import Tuned
 from quadcal.task.prompt import Fields
@@ -46,9 +45,9 @@ class TunedEncoder(Source):
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
     ) -> Computed:
         assert client.tuned
-        network = client.tuned.network
+        network, texts = client.tuned.network, client.read_texts(self.name, inputs)
         with client.timing(self.name, len(inputs)):
-            output = network.run(student_texts(client.task, inputs))
+            output = network.run(texts)
         client.note_cut(self.name, inputs, output.truncated)
         # The floor keeps it from ruling out a label that it never saw.
         floor = np.log(1e-3 / output.log_probs.shape[1])

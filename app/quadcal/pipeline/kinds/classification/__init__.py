@@ -18,6 +18,7 @@ class Classification(TaskKind):
             "probabilities",
             "priors",
             "trim",
+            "clean",
             "demonstrations",
             "out_of_scope",
             "history",

@@ -203,11 +203,15 @@ def _novelty_block(read: Collection[str], blocks: Blocks) -> str:
 def _pool_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
     """Return the features of the plan's pool, in the best block for the novelty score, and warnings."""
     block = _novelty_block(blocks.keys() & plan.method.wants(), blocks)
-    if not (plan.pool and blocks and (plan.needs_pool or block == ENCODER)):
+    pool, focus = plan.pool, plan.task.focus
+    if focus and not focus.anchors:  # Until the fit ends, nothing can choose a long text's sentences.
+        inputs = (plan.task.text_prompt.normalised(row.fields) for row in pool)
+        pool = list(compress(pool, ~focus.long_rows(inputs)))
+    if not (pool and blocks and (plan.needs_pool or block == ENCODER)):
         return {}, []
     caller = CALLER.get() if plan.needs_pool else replace(CALLER.get(), retry_timeout_s=0)
     try:
-        return run_as(caller, lambda: compute_features(plan.task, plan.pool, plan.model, [block]).blocks), []
+        return run_as(caller, lambda: compute_features(plan.task, pool, plan.model, [block]).blocks), []
     except (Transient, NoModel, NoEncoder, EncoderNotLoaded) as error:
         if plan.needs_pool:
             raise
@@ -243,7 +247,8 @@ def _reference_scores(plan: FitPlan) -> Floats:
     """Return the scores to fit on, for a method that does not learn from the examples."""
     task = plan.task
     if plan.method.needs_reference_scores:
-        prompt, inputs = plan.method.reference_inputs(task.text_prompt, [row.fields for row in plan.rows])
+        examples = [task.text_prompt.normalised(row.fields) for row in plan.rows]
+        prompt, inputs = plan.method.reference_inputs(task.text_prompt, examples)
         return plan.model.score(inputs, prompt).log_probs
     if task.prompt and not plan.rows:
         # Labels or a prompt that the model cannot take should fail now, not at the first prediction.

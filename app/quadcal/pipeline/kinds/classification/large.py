@@ -85,11 +85,10 @@ def add_tuned_block(plan: FitPlan, training: TrainingSet) -> list[Notice]:
     if count < MIN_TUNED_ROWS:
         return []
     truth = target_matrix(task, later[:count])
+    texts = plan.model.read_texts(TUNED_ENCODER.name, [row.fields for row in later[:count]])
     multilingual = is_multilingual([row.fields for row in rows])
     try:
-        TUNED_ENCODER.train(
-            plan.model, TrainingQuery(texts[:count], truth, np.ones(count), multilingual, plan.seed)
-        )
+        TUNED_ENCODER.train(plan.model, TrainingQuery(texts, truth, np.ones(count), multilingual, plan.seed))
     except InvalidInput:  # This backend, or this encoder, cannot be trained.
         return []
     except (Transient, Abandoned):
