@@ -1,6 +1,6 @@
 // Seeing and editing the prompt. Only what was edited is sent, so the service still chooses the rest.
 
-import { button, checkbox, field, folded, h, put, table } from "./dom.js";
+import { beside, button, checkbox, field, folded, h, put, table } from "./dom.js";
 
 const PROPERTIES = { shots: "valueAsNumber", clean: "checked" };
 
@@ -28,7 +28,7 @@ export class PromptEditor {
       folded(
         "Edit the prompt",
         h("div.pair", null, field("Instruction", instruction), field("Template, with {text} and {label}", template)),
-        h("label.check", null, clean, "Leave out markup, quoted replies and signatures"),
+        beside(clean, "Leave out markup, quoted replies and signatures"),
         h(
           "div.row.ends",
           null,
