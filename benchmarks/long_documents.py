@@ -28,7 +28,7 @@ def main() -> None:
                 # The cache knows how long each of these answers first took.
                 scorer.model_seconds = 0
                 client.predict("t", [row["text"] for row in dataset.test])
-            assert (report := info["report"])
+            report: Any = info["report"]
             quality = report["micro_f1" if kind == "multilabel" else "accuracy"]["value"]
             milliseconds = 1000 * scorer.model_seconds / len(dataset.test)
             lines.append(

@@ -17,7 +17,7 @@ from quadcal.files.reading import Record
 from quadcal.settings import DEFAULT_MODEL
 
 # No default was tuned on any of this talk.
-_TALK = "sib200_en", "unfair_tos", "sms_spam"
+_TALK = "mr", "tweet_irony", "amazon_small"
 _TALK_ROWS, _MAX_ERROR = 300, 0.15
 
 

@@ -90,6 +90,13 @@ def test_a_task_of_short_texts_answers_for_the_request_wherever_it_is(service, k
         assert answers(service, map(wrap, new)) == pytest.approx(plain, abs=1e-3)
 
 
+def test_two_requests_in_one_text_are_atypical_and_get_no_guarantee(service):
+    fit(service, method=None, examples=tickets(60))
+    one, other = (buried(row, 5)["text"] for row in tickets(2, seed=1))
+    found = predict(service, [one, f"{one} {other}"], max_error=0.3).predictions
+    assert [(own.atypical, own.abstain) for own in found] == [(False, False), (True, True)]
+
+
 def test_the_work_on_a_text_is_bounded_and_truncated_says_when(service):
     fit(service, method=None, examples=tickets(30))
     for sentences, is_cut in (500, False), (5000, True):

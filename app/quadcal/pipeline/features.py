@@ -36,6 +36,7 @@ class Features:
     truncated: Bools  # A model that was asked for these blocks did not read all of the row.
     censored: Bools  # Its shape is (rows, labels).
     unmatched: Bools  # The likeliest token of the row's log_probs counts for no label.
+    unclear: Bools  # The row is long, and it is in doubt which of its passages matters.
     spared: Bools  # The row did not pass the gate, and has zeros in the blocks that it did not need.
 
     @property
@@ -79,7 +80,7 @@ def compute_features(
     texts = [row for row in rows if row.log_probs is None]
     inputs = [row.fields for row in texts]
     truncated, censored = np.zeros(len(rows), dtype=bool), np.zeros((len(rows), len(task.labels)), dtype=bool)
-    unmatched = np.zeros(len(rows), dtype=bool)
+    unmatched, unclear = np.zeros((2, len(rows)), dtype=bool)
 
     for source in sources_of(missing) if inputs else ():
         of_texts = blocks if has_text.all() else {name: own[has_text] for name, own in blocks.items()}
@@ -89,7 +90,7 @@ def compute_features(
             blocks[name][has_text] = values
         if computed.censored is not None:
             censored[has_text] = computed.censored
-    truncated[has_text] = was_cut(model, inputs, wanted)
+    truncated[has_text], unclear[has_text] = was_cut(model, inputs, wanted), model.is_unclear(inputs)
     precomputed = [row for row in rows if row.log_probs is not None]
     if precomputed and (SCORES in wanted or SCORES not in blocks):
         scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
@@ -97,7 +98,7 @@ def compute_features(
         found = run_interruptibly(read) if censored.size > QUICK_SCORES else read()
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label
-    return Features(blocks, has_text, truncated, censored, unmatched, np.zeros(len(rows), bool))
+    return Features(blocks, has_text, truncated, censored, unmatched, unclear, np.zeros(len(rows), bool))
 
 
 def _from_source(

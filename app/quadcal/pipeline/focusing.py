@@ -137,7 +137,7 @@ class _Column:
         """Return about what the encoders would give each text under this focus."""
         found = dict(self._short)
         for text, scan in self.long.items():
-            chosen = None if focus.names else scan.chosen(focus, field)
+            chosen = None if focus.names else scan.chosen(focus, field)[0]
             found[text] = scan.averaged(chosen)
         return np.array([np.concatenate(list(found[text].values())) for text in self.texts])
 

@@ -126,6 +126,16 @@ class ModelClient:
             self.note_cut(source, inputs, np.array([any(own.is_cut for own in row) for row in found]))
         return found
 
+    def is_unclear(self, inputs: Sequence[Fields]) -> Bools:
+        """Return a mask of the long inputs in which no passage stood out, of those that it has read."""
+        if not any(own.is_unclear for own in self.readings.values()):
+            return np.zeros(len(inputs), bool)
+        rows = map(self.task.text_prompt.normalised, inputs)
+        each = (
+            [self.readings.get((n, own[name])) for n, name in enumerate(self.task.fields)] for own in rows
+        )
+        return np.array([any(own and own.is_unclear for own in row) for row in each], bool)
+
     def read_texts(self, source: str, inputs: Sequence[Fields]) -> list[list[str]]:
         return [[own.text for own in row] for row in self.read(source, inputs)]
 

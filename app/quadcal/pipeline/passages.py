@@ -6,7 +6,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from quadcal.arrays import Floats
-from quadcal.task.focus import Focus, average, excerpt, is_on_topic, partiality, relevance, sentences_of
+from quadcal.task.focus import (
+    Focus,
+    average,
+    excerpt,
+    is_on_topic,
+    outstanding,
+    partiality,
+    relevance,
+    sentences_of,
+)
 
 # This takes the name of an encoder's source and some texts.
 Embed: TypeAlias = Callable[[str, Sequence[str]], Floats]
@@ -21,6 +30,7 @@ class Reading(NamedTuple):
     text: str
     embeddings: Mapping[str, Floats] = {}  # An encoder that has one here does not read `text`.
     is_cut: bool = False
+    is_unclear: bool = False  # Another passage of the field might as well have been chosen.
 
 
 class Scan(NamedTuple):
@@ -39,18 +49,24 @@ class Scan(NamedTuple):
         sentences = [self.sentences[index] for index in kept]
         return {name: average(sentences, own[kept]) for name, own in self.embeddings.items()}
 
-    def chosen(self, focus: Focus, field: int) -> list[int]:
+    def chosen(self, focus: Focus, field: int) -> tuple[list[int], bool]:
+        """Return the positions of the excerpt's sentences, and whether the choice is in doubt."""
         if focus.names:
             names = [focus.names[name] for name in self.embeddings]
-            return excerpt(self.sentences, partiality(list(self.embeddings.values()), names), selective=False)
-        name, first = next(iter(self.embeddings.items()))
+            return excerpt(self.sentences, partiality(list(self.embeddings.values()), names)), False
+        scores, (name, first) = self.relevance(focus, field), next(iter(self.embeddings.items()))
         # Anchors that were searched for are like no whole text, so they cannot say that one is on topic.
-        selective = focus.searched or not is_on_topic(first, focus.anchors[name][field])
-        return excerpt(self.sentences, self.relevance(focus, field), selective)
+        if not focus.searched and is_on_topic(first, focus.anchors[name][field]):
+            return excerpt(self.sentences, scores), False
+        run, is_clear = outstanding(scores)
+        # If the examples were long too, the report and the guarantees have measured the wrong choices.
+        in_doubt = not (is_clear or focus.searched)
+        return [run.start + index for index in excerpt(self.sentences[run], scores[run])], in_doubt
 
     def reading(self, focus: Focus, field: int) -> Reading:
-        text = " ".join(self.sentences[index] for index in self.chosen(focus, field))
-        return Reading(text, self.averaged() if focus.names else {}, self.is_cut)
+        chosen, in_doubt = self.chosen(focus, field)
+        text = " ".join(self.sentences[index] for index in chosen)
+        return Reading(text, self.averaged() if focus.names else {}, self.is_cut, in_doubt)
 
 
 def scans(texts: Sequence[str], encoders: Collection[str], embed: Embed) -> Iterator[Scan]:

@@ -151,7 +151,8 @@ def _ask_method(
     if len(unscored := np.flatnonzero(features.unscored)):
         detail = f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."
         warnings.append(Notice("censored", detail, "Do not rely on those predictions."))
-        answers.judge(unscored, Judgements(np.ones(1), np.zeros(1)))
+    if len(unreliable := np.flatnonzero(features.unscored | features.unclear)):
+        answers.judge(unreliable, Judgements(np.ones(1), np.zeros(1)))
     return answers, deferred
 
 

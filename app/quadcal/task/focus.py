@@ -17,8 +17,8 @@ MAX_CHARS, MAX_SENTENCES = 40_000, 1000
 # A task reads texts whole up to the first of these sizes, in bytes, that is twice what its examples need.
 LIMITS = 512, 1024
 _EXCERPT_BYTES = 768
-# A sentence stands out if its relevance is this far along the way from the median to the best.
-_OUTSTANDING = 0.7
+# A passage is clearly the request if no other sentence's relevance comes within this of its best one's.
+_CLEAR_LEAD = 0.2
 # A text has no other talk if its median sentence lies this far towards the anchor, where examples lie at 1.
 _ON_TOPIC = 0.65
 _RIDGE, _ANCHOR_WEIGHT = 0.5, 10
@@ -86,16 +86,19 @@ def _divided(sentence: str) -> Iterable[str]:
     yield sentence
 
 
-def excerpt(sentences: Sequence[str], relevance: Floats, selective: bool) -> list[int]:
-    """Return the positions of the most relevant sentences, in order. If `selective`, they must stand out."""
-    least = np.interp(_OUTSTANDING, [0, 1], [np.median(relevance), relevance.max()]) if selective else -np.inf
-    room, kept = _EXCERPT_BYTES, list[int]()
-    for index in np.argsort(-relevance, kind="stable").tolist():
-        if kept and (relevance[index] < least or room < size(sentences[index])):
-            break
-        kept.append(index)
-        room -= size(sentences[index])
-    return sorted(kept)
+def excerpt(sentences: Sequence[str], relevance: Floats) -> list[int]:
+    """Return the positions of as many of the most relevant sentences as fit, in order."""
+    order = np.argsort(-relevance, kind="stable")
+    fits = np.cumsum([size(sentences[index]) for index in order]) <= _EXCERPT_BYTES
+    return sorted(order[: max(fits.sum(), 1)].tolist())
+
+
+def outstanding(relevance: Floats) -> tuple[slice, bool]:
+    """Return the run of sentences that most exceeds half of the best one's lead, and whether it is clear."""
+    sums = np.append(0, np.cumsum(relevance - (np.median(relevance) + relevance.max()) / 2))
+    end = int(np.argmax(sums[1:] - np.minimum.accumulate(sums[:-1]))) + 1
+    run = slice(int(np.argmin(sums[:end])), end)
+    return run, bool(relevance[run].max() - np.delete(relevance, run).max(initial=-np.inf) >= _CLEAR_LEAD)
 
 
 def is_on_topic(embeddings: Floats, anchor: Floats) -> bool:
