@@ -78,8 +78,37 @@ def test_a_forwarded_message_is_always_read(mark):
 
 
 def test_what_follows_a_signature_stays():
-    assert clean(f"Hello.\n\nThanks,\nAnn\n\nPS {NEW}") == f"Hello.\n\n\nPS {NEW}"
-    assert clean(f"Hello.\nThanks,\nAnn\n{NEW}") == f"Hello.\n{NEW}"
+    for rest in f"\n{NEW}", "\n\nP.S. Keep this confidential.", "\nERROR 502", "\n\nRefund Needed":
+        assert clean(f"{OLD}\n\nThanks,\nAnn{rest}").split() == f"{OLD}{rest}".split()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"From: ann@example.com\nSubject: Question\nMessage: {NEW}",
+        f"From: ann@example.com\nDate: 3 May 2027\nSubject: Question\nMessage: {NEW}",
+        f"New message from the contact form\nFrom: a@example.com\nDate: 3 May 2027\nSubject: Hi\n\n{NEW}",
+        f"Thanks,\nJohn Smith\nAccount Manager\n\n{HEADERS[0]}\n\n{NEW}",
+        f"From: a@x.com\nMIME-Version: 1.0\nSubject: A customer needs some help\n\n{HEADERS[0]}\n\n{NEW}",
+        f"From: a@x.com\nMIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n\n{NEW}",
+        f"<html><body><p>External sender</p></body></html><html><body><p>{NEW}</p></body></html>",
+        f"<html><head></head><body></body></html>\n\n{NEW}",
+        f"Line one.<br>if x<y then <script> fails. {NEW}",
+        f"Hi,\nSent from my iPhone\n\n{NEW}",
+    ],
+)
+def test_the_only_content_is_never_lost(text):
+    assert NEW in clean(text)
+
+
+def test_a_mail_whose_words_are_in_its_other_part_or_in_an_attached_mail():
+    mail, attached = EmailMessage(), EmailMessage()
+    mail["From"], mail["Subject"] = "ann@example.com", "Help"
+    mail.set_content("")
+    mail.add_alternative("<p>See attached</p>", subtype="html")
+    attached.set_content(NEW)
+    mail.add_attachment(attached)
+    assert clean(mail.as_string()) == f"Help\n\nSee attached\n\n{NEW}"
 
 
 @pytest.mark.parametrize(
@@ -136,6 +165,10 @@ def test_a_whole_mail_gives_its_subject_and_its_body(subtype, encoding):
         "Steps:\n- open it\n- close it\n--\n/tmp\nThanks, but it still fails.\nTake care",
         "hi\nThanks\nmy parcel is late\nwhere is it",
         "Hi\nThanks\nCancel my order",
+        "Here is my booking:\nFrom: London\nTo: Paris\nDate: 3 May 2027\n\nPlease cancel it.",
+        "The backup failed again.\nOn 2027-05-03 the daemon wrote:\nERROR disk full\nCan you help?",
+        "Hi team,\nThanks\nOrder 1234 Not Delivered\nRefund needed ASAP",
+        "Typing hello<br> in the editor breaks it, and <script> tags are not escaped.",
         "Hello\nSent from my bank on Monday, the money never came",
         "  Spaces,\r\nline endings and \x00 stay \ud800\n",
     ],
@@ -154,8 +187,11 @@ def test_any_other_text_is_unchanged(text):
         "On " * 300_000 + f":\n{NEW}",
         "MIME-Version: 1.0\n" + "Content-Type: multipart/mixed; boundary=a\n\n--a\n" * 10_000 + NEW,
         "A: b\nMIME-Version: 1.0\nContent-Type: text/plain" + "; a=(b" * 100_000 + f"\n\n{NEW}",
+        f"<div {' '.join(f'a{n}' for n in range(100_000))}>{NEW}</div>",
+        "<p>" + '<a b="' * 100_000 + f'">{NEW}</p>',
+        "Hello there\n" + "Thanks,\nAnn\n\n" * 50_000 + NEW,
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_huge_or_deep_markup_loses_nothing(text):
     assert NEW in clean(text)

@@ -285,11 +285,12 @@ def test_a_draft_keeps_the_student_and_only_chooses_its_threshold_again(service)
     assert info.report.n_rows == len(tasks.load(service, "t", 3)[2].student.held_out.y)
 
 
-def test_a_student_that_learned_an_erased_text_starts_again(service):
+@pytest.mark.parametrize("change", [{}, {"examples": FRESH[:5]}])
+def test_a_student_that_learned_an_erased_text_starts_again(service, change):
     history = service.registry.history("t")
     learned = tasks.load(service, "t", None)[2].student.learned[0]
     tidy(history, lambda log: log.without(lambda record: record.key == learned))
-    refit(service, examples=FRESH[:5])
+    refit(service, **change)
     assert service.scorer.trained[-1].start is None
     assert learned not in tasks.load(service, "t", None)[2].student.learned
 

@@ -9,7 +9,8 @@ def clean(text: str) -> str:
     if "\n" not in text and "<" not in text:
         return text
     # The libraries take time to import, which most tasks are spared.
-    from .markup import visible_text
+    from .markup import as_mail
     from .replies import new_message
 
-    return new_message(visible_text(text))
+    subject, body = as_mail(text)
+    return f"{subject}\n\n{new_message(body)}".strip() if subject else new_message(body)

@@ -46,10 +46,11 @@ _SIGN_OFF = re.compile(f"(?:{'|'.join(own for own in _SIGN_OFFS if own[0] != '/'
 _SENT_FROM = re.compile("|".join(filter(None, (own.get("sent_from") for own in MAIL_LANGUAGES.values()))))
 _DEVICE = re.compile("iphone|ipad|android|outlook|galaxy|phone|mobile|blackberry", re.I)
 _NOTICE = re.compile(
-    r"confiden[tcz]i[ae]l|intended (?:recipient|solely|only)|vertraulich|unsubscribe|registered (?:in|office)"
-    r"|consider the environment",
+    r"confiden[tcz]i[ae]l|intended (?:recipient|solely|only)|vertraulich|to unsubscribe"
+    r"|registered (?:in|office)|consider the environment",
     re.I,
 )
+_PERSONAL = re.compile(r"\b(?:I|me|my|P\.? ?S|ich|je)\b", re.I)
 _SIGNATURE_LINES, _NAME_WORDS, _DETAIL_WORDS = 12, 5, 14
 
 
@@ -71,10 +72,15 @@ def new_message(text: str, depth: int = 0) -> str:
     own, quoted = lines[: opening.start], lines[opening.end :]
     if next(filter(None, map(str.strip, quoted)), "").startswith(">"):
         # The answer may also stand below the quotation, or between its parts.
-        own = [*_unsigned(own), "", *(line for line in quoted if not line.lstrip().startswith(">"))]
+        own = [
+            *_unsigned(own, may_be_empty=True),
+            "",
+            *(line for line in quoted if not line.lstrip().startswith(">")),
+        ]
         quoted = [line.lstrip()[1:].removeprefix(" ") for line in quoted if line.lstrip().startswith(">")]
-    new = re.sub(r"\n\s*\n", "\n\n", "\n".join(_unsigned(own))).strip()
-    words = len(_WORD.findall(_GREETING.sub("", new)))
+    # Above a quotation, a signature may be all that there is.
+    new = re.sub(r"\n\s*\n", "\n\n", "\n".join(_unsigned(own, may_be_empty=True))).strip()
+    words = _word_count(new)
     if not (opening.forwards or words < _FEW_WORDS or (words < _POINTING_WORDS and _POINTER.search(new))):
         return new
     earlier = new_message("\n".join(quoted), depth + 1) if depth < _MAX_DEPTH else "\n".join(quoted)
@@ -96,57 +102,90 @@ def _attribution(lines: list[str], short: list[str], index: int) -> _Opening | N
         return None
     starts = [index, index - 1] if index and short[index - 1] else [index]
     joined = {start: " ".join(" ".join(short[start : index + 1]).split()) for start in starts}
+    is_quoted = "".join(lines[index + 1 : index + 4]).lstrip().startswith(">")
     for start, line in joined.items():
-        if _ADDRESS_OR_TIME.search(line) and (_HEADERS.fullmatch(line) or len(quotequail.quote(line)) > 1):
+        is_likely = "@" in line or (is_quoted and _ADDRESS_OR_TIME.search(line))
+        if is_likely and (_HEADERS.fullmatch(line) or len(quotequail.quote(line)) > 1):
             return _Opening(start, index + 1, "", False)
     # In any other language, an address before a quotation shows what the line is.
-    is_quoted = "".join(lines[index + 1 : index + 4]).lstrip().startswith(">")
-    start = next((start for start, line in joined.items() if _ADDRESS.search(line)), None)
-    return _Opening(start, index + 1, "", False) if is_quoted and start is not None else None
+    starts = [start for start, line in joined.items() if is_quoted and _ADDRESS.search(line)]
+    return _Opening(starts[0], index + 1, "", False) if starts else None
 
 
 def _header_block(short: list[str], index: int) -> _Opening | None:
     """Recognise lines such as "From:", "Sent:" and "Subject:" that start here."""
     fields = list(takewhile(_FIELD.fullmatch, short[index : index + 8]))
-    if len(fields) < 3 or not _ADDRESS_OR_TIME.search(block := "\n".join(fields)):
+    # A form has lines like these too, but also others, such as "Message:".
+    while len(fields) > 2 and not _are_headers(fields):
+        fields.pop()
+    if len(fields) < 3:
         return None
-    known = quotequail.unwrap(block) or {}
-    is_known = "from" in known and known["from"] in fields[0] and ("date" in known or "subject" in known)
-    if not (is_known or ("@" in block and _HEADERS.match(block) and _HEADERS.match("\n".join(fields[1:])))):
-        return None
-    subject, end = known.get("subject") or _FIELD.sub(r"\1", fields[-1]), index + len(fields)
+    known, end = quotequail.unwrap("\n".join(fields)) or {}, index + len(fields)
+    subject = known.get("subject") or (_FIELD.sub(r"\1", fields[-1]) if len(fields) > 3 else "")
     start = max((own for own in range(max(index - 3, 0), index) if short[own]), default=index)
     forwards = len(short[start]) < 60 and short[start][-1] in "-:" and bool(_FORWARD.search(short[start]))
-    start = start if forwards or _RULE.fullmatch(short[start]) else index
-    return _Opening(start, end, subject, forwards or bool(_FORWARD.match(subject)))
+    is_marked = forwards or bool(_RULE.fullmatch(short[start]))
+    if not (is_marked or "@" in fields[0] or ("subject" in known and len(fields) > 3)):
+        return None  # A booking or a transfer also has a "From:", a "To:" and a date.
+    # A mail client always names the recipient as well. Without that, nothing says that this is an old mail.
+    forwards |= not is_marked and len(fields) < 4
+    return _Opening(start if is_marked else index, end, subject, forwards or bool(_FORWARD.match(subject)))
 
 
-def _unsigned(lines: list[str]) -> list[str]:
+def _are_headers(fields: list[str]) -> bool:
+    """Return whether the lines begin with a sender, and end with another header of a mail."""
+    known, ends = quotequail.unwrap("\n".join(fields)) or {}, "\n".join([fields[0], fields[-1]])
+    if "from" in known and known["from"] in fields[0] and quotequail.unwrap(ends):
+        return True
+    return "@" in fields[0] and bool(
+        _HEADERS.match("\n".join(fields[:2])) and _HEADERS.match(f"{fields[-1]}\n" * 2)
+    )
+
+
+def _unsigned(lines: list[str], may_be_empty: bool = False) -> list[str]:
     """Leave out the sign-off, the name and address below it, and legal notices. A postscript stays."""
     short = [line.strip() if len(line) <= _MAX_LINE else "?" for line in lines]
     written = [index for index, line in enumerate(short) if line]
-    for place in range(max(len(written) - 2 * _SIGNATURE_LINES, 1), len(written)):
-        line, later = short[written[place]], written[place + 1 :]
+    for place in range(max(len(written) - 2 * _SIGNATURE_LINES, 0), len(written)):
+        line, later = short[start := written[place]], written[place + 1 :]
         if len(line) < 40 and _SENT_FROM.match(line) and _DEVICE.search(line):
-            block = []
+            end = start + 1
         elif _SIGN_OFF.fullmatch(line) and later and _is_name(short[later[0]]):
-            block = list(takewhile(lambda index: _is_detail(short[index]), later[:_SIGNATURE_LINES]))
+            end = later[0] + len(list(takewhile(_is_detail, short[later[0] :][:_SIGNATURE_LINES])))
         else:
             continue
-        rest = "\n".join(lines[max([written[place], *block]) + 1 :]).split("\n\n")
-        kept = "\n\n".join(part for part in rest if part.strip() and not _NOTICE.search(part))
-        return lines[: written[place]] + kept.splitlines()
+        if may_be_empty or _word_count("\n".join(lines[:start])) > 1:
+            rest = _unsigned(lines[end:], may_be_empty=True)
+            parts = (own for own in "\n".join(rest).split("\n\n") if own.strip() and not _is_notice(own))
+            return lines[:start] + "\n\n".join(parts).splitlines()
     return lines
+
+
+def _is_notice(paragraph: str) -> bool:
+    return bool(_NOTICE.search(paragraph)) and not _PERSONAL.search(paragraph)
+
+
+def _word_count(text: str) -> int:
+    return len(_WORD.findall(_GREETING.sub("", text.strip())))
 
 
 def _is_name(line: str) -> bool:
     words = line.split()
-    is_plain = line[0].isalpha() and ":" not in line and not any(own.islower() and own[3:] for own in words)
+    is_plain = (
+        line[0].isalpha()
+        and not re.search(r"[:\d]", line)
+        and not any(own.islower() and own[3:] for own in words)
+    )
     return is_plain and not line[0].islower() and len(words) <= _NAME_WORDS and _is_detail(line)
 
 
 def _is_detail(line: str) -> bool:
     """Return whether the line may be a title, a firm or a way to reach it, and not a sentence."""
-    is_note = line.endswith(("?", "!")) or re.match(r"p\.? ?s\b|n\.?b\b|#|```", line, re.I)
+    is_note = line.endswith(("?", "!")) or re.match(r"p\.? ?s\b|n\.?b\b|#|```|\w*error\b", line, re.I)
     small = sum(word.rstrip(".").isalpha() and word.islower() for word in line.split())
-    return not is_note and small < (1 if line.endswith(".") else 3) and len(line.split()) <= _DETAIL_WORDS
+    return (
+        bool(line)
+        and not is_note
+        and small < (1 if line.endswith(".") else 3)
+        and len(line.split()) <= _DETAIL_WORDS
+    )

@@ -69,8 +69,8 @@ def _is_bytes(kind: Any) -> bool:
 
 def _cells(array: Any, classes: list[str] | None) -> list[Any]:
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type) or pa.types.is_duration(array.type):
-        array = array.cast(pa.string())  # Python's own types cannot hold nanoseconds.
+    if pa.types.is_temporal(array.type) and not pa.types.is_interval(array.type):
+        array = array.cast(pa.string())  # Python's own types cannot hold nanoseconds, or every year.
     cells = array.to_pylist(maps_as_pydicts="strict")
     if classes:
         return [_named(cell, classes) for cell in cells]

@@ -34,12 +34,12 @@ _Start: TypeAlias = Callable[[Sequence[Floats]], Floats]
 
 
 def with_focus(plan: FitPlan) -> FitPlan:
-    """Give the plan a focus, if it is for `auto` with an encoder. A refit keeps one until its rows double."""
+    """Give the plan a focus, if it is for `auto` with an encoder."""
     task, earlier = plan.task, plan.task.focus
     if not task.prompt or (earlier is None and plan.usual_blocks):
         return plan
     is_wanted = plan.method.name == Auto.name and ENCODER in plan.method.wants()
-    if is_wanted and earlier and len(plan.rows) < 2 * earlier.n_rows and has_encoders(earlier, plan.known):
+    if is_wanted and earlier and _still_suits(earlier, plan):
         return plan
     if not (is_wanted or earlier):
         return plan
@@ -54,6 +54,12 @@ def with_focus(plan: FitPlan) -> FitPlan:
     return replace(plan, task=model.task, model=model, known={} if has_long else plan.known)
 
 
+def _still_suits(focus: Focus, plan: FitPlan) -> bool:
+    """Return whether a refit keeps the focus, which spares it reading its long texts again."""
+    has_new_labels = any(len(own) < len(plan.task.labels) for own in focus.names.values())
+    return len(plan.rows) < 2 * focus.n_rows and not has_new_labels and has_encoders(focus, plan.known)
+
+
 def has_encoders(focus: Focus, blocks: Mapping[str, Floats]) -> bool:
     """Return whether these stored features, which are still valid, come from all of the focus's encoders."""
     needed = [source.embedding for source in ENCODERS if source.name in focus.anchors]
@@ -61,13 +67,14 @@ def has_encoders(focus: Focus, blocks: Mapping[str, Floats]) -> bool:
 
 
 def with_anchors(calibrator: Calibrator, training: TrainingSet) -> Calibrator:
-    """Complete the focus of a fit that had no long text, from the encoders that it runs anyway."""
-    task, in_use = calibrator.task, models_in_use(calibrator)
-    if not task.focus or task.focus.anchors:
+    """Complete the focus of a fit that had no long text, from its encoders' features."""
+    task = calibrator.task
+    if not task.focus or task.working_focus:
         return calibrator
     inside, anchors = ~marked_rows(task, training.rows), {}
-    for source in ENCODERS:
-        if source.name in in_use and len(block := training.blocks.get(source.embedding, ())):
+    # If predictions run no encoder, the first is kept for long texts alone.
+    for source in [own for own in ENCODERS if own.name in models_in_use(calibrator)] or ENCODERS[:1]:
+        if len(block := training.blocks.get(source.embedding, ())):
             mean = np.compress(inside[: len(block)], block, axis=0).mean(axis=0, dtype=np.float32)
             anchors[source.name] = mean.reshape(len(task.fields), -1)
     return replace(calibrator, task=replace(task, focus=replace(task.focus, anchors=anchors)))

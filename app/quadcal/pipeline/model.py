@@ -111,9 +111,9 @@ class ModelClient:
 
     def read(self, source: str, inputs: Sequence[Fields]) -> list[list[Reading]]:
         """Return what a source reads of each input's fields, in the task's order."""
-        task, focus = self.task, self.task.focus
+        task, focus = self.task, self.task.working_focus
         rows = [[own[name] for name in task.fields] for own in map(task.text_prompt.normalised, inputs)]
-        if not (focus and focus.anchors):
+        if not focus:
             return [list(map(Reading, row)) for row in rows]
         long = dict.fromkeys(own for row in rows for own in enumerate(row) if focus.is_long(own[1]))
         new = [own for own in long if own not in self.readings]

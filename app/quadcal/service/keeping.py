@@ -57,7 +57,7 @@ def keep_student(
 ) -> Fit:
     """Return the refit with a student, or with a warning that says why it has none.
 
-    During an erasure the old weights are not used, since they reflect the text that is being erased.
+    Except in a rename, the old weights are not used if they reflect a row that is gone or is being erased.
     """
     info = parent.summary.student
     assert info
@@ -65,9 +65,13 @@ def keep_student(
     columns = [names.index(name) if name in names else None for name in fit.calibrator.task.labels]
     same_labels = names == list(fit.calibrator.task.labels)
     stage, files = (None, None) if is_erased else (parent.stage, parent.files)
-    if stage and files and same_labels and _only_renames(parent.summary, stage, fit, revision, request):
+    is_kept = stage and same_labels and _only_renames(parent.summary, stage, fit, revision, request)
+    if stage and not (is_kept and request.relabel) and _has_lost_rows(log, stage):
+        stage = files = None
+    if stage and files and is_kept:
         passed = parent.summary.cost.model_share if parent.summary.cost else None
         info = info.model_copy(update={"teacher_version": None})
+        fit.summary.warnings += [own for own in parent.summary.warnings if own.code == "weak_student"]
         return in_front(fit, stage, files, info, passed)
 
     settings = DistillSpec(
@@ -106,14 +110,14 @@ def _only_renames(old: Summary, student: Student, fit: Fit, revision: Revision, 
     return same_rows and same_fit and not (asks_more or request.model_fields_set & {"options", "priors"})
 
 
-def _earlier_texts(log: Log, student: Student, fit: Fit) -> tuple[list[Row], list[Row]] | None:
-    """Return the pool's texts that the student was tried on and trained on, if it may continue from them.
+def _has_lost_rows(log: Log, student: Student) -> bool:
+    keys = list(filter(None, student.learned))
+    return not log.records(keys).keys() >= set(keys)
 
-    It may not if a row that it learned has been removed, or if too few of the others are left.
-    """
+
+def _earlier_texts(log: Log, student: Student, fit: Fit) -> tuple[list[Row], list[Row]] | None:
+    """Return the pool's texts that the student was tried on and trained on, if enough of them are left."""
     records = log.records(keys := [*student.held, *filter(None, student.learned)])
-    if not all(key in records for key in keys[len(student.held) :]):
-        return None
     texts = log.rows([records[key] for key in keys if key in records and records[key].batch.route == "pool"])
     rows, tried = usable_texts(texts, fit.calibrator.task, fit.training_set.rows), set(student.held)
     held, others = [row for row in rows if row.key in tried], [row for row in rows if row.key not in tried]

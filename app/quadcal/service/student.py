@@ -98,7 +98,7 @@ def export(service: Service, task_id: str, version: int | None) -> tuple[int, by
         hint = f"POST /calibrators/{task_id}/distill makes one."
         raise Conflict("no_student", f"Version {version} of {task_id!r} has no student.", hint=hint)
     task = calibrator.task
-    longest = task.focus.limit if task.focus and task.focus.anchors else None
+    longest = task.working_focus.limit if task.working_focus else None
     return version, export_zip(
         *files, list(task.labels), task.fields, task.text_prompt, longest, calibrator.thresholds
     )

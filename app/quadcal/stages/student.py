@@ -55,5 +55,5 @@ def student_texts(task: Task, inputs: Iterable[Fields]) -> list[list[str]]:
 
 def too_long(task: Task, texts: Sequence[Sequence[str]]) -> Bools:
     """Return a mask of the rows in which the teacher would look for the sentences that matter."""
-    focus = task.focus if task.focus and task.focus.anchors else None
+    focus = task.working_focus
     return np.array([focus is not None and any(map(focus.is_long, row)) for row in texts], bool)

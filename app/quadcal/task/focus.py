@@ -23,7 +23,7 @@ _CLEAR_LEAD = 0.2
 _ON_TOPIC = 0.65
 _RIDGE, _ANCHOR_WEIGHT = 0.5, 10
 
-_BREAK = regex.compile(r"(?<=\p{STerm}[\"'\p{Pe}\p{Pf}]?)\s+|(?<=[\u3002\uff01\uff1f])|\n(?!\p{Ll})|\n\s*\n")
+_BREAK = regex.compile(r"(?<=\p{STerm}[\"'\p{Pe}\p{Pf}]?)\s+|(?<=[\u3002\uff01\uff1f])|\n(?!\p{Ll})")
 _SENTENCE_BYTES = 380
 _HAS_WORDS = regex.compile(r"[\p{L}\p{N}\p{So}]")
 

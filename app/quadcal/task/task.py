@@ -63,6 +63,11 @@ class Task:
         return self.prompt.fields if self.prompt else []
 
     @property
+    def working_focus(self) -> Focus | None:
+        """Return the focus, if it has the anchors by which to choose sentences."""
+        return self.focus if self.focus and self.focus.anchors else None
+
+    @property
     def example_labels(self) -> list[str]:
         """Return every label that an example may have."""
         return [*self.labels, *self.out_of_scope]
