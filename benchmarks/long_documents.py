@@ -4,6 +4,7 @@ from typing import Any
 
 from benchmarks import splits
 from benchmarks.in_process import in_process
+from quadcal.answers import Kind
 from quadcal.bench.datasets import read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.settings import DEFAULT_MODEL
@@ -21,7 +22,7 @@ def main() -> None:
     flags, lines = parser.parse_args(), []
     scorer = splits.cached_scorer(flags)
     for dataset in read_datasets(flags.data, list(_WHOLE), flags.rows):
-        kind = "multilabel" if "labels" in dataset.test[0] else "classification"
+        kind: Kind = "multilabel" if "labels" in dataset.test[0] else "classification"
         for settings in [{}, *_WHOLE[dataset.name]]:
             with in_process(scorer) as (client, _):
                 info = client.fit(dataset.test, task_id="t", kind=kind, **settings)

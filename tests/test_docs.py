@@ -55,6 +55,12 @@ def test_the_shell_examples_run(run):
         run(blocks(page, "sh")[0], "sh", "-ec")
 
 
+def test_a_judges_file_gives_a_pass_rate(run):
+    printed = " ".join(run(blocks("judges.md", "sh")[0], "sh", "-ec").split())
+    *_, share, assumption = filter(None, blocks("judges.md", "text")[0].splitlines())
+    assert printed.endswith(" ".join(f"{share} {assumption}".split()))
+
+
 @pytest.mark.parametrize("page", ["methods.md", "clients.md", "questions.md"])
 def test_the_python_examples_run(run, page):
     examples = blocks(page, "python")

@@ -47,6 +47,7 @@ class Report(TypedDict):
     n_rows: int
     accuracy: Estimate
     raw_accuracy: Estimate | None
+    columns: NotRequired[list[dict[str, Any]]]
     micro_f1: NotRequired[Estimate]
     macro_f1: Estimate | None
     ece: Estimate | None
@@ -103,6 +104,7 @@ class Cost(TypedDict):
 
 
 class Calibrator(_Source):
+    features: NotRequired[list[dict[str, Any]]]
     active: bool
     draft: NotRequired[bool]
     descriptions: NotRequired[dict[str, str]]

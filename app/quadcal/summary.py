@@ -11,6 +11,7 @@ from quadcal.evaluation.report import Report
 from quadcal.scoring.base import ModelIdentity
 from quadcal.student.student import StudentInfo
 from quadcal.task.columns import Columns
+from quadcal.task.features import Feature
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Prompt, Scoring
 from quadcal.task.task import Kind
@@ -61,6 +62,9 @@ class Summary(BaseModel):
         default=None,
         exclude_if=lambda value: value is None,
         description="Present if it was fitted on a file whose columns are not named after their fields.",
+    )
+    features: list[Feature] = Field(
+        default=[], exclude_if=lambda value: not value, description="How each feature column is read."
     )
     scoring: Scoring
     seed: int

@@ -94,7 +94,7 @@ def test_a_damaged_or_swelling_file_is_refused(content, message):
 
 def test_a_date_that_python_cannot_hold_is_text():
     pq.write_table(pa.table({"text": ["a"], "due": pa.array([3_000_000], pa.date32())}), file := io.BytesIO())
-    assert read(file.getvalue())[0]["text"] == "a"
+    assert read(file.getvalue())[0][0]["text"] == "a"
 
 
 def test_a_table_whose_first_column_is_called_like_the_signature_is_a_table():

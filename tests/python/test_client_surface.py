@@ -142,6 +142,7 @@ async def call_everything(client, folder):
     assert predicted["predictions"][0]["label"] == best["label"]
     assert len((await client.score(["a", "b"], ["x", "y", "z"], batch_rows=2))["log_probs"]) == 3
     assert (await client.evaluate("all", file))["report"]["n_rows"] == 1
+    assert (await client.estimate("all", ["x", "y", "z"]))["n_rows"] == 3
     assert (await client.drift("all", version=1, hours=1))["n_predictions"] == 2
 
     await client.feedback("all", [{"text": text, "label": "a"} for text in ("one", "two")])

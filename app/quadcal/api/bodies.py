@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.datastructures import Headers
 
 from quadcal.api.forms import MULTIPART, Parts, part_names, read_form
-from quadcal.api.uploads import form_payload, inputs_payload
+from quadcal.api.uploads import batch_payload, form_payload, inputs_payload
 from quadcal.caller import FIRST_INPUT
 from quadcal.errors import InvalidInput, quoted
 from quadcal.limits import Limits
@@ -50,6 +50,12 @@ class InputsRoute(BodyRoute):
     """Reads a file as unlabelled `inputs`, and not as `examples`."""
 
     read_file = staticmethod(inputs_payload)
+
+
+class BatchRoute(BodyRoute):
+    """Reads a file as `inputs`, and a second one as `examples`."""
+
+    read_file = staticmethod(batch_payload)
 
 
 class _ParsedRequest(Request):

@@ -90,6 +90,7 @@ _FRESH = [
     {"text": "Sync keeps failing", "label": "tech"},
 ]
 EVALUATE = {"text": _example("Fresh rows", examples=_FRESH)}
+ESTIMATE = {"text": _example("A batch", inputs=["Where is my receipt?", "Sync fails", "Refund please"])}
 FEEDBACK = {"text": _example("Corrected labels", examples=_FRESH)}
 POOL = {"text": _example("Unlabelled texts", inputs=["Can I pay by invoice?", "The app logs me out"])}
 SUGGEST = {

@@ -9,6 +9,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.limits import MB, Limits
+from quadcal.task.features import MAX_FEATURES
 from quadcal.task.slots import MAX_SLOTS
 
 # This maps each part's name to its values. Only those in `REPEATABLE` may have several.
@@ -16,7 +17,12 @@ Parts: TypeAlias = dict[str, list[bytes]]
 
 MULTIPART = "multipart/form-data"
 # These parts may be repeated, to give up to this many names.
-REPEATABLE = {"text_column": MAX_SLOTS, "label_column": 1000, "out_of_scope": 1000}
+REPEATABLE = {
+    "text_column": MAX_SLOTS,
+    "feature_column": MAX_FEATURES,
+    "label_column": 1000,
+    "out_of_scope": 1000,
+}
 
 _FILE_OPTIONS = {
     "text_column": f"The text's column. To name up to {MAX_SLOTS}, repeat it or give a JSON list. "
@@ -43,6 +49,8 @@ def upload_form(has_history: bool = False, **fields: str) -> dict[str, Any]:
     if has_history:
         description = "A file of rows whose labels may be wrong. It is read as `file` is, and may replace it."
         properties["history"] = properties["file"] | {"description": description}
+    if "examples" in properties:
+        properties["examples"] = properties["file"] | {"description": fields["examples"]}
     schema = {"type": "object", "required": [] if has_history else ["file"], "properties": properties}
     return {"requestBody": {"content": {MULTIPART: {"schema": schema}}}}
 
@@ -76,7 +84,7 @@ async def read_form(request: Request, known: list[str], limits: Limits) -> Parts
             if name not in known or (name in parts and name not in REPEATABLE):
                 detail = f"The form's part {quoted(name)} is unknown or repeated. It takes {listed(known)}."
                 raise InvalidInput("invalid_request", detail)
-            is_file = name == "file" or (name == "history" and value)
+            is_file = name == "file" or (name in ("history", "examples") and value)
             if is_file and not isinstance(value, UploadFile) and "\n" not in value:
                 raise InvalidInput(
                     "invalid_request", f"The part {name} must be a file: curl -F {name}=@name.csv."

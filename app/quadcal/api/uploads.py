@@ -23,6 +23,7 @@ from quadcal.schemas.requests import Version
 from quadcal.service import tasks
 from quadcal.service.service import Service
 from quadcal.task.columns import Columns
+from quadcal.task.features import MAX_FEATURES
 from quadcal.task.free_text import MAX_COLUMNS
 from quadcal.task.label_ids import former_names
 from quadcal.task.labels import joined_label
@@ -35,6 +36,7 @@ Value = TypeVar("Value")
 
 _VERSION: TypeAdapter[int | None] = TypeAdapter(Version)
 _KIND: TypeAdapter[Kind] = TypeAdapter(Kind)
+_NAMES: TypeAdapter[list[str] | None] = TypeAdapter(list[str] | None)
 _BOOLEAN = TypeAdapter(bool)
 _LABELS: TypeAdapter[Iterable[str]] = TypeAdapter(DeclaredLabels)
 
@@ -84,6 +86,10 @@ def _examples_payload(request: Request, parts: Parts) -> dict[str, Any]:
         labelled = sum(label_text(row.get("label")) is not None for row in rows)
     has_text = table.fields or any("text" in row or "log_probs" in row for row in rows)
     if isinstance(prompt := payload.get("prompt", {}), dict) and is_fit:
+        if "text_column" in parts or table.features:
+            has_text, payload["features"] = has_text or bool(table.features), list(table.features)
+        if table.features and prompt.get("template") is None:
+            payload["prompt"] = prompt = {"slots": table.fields} | prompt
         has_text = has_text or prompt.get("template") is not None
         if prompt.get("slots") is None and _needs_slots(table, rows, prompt, "text_column" in parts):
             payload["prompt"] = prompt | {"slots": table.fields}
@@ -116,6 +122,18 @@ def inputs_payload(request: Request, parts: Parts) -> dict[str, Any]:
     return payload | {"inputs": rows}
 
 
+def batch_payload(request: Request, parts: Parts) -> dict[str, Any]:
+    """Return the JSON request that a form stands for, with a batch in `file` and perhaps `examples` of it."""
+    others = {name: values for name, values in parts.items() if name != "examples"}
+    of_labels = "label_column", "label_separator"
+    payload = inputs_payload(request, {name: own for name, own in others.items() if name not in of_labels})
+    if "examples" in parts:
+        info, notices = file_info(request)
+        payload["examples"] = _examples_payload(request, others | {"file": parts["examples"]})["examples"]
+        request.state.file_info = info, notices + file_info(request)[1]
+    return payload
+
+
 def read_upload(
     request: Request, parts: Parts, key: Literal["examples", "inputs"] = "examples"
 ) -> tuple[dict[str, Any], Table, list[Record]]:
@@ -133,6 +151,7 @@ def read_upload(
     }
     text_columns = parse_text_columns(texts.pop("text_column", []))
     label_columns, out_of_scope = texts.pop("label_column", []), texts.pop("out_of_scope", [])
+    features = parse_names(texts.pop("feature_column", []), "feature_column names {} columns", MAX_FEATURES)
     given: dict[str, Any] = {name: value for name, [value] in texts.items()}
     separator, sheet, encoding = (given.pop(name, None) for name in ("label_separator", "sheet", "encoding"))
     labelled = _validated(_BOOLEAN, given.pop("labelled", True), "labelled")
@@ -155,6 +174,8 @@ def read_upload(
         options = replace(options, label_column=_only_label_column(label_columns, separator))
     elif key == "examples" and labelled:
         options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
+    if task is None and key == "examples":
+        options = replace(options, feature_columns=_feature_columns(features, payload))
     is_labelled = labelled and key == "examples"
     if is_labelled and task is None and _starts_from_names(payload) and not label_columns:
         options = replace(options, known_labels=_declared_names(payload))
@@ -169,6 +190,18 @@ def read_upload(
             {name: value for name, value in row.items() if name not in ("label", "labels")} for row in rows
         ]
     return payload | ({"by": table.by_key} if by else {}), table, rows
+
+
+def _feature_columns(named: list[str], payload: dict[str, Any]) -> list[str] | None:
+    """Return the columns that a new fit names as features, or None if it must not have any."""
+    given = _validated(_NAMES, payload.get("features"), "features")
+    if named or given:
+        return named or given
+    is_usual = payload.get("kind", "classification") == "classification" and payload.get("method") in (
+        None,
+        "auto",
+    )
+    return [] if is_usual and given is None else None
 
 
 def _validated(adapter: TypeAdapter[Value], value: Any, name: str) -> Value:

@@ -13,6 +13,7 @@ from quadcal.cli.check import check
 from quadcal.cli.demo import demo
 from quadcal.cli.download import download
 from quadcal.cli.erase import erase
+from quadcal.cli.estimate import estimate
 from quadcal.cli.evaluate import evaluate
 from quadcal.cli.examples import examples
 from quadcal.cli.feedback import feedback
@@ -36,6 +37,7 @@ for command in (
     tasks.fit,
     predict,
     evaluate,
+    estimate,
     feedback,
     pool,
     suggest,

@@ -94,9 +94,17 @@ def dry_run(preview: Any) -> Parts:
         for label, count in preview["label_counts"].items()
     ]
     yield table(["Label", "Examples", "Tokens scored"], rows)
+    if features := preview.get("features"):
+        rows = [[own["name"], own["read_as"], _values(own), own["n_missing"]] for own in features]
+        yield table(["Feature", "Read as", "Values", "Missing"], rows)
     if rendered:
         yield f"The first example's prompt:\n\n{rendered['text']}\n"
     yield from warnings(preview)
+
+
+def _values(feature: Any) -> str:
+    steps = feature["steps"]
+    return f"{steps[0]:,.6g} to {steps[-1]:,.6g}" if steps else ", ".join(feature["categories"])
 
 
 def _has_mixed_rows(info: Any) -> bool:
@@ -130,7 +138,8 @@ def _report(source: Any) -> Parts:
         }
         others = {own["method"]: own for own in report["methods"] if own["method"] != source["method"]}
         rivals = {"QuadCal alone": others["quadcal"]} if "quadcal" in others else {}
-        rivals["Raw model"] = report["raw"] or {"accuracy": report["raw_accuracy"]}
+        if report["raw_accuracy"]:
+            rivals["Raw model"] = report["raw"] or {"accuracy": report["raw_accuracy"]}
         rows = [
             [name, *(share(own.get(key)) for own in (report, *rivals.values()))]
             for key, name in names.items()
@@ -138,6 +147,17 @@ def _report(source: Any) -> Parts:
         ]
         yield table([*header, *rivals], rows)
     yield from _classes(report["per_class"])
+    if columns := report.get("columns"):
+        rows = [
+            [
+                own["name"],
+                share(own["agreement"]),
+                share(own["accuracy_alone"]),
+                f"{100 * own['accuracy_added']:+.1f}",
+            ]
+            for own in columns
+        ]
+        yield table(["Column", "Agrees with the labels", "Calibrated alone", "Points that it adds"], rows)
     if "out_of_scope" in report:
         yield from _detection(report["out_of_scope"])
     yield from (f"Advice: {advice}" for advice in report["advice"])

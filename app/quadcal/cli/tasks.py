@@ -57,6 +57,10 @@ def fit(
             "label", "A label and what it means. The file then needs no labels.", metavar="NAME[=DESCRIPTION]"
         ),
     ] = None,
+    feature_column: Annotated[
+        list[str] | None, repeated("feature-column", "A column of numbers or categories to learn from.")
+    ] = None,
+    no_text: Annotated[bool, flag("no-text", "Read only the feature columns, and no text.")] = False,
     out_of_scope: OutOfScope = None,
     config: Annotated[
         str | None, flag("config", "Other keys of POST /calibrators: JSON, or a file of it.")
@@ -73,6 +77,9 @@ def fit(
     settings = read_config(config) | given(
         task_id=task_id, kind=kind, method=method, out_of_scope=out_of_scope, **vars(reading)
     )
+    if no_text and not (feature_column or settings.get("features")):
+        raise InvalidInput("invalid_settings", "--no-text needs --feature-column.")
+    settings |= given(feature_column=feature_column, prompt={"slots": []} if no_text else None)
     if label:
         described = {name.strip(): text for name, _, text in (each.partition("=") for each in label)}
         settings = {"labels": list(described)} | settings | {"descriptions": described}

@@ -14,7 +14,7 @@ _LIMITS_OF_A_ROW = ("max_text_chars", "max_labels")
 # These warnings count rows, so each is true of its own batch only.
 _COUNTING = ("blank_rows", "small_batch", "text_ignored", "unmatched_tokens")
 # Each batch passes these keys of its answer on to the next request.
-_CARRIED = ("version", "running_mean")
+_CARRIED = ("version", "running_mean", "tally")
 # These keys of the answers are added up. Each of the others is taken from the last answer.
 _SUMMED = ("predictions", "log_probs", "truncated", "censored", "accepted", "duplicates")
 

@@ -95,6 +95,7 @@ class Client:
     classify = _blocking(Routes.classify)
     score = _blocking(Routes.score)
     evaluate = _blocking(Routes.evaluate)
+    estimate = _blocking(Routes.estimate)
     feedback = _blocking(Routes.feedback)
     feedback_status = _blocking(Routes.feedback_status)
     feedback_rows = _blocking(Routes.feedback_rows)

@@ -22,7 +22,7 @@ Examples: TypeAlias = Iterable[Row] | File
 # These are the arguments of httpx that hold a body.
 Body: TypeAlias = dict[str, Any]
 
-_COLUMN_KEYS = ("text_column", "label_column")
+_COLUMN_KEYS = ("text_column", "feature_column", "label_column")
 
 
 def as_rows(inputs: object) -> list[Any]:
@@ -80,6 +80,10 @@ def request_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
 def form_body(examples: Examples, settings: Mapping[str, Any]) -> Body:
     """Return a form that holds the examples as a file, and the request's other keys as its `config`."""
     return _form({"file": examples}, settings)
+
+
+def batch_form(batch: Examples, examples: Examples | None, settings: Mapping[str, Any]) -> Body:
+    return _form({"file": batch} | ({} if examples is None else {"examples": examples}), settings)
 
 
 def _form(files: Mapping[str, Examples], settings: Mapping[str, Any]) -> Body:

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias, Unpack, cast
 from urllib.parse import quote
 
@@ -18,11 +19,12 @@ from . import bodies, responses
 from .batches import in_batches
 from .bodies import Body, Examples, File, Inputs, Row, as_rows, examples_body, form_body, json_body
 from .connection import Connection
-from .frames import predictions_frame, require_pandas
+from .frames import is_frame, predictions_frame, require_pandas
 from .responses import JOB, Reader, about_version, having, nothing, page
 from .settings import (
     DistillSettings,
     DriftParameters,
+    EstimateSettings,
     EvaluateSettings,
     FeedbackSettings,
     FitSettings,
@@ -39,6 +41,7 @@ from .settings import (
 
 Watcher: TypeAlias = Callable[[Job], object]
 
+_TALLIED_ROWS = 2000
 _PAGE_ROWS = 1000
 
 
@@ -228,6 +231,33 @@ class Routes:
         """Return a report of how the task's calibrator performs on labelled examples."""
         body = await self._body(examples, settings)
         return await self._call("POST", _task_path(task_id, "evaluate"), about_version(), **body)
+
+    async def estimate(
+        self,
+        task_id: str,
+        inputs: Examples,
+        examples: Examples | None = None,
+        **settings: Unpack[EstimateSettings],
+    ) -> dict[str, Any]:
+        """Return each label's true share of the inputs, with a 95% interval.
+
+        `examples` are labelled rows that were drawn from the inputs at random. Rows are sent in batches.
+        """
+        post = partial(self._call, "POST", _task_path(task_id, "estimate"), about_version(shares=dict))
+        if bodies.is_file(inputs) or is_frame(inputs):
+            return await post(**bodies.batch_form(inputs, examples, settings))
+        rows, keys = iter(cast(Iterable[Row], inputs)), bodies.request_keys(settings)
+        held = list(islice(rows, 1))
+        tallying: dict[str, Any] = {key: keys[key] for key in ("by", "version", "tally") if key in keys}
+        # Only the last row goes with the examples, so that they are predicted once.
+        while more := list(islice(rows, _TALLIED_ROWS)):
+            earlier = await in_batches(post, tallying, [*held, *more[:-1]], _TALLIED_ROWS)
+            held, tallying = more[-1:], tallying | {key: earlier[key] for key in ("version", "tally")}
+        if examples is not None and bodies.needs_form(examples, settings):
+            return await post(**bodies.batch_form(held, examples, keys | tallying))
+        return await post(
+            **json_body(keys | tallying | {"inputs": held, "examples": as_rows(examples or [])})
+        )
 
     async def feedback(
         self,

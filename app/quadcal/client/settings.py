@@ -17,6 +17,7 @@ class FileSettings(TypedDict, total=False):
     """Says how to read a file or a data frame."""
 
     text_column: str | Iterable[str] | None
+    feature_column: str | Iterable[str] | None
     label_column: str | Iterable[str] | None
     label_separator: str | None
     sheet: str | None
@@ -60,6 +61,7 @@ class FitSettings(_VersionSettings, total=False):
     kind: Kind
     labels: Labels | None
     descriptions: Mapping[str, str] | None
+    features: Sequence[str] | None
     prompt: Prompt
     scoring: Scoring
     max_tokens: int | None
@@ -115,6 +117,13 @@ class EvaluateSettings(FileSettings, total=False):
     max_error: float | None
     baseline: int | None
     by: str | None
+
+
+class EstimateSettings(FileSettings, total=False):
+    same_traffic: bool
+    by: str | None
+    version: int | None
+    tally: Mapping[str, Sequence[float]]
 
 
 class FeedbackSettings(FileSettings, total=False):

@@ -8,15 +8,18 @@ from pydantic import BaseModel, Field
 from scipy.special import betainc, chdtrc, ndtr
 
 from quadcal.arrays import Floats
+from quadcal.evaluation.estimate import Estimate
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import LabelSpace
 from quadcal.evaluation.novelty import FALSE_ALARMS
 from quadcal.evaluation.priors import effective_rows
+from quadcal.evaluation.shares import Batch, Mistakes, independent_shares
 
 MIN_PREDICTIONS = 30
 # A change counts if it is this unlikely by chance, and also larger than those between two fits of one task.
 _MAX_P_VALUE = 0.005
 _MIN_DISTANCE, _MIN_CONFIDENCE, _MIN_ATYPICAL = 0.15, 0.08, 0.1
+_MIN_HALVING = 0.1
 
 
 class Counts(NamedTuple):
@@ -40,6 +43,9 @@ class Signal(BaseModel):
 class LabelShares(BaseModel):
     live: dict[str, float] | None = None
     expected: dict[str, float] | None = None
+    corrected: dict[str, Estimate] | None = Field(
+        default=None, description="The true shares, if the traffic differs from the examples only in those."
+    )
     distance: float | None = Field(
         default=None,
         description="The share of traffic that has changed label. For a multilabel task, the largest change "
@@ -69,7 +75,38 @@ def measure(
         if total:
             test = _test_together if space.exclusive else _test_each
             shares.distance, shares.drifted = test(found / total, expected, total, *_sizes(total, baseline))
+            corrected, has_moved = _corrected(Batch(total, found / total), baseline, space)
+            shares.corrected = dict(zip(labels, corrected))
+            shares.drifted |= has_moved
     return _with_other_signals(shares, counts, total, baseline, references)
+
+
+def _corrected(batch: Batch, baseline: HeldOut, space: LabelSpace) -> tuple[list[Estimate], bool]:
+    """Return the labels' shares without the classifier's mistakes, and whether any of them has drifted."""
+    given, y = space.given(baseline.probabilities).astype(float), baseline.y
+    if space.exclusive:
+        found, y = Mistakes(given, y, baseline.groups).shares(batch), y[:, None] == np.arange(given.shape[1])
+    else:
+        found = independent_shares(given, y, baseline.groups, batch)
+    before = np.average(y, axis=0, weights=baseline.weights)
+    return found, any(
+        _is_drift(batch.rows, 0, _is_large(own, old)) and _has_changed(batch, column, given, baseline)
+        for column, (own, old) in enumerate(zip(found, before))
+    )
+
+
+def _is_large(share: Estimate, before: float) -> bool:
+    """Return whether the share has clearly moved far, or has halved or doubled by a tenth of all traffic."""
+    low, high = sorted([share.value, before])
+    is_far = high - low >= (_MIN_HALVING if high >= 2 * low else _MIN_DISTANCE)
+    return is_far and not share.low <= before <= share.high
+
+
+def _has_changed(batch: Batch, column: int, given: Floats, baseline: HeldOut) -> bool:
+    """Return whether chance, in both samples, is an unlikely reason for a change in the label's answers."""
+    live, expected = batch.mean[column], np.average(given[:, column], weights=baseline.weights)
+    spread = np.sqrt(max(live * (1 - live), 0.01) / _sizes(batch.rows, baseline)[1])
+    return bool(2 * ndtr(-abs(live - expected) / spread) < 2 * _MAX_P_VALUE)
 
 
 def _test_together(

@@ -31,6 +31,7 @@ def add_comparisons(
     splits: Sequence[Split],
     priors: Floats | None,
     scored: Sample | None = None,
+    has_rivals: bool = True,
 ) -> None:
     """Add the ranking of methods and the learning curve. `result` is from `method` on `splits`.
 
@@ -38,9 +39,9 @@ def add_comparisons(
     """
     background = getattr(method, "background", None)
     alone = clone(method).set_params(background=None) if background else method
-    if scored is None:
+    if scored is None and has_rivals:
         report.methods = rank(alone, result, sample, splits, priors, profile)
-    elif scored.measured.any():
+    elif scored and scored.measured.any():
         report.methods = rank(alone, None, scored, scored.splits(most=3), priors, profile)
     if method.needs == "labels":
         report.learning_curve = learning_curve(alone, result, sample, splits, priors)
@@ -59,7 +60,7 @@ def rank(
 ) -> list[Standing]:
     """Rank the methods that need no further model call, best first. `result` is from `method` on `splits`."""
     if len(splits[0][0]) > MAX_RANKED_ROWS:
-        (sample, splits), result = _reduced(sample, splits), None
+        (sample, splits), result = reduced_sample(sample, splits), None
     results = {method.name: result or held_out(method, sample, splits, priors)}
     for name, other in METHODS.items():
         if name not in results and other.ranked and other().can_fit(sample.blocks):
@@ -77,7 +78,7 @@ def learning_curve(
     points, results = [], []
     labelled = np.mean([np.sum(sample.y[train] >= 0) for train, _ in splits])
     # Half of the rows are enough to draw the smaller training sets from, so two folds serve for them.
-    halves = _merged(splits, 2 if len(splits) % 2 == 0 else 3)
+    halves = merged_splits(splits, 2 if len(splits) % 2 == 0 else 3)
     for fraction in (*[0] * bool(method.uses_some_labels and (sample.y < 0).any()), *_FRACTIONS, 1):
         size = round(fraction * labelled)
         smaller = [(_with_fewer_labels(sample, train, size), held) for train, held in halves]
@@ -93,7 +94,7 @@ def learning_curve(
     return LearningCurve(points=points, more_labels_help=result.design.clearly_positive(savings))
 
 
-def _merged(splits: Sequence[Split], count: int) -> list[Split]:
+def merged_splits(splits: Sequence[Split], count: int) -> list[Split]:
     """Join the splits into at most `count`, which hold out the same rows and so need fewer fits."""
     parts = (zip(*splits[start::count]) for start in range(min(count, len(splits))))
     return [(reduce(np.intersect1d, trains), np.concatenate(helds)) for trains, helds in parts]
@@ -108,7 +109,7 @@ def _subsample(sample: Sample, rows: Ints, size: int) -> Ints:
     return rows[stratified(sample.y[rows], size)]
 
 
-def _reduced(sample: Sample, splits: Sequence[Split]) -> tuple[Sample, list[Split]]:
+def reduced_sample(sample: Sample, splits: Sequence[Split]) -> tuple[Sample, list[Split]]:
     """Return only one split, with fewer rows."""
     train, held = next(split for split in splits if sample.measured[split[1]].any())
     train, held = _subsample(sample, train, MAX_RANKED_ROWS), held[sample.measured[held]]

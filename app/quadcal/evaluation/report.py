@@ -62,6 +62,14 @@ class _Size(BaseModel):
     n_rows: int = Field(description="How many labelled rows were measured. Selected feedback is not.")
 
 
+class ColumnMeasures(BaseModel):
+    name: str
+    agreement: Estimate | None = Field(description="How often it names the label. Null if it holds others.")
+    accuracy_alone: Estimate = Field(description="The accuracy of a calibrator on this column alone.")
+    accuracy_added: float = Field(description="How much accuracy the fit loses without it.")
+    log_loss_saved: float = Field(description="How much its log loss grows without it.")
+
+
 class Report(Measures, _Size):
     """Describes how well a calibrator does. Choice and generation tasks get only the two accuracies."""
 
@@ -71,12 +79,15 @@ class Report(Measures, _Size):
         description="For a multilabel task, whose accuracy is the share of rows with every label right.",
     )
     raw_accuracy: Estimate | None = Field(
-        description="The model's accuracy before calibration. Null only for a multilabel task."
+        description="The model's accuracy before calibration. Null for a multilabel task, or features alone."
     )
     advice: list[str] = []
     raw: Measures | None = None
     majority: Measures | None = Field(default=None, description="Always answering with the class shares.")
     methods: list[Standing] = Field(default=[], description="Best first.")
+    columns: list[ColumnMeasures] = Field(
+        default=[], exclude_if=lambda value: not value, description="An entry for each feature."
+    )
     learning_curve: LearningCurve | None = None
     per_class: list[ClassMeasures] = []
     confusion: list[list[int]] = Field(default=[], description="Rows counted by true, then predicted, label.")
@@ -91,11 +102,10 @@ class Report(Measures, _Size):
 
 
 def build_report(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> Report:
-    """Build the report. `raw` has the model's probabilities for the first rows, unless it is multilabel."""
+    """Build the report. `raw` has the model's probabilities for the first rows, if there are any."""
     if isinstance(result.space, AnyOf):
         report = _measure_any_of(result, result.space, labels)
     else:
-        assert raw is not None
         report = _measure_one_of(result, raw, labels)
     for column, measures in enumerate(report.per_class):
         measures.curve = precision_recall(result.of_label(column), len(labels))
@@ -103,10 +113,14 @@ def build_report(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> 
     return report
 
 
-def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Report:
+def _measure_one_of(result: HeldOut, raw: Floats | None, labels: Sequence[str]) -> Report:
     shares = np.bincount(result.y, result.weights, minlength=len(labels)) / result.weights.sum()
-    model = HeldOut(raw, result.y[: len(raw)], result.groups[: len(raw)], result.weights[: len(raw)])
-    calibrated, uncalibrated, majority = measure(result), measure(model), measure_majority(result, shares)
+    first = slice(0 if raw is None else len(raw))
+    model = (
+        None if raw is None else HeldOut(raw, result.y[first], result.groups[first], result.weights[first])
+    )
+    calibrated, majority = measure(result), measure_majority(result, shares)
+    uncalibrated = measure(model) if model else None
     advice = []
     if calibrated.accuracy.low <= majority.accuracy.value < 1:
         baseline = f"the {majority.accuracy.value:.0%} of always answering {labels[shares.argmax()]!r}"
@@ -117,14 +131,14 @@ def _measure_one_of(result: HeldOut, raw: Floats, labels: Sequence[str]) -> Repo
             else f"Accuracy is not clearly above {baseline}. Judge it by the figures for each label, "
             "and check the labels and the prompt."
         )
-    if model.design.clearly_positive(model.right - result.right[: len(raw)].astype(float)):
+    if model and model.design.clearly_positive(model.right - result.right[first].astype(float)):
         advice.append(
             "The raw model is more accurate than this calibrator. The ranking may show a better method."
         )
     return Report(
         n_rows=len(result.y),
         **dict(calibrated),
-        raw_accuracy=uncalibrated.accuracy,
+        raw_accuracy=uncalibrated.accuracy if uncalibrated else None,
         advice=advice,
         raw=uncalibrated,
         majority=majority,

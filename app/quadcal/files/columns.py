@@ -9,7 +9,14 @@ from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.files.annotations import label_value
 from quadcal.files.reading import Reading, ReadOptions, Record, is_unnamed
 from quadcal.task.column_names import names_label, names_metadata, names_tags, names_workflow, plain
-from quadcal.task.free_text import MAX_COLUMNS, Profile, coded_columns, short_text_columns, text_columns
+from quadcal.task.free_text import (
+    MAX_COLUMNS,
+    Profile,
+    coded_columns,
+    feature_columns,
+    short_text_columns,
+    text_columns,
+)
 from quadcal.task.hindsight import doubt_error, followers, outcomes
 from quadcal.task.rows import fold, is_reserved, label_text
 from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS
@@ -56,7 +63,10 @@ def guess_columns(
         label = (chosen | guessed).get("label", tag_column)
         by = options.by and find_column(columns, options.by)
         free = [own for own in free if own != by]
-        guessed = _guess_texts(sample, free, label, reading) | guessed
+        if label is not None and options.feature_columns == [] and options.fields is None:
+            reading.info.feature_columns = feature_columns(records, free, label)
+        if not reading.info.feature_columns:
+            guessed = _guess_texts(sample, free, label, reading) | guessed
     if guessed:
         texts = [quoted(column) for field, column in guessed.items() if field != "label"]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
@@ -184,6 +194,8 @@ def _guess_texts(
     columns = [name for name in columns if name not in later]
     found = text_columns(sample, columns, label, only_one=options.fields is not None)
     # With no column recognised, the header itself is in doubt, unless there is none.
+    if not found and options.feature_columns:
+        return {}
     if not found and (label is not None or all(map(is_unnamed, columns))):
         found = short_text_columns(sample, columns, label)
     if not found and label is not None:

@@ -42,6 +42,9 @@ class FileInfo(BaseModel):
     columns: list[str] = []
     text_column: str | None = Field(default=None, description="The column that is read as `text`, if any.")
     text_columns: list[str] = Field(default=[], description="Every column that the model sees.")
+    feature_columns: list[str] = Field(
+        default=[], exclude_if=lambda value: not value, description="The columns that are read as features."
+    )
     label_column: str | None = Field(default=None, description="The column whose cells name labels, if any.")
     label_columns: list[str] = Field(
         default=[], description="Every column that labels are read from, such as a 0/1 column for each."
@@ -85,6 +88,8 @@ class ReadOptions:
     plain_lines: bool = False  # A file in which no column is recognised holds a text on each line.
     tagging: Tagging | None = None  # A row may have several labels. It takes the place of `label_column`.
     by: str | None = None  # An evaluation is sliced by this column.
+    # If this is empty and not None, a file that has only numbers and categories gives them all.
+    feature_columns: Sequence[str] | None = None
     whole: bool = False  # The file is held in memory, so guesses are made from all of its rows.
     # The file may lack labels. A column is guessed to hold them only if it has one of these, in folded form.
     known_labels: Collection[str] = ()
@@ -107,6 +112,7 @@ class ReadOptions:
     @cached_property
     def _expected(self) -> set[str]:
         names = *(self.label_columns or ["label"]), *(self.fields or ()), *self.remembered_names.values()
+        names += tuple(self.feature_columns or ())
         return self.required | set(map(plain, names))
 
     def expects(self, cell: str) -> bool:

@@ -48,9 +48,11 @@ class Table:
         self._padding = self._find_padding() - {self._by} if reading.header else set()
         self.info.columns = [name for name in self.columns if name not in self._padding]
         # This maps each field, and `label`, to its column.
+        self.features: dict[str, str] = {}
         self.chosen, self._tags = self._choose_columns() if self.sample else ({}, TagColumns())
         self.info.columns = self.info.columns + self._nested
-        self.fields = [field for field in self.chosen if field not in ("label", "id")]
+        self.fields = [field for field in self.chosen if field not in ("label", "id", *self.features)]
+        self.info.feature_columns = list(self.features.values())
         self.info.text_column, self.info.label_column = self.chosen.get("text"), self.chosen.get("label")
         self.info.text_columns = list(dict.fromkeys(self.chosen[field] for field in self.fields))
         labels = [self.chosen["label"]] if "label" in self.chosen else []
@@ -74,15 +76,18 @@ class Table:
     def notices(self) -> list[Notice]:
         return self._reading.notices()
 
-    def examples(self) -> list[Record]:
-        """Read all the records, and return them with the chosen columns under their fields' names."""
+    def rows(self) -> Iterator[Record]:
+        """Yield the records with the chosen columns under their fields' names."""
         keys = self._renamed
         if self._by is not None and self.by_key is not None and keys.get(self._by) == []:
             keys = keys | {self._by: [self.by_key]}
-        rows = []
         for record in self.records:
             row = {key: value for column, value in record.items() for key in keys.get(column, (column,))}
-            rows.append(row | {"label": label_value(row["label"])} if "label" in row else row)
+            yield row | {"label": label_value(row["label"])} if "label" in row else row
+
+    def examples(self) -> list[Record]:
+        """Return all of the `rows`, with their lists of labels if they have any."""
+        rows = list(self.rows())
         if not rows:
             hint = "Give it a header line, and then a row for each example."
             raise InvalidInput("invalid_file", "The file has no rows.", hint=hint)
@@ -123,7 +128,18 @@ class Table:
             unread = {*tags.columns, *tags.passed_over}
             columns = [name for name in columns if name not in unread]
         tag_column = next(iter(tags.columns), None)
-        return chosen | guess_columns(self._judged, self._spread, columns, chosen, reading, tag_column), tags
+        named = [
+            require_column(self.info.columns, own, "feature_column")
+            for own in reading.options.feature_columns or ()
+        ]
+        columns = [name for name in columns if name not in named]
+        chosen |= guess_columns(self._judged, self._spread, columns, chosen, reading, tag_column)
+        if taken := [name for name in named if name in chosen.values()]:
+            detail = f"{quoted(taken[0])} cannot be a feature, since it is the text, the label or the ID."
+            raise InvalidInput("invalid_request", detail, params={"option": "feature_column"})
+        for column in dict.fromkeys(named or self.info.feature_columns):
+            self.features[field_name(column, chosen | self.features)] = column
+        return chosen | self.features, tags
 
     @cached_property
     def _renamed(self) -> dict[str, list[str]]:

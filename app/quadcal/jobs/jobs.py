@@ -195,17 +195,24 @@ class Jobs:
             plan = plan_fit(request, service.scorer, service.limits)
             prompt = plan.task.prompt
             needs_model, fields = prompt is not None, prompt.template_fields if prompt else []
+            features = plan.task.fields[len(plan.task.text_fields) :]
             stored = request.model_dump(exclude_unset=True, exclude={"examples", "history"})
             examples = list(map(as_object, KINDS[request.kind].as_examples(request.examples, "examples")))
-            stored["examples"] = [stripped(row, fields) for row in examples]
+            stored["examples"] = [stripped(row, fields + features) for row in examples]
             history_rows = KINDS[request.kind].as_examples(request.history, "history")
-            stored["history"] = [stripped(as_object(row), fields) for row in history_rows]
+            stored["history"] = [stripped(as_object(row), fields + features) for row in history_rows]
             guessed = request.prompt.template is None and fields not in ([], ["text"])
             if guessed and set(fields) != set(field_names([*examples, *history_rows])):
                 # The stored rows lack their unused values, so the same fields could not be guessed again.
                 stored.setdefault("prompt", {})["slots"] = fields
+            if prompt or features:
+                stored["features"] = features
+            if features and request.prompt.template is None:
+                stored.setdefault("prompt", {})["slots"] = fields
             if demonstrations := request.prompt.demonstrations:
-                stored["prompt"]["demonstrations"] = [stripped(row, fields) for row in demonstrations]
+                stored["prompt"]["demonstrations"] = [
+                    stripped(row, fields + features) for row in demonstrations
+                ]
         if needs_model and service.scorer and not submission.waits_for_model:
             service.scorer.identity()
         return stored, plan

@@ -14,10 +14,11 @@ from quadcal.methods.background import Background
 from quadcal.methods.base import Method
 from quadcal.methods.blend import BlendMethod, Members, blend_logits, blended
 from quadcal.methods.blocks import (
+    CHEAP,
+    COLUMNS,
     EMBEDDINGS,
     ENCODER,
     ENTAILMENT,
-    FROM_HELPERS,
     HELPER_BLOCKS,
     NAMES,
     SCORES,
@@ -81,7 +82,7 @@ class Auto(BlendMethod):
             not self.entailment
         )
         helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
-        usable = (*([] if self.scores is False else [SCORES]), *STATES, *helpers)
+        usable = (*([] if self.scores is False else [SCORES]), *STATES, *helpers, *COLUMNS)
         return [name for name in usable if name not in self.spared]
 
     def requires(self) -> Collection[str]:
@@ -179,15 +180,15 @@ class Auto(BlendMethod):
                 self._add_gate(members, y[labelled], random[labelled], trust)
         kept = [name for name in guesses if name in self.blend_ or name in self._first_members]
         if len(self.unseen_) and guesses and not kept:
-            kept = [list(guesses)[-1 if self.blend_.keys() <= FROM_HELPERS else 0]]
+            kept = [list(guesses)[-1 if self.blend_.keys() <= CHEAP else 0]]
         self.guesses_ = {name: guesses[name][0] for name in kept}
 
     def _add_gate(self, members: Members, y: Ints, random: Bools, trust: float) -> None:
         """Let the helper models answer alone where they are sure, if that spares the language model."""
-        cheap = {name: logits for name, logits in members.held_out.items() if name in FROM_HELPERS}
+        cheap = {name: logits for name, logits in members.held_out.items() if name in CHEAP}
         if ENTAILMENT not in self.blend_:
             cheap.pop(ENTAILMENT, None)
-        if not cheap or self.blend_.keys() <= FROM_HELPERS:
+        if not cheap or self.blend_.keys() <= CHEAP:
             return
         weights = self._weights(cheap, y)
         heads = with_plain_head(fit_heads(blended(cheap, weights), y), trust)
@@ -223,7 +224,7 @@ class Auto(BlendMethod):
         """Return the guess from all models, and the encoders' own, so that a blend may drop the others."""
         classes, found = len(self.classes_), {}
         own = {name: blocks[name] for name in (*EMBEDDINGS, *SIMILARITIES) if name in blocks}
-        whole = {name: block for name, block in blocks.items() if name not in (ENTAILMENT, TUNED)}
+        whole = {name: block for name, block in blocks.items() if name not in (ENTAILMENT, TUNED, *COLUMNS)}
         if not whole or (SCORES in blocks and blocks[SCORES].shape[1] != classes):
             return {}
         sources = {GUESS: whole} if whole.keys() != own.keys() else {}

@@ -19,12 +19,15 @@ EMBEDDINGS, SIMILARITIES = (ENCODER, SECOND), (NAMES, SECOND_NAMES)
 ENTAILMENT = "entailment"
 # These are the labels' log-probabilities from the encoder, once it is fine-tuned on other rows of the task.
 TUNED = "tuned"
+# A row's own columns give numbers, and indicators of their categories.
+COLUMNS = "numbers", "categories"
 
 # These say which model each block comes from.
 FROM_LANGUAGE_MODEL = frozenset({SCORES, *STATES})
 FROM_ENCODER = frozenset({ENCODER, NAMES})
 HELPER_BLOCKS = *EMBEDDINGS, *SIMILARITIES, ENTAILMENT, TUNED
 FROM_HELPERS = frozenset(HELPER_BLOCKS)
+CHEAP = FROM_HELPERS.union(COLUMNS)
 
 
 def feature_widths(blocks: Blocks) -> dict[str, int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from quadcal.arrays import Ints
 from quadcal.methods.blend import blended, contributions
-from quadcal.methods.blocks import EMBEDDINGS, ENTAILMENT, FROM_HELPERS, NAMES, TUNED, Blocks
+from quadcal.methods.blocks import CHEAP, EMBEDDINGS, ENTAILMENT, NAMES, TUNED, Blocks
 from quadcal.methods.tempering import best_temperature
 from quadcal.task.labels import FEW_LABELS
 
@@ -54,10 +54,10 @@ def earning_weights(
             best = full if full.loss < best.loss - _MIN_ENTAILMENT_SAVING else best
     learned = {name: weight for name, weight in best.weights.items() if name != GUESS}
     shares = contributions(held_out, learned)
-    share = sum(shares[name] for name in FROM_HELPERS & shares.keys())
-    if len(y) >= _MIN_ROWS and best.weights.keys() - FROM_HELPERS and share >= _MIN_HELPER_SHARE:
+    share = sum(shares[name] for name in CHEAP & shares.keys())
+    if len(y) >= _MIN_ROWS and best.weights.keys() - CHEAP and share >= _MIN_HELPER_SHARE:
         spare = {NAMES} if GUESS in best.weights else set()
-        alone = blend_of(FROM_HELPERS & shares.keys() | spare)
+        alone = blend_of(CHEAP & shares.keys() | spare)
         # Beyond a few labels, scoring them takes most of the language model's time.
         cost = max(next(iter(held_out.values())).shape[1] / FEW_LABELS, 1)
         as_accurate = best.accuracy <= alone.accuracy + cost * _MIN_ACCURACY_GAIN

@@ -12,6 +12,7 @@ from quadcal.errors import Notice, listed, quoted
 from quadcal.evaluation.comparison import Comparison, Given, Marks, compare_refit
 from quadcal.evaluation.sampling import labelled_rows
 from quadcal.pipeline.compatibility import reads_alike
+from quadcal.pipeline.features import column_blocks
 from quadcal.pipeline.kinds.classification.measure import as_sample
 from quadcal.pipeline.revision import Revision
 from quadcal.task.label_ids import map_label
@@ -97,6 +98,7 @@ def _earlier_answers(earlier: Fit, new: Fit, names: Names) -> dict[str, tuple[Gi
     if old.answers is None and old.method.needs == "labels" and labelled_rows(old.task, examples).any():
         return {}  # It has no fair answers to its examples.
     found, reads = {}, set(old.method.reads())
+    blocks = blocks | column_blocks(old.task, rows)
     same_columns = [names[name] for name in old.task.labels] == list(new.calibrator.task.labels)
     if same_columns and reads <= set(blocks) and reads_alike(old, new.calibrator, reads):
         answers = old.space.answers(old.probabilities({name: blocks[name] for name in reads}, old.priors))

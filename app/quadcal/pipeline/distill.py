@@ -66,7 +66,7 @@ def check_pool_size(size: int, request: DistillSpec) -> None:
 
 def check_trainable(calibrator: Calibrator, rows: Sequence[Row], scorer: Scorer) -> None:
     """Train a student on one blank row, so that a worker that cannot train fails before hours of scoring."""
-    texts, labels = [[""] * len(calibrator.task.fields)], len(calibrator.task.labels)
+    texts, labels = [[""] * len(calibrator.task.text_fields)], len(calibrator.task.labels)
     multilingual, independent = (
         is_multilingual([row.fields for row in rows]),
         calibrator.thresholds is not None,

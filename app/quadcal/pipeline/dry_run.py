@@ -22,6 +22,7 @@ from quadcal.pipeline.sources import sources_of
 from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Rendering, ScoreQuery, Scorer
 from quadcal.scoring.encoding import reasoning_notices
+from quadcal.task.features import Feature
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Fields, Prompt, as_text
 from quadcal.task.rows import Row, in_given_order
@@ -46,6 +47,9 @@ class DryRun(BaseModel):
     label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
     label_words: Labels
     prompt: Prompt | None
+    features: list[Feature] = Field(
+        default=[], exclude_if=lambda value: not value, description="How each feature column is read."
+    )
     rendered: Rendering | None = Field(description="The first example, as the model would read it.")
     warnings: list[Notice]
 
@@ -79,6 +83,7 @@ def _describe(plan: FitPlan) -> DryRun:
         label_counts={label: counts[label] for label in plan.task.example_labels},
         label_words=plan.task.labels,
         prompt=plan.task.prompt,
+        features=list(plan.task.features),
         rendered=rendered,
         warnings=plan.notices + notices + _cut_notices(plan),
     )

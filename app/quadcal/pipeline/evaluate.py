@@ -1,8 +1,8 @@
 """Measures a calibrator on new labelled rows: as a whole, against a baseline, and in slices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -88,7 +88,8 @@ def evaluate_rows(
         notices.append(Notice("no_out_of_scope_rows", f"No row has the label {listed(map(quoted, marks))}."))
     measured, kept = [rows[i] for i in inside], [positions[i] for i in inside]
     # Every check comes before the first text is scored.
-    values = _slice_values(request, kept, [task, *([baseline.calibrator.task] if baseline else [])])
+    both_tasks = [task, *([baseline.calibrator.task] if baseline else [])]
+    values = slice_values(request.by, [request.examples[index] for index in kept], both_tasks)
     baseline_rows = _baseline_rows(baseline, task, request, kept) if baseline else []
     notices += _seen_notices(rows, version, "")
     if baseline:
@@ -170,27 +171,31 @@ def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Noti
     ]
 
 
-def _slice_values(
-    request: EvaluationSpec, positions: Sequence[int], tasks: Sequence[Task]
+def slice_values(
+    key: str | None, rows: Sequence[Mapping[str, Any]], tasks: Sequence[Task]
 ) -> list[str] | None:
-    if (key := request.by) is None:
+    """Return each row's value of the key that a request slices by."""
+    if key is None or not rows:
         return None
     for task in tasks:
         columns = task.columns.names if task.columns else {}
-        if any(key in (field, columns.get(field)) for field in task.fields):
+        if any(key in (field, columns.get(field)) for field in task.text_fields):
             detail = f"by names {quoted(key)}, which the model reads."
             raise InvalidInput("invalid_request", detail, hint="Name a column that only describes a row.")
-    if not any(key in request.examples[index] for index in positions):
-        keys = listed(quoted(own) for own in request.examples[positions[0]] if own != "_line")
+    if not any(key in row for row in rows):
+        keys = listed(quoted(own) for own in rows[0] if own != "_line")
         raise InvalidInput("missing_column", f"by is {quoted(key)}, but no row has it. The first has {keys}.")
-    values = [scalar_to_text(request.examples[index].get(key)) for index in positions]
+    values = [scalar_to_text(row.get(key)) for row in rows]
     if not all(value is None or isinstance(value, str) for value in values):
         raise InvalidInput("invalid_row", f"The values of {quoted(key)} must be text or numbers.")
-    texts = [(value or "").strip() for value in values]
-    if (count := len(set(texts))) > MAX_SLICES:
+    check_slice_count(key, len(set(texts := [(value or "").strip() for value in values])))
+    return texts
+
+
+def check_slice_count(key: str | None, count: int) -> None:
+    if count > MAX_SLICES:
         detail = f"{quoted(key)} has {count:,} different values; the limit for by is {MAX_SLICES}."
         raise InvalidInput("over_limit", detail, hint="Name a column with few values, such as a channel.")
-    return texts
 
 
 def _baseline_rows(

@@ -12,7 +12,7 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput
 from quadcal.evaluation.novelty import unit_rows
 from quadcal.failures import EncoderNotLoaded, ModelMismatch, NoEncoder
-from quadcal.methods.blocks import ENCODER, SCORES, feature_widths
+from quadcal.methods.blocks import COLUMNS, ENCODER, SCORES, feature_widths
 from quadcal.pipeline.features import compute_features
 from quadcal.pipeline.model import ModelClient
 from quadcal.scoring.base import Scorer
@@ -64,6 +64,7 @@ def _features(
         with suppress(NoEncoder, EncoderNotLoaded, ModelMismatch):
             return stored[ENCODER], compute_features(calibrator.task, rows, model, [ENCODER]).blocks[ENCODER]
     name = "mean" if has_text and "mean" in stored else SCORES
+    name = name if calibrator.task.has_scores else next(own for own in COLUMNS if own in stored)
     old, new = (
         own.astype(np.float32)
         for own in (stored[name], compute_features(calibrator.task, rows, model, [name]).blocks[name])

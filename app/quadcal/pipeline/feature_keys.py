@@ -6,7 +6,7 @@ from typing import Protocol
 from pydantic_core import to_json
 
 from quadcal.arrays import Floats
-from quadcal.methods.blocks import SCORES, SIMILARITIES
+from quadcal.methods.blocks import COLUMNS, SCORES, SIMILARITIES
 from quadcal.pipeline.sources import SOURCES, sources_of
 from quadcal.pipeline.sources.base import Source
 from quadcal.scoring.base import ModelIdentity
@@ -41,6 +41,8 @@ def is_flag(name: str) -> bool:
 
 def feature_key(name: str, task: Task, using: Models) -> str:
     """Return the key of a block or a flag, which depends on its source's model and on what that reads."""
+    if name in COLUMNS or not task.has_scores:
+        return digest_of(to_json([name, task.features, len(task.labels)]))
     source = FLAGS.get(name) or sources_of([name])[0]
     model = using.models.get(source.name)
     # A revision identifies a model wherever its folder is mounted.

@@ -12,7 +12,7 @@ from quadcal.caller import run_interruptibly
 from quadcal.errors import InvalidInput, Notice, UpstreamFailed
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import SCORES, Blocks
+from quadcal.methods.blocks import COLUMNS, SCORES, Blocks
 from quadcal.pipeline.feature_keys import CENSORED, cut_flag, feature_key, is_flag
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.sources import HELPERS, sources_of
@@ -36,7 +36,7 @@ class Features:
     truncated: Bools  # A model that was asked for these blocks did not read all of the row.
     censored: Bools  # Its shape is (rows, labels).
     unmatched: Bools  # The likeliest token of the row's log_probs counts for no label.
-    unclear: Bools  # The row is long, and it is in doubt which of its passages matters.
+    unclear: Bools  # No passage of a long row stood out, or half of its features are unfamiliar.
     spared: Bools  # The row did not pass the gate, and has zeros in the blocks that it did not need.
 
     @property
@@ -92,13 +92,25 @@ def compute_features(
             censored[has_text] = computed.censored
     truncated[has_text], unclear[has_text] = was_cut(model, inputs, wanted), model.is_unclear(inputs)
     precomputed = [row for row in rows if row.log_probs is not None]
-    if precomputed and (SCORES in wanted or SCORES not in blocks):
+    if task.features and not (task.prompt and missing.isdisjoint(COLUMNS)):
+        blocks |= column_blocks(task, rows)
+        unclear |= np.mean([feature.unfamiliar(rows) for feature in task.features], axis=0) >= 0.5
+    if task.features and not task.prompt:
+        blocks[SCORES] = np.zeros(censored.shape)  # Nothing reads these, but their width counts the labels.
+    elif precomputed and (SCORES in wanted or SCORES not in blocks):
         scores = blocks.setdefault(SCORES, np.zeros(censored.shape))
         read = partial(precomputed_scores, precomputed, task.labels_by_key, task.score_rules)
         found = run_interruptibly(read) if censored.size > QUICK_SCORES else read()
         scores[~has_text], censored[~has_text] = found.scores, ~found.whole
         unmatched[~has_text] = ~found.top_is_label
     return Features(blocks, has_text, truncated, censored, unmatched, unclear, np.zeros(len(rows), bool))
+
+
+def column_blocks(task: Task, rows: Sequence[Row]) -> Blocks:
+    """Return the blocks of the task's features. They are quicker to compute than to load."""
+    sides = zip(*(feature.encode(rows) for feature in task.features)) if rows else ()
+    blocks = {name: np.hstack(own, dtype=np.float32) for name, own in zip(COLUMNS, sides)}
+    return {name: block for name, block in blocks.items() if block.shape[1]}
 
 
 def _from_source(
@@ -188,10 +200,10 @@ def with_helper_blocks(
     return blocks, model.notices + notices
 
 
-def check_text(method: Method, rows: Sequence[Row]) -> None:
+def check_text(task: Task, method: Method, rows: Sequence[Row]) -> None:
     """Refuse precomputed scores if the method reads features of the text."""
     scored = [row.where for row in rows if row.log_probs is not None]
-    if scored and set(method.reads()) != {SCORES}:
+    if task.prompt and scored and set(method.reads()) != {SCORES}:
         detail = f"This calibrator reads features of the text, so {scored[0]} cannot be log_probs."
         hint = 'To predict from log_probs, refit it with "method": "quadcal".'
         raise InvalidInput("text_required", detail, hint=hint)

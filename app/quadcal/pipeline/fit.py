@@ -45,6 +45,7 @@ def run_fit(plan: FitPlan) -> Fit:
         cost=cost_of(calibrator, measured_times(plan.model, known_times(plan.earlier, calibrator))),
         prompt=task.prompt,
         columns=task.columns,
+        features=list(task.features),
         scoring=task.scoring,
         seed=plan.seed,
         created_at=datetime.now(UTC).replace(microsecond=0),

@@ -76,7 +76,7 @@ def with_anchors(calibrator: Calibrator, training: TrainingSet) -> Calibrator:
     for source in [own for own in ENCODERS if own.name in models_in_use(calibrator)] or ENCODERS[:1]:
         if len(block := training.blocks.get(source.embedding, ())):
             mean = np.compress(inside[: len(block)], block, axis=0).mean(axis=0, dtype=np.float32)
-            anchors[source.name] = mean.reshape(len(task.fields), -1)
+            anchors[source.name] = mean.reshape(len(task.text_fields), -1)
     return replace(calibrator, task=replace(task, focus=replace(task.focus, anchors=anchors)))
 
 
@@ -87,7 +87,7 @@ def _learned(plan: FitPlan, focus: Focus) -> Focus | None:
         return None
     rows = list(compress(plan.rows, ~marked_rows(task, plan.rows)))[:_SAMPLED_ROWS] or plan.rows[:1]
     inputs = [task.text_prompt.normalised(row.fields) for row in rows]
-    columns = [_Column([own[name] for own in inputs], focus, encoders, model) for name in task.fields]
+    columns = [_Column([own[name] for own in inputs], focus, encoders, model) for name in task.text_fields]
     names = {name: model.name_vectors[name] for name in encoders}
 
     def selecting(start: _Start) -> Focus:

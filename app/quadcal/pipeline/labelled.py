@@ -27,8 +27,8 @@ def read_labelled(
     if task.prompt and (scored := [row.where for row in rows if row.log_probs is not None]):
         detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
         raise InvalidInput("text_required", detail)
-    if rows and task.prompt is None:
-        precomputed_scores(rows, task.labels_by_key)  # A bad score is refused now, and not in a later job.
+    if task.prompt is None and (scored_rows := [row for row in rows if row.log_probs or task.has_scores]):
+        precomputed_scores(scored_rows, task.labels_by_key)  # A bad score is refused now, not in a later job.
     return rows, notices + ignored_text_notices(list(map(as_object, examples)), task.fields)
 
 

@@ -112,7 +112,7 @@ class ModelClient:
     def read(self, source: str, inputs: Sequence[Fields]) -> list[list[Reading]]:
         """Return what a source reads of each input's fields, in the task's order."""
         task, focus = self.task, self.task.working_focus
-        rows = [[own[name] for name in task.fields] for own in map(task.text_prompt.normalised, inputs)]
+        rows = [[own[name] for name in task.text_fields] for own in map(task.text_prompt.normalised, inputs)]
         if not focus:
             return [list(map(Reading, row)) for row in rows]
         long = dict.fromkeys(own for row in rows for own in enumerate(row) if focus.is_long(own[1]))
@@ -132,7 +132,8 @@ class ModelClient:
             return np.zeros(len(inputs), bool)
         rows = map(self.task.text_prompt.normalised, inputs)
         each = (
-            [self.readings.get((n, own[name])) for n, name in enumerate(self.task.fields)] for own in rows
+            [self.readings.get((n, own[name])) for n, name in enumerate(self.task.text_fields)]
+            for own in rows
         )
         return np.array([any(own and own.is_unclear for own in row) for row in each], bool)
 
@@ -157,8 +158,8 @@ class ModelClient:
         scored_prompt = (prompt or task.text_prompt).showing(task.labels)
         # Each distinct input is scored once, which also gives duplicates the very same scores.
         read: Iterator[Fields] = map(scored_prompt.normalised, inputs)
-        if task.focus and scored_prompt.fields == task.fields:
-            read = (dict(zip(task.fields, texts)) for texts in self.read_texts(MAIN_MODEL, inputs))
+        if task.prompt and scored_prompt.fields == task.text_fields:
+            read = (dict(zip(task.text_fields, texts)) for texts in self.read_texts(MAIN_MODEL, inputs))
         distinct, positions = _distinct(
             [(tuple(own.items()), tuple(choices[i]) if choices else ()) for i, own in enumerate(read)]
         )

@@ -21,6 +21,7 @@ from quadcal.pipeline.specs import FitSpec, RefitSpec
 from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import Scorer
 from quadcal.summary import Summary
+from quadcal.task.features import learn_features
 from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Task
 
@@ -78,6 +79,8 @@ def plan_refit(
     pool: Sequence[Row] = (),
 ) -> FitPlan:
     """Plan a fit of the revised task and examples. It reuses the stored features that are still valid."""
+    features = learn_features([own.name for own in revision.task.features], revision.rows)
+    revision = replace(revision, task=replace(revision.task, features=features))
     plan = check_refit(earlier.summary, revision, request, limits)
     revision = replace(revision, rows=most_telling_first(plan.method, revision.rows))
     known, model = carried_features(earlier, revision, request, plan.method, scorer, table)

@@ -12,10 +12,12 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import PredictSpec
 from quadcal.scoring.base import Scorer
+from quadcal.task.features import with_all_keys
 from quadcal.task.rows import (
     RawRow,
     Row,
     as_object,
+    read_feature_rows,
     read_rows,
 )
 from quadcal.task.task import Task
@@ -56,6 +58,10 @@ def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
     if task.columns:
         inputs = [task.columns.apply(as_object(row)) for row in inputs]
     inputs = kind.as_examples(inputs, name) if name in ("examples", "history") else kind.as_inputs(inputs)
+    if names := [own.name for own in task.features]:
+        inputs = objects = with_all_keys(list(map(as_object, inputs)), names, name)
+        if not task.prompt:
+            return read_feature_rows(objects, task.fields, name)
     rows = read_rows(inputs, task.fields, name)
     for row in rows:
         if row.log_probs is not None and "log_probs" not in kind.supports:

@@ -1,11 +1,12 @@
 """Turns a request into a task and its examples, with no call to the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.sampling import shuffled
 from quadcal.methods import Auto
+from quadcal.pipeline.feature_choice import has_other_tokens, may_have_features, with_features
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.kinds.base import TaskKind
 from quadcal.pipeline.selection import draw_shots, group_problem, without
@@ -18,10 +19,19 @@ from quadcal.task.defaults import (
     default_template,
 )
 from quadcal.task.descriptions import read_descriptions, with_guide, with_telling_words
+from quadcal.task.features import TOKENS, learn_features
 from quadcal.task.history import history_batch, with_history
 from quadcal.task.labels import Labels, declared_labels, match_labels, out_of_scope_names
 from quadcal.task.prompt import Prompt, Scoring, check_template
-from quadcal.task.rows import Row, field_names, ignored_text_notices, is_reserved, read_rows, require_labels
+from quadcal.task.rows import (
+    Row,
+    field_names,
+    ignored_text_notices,
+    is_reserved,
+    read_feature_rows,
+    read_rows,
+    require_labels,
+)
 from quadcal.task.slots import MAX_SLOT_CHARS, MAX_SLOTS, braced, can_be_slot, is_identifier, slots
 from quadcal.task.task import DEFAULT_MAX_TOKENS, Task
 
@@ -31,28 +41,35 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
 
     The examples include the history.
     """
-    spec, kind = request.prompt, KINDS[request.kind]
+    kind = KINDS[request.kind]
     _check_supported(request, kind)
+    request = with_features(request, kind)
+    spec, features = request.prompt, request.features or []
     given, past = kind.as_examples(request.examples, "examples"), kind.as_examples(request.history, "history")
     request = request.model_copy(update={"examples": [*given, *past]})
-    precomputed = _is_precomputed(request)
+    precomputed = (bool(features) and spec.template is None and not spec.slots) or _is_precomputed(request)
     bare = (
         None
         if precomputed
         else _bare_prompt(spec, [*request.examples, *(spec.demonstrations or [])], kind, request.scoring)
     )
-    template_fields = bare.template_fields if bare else []
-    fields = bare.fields if bare else []
-    rows = read_rows(given, template_fields if spec.shots or spec.defaults else fields, "examples")
+    if bare and (both := [name for name in bare.template_fields if name in features]):
+        raise InvalidInput(
+            "invalid_request", f"{listed(map(quoted, both))} cannot be both text and a feature."
+        )
+    template_fields = [*(bare.template_fields if bare else []), *features]
+    fields = [*(bare.fields if bare else []), *features]
+    read: Callable[..., list[Row]] = read_feature_rows if precomputed and features else read_rows
+    rows = read(given, template_fields if spec.shots or spec.defaults else fields, "examples")
     if spec.shots or spec.demonstrations:
         kind.require("demonstrations", "one answer for each input")
     demonstrations = _demonstrations(spec, template_fields)
-    notices = _key_notices(request, template_fields)
+    notices = _key_notices(request, template_fields if bare else [])
     if request.skip_unlabelled:
         rows, left_out = require_labels(rows, "A fit with skip_unlabelled", skip=True)
         notices += left_out
 
-    history, left_out = require_labels(read_rows(past, fields, "history"), "History", skip=True)
+    history, left_out = require_labels(read(past, fields, "history"), "History", skip=True)
     history = [replace(row, batch=history_batch()) for row in history]
 
     labels, matched, merges = kind.resolve_labels(request, rows + history + demonstrations)
@@ -114,6 +131,13 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         and listed_labels
     ):
         prompt = with_guide(prompt, labels, descriptions)
+    if any(row.log_probs for row in kept) and (
+        features or (may_have_features(request, kind) and has_other_tokens(kept, labels))
+    ):
+        features = [*features, TOKENS]
+    if features and not prompt:  # With no text, nothing can be learned from a row that has no label.
+        kept, left_out = require_labels(kept, "A fit on features", skip=True) if kept else ([], [])
+        notices += left_out
     max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
     task = Task(
         kind=request.kind,
@@ -123,6 +147,7 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         max_tokens=max_tokens,
         out_of_scope=outside,
         descriptions=descriptions,
+        features=learn_features(features, kept),
     )
     # A demonstration that was given as such is no sample of traffic. A copy of one may have an ID of its own.
     shown = [row if row in drawn else replace(row, sampling="selected") for row in demonstrations]

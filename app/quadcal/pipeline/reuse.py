@@ -9,7 +9,7 @@ import numpy as np
 from quadcal.arrays import Floats
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.methods.base import Method
-from quadcal.methods.blocks import ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks, feature_widths
+from quadcal.methods.blocks import COLUMNS, ENCODER, FROM_LANGUAGE_MODEL, SCORES, Blocks, feature_widths
 from quadcal.pipeline.compatibility import reusable_features, same_features, without_source
 from quadcal.pipeline.feature_keys import feature_key
 from quadcal.pipeline.features import compute_features
@@ -46,6 +46,7 @@ def carried_features(
     old, task, stored = earlier.calibrator, revision.task, earlier.training_set
     # Only the fit knows whether the fine-tuned encoder can stay.
     blocks = _still_valid(old, task, stored.rows, without_source(stored.blocks, TUNED_ENCODER))
+    blocks = {name: own for name, own in blocks.items() if name not in COLUMNS}
     only_relabels = request.relabel or request.out_of_scope
     asks_more = (
         request.method

@@ -4,7 +4,7 @@ A request's body is one of these, with further keys that name the task and the v
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS
+from quadcal.task.features import MAX_FEATURES
 from quadcal.task.prompt import Scoring
 from quadcal.task.rows import as_object
 from quadcal.task.slots import MAX_SLOTS
@@ -68,6 +69,14 @@ OutOfScope = Annotated[
     list[Label] | None,
     Field(max_length=1000, description='The labels of examples that mean "none of these".'),
 ]
+
+
+By = Annotated[
+    str | None,
+    Field(min_length=1, max_length=200, description="Adds `slices`, one for each value of this key."),
+]
+# For each slice, this has its rows, its atypical rows, and the sum of each label's probability.
+Tally: TypeAlias = dict[str, list[Annotated[float, Field(ge=0, le=1e15)]]]
 
 
 class Spec(BaseModel):
@@ -187,12 +196,17 @@ class EvaluationSpec(Spec):
     priors: Priors = None
     out_of_scope: OutOfScope = None
     max_error: Rate | None = Field(default=None, description="Adds `abstention`: what `abstain` would do.")
-    by: str | None = Field(
-        default=None,
-        min_length=1,
-        max_length=200,
-        description="Adds `slices`, one for each value of this key.",
+    by: By = None
+
+
+class EstimateSpec(Spec):
+    inputs: list[Input] = Field(description="The batch, or the next part of it.")
+    examples: list[Input] = Field(default=[], description="Labelled rows, drawn from this batch at random.")
+    same_traffic: bool = Field(
+        default=False, description="Say that the task's own random rows are a sample of this batch."
     )
+    by: By = None
+    tally: Tally = Field(default={}, description="The value from the response to the batch's previous part.")
 
 
 class FitSpec(MethodSpec):
@@ -206,6 +220,12 @@ class FitSpec(MethodSpec):
     )
     descriptions: dict[str, Annotated[str, Field(max_length=MAX_DESCRIPTION_CHARS)]] | None = Field(
         default=None, description="What each label means."
+    )
+    features: list[str] | None = Field(
+        default=None,
+        max_length=MAX_FEATURES,
+        description="Keys that hold numbers or categories, such as a judge's verdict. They are never read as "
+        "text. By default, rows that have only such keys use them all.",
     )
     out_of_scope: OutOfScope = None
     prompt: PromptRequest = PromptRequest()

@@ -14,7 +14,7 @@ from quadcal.caller import run_interruptibly
 from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.evaluation.novelty import Judgements
 from quadcal.methods import BatchCalibration
-from quadcal.methods.blocks import FROM_HELPERS, SCORES
+from quadcal.methods.blocks import CHEAP, SCORES
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.cost import STUDENT
 from quadcal.pipeline.decisions import add_decisions, check_decisions
@@ -93,10 +93,10 @@ def _features(
 ) -> Features:
     wanted, fast = stage.blocks_read, calibrator.model is not None and calibrator.model.profile == "fast"
     # Label scores that the method does not read are computed only where that costs next to nothing.
-    costly = wanted <= FROM_HELPERS or fast or len(calibrator.task.labels) > FEW_LABELS
+    costly = wanted <= CHEAP or fast or len(calibrator.task.labels) > FEW_LABELS
     if spec.raw or (stage.method.exclusive and not costly):
         wanted |= {SCORES}
-    check_text(stage.method, rows)
+    check_text(calibrator.task, stage.method, rows)
     if spec.raw:
         return compute_features(calibrator.task, rows, model, wanted)
     return gated_features(stage, calibrator.task, rows, model, wanted)
@@ -140,13 +140,13 @@ def _ask_method(
         warnings,
         running,
     )
-    if stage.blocks_first <= FROM_HELPERS:
-        by_model = stage.method.unsure(blocks) if stage.blocks_read - FROM_HELPERS else False
+    if task.prompt and stage.blocks_first <= CHEAP:
+        by_model = stage.method.unsure(blocks) if stage.blocks_read - CHEAP else False
         answers.answered_by[:] = np.where(by_model, "model", "encoder")
-    if SCORES in blocks and stage.method.exclusive:
+    if SCORES in blocks and stage.method.exclusive and task.has_scores:
         answers.raw[~features.spared] = softmax(blocks[SCORES][~features.spared], axis=1)
     if (novelty := stage.novelty) and novelty.block in blocks:
-        seen = features.has_text | (novelty.block == SCORES)
+        seen = features.has_text | (novelty.block == SCORES or not task.prompt)
         answers.judge(seen, novelty.judge(blocks[novelty.block], own).take(seen))
     if len(unscored := np.flatnonzero(features.unscored)):
         detail = f"No label is among the tokens listed for {listed(rows[index].where for index in unscored)}."

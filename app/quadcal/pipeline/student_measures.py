@@ -65,7 +65,7 @@ def measure_student(distilled: Calibrator, fit: Fit, defer: bool) -> Report | No
     )
     complete_report(report, distilled)
     # These parts are about the examples and the method, which are the teacher's.
-    kept = "advice", "methods", "learning_curve", "suspect_rows"
+    kept = "advice", "methods", "columns", "learning_curve", "suspect_rows"
     return report.model_copy(update={key: getattr(old, key) for key in kept})
 
 

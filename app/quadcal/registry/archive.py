@@ -127,11 +127,11 @@ def _check_arrays(content: bytes) -> None:
 
 def _consistent_calibrator(stored: StoredVersion, files: dict[str, bytes]) -> Calibrator:
     if student := stored.student_files():  # Loading a graph already runs it.
-        check_cost(*student, len(stored.calibrator(with_student=False).task.fields))
+        check_cost(*student, len(stored.calibrator(with_student=False).task.text_fields))
     calibrator, summary = stored.calibrator(), stored.summary()
     if tuned := calibrator.tuned:
-        check_cost(*tuned.files, len(calibrator.task.fields))
-        if tuned.network.run([[""] * len(calibrator.task.fields)]).log_probs.size != len(summary.labels):
+        check_cost(*tuned.files, len(calibrator.task.text_fields))
+        if tuned.network.run([[""] * len(calibrator.task.text_fields)]).log_probs.size != len(summary.labels):
             raise ValueError("its fine-tuned encoder has other labels")
     elif TUNED in calibrator.blocks_read:
         raise ValueError("its fine-tuned encoder is missing")

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter
 
 from quadcal.task.columns import Columns
+from quadcal.task.features import Feature
 from quadcal.task.focus import Focus
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import INPUT_KEYS, Batch, Row, place_of
@@ -17,6 +18,7 @@ Data: TypeAlias = Mapping[str, Any]
 _TASK = "kind", "labels", "scoring", "max_tokens", "score_rules", "out_of_scope", "descriptions"
 _PROMPT = "instruction", "template", "separator", "demonstrations", "chat", "trim", "clean", "slots"
 _FOCUS = "limit", "n_rows", "anchors", "searched", "names"
+_FEATURE = "name", "read_as", "categories", "steps", "decimal_comma", "n_missing", "n_other"
 _COLUMNS = "names", "ignored", "positions"
 
 _HISTORY = "ids", "former", "borrowed", "family", "aliases", "inherited"
@@ -33,6 +35,7 @@ def dump_task(task: Task) -> dict[str, Any]:
         "prompt": task.prompt and {key: getattr(task.prompt, key) for key in _PROMPT},
         "columns": task.columns and {key: getattr(task.columns, key) for key in _COLUMNS},
         "focus": task.focus and {key: getattr(task.focus, key) for key in _FOCUS},
+        "features": [{key: getattr(own, key) for key in _FEATURE} for own in task.features],
     }
 
 
@@ -42,6 +45,7 @@ def load_task(data: Data) -> Task:
         history=_AS_HISTORY.validate_python(data["history"]),
         prompt=data["prompt"] and Prompt(**data["prompt"]),
         columns=data["columns"] and Columns(**data["columns"]),
+        features=tuple(Feature(**own) for own in data["features"]),
         focus=data["focus"] and Focus(**data["focus"]),
         **{key: data[key] for key in _TASK},
     )

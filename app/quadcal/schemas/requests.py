@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from quadcal.pipeline.specs import (
     DistillSpec,
+    EstimateSpec,
     EvaluationSpec,
     FitSpec,
     Input,
@@ -53,6 +54,10 @@ class PredictRequest(PredictSpec):
 class EvaluateRequest(EvaluationSpec):
     version: Version = None
     baseline: int | None = Field(default=None, ge=1, description="Adds `comparison` with this version.")
+
+
+class EstimateRequest(EstimateSpec):
+    version: Version = None
 
 
 class ScoreRequest(ScoreSpec):

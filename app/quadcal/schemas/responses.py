@@ -10,8 +10,9 @@ from quadcal.errors import Notice
 from quadcal.files.reading import FileInfo
 from quadcal.methods.base import Method, Needs
 from quadcal.methods.registry import METHODS
+from quadcal.pipeline.estimating import Shares
 from quadcal.pipeline.evaluate import Findings
-from quadcal.pipeline.specs import RunningMean
+from quadcal.pipeline.specs import RunningMean, Tally
 from quadcal.schemas.versions import OfVersion
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.columns import Columns
@@ -33,6 +34,14 @@ class TaskInterface(OfVersion):
     fields: list[str] = Field(description="The fields that an input must have. Empty if it takes log_probs.")
     columns: Columns | None = Field(description="The columns of the file that it was fitted on.")
     has_student: bool
+
+
+class Estimates(Shares, OfVersion):
+    warnings: list[Notice]
+    slices: dict[str, Shares] | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="For `by`, the largest first."
+    )
+    tally: Tally = Field(description="Send it with the batch's next part, if there is one.")
 
 
 class Pruned(BaseModel):

@@ -57,7 +57,7 @@ def _flat(row: Row) -> dict[str, Any]:
         "labels": _label_list(row),
         "id": row.id,
         "group": row.group,
-        "log_probs": row.log_probs,
+        "log_probs": row.log_probs or None,
         "choices": row.choices,
         "domain_premise": row.domain_premise,
     }
@@ -76,6 +76,8 @@ def draw_plane(service: Service, task_id: str, version: int | None) -> Plane:
     if len(set(y.tolist()) - {-1}) < count or count > _MAX_DRAWN_LABELS:
         detail = f"The picture needs an example of every label, and at most {_MAX_DRAWN_LABELS} labels."
         raise InvalidInput("no_picture", detail)
+    if not calibrator.task.has_scores:
+        raise InvalidInput("no_picture", "The picture shows label scores, which this task has none of.")
     if SCORES not in training.blocks:
         detail = "This version was saved without its examples' scores."
         raise InvalidInput("no_picture", detail, hint="Refit it to draw the picture.")

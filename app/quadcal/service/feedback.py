@@ -191,7 +191,7 @@ def _shown(row: Row, task: Task, replaced: tuple[str, ...] | None) -> FeedbackRo
         row=row.key,
         id=row.id,
         fields=row.fields,
-        log_probs=None if row.log_probs is None else dict(row.log_probs),
+        log_probs=dict(row.log_probs) if row.log_probs else None,
         label=row.label,
         labels=list(row.names) if has_tags else None,
         current_label=(current[0] or None) if current and not has_tags else None,

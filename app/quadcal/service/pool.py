@@ -99,12 +99,13 @@ def next_cursor(cursor: int, count: int, size: int) -> str | None:
 def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Row]:
     """Return each input's id, and its trimmed fields. Even a malformed label is ignored."""
 
-    def unlabelled(given: RawRow) -> RawRow:
+    def unlabelled(given: RawRow) -> dict[str, object]:
         row = task.columns.apply(as_object(given)) if task.columns else as_object(given)
         return {
             key: None if is_reserved(key) and key not in ("id", "_line") else value
             for key, value in row.items()
         }
 
-    rows = read_rows([unlabelled(row) for row in inputs], task.fields, "inputs")
+    nulls = dict.fromkeys(task.fields[len(task.text_fields) :])
+    rows = read_rows([nulls | unlabelled(row) for row in inputs], task.fields, "inputs")
     return [replace(row, fields=prompt.trimmed(row.fields)) for row in rows]

@@ -100,5 +100,5 @@ def export(service: Service, task_id: str, version: int | None) -> tuple[int, by
     task = calibrator.task
     longest = task.working_focus.limit if task.working_focus else None
     return version, export_zip(
-        *files, list(task.labels), task.fields, task.text_prompt, longest, calibrator.thresholds
+        *files, list(task.labels), task.text_fields, task.text_prompt, longest, calibrator.thresholds
     )

@@ -50,7 +50,7 @@ class Student(Stage):
 def student_texts(task: Task, inputs: Iterable[Fields]) -> list[list[str]]:
     """Return each input's fields as the student reads them, in the order of the task's."""
     normalised = map(task.text_prompt.normalised, inputs)
-    return [[fields.get(name, "") for name in task.fields] for fields in normalised]
+    return [[fields.get(name, "") for name in task.text_fields] for fields in normalised]
 
 
 def too_long(task: Task, texts: Sequence[Sequence[str]]) -> Bools:

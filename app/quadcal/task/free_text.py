@@ -8,12 +8,14 @@ from typing import Any
 from quadcal.task.column_names import (
     names_companion,
     names_id_or_date,
+    names_index,
     names_label,
     names_metadata,
     names_restatement,
     names_text,
     plain,
 )
+from quadcal.task.features import MAX_FEATURES, are_numbers
 from quadcal.task.rows import fold, label_text
 from quadcal.task.slots import is_identifier
 from quadcal.task.values import scalar_to_text
@@ -23,6 +25,7 @@ SAMPLED_ROWS, MAX_COLUMNS = 1000, 1000
 # A column is judged by the start of this many of its values.
 _SAMPLED_VALUES, _SAMPLED_CHARS = 200, 300
 _MAX_CATEGORIES = 25
+_MIN_FEATURE_ROWS, _MIN_RESTATING_ROWS = 10, 50
 _MAX_NAME_WORDS = 4
 # A priority or a status has no more values than this.
 _FEW_VALUES = 6
@@ -94,8 +97,10 @@ class Profile:
 
     def restates(self, label_column: str) -> bool:
         """Return whether the column only repeats the label, in the same words or in others."""
-        if names_restatement(self.name, label_column):
-            return True
+        return names_restatement(self.name, label_column) or self.equals(label_column)
+
+    def equals(self, label_column: str) -> bool:
+        """Return whether each of the column's values goes with one label, and each label with one value."""
         labels = (label_text(row.get(label_column)) for row in self._rows)
         pairs = [(fold(y), fold(value)) for y, value in zip(labels, self.values) if isinstance(y, str)]
         if pairs and all(label == value for label, value in pairs):
@@ -129,6 +134,30 @@ def text_columns(
         found = [column for column in columns if names_text(column.name) and column not in honest]
         found = [column for column in found if not names_restatement(column.name, label_column)]
     return [column.name for column in columns if column in found]
+
+
+def feature_columns(rows: Sequence[Mapping[str, Any]], names: Sequence[str], label_column: str) -> list[str]:
+    """Return the columns of numbers and categories, if the rows have nothing else to go by."""
+    rows = [row for row in rows if label_text(row.get(label_column)) is not None][:SAMPLED_ROWS]
+    if (
+        len(rows) < _MIN_FEATURE_ROWS
+        or any(map(names_text, names))
+        or text_columns(rows, names, label_column)
+    ):
+        return []
+    columns = [Profile(rows, name) for name in names if not (names_id_or_date(name) or names_index(name))]
+    # Among few rows, a good judge may agree with every label.
+    repeats = [own for own in columns if len(rows) >= _MIN_RESTATING_ROWS and own.equals(label_column)]
+    columns = [own for own in columns if own.n_distinct > 1 and own not in repeats]
+    found = [
+        own for own in columns if are_numbers(own.values) or (own.is_categorical and not own.is_worded(4))
+    ]
+    found = [own for own in found if not all(map(_DAY.match, own.values))]
+    # Names of merchants, say, are short texts, and so are a few dozen words with nothing beside them.
+    if any(own not in found and not own.holds_codes for own in columns) or len(found) > MAX_FEATURES:
+        return []
+    is_text = len(found) == 1 and found[0].n_distinct > _FEW_VALUES and not are_numbers(found[0].values)
+    return [] if is_text else [own.name for own in found]
 
 
 def short_text_columns(

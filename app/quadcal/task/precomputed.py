@@ -150,12 +150,12 @@ def precomputed_scores(rows: Sequence[Row], labels: Labels, rules: ScoreRules = 
     matcher = TokenMatcher(list(labels.values()), list(labels), rules)
     if found := matcher.complete_scores([row.log_probs or {} for row in rows]):
         return found
-    reals = (_real_scores(row, rules) for row in rows)
+    reals = (real_scores(row, rules) for row in rows)
     by_row = (matcher.label_scores(tuple(real), list(real.values())) for real in reals)
     return ListedScores(*map(np.array, zip(*by_row)))
 
 
-def _real_scores(row: Row, rules: ScoreRules) -> dict[str, float]:
+def real_scores(row: Row, rules: ScoreRules = "bounded") -> dict[str, float]:
     given = {key: value for key, value in (row.log_probs or {}).items() if value is not None}
     numbers = {k: v for k, v in given.items() if isinstance(v, int | float) and not isinstance(v, bool)}
     highest, real = max(numbers.values(), default=0), {}

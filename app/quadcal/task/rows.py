@@ -70,7 +70,7 @@ class Row:
     label: str | None = None
     id: str | int | float | None = None
     group: str | None = None
-    log_probs: Mapping[str, Any] | None = None
+    log_probs: Mapping[str, Any] | None = None  # It is empty, not None, if a row has features and no text.
     choices: list[str] | None = None
     domain_premise: str | None = None
     sampling: Sampling = "random"
@@ -119,7 +119,7 @@ class Row:
     def content(self) -> str:
         """Return a string that is equal for rows that differ only in case and spacing."""
         if self.log_probs is not None:
-            return repr(sorted(self.log_probs.items()))
+            return repr(sorted(self.log_probs.items())) + "\n".join(map(fold, self.fields.values()))
         return "\n".join(fold(text) for text in [*self.fields.values(), *(self.choices or [])])
 
     @cached_property
@@ -241,6 +241,12 @@ def read_rows(rows: Sequence[RawRow], fields: Sequence[str], name: str) -> list[
     return [_read_row(as_object(row), fields, f"{name}[{index}]") for index, row in numbered]
 
 
+def read_feature_rows(rows: Sequence[Mapping[str, Any]], fields: Sequence[str], name: str) -> list[Row]:
+    """Read rows that have no text. As with precomputed scores, equal values do not make them one input."""
+    numbered = enumerate(rows, position_in(name, 0))
+    return [_read_row(row, fields, f"{name}[{index}]", has_text=False) for index, row in numbered]
+
+
 def stripped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
     """Return a copy of the row that reads the same after a round trip through JSON, with no unused values."""
 
@@ -267,7 +273,7 @@ def _scored_input(given: Mapping[str, Any], index: int) -> Row:
     return row
 
 
-def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:
+def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str, has_text: bool = True) -> Row:
     if type(row.get("_line")) is int:
         where = f"{'history, ' * where.startswith('history')}line {row['_line']}"
 
@@ -281,7 +287,9 @@ def _read_row(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Row:
     if log_probs is not None:
         if not isinstance(log_probs, dict) or "top_logprobs" in log_probs or "content" in log_probs:
             log_probs = as_token_map(log_probs, where)
-        fields = []
+        fields = [] if has_text else fields
+    elif not has_text:
+        log_probs = {}
     if missing := [key for key in fields if key not in row]:
         found = listed(quoted(key) for key in row if key != "_line") or "no keys"
         detail = f"{where} lacks {listed(map(quoted, missing))}, which the template needs. It has {found}."

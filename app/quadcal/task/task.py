@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from quadcal.errors import InvalidInput
 from quadcal.task.columns import Columns
+from quadcal.task.features import TOKENS, Feature
 from quadcal.task.focus import Focus
 from quadcal.task.labels import Labels
 from quadcal.task.precomputed import ScoreRules
@@ -46,7 +47,7 @@ class LabelHistory:
 @dataclass(frozen=True)
 class Task:
     labels: Labels  # It is empty if the kind has no fixed labels.
-    prompt: Prompt | None  # It is None when the scores are precomputed.
+    prompt: Prompt | None  # It is None if rows have no text, but precomputed scores or features.
     kind: Kind = "classification"
     scoring: Scoring = "sum"
     max_tokens: int = DEFAULT_MAX_TOKENS  # This limits the answers of a generation task.
@@ -58,9 +59,16 @@ class Task:
     descriptions: Mapping[str, str] | None = None
     focus: Focus | None = None  # Without one, each model reads as much of a long text's start as it can.
 
+    features: tuple[Feature, ...] = ()
+
+    @cached_property
+    def text_fields(self) -> list[str]:
+        return self.prompt.fields if self.prompt else []
+
     @cached_property
     def fields(self) -> list[str]:
-        return self.prompt.fields if self.prompt else []
+        """Return the keys that are read from a row: its texts, and then its numbers and categories."""
+        return [*self.text_fields, *(own.name for own in self.features if own.name != TOKENS)]
 
     @property
     def working_focus(self) -> Focus | None:
@@ -116,9 +124,20 @@ class Task:
         return read_rows(self.prompt.demonstrations if self.prompt else [], self.fields, "demonstrations")
 
     @property
+    def has_scores(self) -> bool:
+        """Return whether a model scores the labels, here or elsewhere. With features alone, none does."""
+        return bool(self.prompt or not self.features)
+
+    @property
+    def textless_input(self) -> str:
+        return "features" if self.fields else "log_probs"
+
+    @property
     def text_prompt(self) -> Prompt:
         """Return the prompt, or raise if the task was fitted on precomputed scores and has none."""
         if self.prompt is None:
-            detail = "This task was fitted on log_probs and has no prompt, so it cannot read text."
-            raise InvalidInput("scores_required", detail, hint="Give every input log_probs.")
+            detail = (
+                f"This task was fitted on {self.textless_input} and has no prompt, so it cannot read text."
+            )
+            raise InvalidInput("scores_required", detail, hint=f"Give every input {self.textless_input}.")
         return self.prompt

@@ -31,6 +31,7 @@ Prefer = Annotated[
 ]
 
 _ACCEPTED: dict[int | str, Any] = {202: {"model": Job, "description": "The job continues at `Location`."}}
+_FEATURE_COLUMN = "A column of numbers or categories. Repeat it to name several."
 _LABELLED = "If false, no column is read as the label. Default: true."
 _POLL_S = 0.25
 
@@ -47,6 +48,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         openapi_extra=upload_form(
             has_history=True,
             labelled=_LABELLED,
+            feature_column=_FEATURE_COLUMN,
             task_id="It is generated if left out.",
             kind="The kind of task, such as multilabel. Default: classification.",
             method="See GET /methods.",
@@ -110,7 +112,9 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         """Remove some inputs from all that the task stores. A version whose prompt shows one is replaced."""
         return await submit(body, task_id, idempotency_key, request)
 
-    preview_form = upload_form(kind="The kind of task. Default: classification.", labelled=_LABELLED)
+    preview_form = upload_form(
+        kind="The kind of task. Default: classification.", labelled=_LABELLED, feature_column=_FEATURE_COLUMN
+    )
 
     @routes.post("/files", openapi_extra=preview_form)
     async def preview(request: Request) -> FilePreview:

@@ -5,18 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Request, Response
 
 from quadcal.api import examples
-from quadcal.api.bodies import BodyRoute, as_json
+from quadcal.api.bodies import BatchRoute, BodyRoute, as_json
 from quadcal.api.forms import upload_form
 from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
 from quadcal.api.parameters import TaskId
 from quadcal.api.routes.questions import question_routes
 from quadcal.api.uploads import file_info
-from quadcal.schemas.requests import EvaluateRequest, PredictRequest, ScoreRequest
-from quadcal.schemas.responses import Evaluation, PredictResponse, ScoreResponse, TaskInterface
+from quadcal.schemas.requests import EstimateRequest, EvaluateRequest, PredictRequest, ScoreRequest
+from quadcal.schemas.responses import Estimates, Evaluation, PredictResponse, ScoreResponse, TaskInterface
 from quadcal.server.access import require_admin
 from quadcal.server.executor import BoundedExecutor
 from quadcal.service import predict as use_cases
 from quadcal.service import tasks
+from quadcal.service.estimate import estimate as estimate_shares
 from quadcal.service.score import score_labels
 from quadcal.service.service import Service
 
@@ -88,5 +89,26 @@ def prediction_routes(service: Service) -> APIRouter:
         result.warnings[:0] = file_info(request)[1]
         return result
 
+    batches = APIRouter(route_class=BatchRoute)
+
+    @batches.post(
+        "/calibrators/{task_id}/estimate",
+        openapi_extra=upload_form(
+            examples="A file of labelled rows, drawn from this batch at random.",
+            same_traffic="true if the task's own random rows are a sample of this batch.",
+            by="A column. Adds `slices`, one for each of its values.",
+        ),
+    )
+    async def estimate(
+        task_id: TaskId,
+        body: Annotated[EstimateRequest, Body(openapi_examples=examples.ESTIMATE)],
+        request: Request,
+    ) -> Estimates:
+        """Estimate each label's true share of a batch, with a 95% interval. Nothing is stored."""
+        result = await evaluations.run(estimate_shares, service, task_id, body, watch=request)
+        result.warnings[:0] = file_info(request)[1]
+        return result
+
+    routes.include_router(batches)
     routes.include_router(question_routes(service, predictions))
     return routes

@@ -2,7 +2,7 @@
 
 import { get, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import { card, counted, h, missing, notes, percent, put, table } from "./dom.js";
+import { card, counted, h, interval, missing, notes, percent, put, table } from "./dom.js";
 
 const SHOWN = 6;
 // Below this many predictions the server judges nothing.
@@ -39,6 +39,7 @@ function signals({ n_predictions: count, label_shares: shares, confidence, atypi
     label,
     meter({ value: shares.live[label] }),
     meter({ value: shares.expected?.[label] }, true),
+    shares.corrected ? `${percent(shares.corrected[label].value)} (${interval(shares.corrected[label])})` : "–",
   ];
   return [
     h(
@@ -60,7 +61,7 @@ function signals({ n_predictions: count, label_shares: shares, confidence, atypi
     ),
     table(
       "Label shares",
-      ["Label", "Live share", "Expected"],
+      ["Label", "Live share", "Expected", "True share, estimated"],
       Object.keys(shares.live)
         .sort((a, b) => moved(b) - moved(a))
         .slice(0, SHOWN)

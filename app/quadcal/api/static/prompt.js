@@ -58,8 +58,13 @@ export class PromptEditor {
     return Object.fromEntries(labels.map((label) => [label, this.#words.get(label) ?? label]));
   }
 
-  show({ kind, prompt, rendered, label_words: words }) {
-    this.#rendered.textContent = rendered?.text ?? "These rows hold scores, so they need no prompt.";
+  show({ kind, prompt, rendered, label_words: words, features = [] }) {
+    const described = features.map(({ name, read_as: as, categories, steps, n_missing: missing }) => {
+      const values = steps.length ? `${steps[0]} to ${steps.at(-1)}` : categories.join(", ");
+      return `${name} is read as ${as === "tokens" ? as : `a ${as}`} (${values}), with ${missing} missing.\n`;
+    });
+    const text = rendered?.text ?? (features.length ? "" : "These rows hold scores, so they need no prompt.");
+    this.#rendered.textContent = described.join("") + text;
     this.#rendered.scrollTop = this.#rendered.scrollHeight; // The example itself comes last.
     this.shots.hidden = kind === "multilabel";
     if (!prompt) return;

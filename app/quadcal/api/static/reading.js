@@ -1,7 +1,7 @@
 // A file and the controls for how it is read: its sheet, encoding, columns and separator.
 
 import { call } from "./api.js";
-import { beside, checkbox, field, folded, h, longText, put, redraw, select, table, ticks } from "./dom.js";
+import { beside, button, checkbox, field, folded, h, longText, put, redraw, select, table, ticks } from "./dom.js";
 
 const SEPARATORS = [
   ["", "Detect it"],
@@ -14,6 +14,7 @@ const SEPARATORS = [
   ["any", "any: a comma, semicolon, pipe or newline"],
   ["none", "none: each cell is one label"],
 ];
+const COLUMN_KEYS = ["text_column", "label_column", "feature_column"];
 const SHOWN_COLUMNS = 12;
 const isPlaceholder = (name) => /^column_\d+$/.test(name);
 
@@ -36,6 +37,7 @@ export class Reading {
   /** Take a file. The choices stay, as far as they apply to it. */
   async take(file) {
     const { sheet, text_column: texts, label_column: labels, label_separator: separator } = this.chosen;
+    const features = this.chosen.feature_column;
     [this.file, this.#sheets, this.chosen] = [file, [], { sheet, label_separator: separator }];
     let found = await this.#look(["sheet"]);
     if (found instanceof Error && found.status < 429 && sheet) {
@@ -52,6 +54,7 @@ export class Reading {
     for (const [key, names] of [
       ["text_column", present(texts)],
       ["label_column", present(labels)],
+      ["feature_column", present(features)],
     ]) {
       if (names?.length) this.chosen[key] = names;
     }
@@ -68,7 +71,7 @@ export class Reading {
 
   setKind(kind) {
     this.kind = kind;
-    if (kind === "multilabel") return;
+    if (kind === "multilabel") return delete this.chosen.feature_column;
     delete this.chosen.label_separator;
     if (this.chosen.label_column?.length > 1) delete this.chosen.label_column;
   }
@@ -123,7 +126,12 @@ export class Reading {
       field(
         "Sheet",
         select([...(sheet ? [] : [["", "Choose…"]]), ...this.#sheets.map((name) => [name])], sheet, (event) =>
-          this.#choose({ sheet: event.target.value, text_column: undefined, label_column: undefined }),
+          this.#choose({
+            sheet: event.target.value,
+            text_column: undefined,
+            label_column: undefined,
+            feature_column: undefined,
+          }),
         ),
       );
     const inDoubt =
@@ -158,10 +166,13 @@ export class Reading {
     const texts = chosen.text_column ?? (this.guessing ? preview.text_columns : []);
     const labels = chosen.label_column ?? (this.guessing && isGuess ? preview.label_columns : []);
     const without = (names, others) => names?.filter((name) => !others.includes(name));
-    const chooseLabels = (names) =>
-      this.#choose({ label_column: names, text_column: without(chosen.text_column, names) });
-    const chooseTexts = (names) =>
-      this.#choose({ text_column: names, label_column: without(chosen.label_column, names) });
+    const features = chosen.feature_column ?? preview.feature_columns ?? [];
+    // A column has one use, so choosing it for one takes it from the others.
+    const choosing = (key) => (names) => {
+      const others = COLUMN_KEYS.map((other) => [other, without(chosen[other], names)]);
+      this.#choose({ ...Object.fromEntries(others), [key]: names });
+    };
+    const [chooseTexts, chooseLabels, chooseFeatures] = COLUMN_KEYS.map(choosing);
     const isLabelled = this.labelled && !this.hasNoLabels;
     const shown = columns.slice(0, SHOWN_COLUMNS);
     const headless = columns.every(isPlaceholder);
@@ -186,6 +197,11 @@ export class Reading {
         rows.map((row) => shown.map((key) => (row[key].length > 40 ? longText(row[key]) : row[key]))),
       ),
       preview.format !== "text" && ticks("Columns that the model reads", columns, texts, chooseTexts),
+      this.guessing &&
+        isLabelled &&
+        this.kind !== "multilabel" &&
+        columns.length > 1 &&
+        this.#features(features, chooseFeatures),
       isLabelled &&
         (this.kind === "multilabel"
           ? [
@@ -199,6 +215,18 @@ export class Reading {
         (headless || !preview.label_columns.length) &&
         beside(checkbox({ checked: headless, onchange }), "The first line is an example, not a header"),
     ];
+  }
+
+  #features(names, choose) {
+    const title = "Columns of numbers or categories, such as a judge's verdict";
+    const shown = () => ticks(title, this.preview.columns, names, choose);
+    if (names.length || this.chosen.feature_column) return shown();
+    const place = h(
+      "div.row",
+      null,
+      button("Learn from numbers or categories too", () => put(place, shown())),
+    );
+    return place;
   }
 
   #separator(labels) {

@@ -16,6 +16,7 @@ import {
   longText,
   offer,
   percent,
+  points,
   put,
   s,
   select,
@@ -51,9 +52,13 @@ export function tiles({ report, method, warnings }) {
       : [
           measured(isAgreement ? "Agreement with the history" : "Accuracy", report.accuracy, `on ${rows}`),
           quadcal && measured("QuadCal alone", quadcal.accuracy, "from the model's scores"),
-          tile("Raw model", percent(report.raw_accuracy.value), "before calibration"),
+          report.raw_accuracy && tile("Raw model", percent(report.raw_accuracy.value), "before calibration"),
           report.ece &&
-            tile("Calibration error", percent(report.ece.value), `against ${percent(report.raw.ece.value)} raw`),
+            tile(
+              "Calibration error",
+              percent(report.ece.value),
+              report.raw ? `against ${percent(report.raw.ece.value)} raw` : "lower is better",
+            ),
           report.risk_coverage.length > 0 &&
             tile(
               "Can be automated",
@@ -84,7 +89,12 @@ export function pictures(info, ask) {
   return h(
     "div.pair",
     null,
-    isSingle && [againstRaw(report), plane(info), report.methods.length > 0 && ranking(info), confusion(info)],
+    report.columns && columns(report),
+    isSingle && [
+      report.raw && [againstRaw(report), plane(info)],
+      report.methods.length > 0 && ranking(info),
+      confusion(info),
+    ],
     classes(report),
     isSingle && suspects(info),
     curves(info, ask),
@@ -97,6 +107,20 @@ export function pictures(info, ask) {
         "How well novelty picks out the inputs that have none of the labels.",
         detection(report.out_of_scope),
       ),
+  );
+}
+
+function columns(report) {
+  const rows = report.columns.map((each) => [
+    each.name,
+    percent(each.agreement?.value),
+    percent(each.accuracy_alone.value),
+    points(each.accuracy_added),
+  ]);
+  return card(
+    "Each column",
+    "Columns that say the same as others add little, however good they are.",
+    table("Each column", ["Column", "Agrees with the labels", "Calibrated alone", "Points that it adds"], rows),
   );
 }
 

@@ -6,6 +6,7 @@ import { releaseCheck } from "./check.js";
 import { acting, badges, button, failure, foldedCard, h, notes, offer, put } from "./dom.js";
 import { drift } from "./drift.js";
 import { erasing } from "./erasing.js";
+import { estimating } from "./estimating.js";
 import { feedback } from "./feedback.js";
 import { measuresHistory } from "./history.js";
 import { refitButton } from "./job.js";
@@ -97,6 +98,7 @@ function body(info, all, active) {
     hasLabels && h("div.pair", null, drifting.element, corrections.element),
     versions(info, all, check.against),
     check.element,
+    hasLabels && estimating(info),
     hasLabels && changingLabels(info),
     hasLabels && info.prompt && [pool(info, attempt.fill), student(info)],
     transfer(info),

@@ -23,12 +23,16 @@ function readScores(text) {
 const READERS = { choices: lines, log_probs: readScores };
 const TITLES = { choices: "Choices, one on each line", log_probs: "Scores" };
 
+/** A task that reads no text takes its features, of which one may be `log_probs`, or else only those. */
+const textless = (info) => info.features?.map((each) => each.name) ?? ["log_probs"];
+
 /** Besides its `element`, it returns `ask`, which sets options of the request, and `fill`, which tries an input. */
 export function trying(info, active, { onpredict, onfeedback }) {
-  const names = info.prompt ? [...info.fields, ...(info.kind === "choice" ? ["choices"] : [])] : ["log_probs"];
+  const names = info.prompt ? [...info.fields, ...(info.kind === "choice" ? ["choices"] : [])] : textless(info);
+  const tokens = info.features?.find((each) => each.name === "log_probs")?.categories ?? info.labels;
   const start = (name) =>
-    name === "log_probs" ? JSON.stringify(Object.fromEntries(info.labels.map((label) => [label, -1]))) : "";
-  const boxes = names.map(() => h("textarea", { rows: names.length > 1 ? 2 : 3, required: names.length === 1 }));
+    name === "log_probs" ? JSON.stringify(Object.fromEntries(tokens.map((label) => [label, -1]))) : "";
+  const boxes = names.map(() => h("textarea", { rows: Math.max(4 - names.length, 1), required: names.length === 1 }));
   for (const [place, name] of names.entries()) boxes[place].value = typed.get(`${info.task_id} ${name}`) ?? start(name);
   const [result, code, asking] = [h("div.stack", { "aria-live": "polite" }), snippets(), new Asking(info, changed)];
   let turn = 0;

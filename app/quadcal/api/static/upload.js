@@ -185,8 +185,8 @@ class Upload {
       if (own === this.#turn) this.#arrange();
       if (unreadable) throw unreadable;
       // With no column named, the server would guess one that the user has just declined.
-      const { text_column: texts, label_column: labels } = this.#reading.chosen;
-      if (texts?.length === 0 || labels?.length === 0) throw new Unfinished(UNCHOSEN);
+      const { text_column: texts, label_column: labels, feature_column: features } = this.#reading.chosen;
+      if ((texts?.length === 0 && !features?.length) || labels?.length === 0) throw new Unfinished(UNCHOSEN);
       if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Unfinished(UNNAMED);
       return this.#dryRun();
     };
@@ -220,7 +220,7 @@ class Upload {
     const run = (config) => call("POST", "calibrators?dry_run=true", this.#form(config));
     const config = {
       kind,
-      prompt: this.#prompt.settings(kind, isDeclaring),
+      prompt: this.#reading.chosen.text_column?.length === 0 ? { slots: [] } : this.#prompt.settings(kind, isDeclaring),
       ...(kind === "classification" && { method: this.method.chosen() }),
       ...(isDeclaring && { method: "auto", labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
     };

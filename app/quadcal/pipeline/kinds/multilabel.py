@@ -9,6 +9,7 @@ from quadcal.task import tags
 # These need exactly one label for each input.
 _UNSUPPORTED = {
     "log_probs",
+    "features",
     "scoring",
     "priors",
     "demonstrations",

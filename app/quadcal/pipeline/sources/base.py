@@ -35,7 +35,7 @@ class Source(ABC):
 
     def reading(self, task: Task) -> object:
         """Return all of the task that a row's features depend on, apart from how its texts are prepared."""
-        return task.fields
+        return task.text_fields
 
     def alike(self, task: Task, fitted_on: ModelIdentity, current: ModelIdentity) -> bool:
         """Return whether the two models give this task the same features."""

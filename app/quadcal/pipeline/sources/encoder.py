@@ -43,7 +43,7 @@ class SentenceEncoder(Source):
             self.embedding: known[self.embedding] if self.embedding in known else self.embed(client, inputs)
         }
         if self.similarity in missing:
-            by_field = blocks[self.embedding].reshape(len(inputs), len(client.task.fields), -1)
+            by_field = blocks[self.embedding].reshape(len(inputs), len(client.task.text_fields), -1)
             names = self.embed_names(client).astype(np.float32)
             if by_field.shape[2] == names.shape[1]:
                 blocks[self.similarity] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(

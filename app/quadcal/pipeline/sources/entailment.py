@@ -18,7 +18,7 @@ class EntailmentModel(Source):
     most_rows = CHECKED_ROWS
 
     def suits(self, task: Task) -> bool:
-        return len(task.fields) == 2
+        return len(task.text_fields) == 2
 
     def compute(
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks

@@ -8,6 +8,7 @@ from quadcal.task.rows import fold
 def task_to_6(task: dict[str, Any]) -> dict[str, Any]:
     """Spell out the keys that were optional, and what was worked out from the labels' `origins`."""
     task = {"columns": None, "out_of_scope": (), "origins": {}, "descriptions": None, "focus": None} | task
+    task["features"] = []
     task["prompt"] = task["prompt"] and {"slots": [], "clean": False} | task["prompt"]
     task["columns"] = task["columns"] and {"positions": []} | task["columns"]
     task["score_rules"] = "exact" if task["exact_tokens"] else "lowest"

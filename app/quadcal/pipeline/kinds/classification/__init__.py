@@ -22,9 +22,10 @@ class Classification(TaskKind):
             "demonstrations",
             "out_of_scope",
             "history",
+            "features",
         }
         | {"coverage", "max_error", "target_recall", "target_precision", "costs", "explain"}
-        | {"feedback", "suggest", "pool", "distill", "drift", "plane", "Classifier"}
+        | {"feedback", "suggest", "pool", "distill", "drift", "estimate", "plane", "Classifier"}
     )
 
     resolve_labels = staticmethod(checks.resolve_labels)

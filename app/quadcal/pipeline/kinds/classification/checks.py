@@ -102,6 +102,11 @@ def _check_label_count(labels: Labels, request: FitSpec) -> None:
 
 
 def _check_examples(task: Task, method: Method, rows: Sequence[Row]) -> None:
+    if task.features and method.name != Auto.name:
+        raise InvalidInput("invalid_method", f"{method.name} cannot read features.", hint="Use auto.")
+    if not task.has_scores and len({row.label for row in rows} - {None}) < 2:
+        detail = "With no text to read, a fit needs examples of two labels or more."
+        raise InvalidInput("too_few_examples", detail, hint="Label a random sample of about 100 rows.")
     if method.needs_reference_scores and task.prompt is None:
         detail = f"{method.name} has the model score inputs of its own, so it cannot work on log_probs."
         raise InvalidInput("invalid_method", detail, hint="Try bc.")
@@ -148,6 +153,8 @@ def guessing_notices(task: Task, y: Ints) -> list[Notice]:
 
 
 def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[Notice]:
+    if not task.has_scores:
+        return []
     scores = features.blocks[SCORES]
     if features.unscored.all() and task.prompt is None:
         detail = f"No key of any log_probs is a label or a label's word: {listed(map(quoted, task.labels))}."

@@ -15,7 +15,7 @@ from quadcal.evaluation.ranking import add_comparisons, rank
 from quadcal.evaluation.report import Report, build_report, find_suspects
 from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups
 from quadcal.failures import ModelMismatch
-from quadcal.methods.blocks import EMBEDDINGS, SCORES, SIMILARITIES, STATES
+from quadcal.methods.blocks import COLUMNS, EMBEDDINGS, SCORES, SIMILARITIES, STATES
 from quadcal.pipeline.decisions import check_decisions
 from quadcal.pipeline.features import Features, check_text, compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import Measured, truncation_notices
@@ -37,9 +37,9 @@ def evaluate(
     """Build the report. Other methods and the learning curve are fitted on `training`, if it has rows."""
     task, method, priors = calibrator.task, calibrator.method, calibrator.live_priors(spec.priors)
     check_decisions(calibrator, spec)
-    check_text(method, rows)
+    check_text(task, method, rows)
     # Only a task with one label for each row has raw answers, and other methods to be ranked against.
-    wanted = {SCORES, *STATES} if method.exclusive else set()
+    wanted = {SCORES, *STATES, *COLUMNS} if method.exclusive else set()
     features = compute_features(task, rows, model, wanted | calibrator.blocks_read)
     notices = score_notices(task, rows, features) if method.exclusive else []
     if method.exclusive and features.has_text.all():
@@ -85,7 +85,7 @@ def _measure(
     report.suspect_rows = find_suspects(result, list(task.labels), rows)
     add_thresholds(report, calibrator)
     has_labels, whole = any(row.label is not None for row in training.rows), len(training.rows)
-    if SCORES in training.blocks and has_labels and method.exclusive:
+    if SCORES in training.blocks and has_labels and method.exclusive and task.has_scores:
         training = training.scored()
         if len(calibrator.stages) > 1:  # The other methods are rivals of the last stage alone.
             result = replace(result, probabilities=calibrator.probabilities(features.blocks, priors))

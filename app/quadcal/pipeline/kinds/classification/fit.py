@@ -12,6 +12,7 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import CALLER, run_as, run_interruptibly
 from quadcal.errors import Notice
 from quadcal.evaluation.certainty import SurestAnswers
+from quadcal.evaluation.columns import measure_columns
 from quadcal.evaluation.crossval import Sample, Split
 from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import read_priors
@@ -21,6 +22,7 @@ from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods import Auto
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import (
+    COLUMNS,
     EMBEDDINGS,
     ENCODER,
     FROM_ENCODER,
@@ -33,7 +35,7 @@ from quadcal.methods.blocks import (
     Blocks,
 )
 from quadcal.pipeline.example_notices import history_notices, sampling_notices
-from quadcal.pipeline.features import compute_features, with_helper_blocks
+from quadcal.pipeline.features import column_blocks, compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
 from quadcal.pipeline.kinds.classification.large import add_tuned_block, large_fit_blocks, with_background
@@ -52,6 +54,7 @@ def fit(plan: FitPlan) -> KindResult:
     notices: list[Notice] = []
     if plan.rows and (plan.report or plan.method.learns_from_rows):
         blocks, notices = _training_blocks(plan)
+        blocks |= column_blocks(plan.task, plan.rows)
     pool, unused = _pool_blocks(plan, blocks)
     if plan.task.prompt:
         plan.model.check_model(plan.model.identity())
@@ -72,7 +75,7 @@ def _fit_and_measure(
     shares = sample.assumed_shares(plan.method)
     priors = read_priors(plan.priors, labels, shares) if plan.priors else None
     profile = plan.model.identity().profile if task.prompt else "standard"
-    method = final = plan.method
+    method = final = plan.method if task.has_scores else plan.method.sparing([SCORES])
     if len(checked.rows) < len(training.rows):
         method, final = with_background(plan, training, sample)
     # A guess needs the label scores, whatever they cost.
@@ -83,8 +86,10 @@ def _fit_and_measure(
 
     fitted = _with_texts(sample, plain).fit(final) if references is None else clone(method).fit(references)
     splits = _splits(method, sample) if rows and plan.report else []
-    if plan.usual_blocks and (
-        needless := needless_blocks(plan.usual_blocks, fitted, method, sample, splits, priors)
+    if (
+        plan.usual_blocks
+        and task.has_scores
+        and (needless := needless_blocks(plan.usual_blocks, fitted, method, sample, splits, priors))
     ):
         method, fitted = method.sparing(needless), _with_texts(sample, plain).fit(final.sparing(needless))
     notices, stage = fitted.notices(labels), MethodStage(fitted, getattr(fitted, "shares_", shares))
@@ -112,7 +117,9 @@ def _fit_and_measure(
     )
     calibrator = _with_guards(calibrator, sample, marked, pool)
     if report and result and method.exclusive and (labelled.all() or method.uses_some_labels):
-        add_comparisons(report, method, profile, result, sample, splits, priors, part)
+        add_comparisons(report, method, profile, result, sample, splits, priors, part, task.has_scores)
+        if task.features:
+            report.columns = measure_columns(task, rows, method, sample, splits, priors)
     if report:
         complete_report(report, calibrator)
     selected, drawn = (
@@ -151,7 +158,7 @@ def _samples(plan: FitPlan, training: TrainingSet) -> tuple[Sample, Sample | Non
 def _plain_texts(plan: FitPlan, blocks: Blocks) -> Blocks:
     """Return the features of some texts about nothing, if the rows are too few to show the models' bias."""
     task, inside = plan.task, len(plan.rows) - marked_rows(plan.task, plan.rows).sum()
-    if not isinstance(plan.method, Auto) or inside >= len(PLAIN_TEXTS):
+    if not (isinstance(plan.method, Auto) and task.has_scores) or inside >= len(PLAIN_TEXTS):
         return {}
     if task.prompt is None:
         return {SCORES: np.eye(len(task.labels))}
@@ -195,6 +202,8 @@ def _novelty_block(read: Collection[str], blocks: Blocks) -> str:
     """Return the best block for the novelty score among those of the models that are `read` anyway."""
     if TUNED in read or not FROM_ENCODER.isdisjoint(read):
         return ENCODER
+    if set(read) <= set(COLUMNS) and (own := [name for name in (ENCODER, *COLUMNS) if name in blocks]):
+        return own[0]
     if FROM_LANGUAGE_MODEL.isdisjoint(read) and (others := FROM_HELPERS.intersection(read)):
         return min(others)
     return "mean" if "mean" in blocks else SCORES

@@ -43,7 +43,7 @@ def as_sample(task: Task, rows: Sequence[Row], blocks: Blocks, groups: Ints) -> 
 
 def raw_probabilities(calibrator: Calibrator, blocks: Blocks, rows: Bools | None = None) -> Floats | None:
     """Return the model's own probabilities for those of the rows that it scored, unless they are tags."""
-    if not calibrator.space.exclusive:
+    if not (calibrator.space.exclusive and calibrator.task.has_scores):
         return None
     scores = blocks[SCORES][: None if rows is None else len(rows)]
     return softmax(scores if rows is None else scores[rows[: len(scores)]], axis=1)

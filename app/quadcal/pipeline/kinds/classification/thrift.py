@@ -8,6 +8,7 @@ from quadcal.arrays import Floats
 from quadcal.evaluation.crossval import Sample, Split, held_out
 from quadcal.evaluation.metrics import log_losses
 from quadcal.methods.base import Method
+from quadcal.methods.blocks import COLUMNS
 from quadcal.pipeline.sources import sources_of
 
 _MIN_ACCURACY_GAIN = 0.01
@@ -25,7 +26,7 @@ def needless_blocks(
 
     A gain is clear if it is a point of accuracy out of fold, and chance does not explain the better log loss.
     """
-    kept = {name for source in sources_of(usual) for name in source.blocks}
+    kept = {name for source in sources_of(usual) for name in source.blocks}.union(COLUMNS)
     others = sample.blocks.keys() - kept
     has_choice = method.sparing(others) is not method and not kept.isdisjoint(sample.blocks)
     if kept.issuperset(fitted.reads()) or not has_choice or not sample.measured.any():
