@@ -22,7 +22,7 @@ def main() -> None:
     flags, lines = parser.parse_args(), []
     scorer = splits.cached_scorer(flags)
     for dataset in read_datasets(flags.data, list(_WHOLE), flags.rows):
-        kind: Kind = "multilabel" if "labels" in dataset.test[0] else "classification"
+        kind: Kind = "multilabel" if isinstance(dataset.test[0]["label"], list) else "classification"
         for settings in [{}, *_WHOLE[dataset.name]]:
             with in_process(scorer) as (client, _):
                 info = client.fit(dataset.test, task_id="t", kind=kind, **settings)

@@ -19,6 +19,7 @@ from quadcal.calibrator import Fit
 from quadcal.errors import InvalidInput, explain
 from quadcal.pipeline.fit import plan_and_fit
 from quadcal.pipeline.predict import predict_rows, read_inputs
+from quadcal.pipeline.resolve import resolve_fit
 from quadcal.pipeline.specs import FitSpec, PredictSpec
 from quadcal.scoring.base import Scorer
 from quadcal.service import tasks
@@ -81,7 +82,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         except ValidationError as error:
             raise InvalidInput("invalid_request", explain(error.errors()) + ".") from None
         # With no rows at all, the model is needed to start from the labels' names.
-        return self._set_fit(plan_and_fit(request, self._scorer(rows or [{}]), self.report), classes)
+        scorer = self._scorer(rows or [{}]) if resolve_fit(request)[0].has_scores else None
+        return self._set_fit(plan_and_fit(request, scorer, self.report), classes)
 
     def predict_proba(self, X: Iterable[Any]) -> Floats:
         """Return the probabilities, with a column for each of `classes_`."""
@@ -89,7 +91,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rows = _rows(X)
         calibrator = self._fit.calibrator
         inputs, labels = read_inputs(calibrator.task, rows, "inputs"), list(calibrator.task.labels)
-        answers = predict_rows(calibrator, inputs, PredictSpec(), self._scorer(rows))
+        answers = predict_rows(
+            calibrator, inputs, PredictSpec(), self._scorer(rows) if calibrator.task.prompt else None
+        )
         return answers.probabilities[:, list(map(labels.index, self._names))]
 
     def predict(self, X: Iterable[Any]) -> Any:

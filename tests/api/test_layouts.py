@@ -192,7 +192,8 @@ def test_texts_full_of_digits_and_short_answers_are_read(api, columns, expected)
         for n in range(1, 25)
     ]
     answer = api.post("/calibrators?dry_run=true", files={"file": table([[*columns, "label"], *rows])})
-    assert answer.json()["file"]["text_columns"] == expected
+    file = answer.json()["file"]
+    assert (file.get("feature_columns") if "age" in columns else file["text_columns"]) == expected
 
 
 def test_rows_may_keep_a_headers_padding_and_its_reserved_names(client):

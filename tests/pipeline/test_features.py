@@ -1,10 +1,13 @@
 """Numbers and categories as inputs, alone or beside a text."""
 
+import io
 import random
+import zipfile
 
 import numpy as np
 import pytest
 
+from quadcal import Classifier
 from quadcal.client import Client
 from quadcal.errors import InvalidInput
 from quadcal.task.numbers import has_decimal_commas, read_number
@@ -100,7 +103,35 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_fit(client, tmp_path):
         client.fit(file, task_id="file", feature_column="strict JUDGE")["features"][0]["name"]
         == "Strict judge"
     )
+    client.fit(file, task_id="file")
+    written = [{"Strict judge": 3, "judge_label": "Pass", "Amount": own} for own in (12.345, "12,345")]
+    assert len(set(chances(client, written, "file"))) == 1
     assert client.estimate("file", file, by="judge_label")["slices"].keys() == {"Pass", "Fail"}
+
+
+def test_a_column_that_may_be_the_real_input_is_not_dropped_and_a_counter_is(client):
+    rows = [{"n": n, "strict": row["strict"], "label": row["label"]} for n, row in enumerate(judged(40))]
+    assert [own["name"] for own in client.dry_run(rows)["features"]] == ["strict"]
+    assert "features" not in client.dry_run([row | {"url": f"https://x.test/{row['n']}"} for row in rows])
+    with pytest.raises(InvalidInput, match="use no prompt"):
+        client.fit(rows, features=["strict"], prompt={"shots": 2})
+
+
+def test_an_erased_category_leaves_the_version(client):
+    rows = [row | {"customer": "Jane Doe" if n < 3 else "Others"} for n, row in enumerate(judged(40))]
+    client.fit(rows, task_id="named", features=["strict", "customer"])
+    assert client.erase("named", texts=["Jane Doe"])["rows"] == 3
+    with zipfile.ZipFile(io.BytesIO(client.export_version("named"))) as archive:
+        assert [name for name in archive.namelist() if b"jane" in archive.read(name).lower()] == []
+    assert len(chances(client, rows, "named")) == 40
+
+
+def test_a_classifier_on_features_loads_no_model():
+    rows = judged(60)
+    fitted = Classifier("no such model").fit(
+        [{"strict": row["strict"]} for row in rows], [row["label"] for row in rows]
+    )
+    assert fitted.predict([{"strict": 1}, {"strict": 5}]).tolist() == ["fail", "pass"]
 
 
 def test_log_probs_may_be_of_ratings(client):

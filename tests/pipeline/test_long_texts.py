@@ -123,13 +123,13 @@ def test_long_examples_choose_between_selecting_and_averaging(service):
     # Here each sentence hints at the label, and is wrong half of the time.
     draw = random.Random(0)
     hints = [
-        [draw.choice([label, draw.choice(list(WORDS))]) for _ in range(40)] for label in list(WORDS) * 10
+        [draw.choice([label, draw.choice(list(WORDS))]) for _ in range(70)] for label in list(WORDS) * 10
     ]
     texts = [" ".join(f"{WORDS[own]} {nonsense(draw, 4)}." for own in each) for each in hints]
     rows = [{"text": text, "label": label} for text, label in zip(texts, list(WORDS) * 10)]
     assert fit(service, method=None, examples=rows).report.accuracy.value > 0.9
     assert focus_of(service).names
-    assert max(map(len, service.scorer.scored)) < 800
+    assert max(map(len, service.scorer.scored)) < 1.05 * focus.DOCUMENT_BYTES < min(map(len, texts))
 
 
 def test_a_refit_rereads_no_long_text_until_its_reading_changes(service):

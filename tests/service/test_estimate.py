@@ -59,9 +59,27 @@ def test_a_later_batch_is_corrected_for_its_shares_whatever_is_claimed(client):
 
 
 def test_a_batch_unlike_the_examples_gets_no_narrow_answer(client):
-    found = client.estimate("t", [row | {"strict": None, "lenient": "error"} for row in BATCH[:500]])
+    found = client.estimate("t", [row | {"lenient": "error"} for row in BATCH[:500]])
     share = found["shares"]["pass"]
     assert (codes(found), share["high"] - share["low"] > 0.8) == (["unlike_examples"], True)
+
+
+def test_what_the_labels_cannot_support_gets_no_interval(client):
+    client.fit(history=BATCH[:100], task_id="old")
+    found, sliced = client.estimate("old", BATCH[:500]), client.estimate("t", BATCH[:500], by="strict")
+    for own in found, sliced["slices"]["3"]:
+        assert (own["shares"]["pass"]["low"], own["shares"]["pass"]["high"]) == (0, 1)
+    assert codes(client.estimate("t", [*BATCH[:50], {"id": 3}], same_traffic=True)) == ["not_a_sample"]
+
+
+def test_rows_that_are_out_of_scope_have_no_share(client):
+    junk = {"strict": 0, "lenient": "error", "label": "junk"}
+    rows = [row | junk if number % 4 == 0 else row for number, row in enumerate(BATCH[:2000])]
+    client.fit(rows[:200], task_id="junk", out_of_scope="junk")
+    for more in {}, {"same_traffic": True}, {"examples": rows[200:400]}:
+        found = client.estimate("junk", rows, **more)
+        share = found["shares"]["pass"]
+        assert (holds(found, rows), share["high"] - share["low"] < 0.25, codes(found)) == (True, True, [])
 
 
 def test_the_mean_of_a_rating(client):
@@ -107,6 +125,7 @@ def test_texts_with_several_labels_or_none(api):
     ("inputs", "settings", "message"),
     [
         ([], {}, "no rows"),
+        ([{"Strict": 3, "lenient": "pass", "amount": 1}] * 40, {}, "has a value for 'strict'"),
         (BATCH[:5], {"tally": {"": [1, 0]}}, "tally is not"),
         (BATCH[:300], {"by": "id"}, "limit for by"),
         (BATCH[:5], {"examples": BATCH[:5], "same_traffic": True}, "not both"),

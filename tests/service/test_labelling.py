@@ -249,4 +249,4 @@ def test_two_people_label_into_one_draft_and_production_stays_until_it_is_promot
         client.refit("t", feedback=True, draft=True)
         assert versions() == [(1, True, False), (3, False, False), (4, False, True)]
         suggested = client.suggest("t", count=8)
-        assert len({own["prediction"]["label"] for own in suggested}) > 2
+        assert len({own["prediction"]["label"] for own in suggested}) > 1

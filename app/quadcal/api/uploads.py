@@ -105,7 +105,7 @@ def _examples_payload(request: Request, parts: Parts) -> dict[str, Any]:
         detail = (
             f"No column is clearly the text. The columns are {listed(map(quoted, table.info.columns), 30)}."
         )
-        hint = "Name one or more with text_column (--text-column)."
+        hint = "Name one or more with text_column (--text-column), or numbers with feature_column."
         raise InvalidInput(
             "missing_field", detail, hint=hint, params={"option": "text_column", "unchosen": True}
         )

@@ -43,8 +43,8 @@ class Prompt(TypedDict, total=False):
 
 
 class PromptChange(TypedDict, total=False):
-    trim: bool
-    clean: bool
+    trim: bool | None
+    clean: bool | None
 
 
 class _VersionSettings(FileSettings, total=False):

@@ -13,7 +13,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import LabelSpace
 from quadcal.evaluation.novelty import FALSE_ALARMS
 from quadcal.evaluation.priors import effective_rows
-from quadcal.evaluation.shares import Batch, Mistakes, independent_shares
+from quadcal.evaluation.shares import Batch, Mistakes, independent_mistakes, independent_shares
 
 MIN_PREDICTIONS = 30
 # A change counts if it is this unlikely by chance, and also larger than those between two fits of one task.
@@ -87,11 +87,14 @@ def _corrected(batch: Batch, baseline: HeldOut, space: LabelSpace) -> tuple[list
     if space.exclusive:
         found, y = Mistakes(given, y, baseline.groups).shares(batch), y[:, None] == np.arange(given.shape[1])
     else:
-        found = independent_shares(given, y, baseline.groups, batch)
+        found = independent_shares(independent_mistakes(given, y, baseline.groups), batch)
     before = np.average(y, axis=0, weights=baseline.weights)
+    rows, size = _sizes(batch.rows, baseline)
+    answered = np.average(given, axis=0, weights=baseline.weights)
+    p_values = _p_values(batch.mean, answered, batch.rows, rows, size)
     return found, any(
-        _is_drift(batch.rows, 0, _is_large(own, old)) and _has_changed(batch, column, given, baseline)
-        for column, (own, old) in enumerate(zip(found, before))
+        _is_drift(batch.rows, p_value, _is_large(own, old))
+        for own, old, p_value in zip(found, before, p_values)
     )
 
 
@@ -102,11 +105,11 @@ def _is_large(share: Estimate, before: float) -> bool:
     return is_far and not share.low <= before <= share.high
 
 
-def _has_changed(batch: Batch, column: int, given: Floats, baseline: HeldOut) -> bool:
-    """Return whether chance, in both samples, is an unlikely reason for a change in the label's answers."""
-    live, expected = batch.mean[column], np.average(given[:, column], weights=baseline.weights)
-    spread = np.sqrt(max(live * (1 - live), 0.01) / _sizes(batch.rows, baseline)[1])
-    return bool(2 * ndtr(-abs(live - expected) / spread) < 2 * _MAX_P_VALUE)
+def _p_values(live: Floats, expected: Floats, total: float, rows: float, size: float) -> Floats:
+    """Test each label's predicted share for a change, allowing for the number of labels."""
+    pooled = (total * live + rows * expected) / (total + rows)
+    spreads = np.sqrt(np.maximum(pooled * (1 - pooled), 1 / rows) / size)
+    return 2 * len(live) * ndtr(-np.abs(live - expected) / spreads)
 
 
 def _test_together(
@@ -124,11 +127,9 @@ def _test_together(
 
 def _test_each(live: Floats, expected: Floats, total: float, rows: float, size: float) -> tuple[float, bool]:
     """Return the largest change in an independent label's share, and whether any label has drifted."""
-    pooled, changes = (total * live + rows * expected) / (total + rows), np.abs(live - expected)
-    spreads = np.sqrt(np.maximum(pooled * (1 - pooled), 1 / rows) / size)
+    changes, p_values = np.abs(live - expected), _p_values(live, expected, total, rows, size)
     return float(changes.max()), any(
-        _is_drift(total, 2 * len(live) * ndtr(-change / spread), change >= _MIN_DISTANCE)
-        for change, spread in zip(changes, spreads)
+        _is_drift(total, p_value, change >= _MIN_DISTANCE) for change, p_value in zip(changes, p_values)
     )
 
 

@@ -4,6 +4,7 @@ Counting predictions is biased by the classifier's mistakes. Both estimators her
 labelled rows, and need only the batch's size and its mean prediction.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class Mistakes:
         self._inverse = np.linalg.pinv(self._means, rcond=1e-6)
         self.is_solvable = np.allclose(self._inverse @ self._means, np.eye(labels), atol=1e-3)
 
-    def shares(self, batch: Batch, z: float = _Z) -> list[Estimate]:
+    def shares(self, batch: Batch) -> list[Estimate]:
         """Return each label's share. Its interval has every share that the batch does not rule out."""
         best, found = self._best(batch), []
         for label, (solved, spreads) in enumerate(
@@ -74,7 +75,7 @@ class Mistakes:
             variance = _GRID**2 * spreads[label] / (self._counts[label] + 0.5)
             variance += (1 - _GRID) ** 2 * (sampled @ (others / others.sum()) ** 2)
             variance += (_GRID * spreads[label] + (1 - _GRID) * (drawn @ others) / others.sum()) / batch.rows
-            kept = _GRID[np.abs(_GRID - solved) <= z * np.sqrt(variance) + _GRID[1]]
+            kept = _GRID[np.abs(_GRID - solved) <= _Z * np.sqrt(variance) + _GRID[1]]
             low, high = (kept[0], kept[-1]) if len(kept) and self.is_solvable else (0, 1)
             found.append(Estimate.spanning(best[label], low, high))
         return found
@@ -96,7 +97,7 @@ class Mistakes:
         """Return the nearest solution with no negative share. A weak prior settles what the data do not."""
         prior = 0.01 * np.eye(len(batch.mean))
         shares = nnls(np.vstack([self._means, prior]), np.append(batch.mean, prior @ batch.mean))[0]
-        return shares / shares.sum()
+        return (shares + 1e-12) / (shares + 1e-12).sum()
 
     def _spreads(self, weights: Floats) -> Floats:
         """Return the variance of each weighted sum of a prediction, among the rows of each label."""
@@ -110,11 +111,12 @@ class Mistakes:
         return np.array(found).T
 
 
-def independent_shares(predicted: Floats, truth: Ints, groups: Ints, batch: Batch) -> list[Estimate]:
-    """Correct each of several labels that may co-occur, as a task of its own with the labels no and yes."""
-    return [
-        Mistakes(np.column_stack([1 - own, own]), y.astype(int), groups).shares(
-            Batch(batch.rows, np.array([1 - mean, mean]))
-        )[1]
-        for own, y, mean in zip(predicted.T, truth.T, batch.mean)
-    ]
+def independent_mistakes(predicted: Floats, truth: Ints, groups: Ints) -> list[Mistakes]:
+    """Treat each of several labels that may co-occur as a task of its own, with the labels no and yes."""
+    each = zip(predicted.T, truth.T)
+    return [Mistakes(np.column_stack([1 - own, own]), y.astype(int), groups) for own, y in each]
+
+
+def independent_shares(mistakes: Sequence[Mistakes], batch: Batch) -> list[Estimate]:
+    batches = (Batch(batch.rows, np.array([1 - mean, mean])) for mean in batch.mean)
+    return [own.shares(part)[1] for own, part in zip(mistakes, batches)]

@@ -65,7 +65,10 @@ def guess_columns(
         free = [own for own in free if own != by]
         if label is not None and options.feature_columns == [] and options.fields is None:
             reading.info.feature_columns = feature_columns(records, free, label)
-        if not reading.info.feature_columns:
+        if found := reading.info.feature_columns:
+            detail = f"No column holds text, so {listed(map(quoted, found), 30)} are read as features."
+            reading.warn(Notice("columns_guessed", detail, "To choose, give feature_column or text_column."))
+        else:
             guessed = _guess_texts(sample, free, label, reading) | guessed
     if guessed:
         texts = [quoted(column) for field, column in guessed.items() if field != "label"]

@@ -33,6 +33,7 @@ from quadcal.service.service import Service
 from quadcal.service.student import check_distillable
 from quadcal.service.versions import FitContext
 from quadcal.task.columns import Columns
+from quadcal.task.features import with_plain_numbers
 from quadcal.task.rows import RawRow, as_object, field_names, is_reserved, stripped
 from quadcal.task.task import Task
 
@@ -195,7 +196,7 @@ class Jobs:
             plan = plan_fit(request, service.scorer, service.limits)
             prompt = plan.task.prompt
             needs_model, fields = prompt is not None, prompt.template_fields if prompt else []
-            features = plan.task.fields[len(plan.task.text_fields) :]
+            features = plan.task.feature_fields
             stored = request.model_dump(exclude_unset=True, exclude={"examples", "history"})
             examples = list(map(as_object, KINDS[request.kind].as_examples(request.examples, "examples")))
             stored["examples"] = [stripped(row, fields + features) for row in examples]
@@ -250,6 +251,7 @@ class Jobs:
 def _stripped_examples(task: Task, examples: Sequence[RawRow]) -> list[dict[str, Any]]:
     """Return a refit's examples under the task's own field names, with nothing that it does not read."""
     rows = [task.columns.apply(as_object(row)) for row in examples] if task.columns else examples
+    rows = [with_plain_numbers(as_object(row), task.features) for row in rows]
     read = {"text", *task.fields}
     return [
         {key: value for key, value in stripped(row, task.fields).items() if key in read or is_reserved(key)}

@@ -74,6 +74,8 @@ class DriftMonitor:
         held_out, novelty = calibrator.expected(calibrator.priors), calibrator.novelty
         references = novelty.rows if novelty else 0
         drift = measure(Counts(*sums.T), held_out, list(calibrator.task.labels), references, calibrator.space)
+        if calibrator.task.out_of_scope:  # The counts do not say which rows had none of the labels.
+            drift.label_shares.corrected = None
         return TaskDrift(task_id=task_id, version=version, hours=hours, warnings=warnings, **dict(drift))
 
     def _save(self) -> None:

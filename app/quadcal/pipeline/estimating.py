@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import Literal, NamedTuple
@@ -10,13 +11,14 @@ import numpy as np
 from pydantic import BaseModel, Field
 from scipy.special import bdtrc, ndtri
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Bools, Floats
 from quadcal.calibrator import Calibrator
 from quadcal.errors import InvalidInput, Notice
 from quadcal.evaluation.estimate import Estimate
+from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import FALSE_ALARMS
 from quadcal.evaluation.sampling import labelled_rows, selected_rows
-from quadcal.evaluation.shares import Batch, Mistakes, independent_shares, powered
+from quadcal.evaluation.shares import Batch, Mistakes, independent_mistakes, independent_shares, powered
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.specs import Tally
 from quadcal.task.numbers import read_number
@@ -30,7 +32,7 @@ _IMPLAUSIBLE = 0.0002
 # A mistaken rating is usually near the right one, so less error can hide than for a label.
 _UNSEEN_RATING = 0.15
 _NO_LABELS = (
-    "This version has no random labelled rows, from which to learn its mistakes.",
+    "This version has no random rows with trusted labels, from which to learn its mistakes.",
     "Label a random sample of the batch, and send it as examples.",
 )
 
@@ -63,19 +65,33 @@ class Sample(NamedTuple):
     truth: Floats
     predicted: Floats
 
-    def take(self, rows: Sequence[int]) -> "Sample":
-        return Sample(self.truth[list(rows)], self.predicted[list(rows)])
+    def of_slice(self, rows: list[int]) -> "Sample | None":
+        return Sample(self.truth[rows], self.predicted[rows]) if len(rows) >= _MIN_SAMPLE else None
 
 
-def tallied(earlier: Tally, answers: Answers, slices: Sequence[str]) -> Tally:
+def tallied(earlier: Tally, atypical: Bools, predicted: Floats, slices: Sequence[str]) -> Tally:
     """Add to each slice its rows, its atypical rows, and the sum of each label's probability."""
-    values = np.column_stack([np.ones(len(slices)), answers.judged.atypical, answers.probabilities])
+    values = np.column_stack([np.ones(len(slices)), atypical, predicted])
     if any(len(own) != values.shape[1] or own[0] < max(own[1:]) - 1e-3 for own in earlier.values()):
         raise InvalidInput("invalid_request", "tally is not from an estimate by this version.")
     totals = {name: np.array(own) for name, own in earlier.items()}
     for name, rows in positions_by(slices).items():
         totals[name] = totals.get(name, 0) + values[rows].sum(axis=0)
     return {name: own.tolist() for name, own in totals.items() if own[0]}
+
+
+def in_scope(calibrator: Calibrator, answers: Answers) -> Floats:
+    """Return each label's probability, allowing for the chance that the row has none of them."""
+    knows_others = calibrator.novelty and calibrator.novelty.scope
+    return answers.probabilities * (answers.judged.in_scope[:, None] if knows_others else 1)
+
+
+def held_out_rows(calibrator: Calibrator) -> HeldOut | None:
+    """Return the same for the fit's random rows, out of fold. Those that are out of scope come last."""
+    if (found := calibrator.expected_traffic(calibrator.priors)) is None:
+        return None
+    rows, chances = found
+    return rows if chances is None else replace(rows, probabilities=rows.probabilities * chances[:, None])
 
 
 def positions_by(slices: Sequence[str]) -> dict[str, list[int]]:
@@ -90,10 +106,10 @@ def out_of_fold(calibrator: Calibrator, training: Sequence[Row], rows: Sequence[
 
     Equal features with no `id` may be chance, so they count only if nearly all of the rows have a match.
     """
-    checked, held_out = list(training[: calibrator.n_checked]), calibrator.expected(calibrator.priors)
+    checked, held_out = list(training[: calibrator.n_checked]), held_out_rows(calibrator)
     measured = list(compress(checked, labelled_rows(calibrator.task, checked) & ~selected_rows(checked)))
     known = defaultdict(list)
-    if held_out and len(measured) == len(held_out.y):
+    if held_out and len(measured) == len(held_out.y) - np.count_nonzero(held_out.y < 0):
         for row, probabilities in zip(measured, held_out.probabilities):
             known[row.duplicate_key or (row.content, row.answer)].append(probabilities)
     keys = [row.duplicate_key or (row.content, row.answer) for row in rows]
@@ -115,60 +131,63 @@ def out_of_fold(calibrator: Calibrator, training: Sequence[Row], rows: Sequence[
 class Estimator:
     """Estimates with one version. It collects the warnings about all that it has estimated."""
 
-    def __init__(self, calibrator: Calibrator) -> None:
+    def __init__(self, calibrator: Calibrator, is_trusted: bool) -> None:
+        """`is_trusted` is false if the version was measured on history, whose labels may be wrong."""
         self.warnings: list[Notice] = []
-        self._calibrator, self._labels = calibrator, list(calibrator.task.labels)
+        self._is_exclusive, self._labels = calibrator.space.exclusive, list(calibrator.task.labels)
+        self._rows = held_out_rows(calibrator) if is_trusted else None
         numbers = [read_number(label) for label in self._labels]
-        is_rating = calibrator.space.exclusive and None not in numbers and len(set(numbers)) > 1
-        self._values = np.array(numbers, float) if is_rating else None
+        is_rating = None not in numbers and len(set(numbers)) > 1 and not calibrator.task.out_of_scope
+        self._values = np.array(numbers, float) if is_rating and self._is_exclusive else None
 
     def own_sample(self) -> Sample:
         """Return the task's own random rows, with their held-out predictions."""
-        if (found := self._calibrator.expected_traffic(self._calibrator.priors)) is None:
+        if self._rows is None:
             raise InvalidInput("missing_label", _NO_LABELS[0], hint=_NO_LABELS[1])
-        y, predicted = found[0].y, found[0].probabilities
-        return Sample(
-            (y if y.ndim > 1 else y[:, None] == np.arange(len(self._labels))).astype(float), predicted
-        )
+        y = self._rows.y
+        truth = y[:, None] == np.arange(len(self._labels)) if self._is_exclusive else y
+        return Sample(truth.astype(float), self._rows.probabilities)
 
-    def estimate(self, totals: Floats, sample: Sample | None, is_slice: bool = False) -> Shares:
+    def estimate(self, totals: Floats, sample: Sample | None, may_shift: bool = True) -> Shares:
         batch = Batch(totals[0], totals[2:] / totals[0])
-        if sample is None or (is_slice and len(sample.truth) < _MIN_SAMPLE):
-            return self._shifted(batch, totals[1])
-        if _is_implausible(sample, batch):
-            detail = (
-                "The labelled rows' predictions are too unlike the batch's for them to be a sample of it."
-            )
+        if sample and _is_implausible(sample, batch):
+            detail = "The labelled rows are too many, or too unlike the batch, to be a sample of it."
             hint = "The estimate assumes a shift in the shares instead. Label rows that are drawn at random."
             self.warnings.append(Notice("not_a_sample", detail, hint))
-            return self._shifted(batch, totals[1])
+        elif sample:
+            return self._powered(batch, sample)
+        if self._rows is None:
+            return self._unknown(batch, Notice("no_labels", *_NO_LABELS))
+        if not may_shift:
+            detail = "A feature's values differ in the mistakes that are made, so its slices need labels."
+            return self._unknown(batch, Notice("no_labels", detail, "Send examples with 20 or more of each."))
+        return self._shifted(batch, totals[1], self._rows)
+
+    def _powered(self, batch: Batch, sample: Sample) -> Shares:
         each = [powered(*own) for own in zip(sample.truth.T, sample.predicted.T, batch.mean)]
         mean, rows = None, len(sample.truth)
         if self._values is not None:
-            scaled, inside = self._scaled, sample.take(np.flatnonzero(sample.truth.any(axis=1)).tolist())
-            if len(inside.truth):
-                own = powered(
-                    inside.truth @ scaled,
-                    inside.predicted @ scaled,
-                    float(batch.mean @ scaled),
-                    _UNSEEN_RATING,
-                )
-                mean = own.estimate
+            truth, predicted = (own @ self._scaled for own in sample)
+            mean = powered(truth, predicted, float(batch.mean @ self._scaled), _UNSEEN_RATING).estimate
         found = self._result(batch, [own.estimate for own in each], mean, "random_sample", rows)
         worth = np.average([own.worth for own in each], weights=sample.truth.var(axis=0) + 1e-9)
         found.labels_worth, found.labels_to_halve = round(worth), 3 * rows
         return found
 
-    def _shifted(self, batch: Batch, atypical: float) -> Shares:
-        if (rows := self._calibrator.expected(self._calibrator.priors)) is None:
-            self.warnings.append(Notice("no_labels", *_NO_LABELS))
-            unknown = [Estimate(value=own, low=0, high=1) for own in batch.mean.tolist()]
-            return self._result(batch, unknown, None, "share_shift", 0)
-        if self._calibrator.space.exclusive:
-            shares = self._mistakes.shares(batch)
+    def _unknown(self, batch: Batch, reason: Notice) -> Shares:
+        self.warnings.append(reason)
+        unknown = [Estimate(value=own, low=0, high=1) for own in batch.mean.tolist()]
+        return self._result(batch, unknown, None, "share_shift", 0)
+
+    def _shifted(self, batch: Batch, atypical: float, rows: HeldOut) -> Shares:
+        if not self._is_exclusive:
+            shares = independent_shares(self._mistakes, batch)
+        elif (rows.y < 0).any():
+            *shares, outside = self._mistakes[0].shares(Batch(batch.rows, _with_rest(batch.mean)))
+            atypical = max(atypical - outside.value * batch.rows, 0)  # Such rows are expected to be.
         else:
-            shares = independent_shares(rows.probabilities, rows.y, rows.groups, batch)
-        mean = None if self._values is None else self._mistakes.mean(batch, self._scaled)
+            shares = self._mistakes[0].shares(batch)
+        mean = None if self._values is None else self._mistakes[0].mean(batch, self._scaled)
         share = atypical / batch.rows
         if share > _UNLIKE_SHARE and bdtrc(round(atypical) - 1, round(batch.rows), 2 * FALSE_ALARMS) < 0.01:
             detail = "Many rows are unlike the examples, so the intervals allow for any labels among those."
@@ -178,10 +197,14 @@ class Estimator:
         return self._result(batch, shares, mean, "share_shift", len(rows.y))
 
     @cached_property
-    def _mistakes(self) -> Mistakes:
-        rows = self._calibrator.expected(self._calibrator.priors)
+    def _mistakes(self) -> list[Mistakes]:
+        """Return one for each independent label, or one for all, in which "none of these" is a label too."""
+        rows = self._rows
         assert rows
-        return Mistakes(rows.probabilities, rows.y, rows.groups)
+        if not self._is_exclusive:
+            return independent_mistakes(rows.probabilities, rows.y, rows.groups)
+        predicted = _with_rest(rows.probabilities) if (rows.y < 0).any() else rows.probabilities
+        return [Mistakes(predicted, rows.y % predicted.shape[1], rows.groups)]
 
     @property
     def _scaled(self) -> Floats:
@@ -209,13 +232,17 @@ class Estimator:
 
 
 def _is_implausible(sample: Sample, batch: Batch) -> bool:
-    if not sample.predicted.any():
-        return False
     rows, mean = len(sample.truth), batch.mean
+    if rows > batch.rows or not sample.predicted.any():
+        return rows > batch.rows
     # The sample may have missed the few rows that are sure of a rare label, so its own variance is no bound.
     variance = (sample.predicted.var(axis=0) + mean * (1 - mean)) / 2 * (1 / rows + 1 / batch.rows)
     gaps = np.abs(sample.predicted.mean(axis=0) - mean) - 1 / rows
     return bool((gaps > -ndtri(_IMPLAUSIBLE / len(mean)) * np.sqrt(variance)).any())
+
+
+def _with_rest(probabilities: Floats) -> Floats:
+    return np.append(probabilities, 1 - probabilities.sum(axis=-1, keepdims=True), axis=-1)
 
 
 def _widened(estimate: Estimate, by: float) -> Estimate:

@@ -34,6 +34,8 @@ def with_features(request: FitSpec, kind: TaskKind) -> FitSpec:
         others = [key for key in keys[:MAX_COLUMNS] if key not in names and can_be_slot(key)]
         texts = ["text"] if "text" in others else text_columns(rows[:SAMPLED_ROWS], others, "label")
         spec = spec.model_copy(update={"slots": texts})
+    if spec.template is None and not spec.slots and (spec.shots or spec.demonstrations):
+        raise InvalidInput("invalid_prompt", "Rows with no text use no prompt.", hint="Leave prompt out.")
     if spec.demonstrations:
         shown = [dict.fromkeys(names) | row for row in spec.demonstrations]
         spec = spec.model_copy(update={"demonstrations": shown})

@@ -36,7 +36,7 @@ class Features:
     truncated: Bools  # A model that was asked for these blocks did not read all of the row.
     censored: Bools  # Its shape is (rows, labels).
     unmatched: Bools  # The likeliest token of the row's log_probs counts for no label.
-    unclear: Bools  # No passage of a long row stood out, or half of its features are unfamiliar.
+    unclear: Bools  # No passage of a long row stood out, or one of its features is unfamiliar.
     spared: Bools  # The row did not pass the gate, and has zeros in the blocks that it did not need.
 
     @property
@@ -94,7 +94,7 @@ def compute_features(
     precomputed = [row for row in rows if row.log_probs is not None]
     if task.features and not (task.prompt and missing.isdisjoint(COLUMNS)):
         blocks |= column_blocks(task, rows)
-        unclear |= np.mean([feature.unfamiliar(rows) for feature in task.features], axis=0) >= 0.5
+        unclear |= np.any([feature.unfamiliar(rows) for feature in task.features], axis=0)
     if task.features and not task.prompt:
         blocks[SCORES] = np.zeros(censored.shape)  # Nothing reads these, but their width counts the labels.
     elif precomputed and (SCORES in wanted or SCORES not in blocks):

@@ -21,6 +21,7 @@ from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.passages import Scan, scans
 from quadcal.pipeline.sources import ENCODERS, models_in_use
 from quadcal.pipeline.training_features import helper_blocks
+from quadcal.scoring.base import MAIN_MODEL
 from quadcal.task.focus import Focus, limit_for, oddness, partiality
 from quadcal.task.rows import Row
 
@@ -72,8 +73,9 @@ def with_anchors(calibrator: Calibrator, training: TrainingSet) -> Calibrator:
     if not task.focus or task.working_focus:
         return calibrator
     inside, anchors = ~marked_rows(task, training.rows), {}
-    # If predictions run no encoder, the first is kept for long texts alone.
-    for source in [own for own in ENCODERS if own.name in models_in_use(calibrator)] or ENCODERS[:1]:
+    in_use = models_in_use(calibrator)
+    # If predictions run the language model but no encoder, the first is kept for long texts alone.
+    for source in [own for own in ENCODERS if own.name in in_use] or ENCODERS[: MAIN_MODEL in in_use]:
         if len(block := training.blocks.get(source.embedding, ())):
             mean = np.compress(inside[: len(block)], block, axis=0).mean(axis=0, dtype=np.float32)
             anchors[source.name] = mean.reshape(len(task.text_fields), -1)

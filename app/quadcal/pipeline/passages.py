@@ -7,6 +7,7 @@ import numpy as np
 
 from quadcal.arrays import Floats
 from quadcal.task.focus import (
+    DOCUMENT_BYTES,
     Focus,
     average,
     excerpt,
@@ -15,6 +16,7 @@ from quadcal.task.focus import (
     partiality,
     relevance,
     sentences_of,
+    with_ends_first,
 )
 
 # This takes the name of an encoder's source and some texts.
@@ -53,7 +55,8 @@ class Scan(NamedTuple):
         """Return the positions of the excerpt's sentences, and whether the choice is in doubt."""
         if focus.names:
             names = [focus.names[name] for name in self.embeddings]
-            return excerpt(self.sentences, partiality(list(self.embeddings.values()), names)), False
+            scores = partiality(list(self.embeddings.values()), names)
+            return excerpt(self.sentences, with_ends_first(self.sentences, scores), DOCUMENT_BYTES), False
         scores, (name, first) = self.relevance(focus, field), next(iter(self.embeddings.items()))
         # Anchors that were searched for are like no whole text, so they cannot say that one is on topic.
         if not focus.searched and is_on_topic(first, focus.anchors[name][field]):

@@ -12,7 +12,7 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.specs import PredictSpec
 from quadcal.scoring.base import Scorer
-from quadcal.task.features import with_all_keys
+from quadcal.task.features import with_all_keys, with_plain_numbers
 from quadcal.task.rows import (
     RawRow,
     Row,
@@ -59,7 +59,8 @@ def read_inputs(task: Task, inputs: Sequence[RawRow], name: str) -> list[Row]:
         inputs = [task.columns.apply(as_object(row)) for row in inputs]
     inputs = kind.as_examples(inputs, name) if name in ("examples", "history") else kind.as_inputs(inputs)
     if names := [own.name for own in task.features]:
-        inputs = objects = with_all_keys(list(map(as_object, inputs)), names, name)
+        spelled = [with_plain_numbers(as_object(row), task.features) for row in inputs]
+        inputs = objects = with_all_keys(spelled, names, name)
         if not task.prompt:
             return read_feature_rows(objects, task.fields, name)
     rows = read_rows(inputs, task.fields, name)

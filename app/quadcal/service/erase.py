@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from quadcal.calibrator import Calibrator
@@ -99,6 +100,8 @@ def remove_rows(service: Service, history: History, rows: Sequence[Row], erased:
         if report := manifest.get("report"):
             suspects = report.get("suspect_rows") or []
             suspects[:] = [own for own in suspects if (own["row"], own["id"]) not in places]
+        for feature in manifest.get("features", ()):
+            feature["categories"] = erased.blanking(feature["categories"])
         manifest["warnings"] = [own for own in manifest["warnings"] if own["code"] not in _QUOTING]
 
     for version in history.versions if rows else ():
@@ -109,6 +112,11 @@ def remove_rows(service: Service, history: History, rows: Sequence[Row], erased:
             readable = [own for row in rows if (own := as_read(row, old.task))]
             blocks = _features(service, history, version, log, old, readable, old.blocks_read)
             new = old.forgetting(blocks, [row.fields for row in readable if row.fields])
+            features = (
+                own.model_copy(update={"categories": erased.blanking(own.categories)})
+                for own in new.task.features
+            )
+            new = replace(new, task=replace(new.task, features=tuple(features)))
             is_changed = calibrator_file(new) != calibrator_file(old)
             amend(history.store.folder(history.task_id, version), new if is_changed else None, edit)
 

@@ -106,6 +106,6 @@ def _read_texts(task: Task, prompt: Prompt, inputs: Sequence[RawRow]) -> list[Ro
             for key, value in row.items()
         }
 
-    nulls = dict.fromkeys(task.fields[len(task.text_fields) :])
+    nulls = dict.fromkeys(task.feature_fields)
     rows = read_rows([nulls | unlabelled(row) for row in inputs], task.fields, "inputs")
     return [replace(row, fields=prompt.trimmed(row.fields)) for row in rows]

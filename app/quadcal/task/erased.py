@@ -36,6 +36,10 @@ class Erased:
             or (bool(self.texts) and any(_text_digest(text) in self.texts for text in _texts_of(row)))
         )
 
+    def blanking(self, categories: Iterable[str]) -> list[str]:
+        """Return a feature's categories with a blank, which no value matches, in place of an erased one."""
+        return ["" if _text_digest(own) in self.texts else own for own in categories]
+
     def with_copies_of(self, rows: Iterable[Row]) -> "Erased":
         """Add the inputs of rows that were found. Other inputs may have the same scores."""
         found = {_input_digest(row) for row in rows if row.log_probs is None and row.content.strip()}

@@ -23,6 +23,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _NUMERIC_SHARE = 0.8
 # A number that has at most this many values, as a rating does, is a category too.
 _FEW_VALUES = 11
+_FAR = 3
 _LEAST_PROBABILITY = 1e-6
 
 
@@ -66,8 +67,11 @@ class Feature(BaseModel):
         def is_new(cell: str) -> bool:
             if (value := self.value(cell)) is None:
                 return not self.n_missing
-            is_between = not isinstance(value, str) and self.steps[0] <= value <= self.steps[-1]
-            return not (self.n_other or is_between or _category(value) in self.categories)
+            if isinstance(value, str):
+                return not (self.n_other or value in self.categories)
+            # A rating has no values beyond its scale, but an amount may be well above any example's.
+            reach = _FAR * (self.steps[-1] - self.steps[0]) * bool(self.n_other)
+            return not self.steps[0] - reach <= value <= self.steps[-1] + reach
 
         return np.array([is_new(row.fields.get(self.name, "")) for row in rows])
 
@@ -97,6 +101,13 @@ def with_all_keys(
         )
     nulls = dict.fromkeys(names)
     return [{**nulls, **row} for row in rows]
+
+
+def with_plain_numbers(row: Mapping[str, Any], features: Sequence[Feature]) -> Mapping[str, Any]:
+    """Spell a JSON number with a comma where its column has those, so that 12.345 is not 12,345."""
+    floats = (own.name for own in features if own.decimal_comma and isinstance(row.get(own.name), float))
+    spelled = {name: repr(float(row[name])).replace(".", ",") for name in floats}
+    return {**row, **spelled} if spelled else row
 
 
 def _column(name: str, rows: Sequence[Row]) -> Feature:

@@ -16,7 +16,8 @@ from quadcal.task.text import head
 MAX_CHARS, MAX_SENTENCES = 40_000, 1000
 # A task reads texts whole up to the first of these sizes, in bytes, that is twice what its examples need.
 LIMITS = 512, 1024
-_EXCERPT_BYTES = 768
+# These are the sizes of an excerpt that is to hold a request, and of one that is to stand for a document.
+REQUEST_BYTES, DOCUMENT_BYTES, _CLOSING_BYTES = 768, 2000, 450
 # A passage is clearly the request if no other sentence's relevance comes within this of its best one's.
 _CLEAR_LEAD = 0.2
 # A text has no other talk if its median sentence lies this far towards the anchor, where examples lie at 1.
@@ -86,11 +87,18 @@ def _divided(sentence: str) -> Iterable[str]:
     yield sentence
 
 
-def excerpt(sentences: Sequence[str], relevance: Floats) -> list[int]:
+def excerpt(sentences: Sequence[str], relevance: Floats, room: int = REQUEST_BYTES) -> list[int]:
     """Return the positions of as many of the most relevant sentences as fit, in order."""
     order = np.argsort(-relevance, kind="stable")
-    fits = np.cumsum([size(sentences[index]) for index in order]) <= _EXCERPT_BYTES
+    fits = np.cumsum([size(sentences[index]) for index in order]) <= room
     return sorted(order[: max(fits.sum(), 1)].tolist())
+
+
+def with_ends_first(sentences: Sequence[str], relevance: Floats) -> Floats:
+    """Rank the first sentence and the last few highest, since a title and a conclusion sum a document up."""
+    is_end = np.cumsum([size(own) for own in reversed(sentences)])[::-1] <= _CLOSING_BYTES
+    is_end[0] = size(sentences[0]) <= _CLOSING_BYTES / 3
+    return relevance + is_end * (np.ptp(relevance) + 1)
 
 
 def outstanding(relevance: Floats) -> tuple[slice, bool]:

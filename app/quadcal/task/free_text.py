@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from quadcal.task.column_names import (
@@ -85,6 +86,11 @@ class Profile:
     def is_categorical(self) -> bool:
         return len(self.values) >= 4 and self.n_distinct <= min(len(self.values) / 2, _MAX_CATEGORIES)
 
+    @property
+    def counts_rows(self) -> bool:
+        """Return whether its values are whole numbers that only rise."""
+        return all(map(str.isdecimal, self.values)) and all(a < b for a, b in pairwise(map(int, self.values)))
+
     def is_worded(self, words: int) -> bool:
         """Return whether a fair share of the values have at least this many words."""
         return sum(count_words(value) >= words for value in self.values) >= 0.4 * len(self.values) > 0
@@ -149,12 +155,13 @@ def feature_columns(rows: Sequence[Mapping[str, Any]], names: Sequence[str], lab
     # Among few rows, a good judge may agree with every label.
     repeats = [own for own in columns if len(rows) >= _MIN_RESTATING_ROWS and own.equals(label_column)]
     columns = [own for own in columns if own.n_distinct > 1 and own not in repeats]
+    columns = [own for own in columns if not all(map(_DAY.match, own.values))]
+    columns = [own for own in columns if not (own.name == names[0] and own.counts_rows)]
     found = [
         own for own in columns if are_numbers(own.values) or (own.is_categorical and not own.is_worded(4))
     ]
-    found = [own for own in found if not all(map(_DAY.match, own.values))]
-    # Names of merchants, say, are short texts, and so are a few dozen words with nothing beside them.
-    if any(own not in found and not own.holds_codes for own in columns) or len(found) > MAX_FEATURES:
+    # Any other column, such as one of URLs or of merchants, may be the real input.
+    if len(found) < len(columns) or len(found) > MAX_FEATURES:
         return []
     is_text = len(found) == 1 and found[0].n_distinct > _FEW_VALUES and not are_numbers(found[0].values)
     return [] if is_text else [own.name for own in found]

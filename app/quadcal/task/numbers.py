@@ -1,12 +1,11 @@
 """Reads numbers as people write them, such as $1,200.50, 1.200,50 €, 45%, 4/5 or (12)."""
 
-import math
 import unicodedata
 from collections.abc import Iterable
 
 import regex
 
-_MAX_CHARS = 40
+_MAX_CHARS, _LARGEST = 40, 1e100
 _NUMBER = regex.compile(
     r"(?P<sign>[-+(]?)(?:[A-Z]{0,3}\p{Sc}|[A-Z]{3} )? ?(?P<inner>-?)"
     r"(?P<digits>\d(?:[\d.,' ]*\d)?|[.,]\d+)(?P<power>[eE][-+]?\d{1,3})?\.? ?"
@@ -28,7 +27,7 @@ def read_number(text: str, decimal_comma: bool = False) -> float | None:
             plain = regex.sub(r"[.' ]" if comma else r"[,' ]", "", digits).replace(",", ".")
             value = float(plain + (found["power"] or "")) * _UNITS[found["unit"]]
             is_negative = found["inner"] or found["sign"] in ("-", "(")
-            return (-value if is_negative else value) if math.isfinite(value) else None
+            return (-value if is_negative else value) if value < _LARGEST else None
     return None
 
 

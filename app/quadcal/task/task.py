@@ -68,7 +68,11 @@ class Task:
     @cached_property
     def fields(self) -> list[str]:
         """Return the keys that are read from a row: its texts, and then its numbers and categories."""
-        return [*self.text_fields, *(own.name for own in self.features if own.name != TOKENS)]
+        return [*self.text_fields, *self.feature_fields]
+
+    @property
+    def feature_fields(self) -> list[str]:
+        return [own.name for own in self.features if own.name != TOKENS]
 
     @property
     def working_focus(self) -> Focus | None:
