@@ -35,6 +35,7 @@ HEADERS = [
     "Von: Support <help@example.com>\nGesendet: Montag, 3. Mai 2027 09:14\nAn: Ann\nBetreff: Bestellung",
     "De : Support <help@example.com>\nEnvoyé : lundi 3 mai 2027 09:14\nÀ : Ann\nObjet : Commande",
     "Da: Support <help@example.com>\nInviato: lunedì 3 maggio 2027 09:14\nA: Ann\nOggetto: Ordine",
+    "De: Suporte <help@example.com>\nEnviado: 3 de maio de 2027 09:14\nPara: Ann\nAssunto: Pedido",
     "发件人: Support <help@example.com>\n发送时间: 2027年5月3日 9:14\n收件人: Ann\n主题: 订单",
 ]
 SIGNATURES = [

@@ -1,23 +1,32 @@
 """Separates a mail's new message from what it quotes, and from its signature.
 
-The phrases of mail clients and of sign-offs come from two libraries, which know 15 languages between
-them. They would also cut logs, lists and Markdown, so they are asked only about lines that may be mail.
+The phrases of mail clients and of sign-offs come from mail-parser-reply, which knows 13 languages. It would
+also cut logs, lists and Markdown, so it is asked only about lines that may be mail.
 """
 
 import re
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-import quotequail
 from mailparser_reply.constants import MAIL_LANGUAGES
 from mailparser_reply.parser import EmailMessage
 
-# The libraries' patterns are slow on long lines, so they see only so many lines of at most this length.
+# The library's patterns are slow on long lines, so they see only so many lines of at most this length.
 _MAX_LINE, _MAX_CANDIDATES, _MAX_DEPTH = 200, 40, 5
 _HEADERS = EmailMessage("", list(MAIL_LANGUAGES)).HEADER_REGEX
-_FIELD = re.compile(r"[* ]*\w[\w -]{0,20}[*\s]*[:\uff1a][* ]*(.*)")
+_FIELD = re.compile(r"[* ]*\w[\w -]{0,20}[*\s]*[:\uff1a].*")
 _ADDRESS_OR_TIME = re.compile(r"\w@\w|\d[:.h]\d\d\b|\b20\d\d\b")
 _ADDRESS = re.compile(r"<\s*[^\s<>@]+@[^\s<>]+\s*>")
+_DATE_AND_TIME = re.compile(r"\b20\d\d\b.{1,20}\d[:.h]\d\d\b")
+# The library knows a mail's headers, but not which is which.
+_SENDER = re.compile(
+    r"\W*(?:from|von|van|de|da|od|fra|från|от|от кого|发件人|差出人|보낸 ?사람)\W*[:\uff1a]", re.I
+)
+_SUBJECT = re.compile(
+    r"\W*(?:subject|betreff|onderwerp|objet|oggetto|asunto|assunto|předmět|temat|emne|ämne|тема|主题|件名|제목)"
+    r"[*\s]*[:\uff1a][* ]*(.*)",
+    re.I,
+)
 _RULE = re.compile(r"[-_]{3,}.{0,60}")
 _FORWARD = re.compile(
     r"forward|weitergeleitet|transféré|réexpédié|reenviad|encaminhad|inoltrat|doorgestuurd|vidarebefordra"
@@ -105,41 +114,30 @@ def _attribution(lines: list[str], short: list[str], index: int) -> _Opening | N
     is_quoted = "".join(lines[index + 1 : index + 4]).lstrip().startswith(">")
     for start, line in joined.items():
         is_likely = "@" in line or (is_quoted and _ADDRESS_OR_TIME.search(line))
-        if is_likely and (_HEADERS.fullmatch(line) or len(quotequail.quote(line)) > 1):
+        if is_likely and _HEADERS.fullmatch(line):
             return _Opening(start, index + 1, "", False)
-    # In any other language, an address before a quotation shows what the line is.
-    starts = [start for start, line in joined.items() if is_quoted and _ADDRESS.search(line)]
-    return _Opening(starts[0], index + 1, "", False) if starts else None
+    # In any other language, an address or a time before a quotation shows what the line is.
+    starts = [start for start, line in joined.items() if _ADDRESS.search(line) or _DATE_AND_TIME.search(line)]
+    return _Opening(starts[0], index + 1, "", False) if starts and is_quoted else None
 
 
 def _header_block(short: list[str], index: int) -> _Opening | None:
     """Recognise lines such as "From:", "Sent:" and "Subject:" that start here."""
     fields = list(takewhile(_FIELD.fullmatch, short[index : index + 8]))
     # A form has lines like these too, but also others, such as "Message:".
-    while len(fields) > 2 and not _are_headers(fields):
+    while fields and not (_SUBJECT.match(fields[-1]) or _HEADERS.match(f"{fields[-1]}\n" * 2)):
         fields.pop()
-    if len(fields) < 3:
+    if len(fields) < 3 or not _SENDER.match(fields[0]):
         return None
-    known, end = quotequail.unwrap("\n".join(fields)) or {}, index + len(fields)
-    subject = known.get("subject") or (_FIELD.sub(r"\1", fields[-1]) if len(fields) > 3 else "")
+    subject, end = next((own[1] for own in map(_SUBJECT.match, fields) if own), ""), index + len(fields)
     start = max((own for own in range(max(index - 3, 0), index) if short[own]), default=index)
     forwards = len(short[start]) < 60 and short[start][-1] in "-:" and bool(_FORWARD.search(short[start]))
     is_marked = forwards or bool(_RULE.fullmatch(short[start]))
-    if not (is_marked or "@" in fields[0] or ("subject" in known and len(fields) > 3)):
+    if not (is_marked or "@" in fields[0] or (subject and len(fields) > 3)):
         return None  # A booking or a transfer also has a "From:", a "To:" and a date.
     # A mail client always names the recipient as well. Without that, nothing says that this is an old mail.
     forwards |= not is_marked and len(fields) < 4
     return _Opening(start if is_marked else index, end, subject, forwards or bool(_FORWARD.match(subject)))
-
-
-def _are_headers(fields: list[str]) -> bool:
-    """Return whether the lines begin with a sender, and end with another header of a mail."""
-    known, ends = quotequail.unwrap("\n".join(fields)) or {}, "\n".join([fields[0], fields[-1]])
-    if "from" in known and known["from"] in fields[0] and quotequail.unwrap(ends):
-        return True
-    return "@" in fields[0] and bool(
-        _HEADERS.match("\n".join(fields[:2])) and _HEADERS.match(f"{fields[-1]}\n" * 2)
-    )
 
 
 def _unsigned(lines: list[str], may_be_empty: bool = False) -> list[str]:
