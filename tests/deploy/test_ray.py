@@ -64,7 +64,9 @@ def processes(folder, title=b""):
 def test_no_request_is_lost_when_a_replica_is_killed(ray_environment, model_folder, api, tmp_path):
     port, log, stop, answers = free_port(), tmp_path / "ray.log", threading.Event(), []
     command = sys.executable, "-m", "tests.deploy.ray_cluster", model_folder, port
-    fit, ask = {"task_id": "ray", "examples": TICKETS[:40]}, {"task_id": "ray", "inputs": ["Where is it?"]}
+    # The two servers have the same language model, but not the same encoder, which auto would read.
+    fit = {"task_id": "ray", "method": "quadcal", "examples": TICKETS[:40]}
+    ask = {"task_id": "ray", "inputs": ["Where is it?"]}
     api.post("/calibrators", json=fit)
     expected = api.post("/predict", json=ask).json()["predictions"][0]["confidence"]
 
