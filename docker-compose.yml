@@ -64,6 +64,7 @@ services:
       <<: *shared
       QUADCAL_API_KEY:
       QUADCAL_PREDICT_KEY:
+      QUADCAL_KEYS_FILE:
       QUADCAL_ROOT_PATH:
       QUADCAL_DATABASE_URL:
       QUADCAL_KEEP_JOBS_DAYS:

@@ -79,6 +79,8 @@ class TaskInterface(TypedDict):
     version: int
     kind: str
     labels: list[str]
+    descriptions: NotRequired[dict[str, str]]
+    out_of_scope: NotRequired[list[str]]
     fields: list[str]
     columns: Columns | None
     has_student: NotRequired[bool]
@@ -107,6 +109,10 @@ class Calibrator(_Source):
     features: NotRequired[list[dict[str, Any]]]
     active: bool
     draft: NotRequired[bool]
+    parent: NotRequired[int | None]
+    by: NotRequired[str | None]
+    note: NotRequired[str | None]
+    changes: NotRequired[list[str]]
     descriptions: NotRequired[dict[str, str]]
     kind: str
     options: NotRequired[dict[str, Any]]
@@ -143,10 +149,11 @@ class Abstention(Catch):
 class ChangedRow(TypedDict):
     row: str
     id: str | float | None
-    label: str | list[str]
+    text: NotRequired[str]
+    label: str | list[str] | None
     old: str | list[str]
     new: str | list[str]
-    change: Literal["broken", "fixed", "wrong"]
+    change: Literal["broken", "fixed", "wrong", "changed"]
 
 
 class BaselineComparison(TypedDict):
@@ -174,9 +181,56 @@ class Slice(TypedDict):
     micro_f1_gain: NotRequired[Estimate]
 
 
+class Shadow(TypedDict):
+    n_rows: int
+    n_changed: int
+    changed_share: Estimate
+    n_labelled: int
+    n_broken: int
+    n_fixed: int
+    changed_rows: list[ChangedRow]
+
+
+class LoggingStatus(TypedDict):
+    task_id: str
+    share: float
+    days: float
+    n_rows: int
+    is_full: bool
+
+
+class LiveMeasures(TypedDict):
+    n_rows: int
+    n_labelled: int
+    labelled_share: float | None
+    accuracy: Estimate | None
+    answered_error: Estimate | None
+    calibration_error: Estimate | None
+
+
+class Live(LiveMeasures):
+    task_id: str
+    by_version: dict[str, LiveMeasures]
+    by_day: dict[str, LiveMeasures]
+    warnings: list[Notice]
+
+
+class Event(TypedDict):
+    id: str
+    at: str
+    by: str | None
+    action: str
+    note: str | None
+    version: int | None
+    details: dict[str, Any]
+
+
 class Evaluation(_Source):
+    """Holds the measures. For logged rows, `report` is None if none of them has a label to measure on."""
+
     labels: list[str]
     report: Report
+    shadow: NotRequired[Shadow]
     abstention: NotRequired[Abstention]
     comparison: NotRequired[BaselineComparison]
     slices: NotRequired[dict[str, Slice]]
@@ -233,6 +287,7 @@ class FeedbackRow(TypedDict):
     current_labels: NotRequired[list[str]]
     earlier_labels: NotRequired[list[str]]
     sampling: Sampling
+    by: NotRequired[str]
     received_at: str
 
 

@@ -20,4 +20,5 @@ BATCH_TOKENS = Histogram("quadcal_batch_tokens", "Tokens in one pass of the mode
 CACHE = Counter("quadcal_cache_lookups", "Lookups of calibrators and prompt prefixes.", ["cache", "result"])
 LOADED_BYTES = Gauge("quadcal_loaded_calibrator_bytes", "Calibrators held in memory.")
 STALE = Counter("quadcal_store_refresh_failures", "Times that predictions went on without the store.")
+LOGGED = Counter("quadcal_logged_rows", "Inputs that were chosen for logging.", ["result"])
 RETRIES = Counter("quadcal_worker_retries", "Calls to the worker that were sent again.")

@@ -30,6 +30,15 @@ _DRIFT = [
         ("detected", "1 if the signal has moved by more than chance explains."),
     )
 ]
+_LIVE = {
+    name: Gauge(f"quadcal_live_{name}", f"{description}, in the task's logged rows.", ["task", "part"])
+    for name, description in (
+        ("accuracy", "The share of right answers"),
+        ("answered_error", "The error among the answers that did not abstain"),
+        ("calibration_error", "The expected calibration error"),
+        ("labelled_share", "The share that has a label"),
+    )
+}
 _prediction_series: set[tuple[str, str]] = set()
 _drift_series: set[tuple[str, str]] = set()
 _lock = threading.Lock()
@@ -114,9 +123,17 @@ def set_drift_gauges(task_id: str, signals: Mapping[str, Sequence[float | None]]
                     gauge.labels(task_id, signal).set(float("nan") if value is None else value)
 
 
+def set_live_gauges(task_id: str, values: Mapping[tuple[str, str], float | None]) -> None:
+    for (name, part), value in values.items():
+        _LIVE[name].labels(task_id, part).set(float("nan") if value is None else value)
+
+
 def remove_task_series(task_id: str) -> None:
     """Remove a deleted task's series from the Prometheus metrics."""
     with _lock:
+        for gauge in _LIVE.values():
+            for part in ("value", "low", "high"):
+                gauge.remove(task_id, part)
         for known, families in ((_prediction_series, [_PREDICTIONS]), (_drift_series, _DRIFT)):
             for series in [series for series in known if series[0] == task_id]:
                 known.remove(series)

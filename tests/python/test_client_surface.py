@@ -20,7 +20,7 @@ from quadcal.client.routes import Routes
 from tests import data
 from tests.tiny import TICKETS
 
-METHODS = {name for name in vars(Routes) if not name.startswith("_")}
+METHODS = {name for name in dir(Routes) if not name.startswith("_")}
 # These map a type of keyword arguments to its request, and the keys that are arguments of their own.
 REQUESTS = {
     settings.FitSettings: ("FitRequest", {"examples", "history"}),
@@ -60,7 +60,7 @@ def values_of_schema(schema):
 
 
 def test_the_typed_arguments_are_the_keys_of_the_requests(document):
-    file_keys = set(settings.FileSettings.__annotations__)
+    file_keys = {*settings.FileSettings.__annotations__, "note"}
     for kind, (name, positional) in REQUESTS.items():
         schemas = document["components"]["schemas"][name]["properties"]
         expected = {key: values_of_schema(own) for key, own in schemas.items() if key not in positional}
@@ -95,7 +95,7 @@ def test_the_shared_source_imports_only_httpx_and_itself():
     source = Path(quadcal.__file__).parent
     imported = set()
     for path in (
-        *source.glob("client/*.py"),
+        *source.glob("client/**/*.py"),
         source / "answers.py",
         source / "bare_scores.py",
         source / "errors.py",
@@ -129,7 +129,9 @@ async def call_everything(client, folder):
     assert "bc" in [each["name"] for each in await client.methods()]
     assert (await client.preview(file, text_column="Note"))["rows"] == [{"Note": "Hello", "label": "a"}]
     assert (await client.dry_run(rows))["label_words"] == {"a": ["a"], "b": ["b"]}
-    assert (await client.fit(rows, task_id="all", method="bc", prompt={"shots": 2}))["n_examples"] == 10
+    assert (await client.fit(rows, task_id="all", method="bc", prompt={"shots": 2}, note="n"))[
+        "n_examples"
+    ] == 10
     [job] = await client.jobs("all")
     with pytest.raises(errors.Conflict):
         await client.cancel(job["id"])
@@ -138,6 +140,8 @@ async def call_everything(client, folder):
     assert await client.examples("all", 1, rows=[first["row"]]) == [first]
     assert len((await client.plane("all", 1))["points"]) == 10
 
+    assert await client.set_logging("all", 0.0, 7, note="n") == await client.logging("all")
+    assert ((await client.live("all"))["n_rows"], (await client.key())["role"]) == (0, "admin")
     predicted, [[best]] = await asyncio.gather(client.predict("all", "Hi"), client.classify("all", "Hi", 1))
     assert predicted["predictions"][0]["label"] == best["label"]
     assert len((await client.score(["a", "b"], ["x", "y", "z"], batch_rows=2))["log_probs"]) == 3
@@ -147,12 +151,12 @@ async def call_everything(client, folder):
 
     await client.feedback("all", [{"text": text, "label": "a"} for text in ("one", "two")])
     one, two = await client.feedback_rows("all")
-    await client.remove_feedback("all", one["row"])
+    await client.remove_feedback("all", one["row"], note="n")
     assert (await client.feedback_rows("all"), (await client.feedback_status("all", 1))["pending"]) == (
         [two],
         1,
     )
-    await client.clear_feedback("all")
+    await client.clear_feedback("all", note="n")
     assert (await client.add_to_pool("all", ["p", "q", "p"]))["duplicates"] == 1
     assert (await client.pool("all", cursor=1, limit=1))["items"][0]["fields"] == {"text": "q"}
     assert len(await client.suggest("all", count=1)) == 1
@@ -160,23 +164,25 @@ async def call_everything(client, folder):
     answers = await client.ask("Hi", {"all": {"type": "choice", "criteria": {"a": None, "b": None}}})
     assert (answers["all"]["source"], len(await client.question_models())) == ("task", 1)
     with pytest.raises(errors.InvalidInput, match="pool has 2"):
-        await client.distill("all")
+        await client.distill("all", note="n")
     with pytest.raises(errors.Conflict, match="no student"):
         await client.export_onnx("all", 1)
-    await client.clear_pool("all")
+    await client.clear_pool("all", note="n")
 
     exported = await client.export_version("all", 1, examples=False)
-    assert (await client.import_version("all", exported, activate=False))["active"] is False
+    assert (await client.import_version("all", exported, activate=False, note="n"))["active"] is False
     (folder / "all.zip").write_bytes(exported)
     assert (await client.import_version("all", folder / "all.zip"))["version"] == 3
-    assert (await client.refit("all", version=1, relabel={"a": "z"}))["version"] == 4
+    assert (await client.refit("all", version=1, relabel={"a": "z"}, note="n"))["version"] == 4
     assert (await client.interface("all", 4))["labels"] == (await client.get("all"))["labels"] == ["z", "b"]
-    await client.activate("all", 3, expected=4)
-    await client.delete_version("all", 2)
-    assert (await client.prune("all", 1), (await client.get("all", 3))["active"]) == ([1], True)
+    await client.activate("all", 3, expected=4, note="n")
+    await client.delete_version("all", 2, note="n")
+    assert (await client.prune("all", 1, note="n"), (await client.get("all", 3))["active"]) == ([1], True)
     assert [each["version"] for each in await client.versions("all")] == [3, 4]
-    assert (await client.erase("all", texts="Never sent"))["rows"] == 0
-    await client.delete("all")
+    assert (await client.erase("all", texts="Never sent", note="n"))["rows"] == 0
+    await client.delete("all", note="n")
+    notes = {each["action"]: each["note"] for each in reversed(await client.events("all"))}
+    assert (len(notes), set(notes.values())) == (10, {"n"})
     assert "all" not in [each["task_id"] for each in await client.calibrators()]
 
 

@@ -108,3 +108,4 @@ QUESTIONS = {
 CLASSIFY = {"text": _example("One text", inputs="Why two charges?", parameters={"top_k": 2})}
 SCORE = {"text": _example("Raw scores", prompt=_PROMPT, labels=_LABELS, inputs=["Why two charges?"])}
 TASK_ID = {"example": Example(value="example")}
+LOGGING = {"tenth": _example("Keep a tenth for a month", share=0.1, days=30)}

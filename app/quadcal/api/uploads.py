@@ -169,6 +169,9 @@ def read_upload(
     options = _with_fields(
         ReadOptions(text_columns, sheet=sheet, encoding=encoding, by=by, whole=True), task, payload
     )
+    if task and request.url.path.endswith("/feedback"):
+        is_logged = service.registry.history(request.path_params["task_id"]).logging.number > 0
+        options = replace(options, may_be_ids=is_logged)
     kind = KINDS.get(task.kind if task else str(payload.get("kind")))
     if not (kind and "tags" in kind.supports):
         options = replace(options, label_column=_only_label_column(label_columns, separator))

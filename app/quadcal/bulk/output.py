@@ -78,6 +78,7 @@ class JsonLines(Layout):
     def body(self, records: Sequence[Record], predictions: Sequence[Prediction]) -> bytes:
         lines: list[bytes] = []
         for record, prediction in zip(records, predictions):
+            prediction.pop("id", None)  # The record has it already.
             row = record | {_unused("prediction", record): {**prediction, "version": self.version}}
             row.pop("_line", None)
             lines += to_json(row), b"\n"

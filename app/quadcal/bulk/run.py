@@ -10,6 +10,7 @@ from quadcal.client import Client
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.files.reading import Record
 from quadcal.files.table import Table
+from quadcal.task.column_names import names_id
 from quadcal.task.values import scalar_to_text
 
 Results = Iterator[tuple[list[Record], Predictions]]
@@ -58,11 +59,16 @@ def predicted(
         raise InvalidInput("missing_column", detail, hint=hint)
     columns = {field: table.chosen.get(field, field) for field in info["fields"]}
     forwarded = {"_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))}
+    # A task that logs its inputs keeps this ID, by which their labels can be sent later.
+    named = list(filter(names_id, table.columns))
+    id_column = table.chosen.get("id") or (named[0] if len(named) == 1 else None)
 
     def as_input(record: Record) -> Record:
         if not columns and record.keys() <= forwarded:
             return record
         texts = {field: scalar_to_text(record[own]) for field, own in columns.items() if own in record}
+        if id_column and isinstance(own := record.get(id_column), str | int | float) and own != "":
+            texts["id"] = scalar_to_text(own)
         return texts | {key: record[key] for key in forwarded if key in record}
 
     def predict_batch(records: list[Record]) -> tuple[list[Record], Predictions]:

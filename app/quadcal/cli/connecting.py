@@ -75,6 +75,9 @@ def connect(
     app = create_api(Service(store, scorer, NO_LIMITS), open_database(storage))
     with ExitStack() as stack:
         stack.callback(app.state.jobs.close)
+        if task:
+            app.state.live.start()
+            stack.callback(app.state.live.stop)
         if fitting or run_jobs:
             app.state.jobs.runner.start(adopting=False)
         yield stack.enter_context(Client("http://localhost", "", retries=0, transport=DirectTransport(app)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, TaskId, Yes, file_source, flag, on_command_line, repeated
+from quadcal.cli.options import AsJson, Note, TaskId, Yes, file_source, flag, on_command_line, repeated
 from quadcal.errors import InvalidInput, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
@@ -31,6 +31,7 @@ def erase(
         str | None, flag("texts-file", "A text on each line; - for standard input.", metavar="FILE")
     ] = None,
     yes: Yes = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Remove some texts from everything that a task stores. This cannot be undone."""
@@ -57,7 +58,7 @@ def erase(
         serving = max(client.versions(task_id), key=lambda own: (own["active"], own["version"]), default=None)
     task = task_id, serving["version"] if serving else None
     with connect(remote, storage, model, worker, task, run_jobs=True) as client, progress_bar("Erasing"):
-        erasure = client.erase(task_id, ids=ids, texts=texts)
+        erasure = client.erase(task_id, ids=ids, texts=texts, note=note)
     printing.show(erasure, json, _erased)
 
 

@@ -11,7 +11,6 @@ from quadcal.answers import Estimate, Evaluation
 from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
-    File,
     LabelledFileSettings,
     OutOfScope,
     TaskId,
@@ -61,13 +60,16 @@ class _Check(NamedTuple):
 def evaluate(
     context: typer.Context,
     task_id: TaskId,
-    file: File,
     checks: CheckSettings,
     reading: LabelledFileSettings,
     remote: RemoteSettings,
     storage: StoreSettings,
     model: ModelSettings,
     worker: WorkerSettings,
+    file: Annotated[
+        str | None,
+        typer.Argument(help="Labelled rows; - for standard input. Default: the task's logged rows."),
+    ] = None,
     version: Version = None,
     baseline: Annotated[
         int | None, flag("baseline", "Compare with this version, on the same rows.", min=1)
@@ -79,9 +81,10 @@ def evaluate(
     max_error: Annotated[
         float | None, flag("max-error", "Show what abstain does at this rate. It is not a check.")
     ] = None,
+    limit: Annotated[int | None, flag("limit", "Use this many of the latest logged rows.", min=1)] = None,
     json: AsJson = False,
 ) -> None:
-    """Measure a task on labelled rows that it was not fitted on, and check it before a release."""
+    """Check a version before its release: on new labelled rows, or with no file on the logged traffic."""
     from quadcal.cli import printing, reports
     from quadcal.cli.progress import progress_bar
 
@@ -95,9 +98,9 @@ def evaluate(
         if info["kind"] != "classification" and not on_command_line(context, "max_error"):
             max_error = None
         settings = given(version=version, baseline=baseline, by=by, out_of_scope=out_of_scope)
-        settings |= given(max_error=max_error, **vars(reading))
+        settings |= given(max_error=max_error, **(vars(reading) if file else {"limit": limit}))
         with progress_bar("Evaluating"):
-            result = client.evaluate(task_id, file_source(file), **settings)
+            result = client.evaluate(task_id, file_source(file) if file else None, **settings)
     printing.show(result, json, reports.evaluation)
     sys.stdout.flush()
     if baseline == result["version"]:
@@ -122,7 +125,11 @@ def _validate(checks: CheckSettings, baseline: int | None) -> None:
 
 
 def _judged(result: Evaluation, checks: CheckSettings) -> Iterator[_Check]:
-    report = result["report"]
+    if not (report := result["report"]):
+        if given(**vars(checks)):
+            detail = "No logged row has a label that this version can be checked on."
+            raise InvalidInput("missing_label", detail, hint="Give a file of labelled rows.")
+        return
     tagged = "micro_f1" in report
     if checks.min_accuracy is not None:
         name = "the share of rows with every label right" if tagged else "accuracy"

@@ -9,6 +9,7 @@ from quadcal.cli.connecting import RemoteSettings, command_line, connect
 from quadcal.cli.options import (
     AsJson,
     LabelledFileSettings,
+    Note,
     TaskId,
     file_source,
     flag,
@@ -33,11 +34,16 @@ def feedback(
     remote: RemoteSettings,
     storage: StoreSettings,
     file: Annotated[
-        str | None, typer.Argument(help="Inputs with their correct labels; - for standard input.")
+        str | None,
+        typer.Argument(
+            help="Inputs, or the IDs of logged ones, with their true labels; - for standard input."
+        ),
     ] = None,
     sampling: Annotated[
         str | None,
-        flag("sampling", "random if the rows are a random sample of traffic. The default is selected."),
+        flag(
+            "sampling", "random if the rows are a random sample of traffic, or selected if they were picked."
+        ),
     ] = None,
     version: Annotated[
         int | None,
@@ -46,6 +52,7 @@ def feedback(
     list: Annotated[bool, flag("list", "List the rows of feedback, oldest first.")] = False,
     remove: Removed = None,
     clear: Annotated[bool, flag("clear", "Discard all of the task's feedback.")] = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Send corrected labels for a task. With no file, show how much feedback is waiting."""
@@ -59,9 +66,9 @@ def feedback(
     refit = "To learn from them, run: " + command_line(["refit", task_id, "--feedback"], remote, storage)
     with connect(remote, storage) as client:
         if clear:
-            client.clear_feedback(task_id)
+            client.clear_feedback(task_id, note=note)
         for row in dict.fromkeys(remove or ()):
-            client.remove_feedback(task_id, row)
+            client.remove_feedback(task_id, row, note=note)
         if file:
             settings = given(sampling=sampling, version=version, **vars(reading))
             receipt = client.feedback(task_id, file_source(file), **settings)
@@ -78,7 +85,7 @@ def _receipt(refit: str, answer: Any) -> "Parts":
     return [
         "Stored {accepted} rows of feedback for {task_id}.".format(**answer),
         *printing.warnings(answer),
-        refit,
+        *[refit] * bool(answer["accepted"]),
     ]
 
 

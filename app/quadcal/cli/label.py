@@ -5,12 +5,12 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from quadcal.cli.connecting import RemoteSettings, command_line, connect
 from quadcal.cli.label_saving import Saver, names_in
 from quadcal.cli.options import TaskId, flag
-from quadcal.errors import InvalidInput, NotFound, listed, quoted
+from quadcal.errors import Forbidden, InvalidInput, NotFound, listed, quoted
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 if TYPE_CHECKING:
@@ -41,8 +41,12 @@ def label(
         connect(remote, storage, model, worker, (task_id, None), run_jobs=True) as client,
         ThreadPoolExecutor(2) as threads,
     ):
-        session = _Session(client, client.get(task_id), threads)
-        session.run(count)
+        # A label key can neither see a whole version nor fit a draft.
+        may_fit = client.key()["role"] == "admin" or promote
+        info = client.get(task_id) if may_fit else cast("Calibrator", client.interface(task_id))
+        (session := _Session(client, info, threads, may_fit)).run(count)
+        if not may_fit:
+            return print("Your labels are saved. The task's owner can now refit it with them.")
         if (draft := session.finish()) is None:
             return print("There are no new labels to learn from.")
         # The draft may replace only the version that it was made from.
@@ -58,7 +62,10 @@ def label(
 class _Session:
     """Asks for labels, and saves each at once. The next texts and the drafts are made in the background."""
 
-    def __init__(self, client: "Client", info: "Calibrator", threads: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, client: "Client", info: "Calibrator", threads: ThreadPoolExecutor, may_fit: bool
+    ) -> None:
+        self._may_fit = may_fit
         self._client, self._info, self._threads, self._task_id = client, info, threads, info["task_id"]
         self._several = info["kind"] == "multilabel"
         self._saver, self.parent = Saver(client, info), info["version"]
@@ -127,12 +134,12 @@ class _Session:
         """Return texts with the time `until` which each may be shown, and guesses in the labels shown."""
         until, answer = time.time() + _RESERVED_S, self._client.to_label(self._task_id, count=_BATCH)
         source: Calibrator | None = self._info if answer["version"] == self._info["version"] else None
-        with suppress(NotFound):
+        with suppress(NotFound, Forbidden):
             source = source or self._client.get(self._task_id, answer["version"])
 
         def translated(guess: Any) -> str | list[str] | None:
-            if guess is None or source is None:
-                return None
+            if guess is None or source is None or source is self._info:
+                return guess if source else None
             names = names_in(self._info, source, guess if self._several else [guess])
             return names if self._several or not names else names[0]
 
@@ -182,8 +189,7 @@ class _Session:
         return None
 
     def _refit(self) -> "Calibrator | None":
-        status = self._client.feedback_status(self._task_id)
-        if not status["pending"]:
+        if not (self._may_fit and (status := self._client.feedback_status(self._task_id))["pending"]):
             return None
         self.parent = status["version"]
         return self._client.refit(self._task_id, version=self.parent, feedback=True, draft=True)

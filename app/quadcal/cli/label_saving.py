@@ -43,7 +43,7 @@ class Saver:
         try:
             return self._send(item, names, self._shown)
         except NotFound as error:
-            if error.code != "unknown_version":
+            if error.code != "unknown_version" or "label_words" not in self._shown:
                 raise
         for other in reversed(self._client.versions(self._task_id)):
             if (
@@ -72,4 +72,4 @@ class Saver:
 
 def _none_label(info: "Calibrator") -> str:
     is_taken = "none of these" in (name.casefold().replace("_", " ") for name in info["labels"])
-    return info.get("out_of_scope", ["out of scope" if is_taken else "none of these"])[0]
+    return (info.get("out_of_scope") or ["out of scope" if is_taken else "none of these"])[0]

@@ -18,6 +18,7 @@ from quadcal.cli.evaluate import evaluate
 from quadcal.cli.examples import examples
 from quadcal.cli.feedback import feedback
 from quadcal.cli.label import label
+from quadcal.cli.live import events, live, logging
 from quadcal.cli.options import expanded
 from quadcal.cli.pool import pool
 from quadcal.cli.predict import predict
@@ -39,6 +40,8 @@ for command in (
     evaluate,
     estimate,
     feedback,
+    logging,
+    live,
     pool,
     suggest,
     label,
@@ -51,6 +54,7 @@ for command in (
     tasks.list_tasks,
     tasks.show,
     tasks.activate,
+    events,
     erase,
     tasks.delete,
     worker,

@@ -50,6 +50,7 @@ TaskId = Annotated[str, typer.Argument(help="The task's name.")]
 File = Annotated[str, typer.Argument(help="CSV, TSV, JSON, XLSX or Parquet; - for standard input.")]
 Version = Annotated[int | None, flag("version", "Default: the active one.", min=1)]
 NoActivate = Annotated[bool, flag("no-activate", "Leave the active version as it is.")]
+Note = Annotated[str | None, flag("note", "Why, for the task's record of changes.")]
 AsJson = Annotated[bool, flag("json", "Print JSON, as the API gives it.")]
 Yes = Annotated[bool, flag("yes", "Do not ask, as when not on a terminal.")]
 History = Annotated[

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, FileSettings, TaskId, Version, file_source, flag, given
+from quadcal.cli.options import AsJson, FileSettings, Note, TaskId, Version, file_source, flag, given
 from quadcal.errors import InvalidInput
 from quadcal.settings import StoreSettings
 
@@ -25,6 +25,7 @@ def pool(
     cursor: Annotated[int, flag("cursor", "List the texts from this position on.", min=0)] = 0,
     limit: Annotated[int, flag("limit", "List this many texts.", min=1, max=1000)] = 10,
     version: Version = None,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Add unlabelled texts to a task's pool. With no file, count and list them."""
@@ -34,7 +35,7 @@ def pool(
         raise InvalidInput("invalid_settings", "Give a file or --clear, not both.")
     with connect(remote, storage) as client:
         if clear:
-            client.clear_pool(task_id)
+            client.clear_pool(task_id, note=note)
         if file:
             settings = given(version=version, **vars(reading))
             printing.show(client.add_to_pool(task_id, file_source(file), **settings), json, _receipt)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, NoActivate, TaskId, Version, file_source, flag
+from quadcal.cli.options import AsJson, NoActivate, Note, TaskId, Version, file_source, flag
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
 
@@ -34,11 +34,12 @@ def import_version(
     model: ModelSettings,
     worker: WorkerSettings,
     no_activate: NoActivate = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Import an exported version as the task's next version."""
     from quadcal.cli import printing, reports
 
     with connect(remote, storage, model, worker) as client:
-        info = client.import_version(task_id, file_source(file), activate=not no_activate)
+        info = client.import_version(task_id, file_source(file), activate=not no_activate, note=note)
     printing.show(info, json, reports.calibrator)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from quadcal.cli.options import flag
+from quadcal.actor import set_note
+from quadcal.cli.options import Note, flag
 from quadcal.errors import QuadCalError
 from quadcal.settings import StoreSettings
 
@@ -21,6 +22,7 @@ def prune(
     keep_jobs_days: Annotated[
         float, flag("keep-jobs-days", "Forget jobs that ended this long ago.", min=0)
     ] = 7,
+    note: Note = None,
 ) -> None:
     """Remove old versions and finished jobs."""
     from quadcal.database.connection import open_database
@@ -29,6 +31,7 @@ def prune(
     from quadcal.service.tasks import prune as prune_versions
     from quadcal.store.opening import open_store, stored_tasks
 
+    set_note(note)
     database = open_database(storage)
     service = Service(open_store(storage.store, create=False), None)
     for task_id in stored_tasks(service.store, tasks):

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
+from quadcal.actor import set_note
 from quadcal.cli.connecting import RemoteSettings, connect
 from quadcal.cli.options import (
     AsJson,
     History,
     LabelledFileSettings,
     NoActivate,
+    Note,
     OutOfScope,
     Version,
     flag,
@@ -75,6 +77,7 @@ def refit(
     ] = None,
     version: Version = None,
     no_activate: NoActivate = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Fit a task again from its stored examples, with other labels, more rows or another --method.
@@ -88,12 +91,14 @@ def refit(
         )
         raise InvalidInput("invalid_settings", detail)
     if not on_command_line(context, *_CHANGES):
+        set_note(note)
         return _prepare_for_model(storage, model, worker, tasks)
     if not tasks or len(tasks) > 1:
         detail = "Name one task to change, as in: quadcal refit tickets --method auto."
         raise InvalidInput("invalid_settings", detail)
     settings = read_config(config) | given(
         method=method,
+        note=note,
         version=version,
         feedback=feedback or None,
         out_of_scope=out_of_scope,

@@ -29,6 +29,11 @@ def overview(items: Sequence[Any]) -> Parts:
     return [table(header, rows) if rows else "There are no tasks. Make one with quadcal fit."]
 
 
+def versions(items: Sequence[Any]) -> Parts:
+    yield from overview(items)
+    yield from (f"Version {each['version']}: {origin}" for each in items if (origin := _origin(each)))
+
+
 def activated(info: Any) -> Parts:
     """Describe the version, and say if this server lacks one of its models."""
     lacking = (own for own in info["warnings"] if own["code"] in ("model_mismatch", "student_alone"))
@@ -39,6 +44,7 @@ def calibrator(info: Any) -> Parts:
     model = f" on {info['model']['name']}" if info["model"] else ""
     state = "" if info["active"] else " (not active)"
     yield f"{info['task_id']}, version {info['version']}{state}: {info['method']}{model}"
+    yield from filter(None, [_origin(info)])
     if _has_mixed_rows(info):
         yield f"It was fitted on {_fitted_on(info)}."
     if info.get("runs"):
@@ -64,8 +70,10 @@ def calibrator(info: Any) -> Parts:
 
 def evaluation(result: Any) -> Parts:
     yield "{task_id}, version {version}: {method}".format(**result)
-    yield from _report(result)
-    for key, describe in (("abstention", _abstention), ("comparison", _comparison), ("slices", _slices)):
+    if result["report"]:
+        yield from _report(result)
+    parts = {"abstention": _abstention, "comparison": _comparison, "slices": _slices, "shadow": _shadow}
+    for key, describe in parts.items():
         if key in result:
             yield from describe(result[key])
     yield from warnings(result)
@@ -100,6 +108,15 @@ def dry_run(preview: Any) -> Parts:
     if rendered:
         yield f"The first example's prompt:\n\n{rendered['text']}\n"
     yield from warnings(preview)
+
+
+def _origin(info: Any) -> str:
+    """Say who made a version, from which, and what changed."""
+    made = [
+        f"{word} {info[key]}" for key, word in (("by", "by"), ("parent", "from version")) if info.get(key)
+    ]
+    sentences = [f"It was made {' '.join(made)}."] * bool(made) + info.get("changes", [])
+    return " ".join(sentences + ([f"Note: {info['note']}"] if info.get("note") else []))
 
 
 def _values(feature: Any) -> str:
@@ -216,16 +233,30 @@ def _comparison(found: Any) -> Parts:
     yield table([*header, "Gain in points"], rows)
     yield from _costs(found, found["baseline"])
     yield "The answer changed on {n_changed} rows: {n_broken} broke and {n_fixed} were fixed.".format(**found)
+    yield from _changed_rows(found)
+
+
+def _shadow(found: Any) -> Parts:
+    yield f"This version would change {share(found['changed_share'])} of the answers that were really given."
+    if found["n_labelled"]:
+        yield "Of {n_labelled} rows that have a label, it breaks {n_broken} and fixes {n_fixed}.".format(
+            **found
+        )
+    yield from _changed_rows(found, by_id=True)
+
+
+def _changed_rows(found: Any, by_id: bool = False) -> Parts:
     if changed := found["changed_rows"][:_MAX_ROWS]:
         rows = [
             [
-                own["row"] + ("" if own["id"] is None else f" (id {own['id']})"),
+                own["row"] if own["id"] is None else own["id"] if by_id else f"{own['row']} (id {own['id']})",
                 own["change"],
                 *(labels(own[key]) for key in ("label", "old", "new")),
+                " ".join(own.get("text", "").split())[:60],
             ]
             for own in changed
         ]
-        yield table(["Row", "Change", "True", "Before", "Now"], rows)
+        yield table(["Row", "Change", "True", "Before", "Now", "Text"], rows)
     if len(changed) < found["n_changed"]:
         yield f"Those are the first {len(changed)}. --json lists {len(found['changed_rows']):,}."
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from quadcal import logs
@@ -26,6 +27,9 @@ def serve(
     port: Port = 8000,
     api_key: Annotated[str | None, flag("api-key", "Keys for every route, with commas.")] = None,
     predict_key: Annotated[str | None, flag("predict-key", "Keys that may only predict.")] = None,
+    keys_file: Annotated[
+        Path | None, flag("keys-file", "A JSON list of keys, each with a name, a role and its tasks.")
+    ] = None,
     root_path: Annotated[str, flag("root-path", "The prefix that a gateway strips, such as /ml.")] = "",
     keep_jobs_days: Annotated[
         float, flag("keep-jobs-days", "Jobs are forgotten this long after they end.", min=0)
@@ -45,7 +49,7 @@ def serve(
     if not re.fullmatch(r"(/[A-Za-z0-9._~-]+)*", root_path := root_path.rstrip("/")):
         raise InvalidInput("invalid_settings", f"--root-path must be a path such as /ml, not {root_path!r}.")
     logs.configure(server.log_format)
-    access = Access.from_settings(server, api_key, predict_key)
+    access = Access.from_settings(server, api_key, predict_key, keys_file)
     database = open_database(storage)
     service = Service(open_store(storage.store), open_scorer(model, worker, BackgroundScorer), limits)
     app = create_api(service, database, access, keep_jobs_days)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from quadcal.cli.connecting import RemoteSettings, connect
-from quadcal.cli.options import AsJson, NoActivate, TaskId, Version, flag, given
+from quadcal.cli.options import AsJson, NoActivate, Note, TaskId, Version, flag, given
 from quadcal.cli.tasks import show_fit
 from quadcal.settings import ModelSettings, StoreSettings, WorkerSettings
 
@@ -21,11 +21,12 @@ def distill(
     texts: Annotated[int | None, flag("texts", "Use at most this many texts of the pool.")] = None,
     version: Version = None,
     no_activate: NoActivate = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Add a version with a student: a small, fast model that learns from the task's pool."""
     settings = given(
-        max_disagreement=max_disagreement, limit=texts, version=version, activate=not no_activate
+        max_disagreement=max_disagreement, limit=texts, version=version, activate=not no_activate, note=note
     )
     with connect(remote, storage, model, worker, (task_id, version), run_jobs=True) as client:
         show_fit(client, client.start_distill(task_id, **settings)["id"], json)

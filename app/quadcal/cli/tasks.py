@@ -13,6 +13,7 @@ from quadcal.cli.options import (
     History,
     LabelledFileSettings,
     NoActivate,
+    Note,
     OutOfScope,
     TaskId,
     Version,
@@ -67,6 +68,7 @@ def fit(
     ] = None,
     no_activate: NoActivate = False,
     dry_run: Annotated[bool, flag("dry-run", "Show what was read and the prompt, and fit nothing.")] = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Fit a calibrator on a file of examples, and say how good it is."""
@@ -75,7 +77,7 @@ def fit(
     if not (files := training_files(file, history)):
         raise InvalidInput("invalid_settings", "Give a file of examples, --history, or both.")
     settings = read_config(config) | given(
-        task_id=task_id, kind=kind, method=method, out_of_scope=out_of_scope, **vars(reading)
+        task_id=task_id, kind=kind, method=method, out_of_scope=out_of_scope, note=note, **vars(reading)
     )
     if no_text and not (feature_column or settings.get("features")):
         raise InvalidInput("invalid_settings", "--no-text needs --feature-column.")
@@ -112,7 +114,7 @@ def show(
     with open_catalogue(remote, storage) as client:
         printing.show(client.get(task_id, version), json, reports.calibrator)
         if not json and len(versions := client.versions(task_id)) > 1:
-            printing.show(versions, json, reports.overview)
+            printing.show(versions, json, reports.versions)
 
 
 def activate(
@@ -123,13 +125,16 @@ def activate(
     expected: Annotated[
         int | None, flag("expected", "Change nothing unless this version is the active one.", min=1)
     ] = None,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Promote a version, or roll back to one."""
     from quadcal.cli import printing, reports
 
     with connect(remote, storage) as client:
-        printing.show(client.activate(task_id, version, expected=expected), json, reports.activated)
+        printing.show(
+            client.activate(task_id, version, expected=expected, note=note), json, reports.activated
+        )
 
 
 def delete(
@@ -137,6 +142,7 @@ def delete(
     remote: RemoteSettings,
     storage: StoreSettings,
     yes: Yes = False,
+    note: Note = None,
     json: AsJson = False,
 ) -> None:
     """Delete a task, with every version and all of its texts."""
@@ -145,7 +151,7 @@ def delete(
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Delete {task_id!r} and all of its versions?", abort=True, err=True)
     with connect(remote, storage) as client:
-        client.delete(task_id)
+        client.delete(task_id, note=note)
     printing.show({"deleted": task_id}, json, lambda _: [f"Deleted {task_id}."])
 
 

@@ -7,6 +7,6 @@ another by relative names, and import nothing else of QuadCal.
 from .asynchronous import AsyncClient
 from .blocking import Client
 from .bodies import Examples, Row
-from .routes import Watcher
+from .routes.jobs import Watcher
 
 __all__ = ["AsyncClient", "Client", "Examples", "Row", "Watcher"]

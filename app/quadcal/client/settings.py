@@ -47,7 +47,11 @@ class PromptChange(TypedDict, total=False):
     clean: bool | None
 
 
-class _VersionSettings(FileSettings, total=False):
+class NoteSettings(TypedDict, total=False):
+    note: str | None  # This goes into the task's record of changes.
+
+
+class _VersionSettings(FileSettings, NoteSettings, total=False):
     method: str | None
     options: Mapping[str, Any]
     priors: Mapping[str, float] | None
@@ -79,7 +83,7 @@ class RefitSettings(_VersionSettings, total=False):
     student: bool
 
 
-class DistillSettings(TypedDict, total=False):
+class DistillSettings(NoteSettings, total=False):
     version: int | None
     max_disagreement: float
     limit: int
@@ -116,6 +120,7 @@ class EvaluateSettings(FileSettings, total=False):
     out_of_scope: str | Sequence[str] | None
     max_error: float | None
     baseline: int | None
+    limit: int | None
     by: str | None
 
 
@@ -127,7 +132,7 @@ class EstimateSettings(FileSettings, total=False):
 
 
 class FeedbackSettings(FileSettings, total=False):
-    sampling: Sampling
+    sampling: Sampling | None
     out_of_scope: str | Sequence[str] | None
     skip_unlabelled: bool
     version: int | None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from quadcal.evaluation.crossval import Sample
 
 MAX_CHANGED_ROWS = 1000
+_EXCERPT_CHARS = 300
 
 _OMITTED = Field(default=None, exclude_if=lambda value: value is None)
 
@@ -78,10 +79,20 @@ class Comparison(BaseModel):
 class ChangedRow(BaseModel):
     row: str = Field(description="As in `examples[17]`, or `line 18` of a file.")
     id: str | int | float | bool | None
-    label: Given = Field(description="The true answer.")
+    text: str = Field(description=f"The first {_EXCERPT_CHARS} characters of its fields.")
+    label: Given | None = Field(description="The true answer. Null for a logged row that is not measured on.")
     old: Given
     new: Given
-    change: str = Field(description="`broken`, `fixed`, or `wrong` if both answers are.")
+    change: str = Field(
+        description="`broken`, `fixed`, `wrong` if both answers are, or `changed` with no label."
+    )
+
+    @classmethod
+    def of(
+        cls, row: Row, label: str | Sequence[str] | None, old: Given, new: Given, change: str, name: str = ""
+    ) -> Self:
+        text = " | ".join(own[:_EXCERPT_CHARS] for own in row.fields.values())[:_EXCERPT_CHARS]
+        return cls(row=name or row.where, id=row.id, text=text, label=label, old=old, new=new, change=change)
 
 
 class BaselineComparison(Duel):
@@ -174,14 +185,7 @@ def compare_with_baseline(
         n_fixed=np.sum(new.right & ~old.right),
         n_changed=len(changed),
         changed_rows=[
-            ChangedRow(
-                row=rows[i].where,
-                id=rows[i].id,
-                label=rows[i].answer,
-                old=answers[0][i],
-                new=answers[1][i],
-                change=changes[i],
-            )
+            ChangedRow.of(rows[i], rows[i].answer, answers[0][i], answers[1][i], changes[i])
             for i in changed[np.argsort(changes[changed], kind="stable")][:MAX_CHANGED_ROWS]
         ],
     )

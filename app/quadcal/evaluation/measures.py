@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import BaseModel, Field
 
-from quadcal.arrays import Floats
+from quadcal.arrays import Bools, Floats
 from quadcal.evaluation import metrics
 from quadcal.evaluation.confusion import Confusion
-from quadcal.evaluation.estimate import Estimate
+from quadcal.evaluation.estimate import Design, Estimate
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import effective_rows
 
@@ -25,7 +25,7 @@ def measure(result: HeldOut) -> Measures:
         macro_f1=Confusion(result).macro_f1(),
         log_loss=_log_loss(result),
         brier=_mean_loss(result, metrics.brier_scores(result.probabilities, result.y), worst=2),
-        ece=_calibration_error(result),
+        ece=calibration_error(result.confidence, result.right, result.design, result.forgiven),
     )
 
 
@@ -62,9 +62,10 @@ def _log_loss(result: HeldOut) -> Estimate:
     return _mean_loss(result, losses, max(losses.max(), if_wrong, np.log(len(losses) + 1)))
 
 
-def _calibration_error(result: HeldOut) -> Estimate:
-    design, confidence = result.design, result.confidence
-    bins, gaps = metrics.confidence_bins(confidence), result.right - confidence
+def calibration_error(
+    confidence: Floats, right: Bools, design: Design, forgiven: Floats | float = 0.0
+) -> Estimate:
+    bins, gaps = metrics.confidence_bins(confidence), right - confidence
     by_bin = design.totals(gaps, bins, metrics.BINS)
     # Given the sign of each bin's gap, the error is a mean over the rows.
     signed = np.where(by_bin.weight < 0, -1, 1)[bins] * gaps
@@ -72,7 +73,7 @@ def _calibration_error(result: HeldOut) -> Estimate:
     expected = design.totals(np.sqrt(confidence * np.abs(1 - confidence)), bins, metrics.BINS).variance
     noise = np.sqrt(2 / np.pi * np.maximum(by_bin.variance, expected)).sum() / design.weights.sum()
     return Estimate.spanning(
-        metrics.calibration_error(confidence, result.right, result.weights),
-        max(design.lowest_mean(signed * (1 - result.forgiven), -1, 1) - noise, 0),
+        metrics.calibration_error(confidence, right, design.weights),
+        max(design.lowest_mean(signed * (1 - forgiven), -1, 1) - noise, 0),
         design.highest_mean(signed, -1, 1),
     )

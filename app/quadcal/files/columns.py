@@ -8,7 +8,15 @@ from contextlib import suppress
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.files.annotations import label_value
 from quadcal.files.reading import Reading, ReadOptions, Record, is_unnamed
-from quadcal.task.column_names import names_label, names_metadata, names_tags, names_workflow, plain
+from quadcal.task.column_names import (
+    names_id,
+    names_label,
+    names_metadata,
+    names_tags,
+    names_text,
+    names_workflow,
+    plain,
+)
 from quadcal.task.free_text import (
     MAX_COLUMNS,
     Profile,
@@ -59,7 +67,10 @@ def guess_columns(
         guessed["label"] = label
         free.remove(label)
     needs_text = options.fields is None or "text" in options.fields
-    if needs_text and "text" not in chosen and not options.text_columns and "log_probs" not in columns:
+    if options.may_be_ids and (column := _logged_ids(sample, columns, free, chosen)):
+        if "id" not in chosen:
+            guessed["id"] = column
+    elif needs_text and "text" not in chosen and not options.text_columns and "log_probs" not in columns:
         label = (chosen | guessed).get("label", tag_column)
         by = options.by and find_column(columns, options.by)
         free = [own for own in free if own != by]
@@ -71,13 +82,37 @@ def guess_columns(
         else:
             guessed = _guess_texts(sample, free, label, reading) | guessed
     if guessed:
-        texts = [quoted(column) for field, column in guessed.items() if field != "label"]
+        texts = [quoted(column) for field, column in guessed.items() if field not in ("label", "id")]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
         said += [f" {quoted(guessed['label'])} as the label"] if "label" in guessed else []
+        said += [f" {quoted(guessed['id'])} as the ID"] if "id" in guessed else []
         and_label = " and label_column" * (options.labelled and not options.tagging)
         hint = f"To choose, give text_column{and_label}."
         reading.warn(Notice("columns_guessed", f"Read the column{' and'.join(said)}.", hint))
     return guessed
+
+
+def _logged_ids(
+    sample: Sequence[Record], columns: list[str], free: list[str], chosen: dict[str, str]
+) -> str | None:
+    """Return the column that names logged inputs, if the file has one and lacks the inputs themselves."""
+
+    def holds_ids(name: str) -> bool:
+        cells = [str(record.get(name) or "").strip() for record in sample]
+        return any(cells) and all(re.fullmatch(r"(?:[!-~]*[0-9][!-~]*)?", cell[:200]) for cell in cells)
+
+    has_inputs = chosen.keys() - {"id", "label"} or "log_probs" in columns
+    if has_inputs or any(names_text(own) and not holds_ids(own) for own in free):
+        return None
+    if "id" in chosen:
+        return chosen["id"]
+    found = list(filter(names_id, free)) or [
+        own for own in free if holds_ids(own) and not names_metadata(own)
+    ]
+    if len(found) > 1:
+        detail = f"The columns {listed(map(quoted, found))} could each hold the IDs of the logged inputs."
+        raise InvalidInput("missing_column", detail, hint="Rename the right one to id.")
+    return next(iter(found), None)
 
 
 def _holds_known_label(records: Sequence[Record], column: str, options: ReadOptions) -> bool:

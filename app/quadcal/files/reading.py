@@ -93,6 +93,7 @@ class ReadOptions:
     whole: bool = False  # The file is held in memory, so guesses are made from all of its rows.
     # The file may lack labels. A column is guessed to hold them only if it has one of these, in folded form.
     known_labels: Collection[str] = ()
+    may_be_ids: bool = False  # The file may have the IDs of logged inputs in place of the inputs.
 
     @property
     def label_columns(self) -> Sequence[str]:

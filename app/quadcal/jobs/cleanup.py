@@ -9,7 +9,7 @@ from quadcal.database.schema import JOBS, TRAFFIC
 from quadcal.errors import QuadCalError
 from quadcal.jobs.queue import ERASED_MESSAGE, Queue, is_open, job_age_s
 from quadcal.registry.history import History
-from quadcal.registry.rows import tidy
+from quadcal.registry.rows import expire, tidy
 from quadcal.store.base import Store
 
 _DAY_S = 86400
@@ -18,11 +18,12 @@ _ORPHANED_AFTER_S = 600
 
 
 def clean_up(store: Store, database: Database, queue: Queue, retention_days: float) -> int:
-    """Finish interrupted deletes, remove orphaned uploads, and return how many old jobs were forgotten."""
+    """Finish interrupted deletes, remove expired rows and orphaned uploads, and count the jobs forgotten."""
     deleted = {task_id for task_id in store.task_ids() if store.finish_delete(task_id)}
     for task_id in set(store.task_ids()) - deleted:
         with suppress(QuadCalError):
-            if not (history := History(store, task_id)).log().state.absorbed.issubset(history.versions):
+            log = expire(history := History(store, task_id), history.log())
+            if not log.state.absorbed.issubset(history.versions):
                 tidy(history)  # The removal of a version was interrupted.
     with database.reading() as connection:
         quoting = select(JOBS.c.task_id).where(JOBS.c.error_detail != ERASED_MESSAGE)

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from quadcal.actor import ACTOR, Actor
 from quadcal.caller import CALLER
 from quadcal.errors import QuadCalError
 from quadcal.jobs.queue import JobRow, Queue
 from quadcal.jobs.uploads import ERASE, read_content
+from quadcal.registry import events
 from quadcal.schemas.responses import Erasure
+from quadcal.service.capture import settle_logged
 from quadcal.service.erase import find_rows, forget_removed, remove_rows, replace_if_needed, showing
 from quadcal.service.service import Service
 from quadcal.store.base import Store
@@ -27,8 +30,12 @@ def write_erasure(
 
     `texts` has those of the request's texts that no row has, though a version may have their vectors.
     """
-    upload = {"erased": {key: sorted(own) for key, own in vars(erased).items()}, "texts": texts}
+    upload: dict[str, Any] = {
+        "erased": {key: sorted(own) for key, own in vars(erased).items()},
+        "texts": texts,
+    }
     upload |= {"result": result.model_dump(), "counted": sorted(counted)}
+    upload |= {"by": ACTOR.get().name, "note": ACTOR.get().note}
     store.put_upload(result.task_id, job_id, json.dumps(upload).encode())
 
 
@@ -39,8 +46,10 @@ def erase(service: Service, queue: Queue, job: JobRow) -> Erasure:
         CALLER.get().check_waiting()
         time.sleep(_WAIT_S)
     upload = json.loads(read_content(store, job))
+    ACTOR.set(Actor(upload.get("by"), note=upload.get("note")))  # A job has a context of its own.
     erased = Erased(**{key: frozenset(own) for key, own in upload["erased"].items()})
     result, counted, texts = Erasure(**upload["result"]), set(upload["counted"]), upload["texts"]
+    settle_logged(service, service.registry.history(task_id))
     while True:
         history = service.registry.history(task_id)
         lists = (rows for _, _, own in _uploads(store, task_id) for _, rows in _row_lists(own))
@@ -67,6 +76,8 @@ def erase(service: Service, queue: Queue, job: JobRow) -> Erasure:
             forget_removed(service, history, texts)
             write_erasure(store, job.id, erased, result, counted, [])
             store.erase_unfinished(task_id)
+            details = result.model_dump(include={"rows", "removed_versions"})
+            events.record(store, task_id, "erase", event_id=job.id[:20], **details)
             return result
 
 

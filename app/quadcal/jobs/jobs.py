@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from quadcal.actor import ACTOR
 from quadcal.database.connection import Database
 from quadcal.errors import Conflict, InvalidInput, NotFound, Notice, Unavailable, quoted
 from quadcal.failures import QueueFull
@@ -35,7 +37,7 @@ from quadcal.service.versions import FitContext
 from quadcal.task.columns import Columns
 from quadcal.task.features import with_plain_numbers
 from quadcal.task.rows import RawRow, as_object, field_names, is_reserved, stripped
-from quadcal.task.task import Task
+from quadcal.task.task import TASK_ID_PATTERN, Task
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,15 @@ class Jobs:
 
     def submit(self, submission: Submission) -> str:
         """Store a job durably and return its ID. Bad input is refused here, not in the job."""
-        keys = _digests(submission)
+        task_id, keys = submission.task_id or _new_task_id(), _digests(submission)
+        ACTOR.get().require_own_name(task_id)
         if keys and (earlier := self._earlier_job_id(**keys)):
             return earlier
         if (count := self._queue.count_open()) >= self._service.limits.max_queue:
             raise QueueFull(
                 f"{count} fits are under way, which is the limit (--max-queue).", hint="Try again soon."
             )
-        job_id, task_id = new_job_id(), submission.task_id or f"task-{secrets.token_hex(6)}"
-        history = self._service.registry.history(task_id)
+        job_id, history = new_job_id(), self._service.registry.history(task_id)
         if isinstance(request := submission.request, EraseRequest):
             if not self._queue.open_jobs(task_id):
                 history.require()
@@ -103,10 +105,9 @@ class Jobs:
 
     def get(self, job_id: str) -> Job:
         run = self.runner.runs.get(job_id)
-        if (row := self._queue.get(job_id)) is None:
-            if run and not run.ended.done():
-                self._queue.restore(run.job)
-            row = self._row(job_id)
+        if run and not run.ended.done() and self._queue.get(job_id) is None:
+            self._queue.restore(run.job)
+        row = self._row(job_id)
         unrecorded = run.error if run and run.ended.done() else None
         # The database may have failed just after the version was published.
         if unrecorded and (version := self._queue.published_version(row)):
@@ -119,7 +120,7 @@ class Jobs:
         return job
 
     def page(self, task_id: str | None, cursor: str | None, limit: int) -> JobList:
-        rows = self._queue.page(task_id, cursor, limit + 1)
+        rows = self._queue.page(task_id, ACTOR.get().tasks, cursor, limit + 1)
         return JobList(
             items=list(map(Job.of, rows[:limit])), next=rows[limit - 1].id if rows[limit:] else None
         )
@@ -239,13 +240,20 @@ class Jobs:
         return job.id if job else None
 
     def _row(self, job_id: str) -> JobRow:
-        if (job := self._queue.get(job_id)) is None:
+        if (job := self._queue.get(job_id)) is None or not ACTOR.get().reaches(job.task_id):
             raise NotFound(
                 "unknown_job",
                 f"There is no job {quoted(job_id)}.",
                 hint="GET /jobs lists those that are kept.",
             )
         return job
+
+
+def _new_task_id() -> str:
+    """Make up an ID, which matches the caller's patterns if one of them leaves room for that."""
+    actor, unique = ACTOR.get(), secrets.token_hex(6)
+    names = [f"task-{unique}", *(own.replace("*", unique) for own in actor.tasks if "*" in own)]
+    return next((own for own in names if actor.reaches(own) and re.fullmatch(TASK_ID_PATTERN, own)), names[0])
 
 
 def _stripped_examples(task: Task, examples: Sequence[RawRow]) -> list[dict[str, Any]]:
@@ -268,5 +276,5 @@ def _digests(submission: Submission) -> dict[str, str]:
         given = submission.request.model_fields_set
         body |= {key: "cleared" for key in ("options", "priors") if key in given and not body[key]}
     request = json.dumps([type(submission.request).__name__, submission.task_id, body], sort_keys=True)
-    texts = {"idempotency_key": submission.key, "fingerprint": request}
+    texts = {"idempotency_key": ACTOR.get().own(submission.key), "fingerprint": request}
     return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}

@@ -2,10 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy import Row, delete, false, func, insert, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from quadcal import metrics
@@ -61,9 +61,12 @@ class Queue:
     def with_key(self, key: str) -> JobRow | None:
         return next(iter(self._select(JOBS.c.idempotency_key == key)), None)
 
-    def page(self, task_id: str | None, before: str | None, limit: int) -> list[JobRow]:
-        """Return a page of jobs, newest first."""
-        of_task = [JOBS.c.task_id == task_id] if task_id else []
+    def page(
+        self, task_id: str | None, patterns: Sequence[str], before: str | None, limit: int
+    ) -> list[JobRow]:
+        """Return a page of the jobs whose tasks match a pattern, newest first."""
+        likes = (JOBS.c.task_id.like(own.replace("_", "/_").replace("*", "%"), "/") for own in patterns)
+        of_task = [or_(false(), *likes), *([JOBS.c.task_id == task_id] if task_id else [])]
         return self._select(*of_task, *([JOBS.c.id < before] if before else []), limit=limit)
 
     def open_jobs(self, task_id: str | None = None) -> list[JobRow]:

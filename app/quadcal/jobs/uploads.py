@@ -24,6 +24,7 @@ def write_upload(store: Store, task_id: str, request: dict[str, Any], context: F
     notices = [vars(notice) for notice in context.notices]
     upload = {"request": request, "choices": context.activation_count, "notices": notices}
     upload |= {"replaces": context.replaces, "flag_columns": context.flag_columns}
+    upload |= {"by": context.by, "note": context.note}
     upload |= {"columns": context.columns.model_dump()} if context.columns else {}
     store.put_upload(task_id, context.job or "", json.dumps(upload).encode())
 
@@ -47,7 +48,7 @@ def _parse(upload: dict[str, Any], job: JobRow) -> tuple[JobRequest, FitContext]
     notices = [Notice(**notice) for notice in upload["notices"]]
     request = next(model for model, name in OPERATIONS.items() if name == job.operation)(**upload["request"])
     columns = Columns(**upload["columns"]) if "columns" in upload else None
-    others = upload.get("replaces"), upload.get("flag_columns", ())
+    others = upload.get("replaces"), upload.get("flag_columns", ()), upload.get("by"), upload.get("note")
     return request, FitContext(upload["choices"], job.id, notices, columns, *others)
 
 

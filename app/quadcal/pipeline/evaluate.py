@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
+from quadcal.arrays import Bools
 from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.evaluation.comparison import (
@@ -32,6 +33,7 @@ from quadcal.pipeline.labelled import with_current_names
 from quadcal.pipeline.model import ModelClient
 from quadcal.pipeline.predict import predict_rows, read_inputs
 from quadcal.pipeline.specs import EvaluationSpec, PredictSpec
+from quadcal.pipeline.table import FeatureTable
 from quadcal.scoring.base import Scorer
 from quadcal.task.copies import resembling
 from quadcal.task.label_ids import map_label
@@ -46,7 +48,7 @@ MAX_SLICES = 200
 class Findings(BaseModel):
     labels: list[str]
     warnings: list[Notice]
-    report: Report
+    report: Report | None = Field(description="Null only for logged rows, if none has a label to measure on.")
     abstention: Abstention | None = Field(
         default=None, exclude_if=lambda value: value is None, description="For `max_error`."
     )
@@ -67,7 +69,11 @@ class Version(NamedTuple):
 
 
 def evaluate_rows(
-    version: Version, baseline: Version | None, request: EvaluationSpec, scorer: Scorer | None
+    version: Version,
+    baseline: Version | None,
+    request: EvaluationSpec,
+    scorer: Scorer | None,
+    table: FeatureTable | None = None,
 ) -> Findings:
     calibrator, task = version.calibrator, version.calibrator.task
     for key in ("priors", "out_of_scope", "max_error"):
@@ -96,14 +102,15 @@ def evaluate_rows(
         notices += _seen_notices(baseline_rows, baseline, "baseline")
 
     model = replace(
-        ModelClient.of(calibrator, scorer), widths=calibrator.widths | feature_widths(version.training.blocks)
+        ModelClient.of(calibrator, scorer, table),
+        widths=calibrator.widths | feature_widths(version.training.blocks),
     )
     asking = PredictSpec(priors=request.priors, max_error=request.max_error)
     report, more, answers = KINDS[task.kind].evaluate(calibrator, rows, version.training, asking, model)
     findings = Findings(labels=list(task.labels), warnings=notices + more, report=report)
     groups, weights = row_groups(rows), np.ones(len(rows))
     weights[inside] = row_weights(targets(task, measured), calibrator.live_priors(request.priors))
-    design, given = Design(groups[inside], weights[inside]), _given(answers.take(inside.tolist()))
+    design, given = Design(groups[inside], weights[inside]), given_answers(answers.take(inside.tolist()))
     truths = [(row.label or "").strip() if row.labels is None else list(row.labels) for row in measured]
     new = Marks.of(given, truths)
     if outside.any():
@@ -122,7 +129,7 @@ def evaluate_rows(
         earlier = _predict_baseline(baseline.calibrator, baseline_rows, task, request, old_model)
         before, after, more = shared_labels(baseline.calibrator.task, task)
         both, truths = (
-            [translated(_given(earlier), before), translated(given, after)],
+            [translated(given_answers(earlier), before), translated(given, after)],
             translated(truths, after),
         )
         findings.warnings += more
@@ -158,9 +165,12 @@ def _out_of_scope(task: Task, request: EvaluationSpec) -> tuple[str, ...]:
     return marks
 
 
+def seen_by(rows: Sequence[Row], version: Version) -> Bools:
+    return np.asarray(resembling(rows, version.calibrator.task.demonstrations + version.training.rows))
+
+
 def _seen_notices(rows: Sequence[Row], version: Version, role: str) -> list[Notice]:
-    seen = resembling(rows, version.calibrator.task.demonstrations + version.training.rows)
-    if not (repeats := [row.where for row, is_old in zip(rows, seen) if is_old]):
+    if not (repeats := [row.where for row, is_old in zip(rows, seen_by(rows, version)) if is_old]):
         return []
     effect = f"by the {role}, which makes it look better" if role else "which makes the report look better"
     return [
@@ -221,5 +231,5 @@ def _predict_baseline(
     return predict_rows(baseline, rows, PredictSpec(priors=priors or None), model)
 
 
-def _given(answers: Answers) -> Sequence[Given]:
+def given_answers(answers: Answers) -> Sequence[Given]:
     return list(map(str.strip, answers.labels())) if answers.given is None else answers.listed(answers.given)

@@ -23,11 +23,24 @@ def read_labelled(
     task: Task, examples: Sequence[RawRow], purpose: str, skip_unlabelled: bool, name: str = "examples"
 ) -> tuple[list[Row], list[Notice]]:
     """Read rows that a fitted task is to learn from, and refuse any that it could not."""
-    rows, notices = require_labels(read_inputs(task, examples, name), purpose, skip_unlabelled)
+    return checked_labelled(task, examples, read_inputs(task, examples, name), purpose, skip_unlabelled)
+
+
+def checked_labelled(
+    task: Task,
+    examples: Sequence[RawRow],
+    rows: list[Row],
+    purpose: str,
+    skip_unlabelled: bool,
+    without_input: Collection[str] = (),
+) -> tuple[list[Row], list[Notice]]:
+    """Check the rows that were read from the examples. The keys in `without_input` need only a label."""
+    rows, notices = require_labels(rows, purpose, skip_unlabelled)
+    whole = [row for row in rows if row.key not in without_input]
     if task.prompt and (scored := [row.where for row in rows if row.log_probs is not None]):
         detail = f"This task was fitted on text, so {scored[0]} cannot be log_probs."
         raise InvalidInput("text_required", detail)
-    if task.prompt is None and (scored_rows := [row for row in rows if row.log_probs or task.has_scores]):
+    if task.prompt is None and (scored_rows := [row for row in whole if row.log_probs or task.has_scores]):
         precomputed_scores(scored_rows, task.labels_by_key)  # A bad score is refused now, not in a later job.
     return rows, notices + ignored_text_notices(list(map(as_object, examples)), task.fields)
 

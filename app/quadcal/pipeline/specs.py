@@ -191,7 +191,11 @@ class DistillSpec(Spec):
 
 
 class EvaluationSpec(Spec):
-    examples: list[Input] = Field(min_length=1, description="Labelled rows that the fit did not see.")
+    examples: list[Input] = Field(
+        default=[],
+        min_length=1,
+        description="Labelled rows that the fit did not see. Default: the logged rows.",
+    )
     skip_unlabelled: SkipUnlabelled = False
     priors: Priors = None
     out_of_scope: OutOfScope = None

@@ -30,7 +30,7 @@ def with_draws(log: Log, labelled: Collection[str], count: int, batch_id: str) -
     asked, reserved = {entry.content for entry in earlier if entry.sampling == "random"}, _reserved(log)
     # An occurrence is drawn only once, except that one which nobody has answered can be shown again.
     used = Counter(own.content for own in earlier if own.content in labelled or own.sampling == "selected")
-    urn = Counter(entry.content for run in log.runs("pool", "repeat") for entry in run.entries)
+    urn = Counter(entry.content for run in log.runs("pool", "repeat", "logged") for entry in run.entries)
     urn.subtract(used - Counter(used.keys() - asked - labelled))
     left = list(urn.elements())
     shown, taken, silent = dict[str, None](), dict[str, None](), list[str]()
@@ -51,6 +51,21 @@ def with_draws(log: Log, labelled: Collection[str], count: int, batch_id: str) -
     )
     draws += _rows(Batch(batch_id + "s", "draw", listed=True), silent, "selected")
     return _reserving(log.plus(draws), [*shown, *taken][:count], batch_id)
+
+
+def count_draws(log: Log) -> Counter[str]:
+    """Return how often each text of the pool was drawn at random, by its content.
+
+    A draw that needed no person, because the text had a label or was already being labelled, is `selected`.
+    Those count only in proportion to the others that got a label, or abandoned draws would favour them.
+    """
+    draws = [entry for run in log.runs("draw") for entry in run.entries]
+    labelled = {entry.content for run in log.runs("feedback") for entry in run.entries} if draws else set()
+    shown, silent = (
+        [own.content for own in draws if own.sampling == kind] for kind in ("random", "selected")
+    )
+    answered = sum(own in labelled for own in shown) / len(shown) if shown else 1
+    return Counter(shown + silent[: round(answered * len(silent))])
 
 
 def with_choice(log: Log, rows: Sequence[Row], count: int, batch_id: str) -> Log:
@@ -77,7 +92,7 @@ def contents_of(log: Log, batch_id: str) -> set[str]:
 def rows_of(log: Log, batch_id: str) -> list[Row]:
     """Return the rows of the pool that were reserved under this ID."""
     contents = contents_of(log, batch_id)
-    runs = log.runs("pool") if contents else []
+    runs = log.runs("pool", "logged") if contents else []
     found = {
         own.content: Record(batch, own)
         for batch, entries in runs

@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from quadcal.actor import unknown_task
 from quadcal.errors import Conflict, NotFound
 from quadcal.registry.log import Log
+from quadcal.registry.logged import Logging, read_setting
 from quadcal.registry.manifest import Lineage, Manifest
 from quadcal.scoring.base import MAIN_MODEL, ModelIdentity
 from quadcal.store.base import ACTIVATIONS, MANIFEST, VERSIONS, Listing, Store
@@ -64,8 +66,7 @@ class History:
     def require(self, version: int | None = None) -> None:
         """Raise `NotFound` unless the task exists, and the version too if one is given."""
         if not self.versions:
-            hint = "GET /calibrators lists those that exist."
-            raise NotFound("unknown_task", f"There is no task {self.task_id!r}.", hint=hint)
+            raise unknown_task(self.task_id)
         if version is not None and version not in self.versions:
             detail = f"{self.task_id!r} has no version {version}. Its latest is {self.versions[-1]}."
             raise NotFound("unknown_version", detail)
@@ -88,6 +89,10 @@ class History:
     def log(self) -> Log:
         """Return the task's log as it is now. `registry/rows.py` first moves any new version's rows there."""
         return Log.read(self.store.rows_folder(self.task_id, self.listing))
+
+    @cached_property
+    def logging(self) -> Logging:
+        return read_setting(self.listing)
 
     def refreshed(self) -> "History":
         """Return the task's history as the store has it now."""

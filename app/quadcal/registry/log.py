@@ -1,4 +1,4 @@
-"""Keeps a task's rows in one log: its examples, its feedback and its pool. Each input is stored once."""
+"""Keeps a task's rows in one log: examples, feedback, pool and logged inputs. Each input is stored once."""
 
 import json
 import random

@@ -15,6 +15,8 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -44,6 +46,8 @@ class Entry(NamedTuple):
     where: str | None = None
     group: str | None = None
     said_at: int | None = None
+    is_truth: bool = False  # This feedback says how a logged input turned out.
+    given: Sequence[Any] | None = None  # A logged input has the fields of `logged.Given`.
 
 
 class Run(NamedTuple):
@@ -61,9 +65,13 @@ class Part:
     name: str = ""
     checksum: str = ""
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return sum(len(run.entries) for run in self.runs)
+
+    @cached_property
+    def n_bytes(self) -> int:
+        return sum(self.sizes.values())
 
     def __add__(self, other: "Part") -> "Part":
         return Part([*self.runs, *other.runs], {**self.sizes, **other.sizes}, {**self.lines, **other.lines})
@@ -75,6 +83,7 @@ class State:
     generation: int = 0
     parts: Sequence[Part] = ()
     absorbed: frozenset[int] = frozenset()  # The rows of these versions have moved into the log.
+    erased_at: int = 0  # Inputs that were predicted before this time, in microseconds, may not be logged.
 
 
 _parts: LRUCache[tuple[str, str], Part] = LRUCache(_CACHED_ROWS, lambda part: part.n_rows + 1)
@@ -130,6 +139,7 @@ def write_state(folder: Folder, state: State, written: dict[str, Part]) -> State
     parts = in_parallel(write, parts) if not all(part.name for part in parts) else parts
     index = {
         "generation": state.generation,
+        "erased_at": state.erased_at,
         "absorbed": sorted(state.absorbed),
         "parts": [[part.name, part.checksum] for part in parts],
         "tail": digest_of(rows := _dump_part(tail)),
@@ -178,7 +188,9 @@ def _read_state(folder: Folder, number: int, without: str | None) -> State:
         tail = _load_part(rows, index["tail"])
         tail = replace(tail, lines=_inputs(lines, tail))
         listed = [(own, checksum) for own, checksum in index["parts"] if file_id(folder, own) != without]
-        state = State(number, int(index["generation"]), absorbed=frozenset(index["absorbed"]))
+        state = State(
+            number, int(index["generation"]), (), frozenset(index["absorbed"]), index.get("erased_at", 0)
+        )
     with _lock:
         found = {key: part for key in listed if (part := _parts.get(key))}
     missing = [key for key in listed if key not in found]
@@ -216,7 +228,7 @@ def _load_part(content: bytes, checksum: str) -> Part:
     if digest_of(content) != checksum:
         raise ValueError("it fails its checksum")
     data: dict[str, Any] = json.loads(content)
-    runs = [Run(load_batch(batch), list(map(Entry._make, entries))) for batch, entries in data["runs"]]
+    runs = [Run(load_batch(batch), list(starmap(Entry, entries))) for batch, entries in data["runs"]]
     return Part(runs, data["inputs"])
 
 
@@ -239,7 +251,7 @@ def _joined(parts: Iterable[Part]) -> Iterator[Part]:
 
 
 def _fits(part: Part) -> bool:
-    return part.n_rows <= PART_ROWS and sum(part.sizes.values()) <= PART_BYTES
+    return part.n_rows <= PART_ROWS and part.n_bytes <= PART_BYTES
 
 
 @contextmanager

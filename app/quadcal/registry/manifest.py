@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, Literal
 
 from pydantic.dataclasses import dataclass
 
@@ -14,6 +16,7 @@ from quadcal.summary import Summary
 
 FORMAT_VERSION = 6
 CALIBRATOR = "calibrator.joblib"
+Making = Literal["fit", "refit", "distill", "import"]
 _MODEL_KEYS = [
     name for name, field in Summary.model_fields.items() if field.annotation == ModelIdentity | None
 ]
@@ -30,11 +33,18 @@ class Lineage:
     job: str | None = None
     draft: bool = False  # The next draft removes this version, unless it has been activated.
     replaces: int | None = None  # This was the active version when this one was requested, or 0.
+    # Versions of formats before 6 have none of the following.
+    action: Making | None = None
+    parent: int | None = None  # A refit or a distillation started from this version.
+    by: str | None = None
+    note: str | None = None
+    event: str | None = None  # This is the ID of the event that records the version.
+    changes: tuple[str, ...] = ()
 
 
-def dump_lineage(lineage: Lineage) -> dict[str, int | str | None]:
-    others = {key: getattr(lineage, key) for key in ("same_as", "job", "draft", "replaces")}
-    return {"after_choices": lineage.activation_count} | others
+def dump_lineage(lineage: Lineage) -> dict[str, Any]:
+    others = asdict(lineage)
+    return {"after_choices": others.pop("activation_count")} | others
 
 
 class Manifest:

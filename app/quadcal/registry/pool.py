@@ -4,17 +4,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from quadcal.limits import MB, Limits
+from quadcal.registry import logged
 from quadcal.registry.log import Log, NewRow, Record
+from quadcal.registry.log_files import Run
 from quadcal.task.rows import Batch, Row, in_batch
 
 
+def runs(log: Log) -> list[Run]:
+    """Return the texts that were sent to the pool, and then the other logged texts that have no label."""
+    found = log.runs("pool")
+    if more := logged.unlabelled(log):
+        seen = {own.digest for run in found for own in run.entries}
+        for batch, entries in more:
+            new = {own.digest: own for own in entries if own.digest not in seen and logged.has_text(own)}
+            seen.update(new)
+            found.append(Run(batch, list(new.values())))
+    return found
+
+
 def pool_size(log: Log) -> int:
-    return sum(len(run.entries) for run in log.runs("pool"))
+    return sum(len(run.entries) for run in runs(log))
 
 
 def read_texts(log: Log, positions: Sequence[int], max_bytes: int) -> dict[int, Row]:
     """Return the rows at these positions. They end before `max_bytes`, but the first is always returned."""
-    places = [(run.batch, run.entries) for run in log.runs("pool")]
+    places = runs(log)
     entries = [entry for _, own in places for entry in own]
     batches = [batch for batch, own in places for _ in own]
     records: dict[str, tuple[int, Record]] = {}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache
 
 from quadcal import metrics, traffic
+from quadcal.actor import ACTOR
 from quadcal.errors import Busy, Conflict, InvalidInput, Unavailable, UpstreamFailed, quoted
 from quadcal.limits import MB
 from quadcal.registry.history import History, VersionInfo
@@ -113,6 +114,7 @@ class Registry:
         if not re.fullmatch(TASK_ID_PATTERN, task_id):
             detail = f"task_id must match {TASK_ID_PATTERN}, not be {quoted(task_id)}."
             raise InvalidInput("invalid_request", detail)
+        ACTOR.get().require_visible(task_id)
         started = time.monotonic()
         listing = self._store.listing(task_id)
         with self._lock:
@@ -129,6 +131,7 @@ class Registry:
 
     def recent_history(self, task_id: str, version: int | None) -> History:
         """Return a history that is at most a moment old, or the last known one while the store fails."""
+        ACTOR.get().require_visible(task_id)
         with self._lock:
             cached = self._histories.get(task_id)
         if cached is None or (version and version not in cached.history.versions):

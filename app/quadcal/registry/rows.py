@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from quadcal.errors import Conflict, NotFound, Unavailable
+from quadcal.errors import Busy, Conflict, NotFound, Unavailable
 from quadcal.limits import NO_LIMITS
 from quadcal.pipeline.table import Chunk, FeatureTable
-from quadcal.registry import features
+from quadcal.registry import features, logged
 from quadcal.registry.contents import FEATURES, INDEX, ROWS
 from quadcal.registry.history import History
 from quadcal.registry.log import Log, NewRow, Record, change
@@ -28,7 +28,16 @@ def read_log(history: History) -> Log:
         return change_log(history)
     if history.versions and not log.state.absorbed.issuperset(history.versions):
         with suppress(Unavailable):
-            return change_log(history)
+            log = change_log(history)
+    with suppress(Unavailable, Busy):  # The hourly clean-up is exact. This spares most requests the work.
+        log = expire(history, log, slack=0.01)
+    return log
+
+
+def expire(history: History, log: Log, slack: float = 0) -> Log:
+    """Remove the logged rows that have expired, if one is older than its limit by the share `slack`."""
+    if history.logging.number and logged.has_expired(log, history.logging.oldest(slack)):
+        return tidy(history, lambda log: logged.without_unlabelled(log, history.logging.oldest()))
     return log
 
 

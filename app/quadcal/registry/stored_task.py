@@ -22,7 +22,7 @@ _FEATURE = "name", "read_as", "categories", "steps", "decimal_comma", "n_missing
 _COLUMNS = "names", "ignored", "positions"
 
 _HISTORY = "ids", "former", "borrowed", "family", "aliases", "inherited"
-_BATCH = "id", "route", "labels", "scope", "out_of_scope", "version", "listed", "restates", "request"
+_BATCH = "id", "route", "labels", "scope", "out_of_scope", "version", "listed", "restates", "request", "by"
 _ROW = "key", "where", *INPUT_KEYS, "label", "labels", "id", "group", "sampling", "said_at"
 
 # These also turn lists back into tuples.

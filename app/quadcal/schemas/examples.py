@@ -50,6 +50,9 @@ class FeedbackRow(BaseModel):
         default=None, description="Present if the last feedback on this input said otherwise."
     )
     sampling: Sampling
+    by: Annotated[str | None, _OMITTED_IF_NONE] = Field(
+        default=None, description="The name of the key that sent it."
+    )
     received_at: datetime
 
 

@@ -26,6 +26,10 @@ Version = Annotated[int | None, Field(ge=1, description="The default is the acti
 Activate = Annotated[bool, Field(description="Make predictions use the new version.")]
 
 
+# A request that reads stored rows scores this many, unless it gives a limit.
+ROWS_SCORED = 1000
+
+
 class FitRequest(FitSpec):
     task_id: TaskId | None = Field(default=None, description="It is generated if left out.")
     activate: Activate = True
@@ -54,6 +58,9 @@ class PredictRequest(PredictSpec):
 class EvaluateRequest(EvaluationSpec):
     version: Version = None
     baseline: int | None = Field(default=None, ge=1, description="Adds `comparison` with this version.")
+    limit: int | None = Field(
+        default=None, ge=1, description=f"Use this many of the latest logged rows. Default: {ROWS_SCORED:,}."
+    )
 
 
 class EstimateRequest(EstimateSpec):
@@ -98,11 +105,14 @@ class EraseRequest(Spec):
 
 
 class FeedbackRequest(Spec):
-    examples: list[Input] = Field(min_length=1, description="Inputs, each with its correct label.")
-    sampling: Sampling = Field(
-        default="selected",
-        description="Say random only if the rows are a random sample of traffic. All rows are fitted on, "
-        "but the report and the guarantees rest on random ones alone.",
+    examples: list[Input] = Field(
+        min_length=1, description="Each has its correct label, and an input or the `id` of a logged one."
+    )
+    sampling: Sampling | None = Field(
+        default=None,
+        description="All rows are fitted on, but a version's report and guarantees rest only on those that "
+        "are said to be a random sample of traffic. Labels of logged inputs count in `live` unless they are "
+        "said to be selected.",
     )
     out_of_scope: OutOfScope = None
     skip_unlabelled: SkipUnlabelled = False
@@ -117,9 +127,6 @@ class PoolRequest(Spec):
     version: Version = None
 
 
-POOL_ROWS_SCORED = 1000
-
-
 class SuggestRequest(Spec):
     inputs: list[Input] | None = Field(
         default=None, description="Unlabelled inputs, such as those of live traffic. Default: the pool."
@@ -127,7 +134,7 @@ class SuggestRequest(Spec):
     count: int = Field(default=20, ge=1)
     version: Version = None
     limit: int | None = Field(
-        default=None, ge=1, description=f"Score this many rows of the pool. Default: {POOL_ROWS_SCORED:,}."
+        default=None, ge=1, description=f"Score this many rows of the pool. Default: {ROWS_SCORED:,}."
     )
     cursor: int | None = Field(
         default=None, ge=0, description="Score the pool from this position on. Default: a random sample."

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from quadcal.actor import KeyRole
 from quadcal.errors import Notice
 from quadcal.files.reading import FileInfo
 from quadcal.methods.base import Method, Needs
@@ -13,6 +14,7 @@ from quadcal.methods.registry import METHODS
 from quadcal.pipeline.estimating import Shares
 from quadcal.pipeline.evaluate import Findings
 from quadcal.pipeline.specs import RunningMean, Tally
+from quadcal.schemas.live import Shadow
 from quadcal.schemas.versions import OfVersion
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.columns import Columns
@@ -31,6 +33,8 @@ class TaskInterface(OfVersion):
 
     kind: Kind
     labels: list[str]
+    descriptions: dict[str, str]
+    out_of_scope: list[str] = Field(description='The labels that mean "none of these".')
     fields: list[str] = Field(description="The fields that an input must have. Empty if it takes log_probs.")
     columns: Columns | None = Field(description="The columns of the file that it was fitted on.")
     has_student: bool
@@ -42,6 +46,13 @@ class Estimates(Shares, OfVersion):
         default=None, exclude_if=lambda value: value is None, description="For `by`, the largest first."
     )
     tally: Tally = Field(description="Send it with the batch's next part, if there is one.")
+
+
+class KeyInfo(BaseModel):
+    name: str | None = Field(description="Null on a server that has no keys.")
+    role: KeyRole
+    tasks: list[str] = Field(description="The patterns of the tasks that it may reach.")
+    task_ids: list[str] = Field(description="The tasks that match those now.")
 
 
 class Pruned(BaseModel):
@@ -127,13 +138,18 @@ class PredictResponse(Predictions, _Source):
 
 
 class Evaluation(Findings, _Source):
-    pass
+    shadow: Optional[Shadow] = Field(default=None, description="Set if the logged rows were used.")
 
 
 class FeedbackReceipt(BaseModel):
     task_id: str
     accepted: int
-    first_row: str = Field(description="The `row` of the first. The number at its end counts the others.")
+    first_row: str | None = Field(
+        description="The `row` of the first. The number at its end counts the others."
+    )
+    unknown_ids: list[str | int | float | bool] = Field(
+        description="No logged row has these, so they were left out."
+    )
     warnings: list[Notice]
 
 
@@ -152,7 +168,7 @@ class PoolReceipt(BaseModel):
 
 
 class PoolRow(BaseModel):
-    index: int = Field(description="The row's position, which stays the same until the pool is cleared.")
+    index: int = Field(description="The row's position, which changes only when earlier rows leave the pool.")
     id: str | int | float | bool | None
     fields: dict[str, str]
 
@@ -190,6 +206,7 @@ class TextToLabel(BaseModel):
 class TextsToLabel(OfVersion):
     items: list[TextToLabel] = Field(description="It is empty if the pool has no text without a label.")
     pool_size: int
+    n_left: int = Field(description="The distinct texts of the pool that have no label yet.")
     n_random: int = Field(
         description="The distinct random texts that have a label, as examples or as feedback."
     )

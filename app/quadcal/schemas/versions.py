@@ -20,6 +20,10 @@ class CalibratorInfo(Summary, OfVersion):
         exclude_if=lambda value: not value,
         description="The next draft will replace this version.",
     )
+    parent: int | None = Field(description="The version that it was refitted or distilled from.")
+    by: str | None = Field(description="The name of the key that made it.")
+    note: str | None
+    changes: list[str] = Field(description="How it differs from its parent, or from the version active then.")
 
 
 class CalibratorList(BaseModel):

@@ -1,5 +1,7 @@
 """Creates the base application, with access control, error handling, health checks and metrics."""
 
+from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 from anyio import CapacityLimiter
@@ -7,11 +9,13 @@ from anyio.to_thread import run_sync
 from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, generate_latest
+from prometheus_client.registry import Collector
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from quadcal import __version__
+from quadcal.actor import ACTOR
 from quadcal.errors import QuadCalError
 from quadcal.limits import Limits
 from quadcal.scoring.base import InProcess, ModelIdentity, Scorer
@@ -27,6 +31,18 @@ class Health(BaseModel):
 
 class Readiness(Health):
     model: ModelIdentity | None
+
+
+class _VisibleSeries(Collector):
+    """Gives the process's metrics without those of the tasks that the caller may not reach."""
+
+    def collect(self) -> Iterator[Metric]:
+        actor = ACTOR.get()
+        for family in map(copy, REGISTRY.collect()):
+            family.samples = [
+                own for own in family.samples if "task" not in own.labels or actor.reaches(own.labels["task"])
+            ]
+            yield family
 
 
 def create_server(
@@ -59,6 +75,6 @@ def create_server(
     @app.get("/metrics", tags=["Operations"], response_class=PlainTextResponse)
     def metrics() -> Response:
         """Return the metrics in the Prometheus text format."""
-        return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(_VisibleSeries()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return app

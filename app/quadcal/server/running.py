@@ -56,7 +56,7 @@ class Server(uvicorn.Server):
 
 def warn_if_open(access: Access, host: str, variable: str) -> None:
     """Log a warning if the server listens beyond loopback with no key."""
-    if access.exposed and not access.roles:
+    if access.exposed and not access.keys:
         logger.warning(
             "EXPOSED WITH NO KEY: anyone who can reach %s can use every route of this server. Set %s.",
             host,

@@ -16,7 +16,7 @@ Key = TypeVar("Key", str, int)
 def describe(service: Service, task_id: str, version: int | None = None) -> CalibratorInfo:
     history = service.registry.history(task_id)
     shown = version or service.registry.serving_version(history).version
-    return version_info(history, shown, _active_version(service, history) if version else shown)
+    return version_info(history, shown, active_version(service, history) if version else shown)
 
 
 def list_tasks(service: Service, cursor: str, limit: int) -> CalibratorList:
@@ -32,13 +32,13 @@ def list_tasks(service: Service, cursor: str, limit: int) -> CalibratorList:
 def list_versions(service: Service, task_id: str, cursor: int, limit: int) -> CalibratorList:
     history = service.registry.history(task_id)
     history.require()
-    active = _active_version(service, history)
+    active = active_version(service, history)
     return _page(
         (v for v in history.versions if v > cursor), lambda v: version_info(history, v, active), limit
     )
 
 
-def _active_version(service: Service, history: History) -> int | None:
+def active_version(service: Service, history: History) -> int | None:
     with suppress(Conflict):
         return service.registry.serving_version(history).version
     return None
@@ -46,9 +46,15 @@ def _active_version(service: Service, history: History) -> int | None:
 
 def version_info(history: History, version: int, active: int | None) -> CalibratorInfo:
     stored = history.manifest(version)
-    place = {"task_id": history.task_id, "version": version, "same_as": stored.lineage.same_as}
-    draft = stored.lineage.draft and version in history.drafts()
-    return CalibratorInfo(**place, draft=draft, active=version == active, **dict(stored.summary()))
+    lineage = stored.lineage
+    return CalibratorInfo(
+        task_id=history.task_id,
+        version=version,
+        active=version == active,
+        draft=lineage.draft and version in history.drafts(),
+        **{key: getattr(lineage, key) for key in ("same_as", "parent", "by", "note", "changes")},
+        **dict(stored.summary()),
+    )
 
 
 def _page(keys: Iterable[Key], describe_key: Callable[[Key], CalibratorInfo], limit: int) -> CalibratorList:

@@ -1,29 +1,34 @@
 """Collects, lists and removes a task's corrected labels."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
+from quadcal.actor import ACTOR
 from quadcal.errors import InvalidInput, NotFound, Notice, listed, quoted
 from quadcal.pipeline.kinds import KINDS
-from quadcal.pipeline.labelled import read_labelled, speaking_of, with_current_names
+from quadcal.pipeline.labelled import speaking_of, with_current_names
 from quadcal.pipeline.relabel import changed_task, read_change
 from quadcal.pipeline.revision import Feedback, Revision, marks_in, with_feedback
+from quadcal.registry import events
+from quadcal.registry.handouts import count_draws
 from quadcal.registry.log import Log, NewRow, Record
 from quadcal.registry.log_files import Run
+from quadcal.registry.logged import id_text
 from quadcal.registry.rows import change_log, discard_damaged, read_log, tidy
 from quadcal.schemas.examples import FeedbackRow, FeedbackRowList
 from quadcal.schemas.requests import FeedbackRequest
 from quadcal.schemas.responses import FeedbackReceipt, FeedbackStatus
 from quadcal.service import tasks
+from quadcal.service.capture import current_log
 from quadcal.service.paging import first_page
 from quadcal.service.service import Service
+from quadcal.service.truth import match_logged, read_feedback_rows
 from quadcal.task.label_ids import current_names
 from quadcal.task.labels import match_labels, out_of_scope_names
-from quadcal.task.rows import Batch, Row, fold, in_batch, place_of
+from quadcal.task.rows import Batch, Row, as_object, fold, in_batch, label_text, place_of
 from quadcal.task.task import Task
 
 # A row's ID is its batch and its position there. A name without a position stands for a damaged file.
@@ -40,13 +45,13 @@ def add_feedback(
     columns: Collection[str] = (),
 ) -> FeedbackReceipt:
     """Store labelled rows. A request that repeats the idempotency `key` of an earlier one adds nothing."""
-    log = read_log(service.registry.history(task_id))
-    digests = () if key is None else tuple(map(_digest, (key, request.model_dump_json())))
+    log = current_log(service, service.registry.history(task_id))
+    digests = () if key is None else tuple(map(_digest, (ACTOR.get().own(key), _fingerprint(request))))
     if earlier := _earlier_rows(log, digests):
-        return FeedbackReceipt(task_id=task_id, accepted=len(earlier), first_row=earlier[0].key, warnings=[])
+        return _receipt(task_id, request, earlier, [])
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="feedback")
     service.limits.check_scores(len(request.examples), len((task := calibrator.task).labels))
-    rows, notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
+    rows, by_id, notices = read_feedback_rows(history, task, request)
     if request.out_of_scope:
         KINDS[task.kind].require("out_of_scope")
     marks = [*(request.out_of_scope or ()), *marks_in(_batches(log), task)]
@@ -55,38 +60,41 @@ def add_feedback(
         task = changed_task(task, read_change(task, {}, marks))
     rows, renamed = with_current_names(task, rows)
     rows, respelled = match_labels(rows, task.example_labels)
+    matches = match_logged(log, [row for row in rows if row.key in by_id])
+    notices = renamed + respelled + notices + matches.notices
+    if not (rows := [row for row in rows if row.key not in by_id or row.key in matches.found]):
+        return _receipt(task_id, request, [], notices)
 
     latest = max((run.batch.at for run in log.runs("fit", "refit", "feedback")), default=0)
-    batch = Batch(Batch.new_id(after=latest), "feedback", version=version, listed=True, request=digests)
-    batch = speaking_of(whole := task.naming(batch, rows), task, columns)
-    sampling = (
-        request.sampling if batch == whole else "selected"
-    )  # Rows that lack some labels measure nothing.
-    new = [NewRow.of(row) for row in in_batch([replace(row, sampling=sampling) for row in rows], batch)]
-    log = change_log(history, lambda log: log if _earlier_rows(log, digests) else log.plus(new))
-    stored = _earlier_rows(log, digests) or [row.record for row in new]
+    batch_id, sender = Batch.new_id(after=latest), ACTOR.get().name
+    whole = task.naming(
+        Batch(batch_id, "feedback", version=version, listed=True, request=digests, by=sender), rows
+    )
+    # Rows that lack some labels measure nothing.
+    sampling = request.sampling if (batch := speaking_of(whole, task, columns)) == whole else "selected"
+    numbered = in_batch([replace(row, sampling=sampling or "selected") for row in rows], batch)
+    new = [
+        _about(NewRow.of(own), matches.found.get(row.key), is_truth=sampling != "selected")
+        for row, own in zip(rows, numbered)
+    ]
+
+    def with_rows(log: Log) -> Log:
+        held = log.holding(row.record.entry.digest or "" for row in new if not row.line)
+        # A logged input that has just been erased does not come back.
+        kept = [row for row in new if row.line or row.record.entry.digest in held]
+        return log if _earlier_rows(log, digests) else log.plus(kept)
+
+    log = change_log(history, with_rows)
+    stored = _earlier_rows(log, digests) or list(log.records([row.key for row in numbered]).values())
     replaced = _replaced(log.listed("feedback", contents={own.entry.content for own in stored}), task)
-    notices = renamed + respelled + notices + _disagreements(rows, [replaced.get(own.key) for own in stored])
-    return FeedbackReceipt(task_id=task_id, accepted=len(stored), first_row=stored[0].key, warnings=notices)
+    notices += _disagreements(rows, [replaced.get(own.key) for own in numbered])
+    if matches.found:
+        service.pending.watched.add(task_id)
+    return _receipt(task_id, request, stored, notices)
 
 
 def read_feedback(log: Log) -> Feedback:
     return Feedback(log.rows(log.listed("feedback")), count_draws(log))
-
-
-def count_draws(log: Log) -> Counter[str]:
-    """Return how often each text of the pool was drawn at random, by its content.
-
-    A draw that needed no person, because the text had a label or was already being labelled, is `selected`.
-    Those count only in proportion to the others that got a label, or abandoned draws would favour them.
-    """
-    draws = [entry for run in log.runs("draw") for entry in run.entries]
-    labelled = {entry.content for run in log.runs("feedback") for entry in run.entries} if draws else set()
-    shown, silent = (
-        [own.content for own in draws if own.sampling == kind] for kind in ("random", "selected")
-    )
-    answered = sum(own in labelled for own in shown) / len(shown) if shown else 1
-    return Counter(shown + silent[: round(answered * len(silent))])
 
 
 def feedback_status(service: Service, task_id: str, version: int | None = None) -> FeedbackStatus:
@@ -116,17 +124,22 @@ def list_feedback(service: Service, task_id: str, cursor: str | None, limit: int
 
 
 def remove_feedback_row(service: Service, task_id: str, row: str) -> None:
-    """Take back one row, so that no version lists it and no refit learns from it."""
+    """Take back one row, so that no refit learns from it. A label key can take back only its own."""
     (history := service.registry.history(task_id)).require()
+    is_admin, sender = ACTOR.get().role == "admin", ACTOR.get().name
     if "-" not in row:
-        found = discard_damaged(history, row)
-    elif found := any(own.key == row for own in read_log(history).listed("feedback")):
+        found = is_admin and discard_damaged(history, row)
+    elif found := any(
+        own.key == row and (is_admin or own.batch.by == sender)
+        for own in read_log(history).listed("feedback")
+    ):
         # A version from before the log has its own copy of the row, under the row's name.
         name = "feedback {}[{}]".format(*place_of(row))
         tidy(history, lambda log: log.without(lambda own: own.key == row or own.entry.where == name))
     if not found:
         hint = f"GET /calibrators/{task_id}/feedback/rows lists them."
         raise NotFound("unknown_row", f"There is no row {quoted(row)}.", hint=hint)
+    events.record(service.store, task_id, "delete_feedback", all=False)
 
 
 def clear_feedback(service: Service, task_id: str) -> None:
@@ -138,6 +151,7 @@ def clear_feedback(service: Service, task_id: str) -> None:
 
     (history := service.registry.history(task_id)).require()
     tidy(history, lambda log: log.revised(unlisted))
+    events.record(service.store, task_id, "delete_feedback", all=True)
 
 
 def _batches(log: Log) -> list[Batch]:
@@ -146,6 +160,37 @@ def _batches(log: Log) -> list[Batch]:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def _fingerprint(request: FeedbackRequest) -> str:
+    return request.model_copy(update={"sampling": request.sampling or "selected"}).model_dump_json()
+
+
+def _about(row: NewRow, logged: Record | None, is_truth: bool) -> NewRow:
+    """Give a row the input of the logged one that its ID names, which the log has already."""
+    if logged is None:
+        return row
+    same = {key: getattr(logged.entry, key) for key in ("digest", "content", "id")}
+    return NewRow(Record(row.record.batch, row.record.entry._replace(**same, is_truth=is_truth)), b"")
+
+
+def _receipt(
+    task_id: str, request: FeedbackRequest, stored: Sequence[Record], notices: list[Notice]
+) -> FeedbackReceipt:
+    kept = {id_text(own.entry.id) for own in stored if own.entry.id is not None}
+    rows = map(as_object, request.examples) if len(stored) < len(request.examples) else ()
+    sent = (
+        row.get("id")
+        for row in rows
+        if label_text(row.get("label")) is not None or row.get("labels") is not None
+    )
+    return FeedbackReceipt(
+        task_id=task_id,
+        accepted=len(stored),
+        first_row=stored[0].key if stored else None,
+        unknown_ids=[own for own in sent if own is not None and id_text(own) not in kept],
+        warnings=notices,
+    )
 
 
 def _earlier_rows(log: Log, digests: tuple[str, ...]) -> list[Record]:
@@ -198,5 +243,6 @@ def _shown(row: Row, task: Task, replaced: tuple[str, ...] | None) -> FeedbackRo
         current_labels=list(current) if current is not None and has_tags else None,
         earlier_labels=None if replaced is None else list(replaced),
         sampling=row.sampling,
+        by=row.batch.by,
         received_at=datetime.fromtimestamp(row.batch.at // 10**6, UTC),
     )

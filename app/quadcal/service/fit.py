@@ -80,7 +80,8 @@ def refit(
     (history := service.registry.history(task_id)).require(old.version)
     save_features(history, table)
     same_as = old.original if request.changes_nothing and not (revision.pending or is_erased) else None
-    lineage = context.lineage(request.activate and not request.draft, same_as, request.draft)
+    lineage = context.lineage("refit", request.activate and not request.draft, old.version)
+    lineage = replace(lineage, same_as=same_as, draft=request.draft)
     return version_files(result, revision.dataset, context, lineage, table)
 
 

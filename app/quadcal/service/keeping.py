@@ -118,7 +118,9 @@ def _has_lost_rows(log: Log, student: Student) -> bool:
 def _earlier_texts(log: Log, student: Student, fit: Fit) -> tuple[list[Row], list[Row]] | None:
     """Return the pool's texts that the student was tried on and trained on, if enough of them are left."""
     records = log.records(keys := [*student.held, *filter(None, student.learned)])
-    texts = log.rows([records[key] for key in keys if key in records and records[key].batch.route == "pool"])
+    texts = log.rows(
+        [own for key in keys if (own := records.get(key)) and own.batch.route in ("pool", "logged")]
+    )
     rows, tried = usable_texts(texts, fit.calibrator.task, fit.training_set.rows), set(student.held)
     held, others = [row for row in rows if row.key in tried], [row for row in rows if row.key not in tried]
     needed = max(MIN_HELD_OUT // 2, rows_needed(student.max_disagreement))

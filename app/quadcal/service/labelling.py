@@ -21,12 +21,12 @@ from quadcal.registry import handouts, pool
 from quadcal.registry.features import open_table
 from quadcal.registry.history import History
 from quadcal.registry.log import Log
-from quadcal.registry.rows import change_log, read_log, save_features
+from quadcal.registry.rows import change_log, save_features
 from quadcal.schemas.predictions import as_predictions
-from quadcal.schemas.requests import POOL_ROWS_SCORED, LabellingRequest, SuggestRequest
+from quadcal.schemas.requests import ROWS_SCORED, LabellingRequest, SuggestRequest
 from quadcal.schemas.responses import Suggestion, Suggestions, TextsToLabel, TextToLabel
 from quadcal.service import tasks
-from quadcal.service.feedback import count_draws
+from quadcal.service.capture import current_log
 from quadcal.service.pool import next_cursor, require_text
 from quadcal.service.predict import advising_refit
 from quadcal.service.service import Service
@@ -53,7 +53,7 @@ class _Selector:
 
     @classmethod
     def of(cls, service: Service, history: History, version: int, calibrator: Calibrator) -> "_Selector":
-        log, task = read_log(history), calibrator.task
+        log, task = current_log(service, history), calibrator.task
         examples = [
             row
             for row in history.examples_if_kept(version)[1]
@@ -74,7 +74,7 @@ class _Selector:
         """Say whether each labelled input, by its content's digest, counts as a random row."""
         rows = [(row.content_digest, row.sampling) for row in self.labelled]
         rows += [(own.entry.content, own.entry.sampling) for own in self.log.listed("feedback")]
-        drawn = {*count_draws(self.log), *(own for own, sampling in rows if sampling == "random")}
+        drawn = {*handouts.count_draws(self.log), *(own for own, sampling in rows if sampling == "random")}
         return {own: own in drawn for own, _ in rows}
 
     def unlabelled(self, rows: dict[int, Row]) -> dict[int, Row]:
@@ -181,6 +181,7 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
         version=version,
         items=items,
         pool_size=size,
+        n_left=len({own.content for run in pool.runs(log) for own in run.entries} - labelled),
         n_random=n_random,
         n_selected=len(selector.is_random) - n_random,
     )
@@ -191,7 +192,7 @@ def _page_of_pool(selector: _Selector, request: SuggestRequest) -> tuple[dict[in
     limits, task, cursor = selector.service.limits, selector.calibrator.task, request.cursor
     limits.check(
         "max_inputs",
-        limit := request.limit or min(POOL_ROWS_SCORED, limits.max_inputs),
+        limit := request.limit or min(ROWS_SCORED, limits.max_inputs),
         "limit asks for {} rows of the pool",
     )
     if not (size := pool.pool_size(selector.log)):

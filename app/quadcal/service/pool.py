@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from quadcal.errors import InvalidInput, Notice, listed
 from quadcal.limits import MB
-from quadcal.registry import pool
+from quadcal.registry import events, logged, pool
 from quadcal.registry.log import Log
 from quadcal.registry.rows import change_log, read_log, tidy
 from quadcal.schemas.requests import PoolRequest
 from quadcal.schemas.responses import PoolPage, PoolReceipt, PoolRow
 from quadcal.service import tasks
+from quadcal.service.capture import current_log, settle_logged
 from quadcal.service.service import Service
 from quadcal.task.copies import repeating
 from quadcal.task.dataset import as_read
@@ -49,8 +50,7 @@ def require_room(service: Service, task_id: str, rows: Sequence[Row]) -> None:
 
 
 def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPage:
-    (history := service.registry.history(task_id)).require()
-    size = pool.pool_size(log := read_log(history))
+    size = pool.pool_size(log := current_log(service, service.registry.history(task_id)))
     rows = pool.read_texts(
         log, range(min(cursor, size), min(cursor + limit, size)), service.limits.max_answer_mb * MB
     )
@@ -59,19 +59,28 @@ def list_pool(service: Service, task_id: str, cursor: int, limit: int) -> PoolPa
 
 
 def clear_pool(service: Service, task_id: str) -> None:
-    """Erase the pool's texts, also where a version was fitted on them without a label."""
+    """Erase the texts that have no label: the pool's, the logged ones, and a version's copies of either."""
 
     def cleared(log: Log) -> Log:
         texts = {entry.content for run in log.runs("pool") for entry in run.entries}
-        return log.without(lambda record: record.entry.answer is None and record.entry.content in texts)
+        measured = {own.entry.content for own, _ in logged.truths(log)}
+        return logged.without_unlabelled(log, float("inf")).without(
+            lambda own: (
+                own.entry.answer is None
+                and own.entry.content in texts
+                and not (own.batch.route in ("logged", "draw") and own.entry.content in measured)
+            )
+        )
 
     (history := service.registry.history(task_id)).require()
+    settle_logged(service, history)
     tidy(history, cleared)
+    events.record(service.store, task_id, "delete_pool")
 
 
 def sampled_texts(log: Log, task: Task, examples: Sequence[Row], seed: int, count: int) -> list[Row]:
     """Return up to `count` texts that the version has no label for, in a random order that additions keep."""
-    entries = [entry for run in log.runs("pool") for entry in run.entries]
+    entries = [entry for run in pool.runs(log) for entry in run.entries]
     ranks = [hashlib.sha256(f"{seed} {entry.digest}".encode()).digest() for entry in entries]
     positions = sorted(range(len(entries)), key=ranks.__getitem__)[: count + len(examples)]
     texts = pool.read_texts(log, positions, _TEXT_BYTES * max(count, 2000)).values()

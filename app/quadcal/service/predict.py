@@ -13,7 +13,9 @@ from quadcal.registry.history import History, VersionInfo
 from quadcal.schemas.predictions import Predicted, plain_predictions
 from quadcal.schemas.requests import EvaluateRequest, PredictRequest
 from quadcal.schemas.responses import Evaluation, PredictResponse, SimilarExample
+from quadcal.service.capture import capture, current_log
 from quadcal.service.service import Service
+from quadcal.service.shadow import shadow_test
 from quadcal.task.rows import ignored_text_notices
 
 
@@ -54,11 +56,13 @@ def evaluate(service: Service, task_id: str, request: EvaluateRequest) -> Evalua
         return Version(info.version, calibrator, history.training_set_if_kept(info.version))
 
     version, baseline = load(request.version), load(request.baseline) if request.baseline else None
-    check_evaluation_memory(version.calibrator, version.training, len(request.examples), service.limits)
+    head = {"task_id": task_id, "version": version.number, "method": version.calibrator.method.name}
     with advising_refit(task_id):
-        findings = evaluate_rows(version, baseline, request, service.scorer)
-    method = version.calibrator.method.name
-    return Evaluation(task_id=task_id, version=version.number, method=method, **dict(findings))
+        if not request.examples:
+            findings, shadow = shadow_test(service, current_log(service, history), version, baseline, request)
+            return Evaluation(**head, **dict(findings), shadow=shadow)
+        check_evaluation_memory(version.calibrator, version.training, len(request.examples), service.limits)
+        return Evaluation(**head, **dict(evaluate_rows(version, baseline, request, service.scorer)))
 
 
 def _predict_with(
@@ -88,6 +92,8 @@ def _predict_with(
         for prediction, nearest in zip(predictions, found):
             prediction["similar_examples"] = [SimilarExample.of(*pair).model_dump() for pair in nearest]
     service.traffic.record(request.task_id, info.version, list(task.labels), answers)
+    if history.logging.share:
+        capture(service, history, info.version, calibrator, rows, predictions, answers.probabilities)
     head = PredictResponse(
         task_id=request.task_id,
         version=info.version,

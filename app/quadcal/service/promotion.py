@@ -43,7 +43,7 @@ def import_version(service: Service, task_id: str, content: bytes, activate: boo
     held_back = (
         activate and problem is not None and problem.code != "student_alone" and bool(history.versions)
     )
-    lineage = FitContext.of(history).lineage(activate and not held_back)
+    lineage = FitContext.of(history).lineage("import", activate and not held_back)
     version = publish(service, task_id, files := archive.imported_files(stored, lineage, changed, ids))
     settle(service, task_id)
     info = catalogue.describe(service, task_id, version)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from quadcal.actor import ACTOR
 from quadcal.arrays import Floats
 from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.failures import ModelMismatch
@@ -56,7 +57,7 @@ def answer_questions(service: Service, request: QuestionsRequest) -> QuestionsRe
 
 
 def _task_named(service: Service, name: str) -> Task | None:
-    if not re.fullmatch(TASK_ID_PATTERN, name):
+    if not (re.fullmatch(TASK_ID_PATTERN, name) and ACTOR.get().reaches(name)):
         return None
     history = service.registry.recent_history(name, None)
     if not history.active:

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 from quadcal.limits import DEFAULT_LIMITS, MB, Limits
 from quadcal.registry.registry import Registry
 from quadcal.scoring.base import Scorer
+from quadcal.service.pending import PendingRows
 from quadcal.store.base import Store
 from quadcal.traffic import TrafficCounts
 
@@ -24,6 +25,7 @@ class Service:
         self.store, self.scorer, self.limits = store, scorer, limits
         self.registry = Registry(store, scorer, limits.max_loaded_mb)
         self.traffic = TrafficCounts()
+        self.pending = PendingRows()
         self.questions: LRUCache[tuple[bytes, bool], Prepared] = LRUCache(
             _QUESTION_BYTES, lambda prepared: min(prepared.size, _QUESTION_BYTES)
         )

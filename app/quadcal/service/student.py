@@ -26,6 +26,7 @@ from quadcal.registry.pool import pool_size
 from quadcal.registry.rows import read_log, save_features
 from quadcal.schemas.requests import DistillRequest
 from quadcal.service import tasks
+from quadcal.service.capture import current_log
 from quadcal.service.pool import require_text, sampled_texts
 from quadcal.service.service import Service
 from quadcal.service.versions import FitContext, version_files
@@ -38,7 +39,7 @@ def check_distillable(service: Service, task_id: str, request: DistillRequest) -
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="distill")
     require_text(calibrator.task)
     history.open(version).contents()  # The examples may have been erased.
-    check_pool_size(size := pool_size(read_log(history)), request)
+    check_pool_size(size := pool_size(current_log(service, history)), request)
     service.limits.check_scores(min(size, request.limit), len(calibrator.task.labels))
     return version
 
@@ -56,7 +57,8 @@ def distill(service: Service, task_id: str, request: DistillRequest, context: Fi
     result.summary.student.teacher_version, result.summary.comparison = earlier or version, None
     # A task that was deleted meanwhile must not come back.
     service.registry.history(task_id).require(version)
-    return version_files(result, contents.dataset, context, context.lineage(request.activate), table)
+    lineage = context.lineage("distill", request.activate, version)
+    return version_files(result, contents.dataset, context, lineage, table)
 
 
 def new_student(

@@ -6,11 +6,12 @@ from quadcal.calibrator import Calibrator
 from quadcal.errors import Conflict, Notice, QuadCalError, Unavailable
 from quadcal.pipeline.kinds import KINDS
 from quadcal.pipeline.sources import models_in_use
+from quadcal.registry import events
 from quadcal.registry.history import History
 from quadcal.registry.rows import tidy
 from quadcal.schemas.responses import TaskInterface
 from quadcal.schemas.versions import CalibratorInfo
-from quadcal.service.catalogue import version_info
+from quadcal.service.catalogue import active_version, version_info
 from quadcal.service.service import Service
 
 
@@ -37,6 +38,8 @@ def interface(service: Service, task_id: str, version: int | None) -> TaskInterf
         version=version,
         kind=task.kind,
         labels=list(task.labels),
+        descriptions=task.descriptions or {},
+        out_of_scope=list(task.out_of_scope),
         fields=task.fields,
         columns=task.columns,
         has_student=calibrator.student is not None,
@@ -44,7 +47,10 @@ def interface(service: Service, task_id: str, version: int | None) -> TaskInterf
 
 
 def activate(service: Service, task_id: str, version: int, expected: int | None = None) -> CalibratorInfo:
-    service.registry.history(task_id).activate(version, expected)
+    (before := service.registry.history(task_id)).require(version)
+    previous = active_version(service, before)
+    before.activate(version, expected)
+    events.record(service.store, task_id, "activate", version, previous=previous)
     history, active, calibrator = load(service, task_id, None)
     info = version_info(history, active, active)
     with suppress(QuadCalError):  # an unreachable scorer gives no reason to warn
@@ -68,6 +74,9 @@ def delete_version(service: Service, task_id: str, version: int) -> None:
     """Remove a version. If it is the last, the task's pool and feedback go with it."""
     check_removable(service, task_id, version)
     service.store.remove(task_id, version)
+    events.record(service.store, task_id, "delete_version", version)
+    if not service.store.versions(task_id):
+        events.record(service.store, task_id, "delete", versions=[version])
     _tidy(service, task_id)
 
 
@@ -93,6 +102,7 @@ def prune(service: Service, task_id: str, keep: int) -> list[int]:
             service.store.remove_earlier(task_id, version)
             removed.append(version)
     if removed:
+        events.record(service.store, task_id, "delete_version", versions=removed)
         _tidy(service, task_id)
     return removed
 
@@ -111,6 +121,7 @@ def delete(service: Service, task_id: str) -> None:
     service.store.delete(task_id)
     service.registry.history(task_id)  # reading the empty history drops the task from memory
     before.require()
+    events.record(service.store, task_id, "delete", versions=before.versions)
 
 
 def _tidy(service: Service, task_id: str) -> None:

@@ -6,15 +6,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+from quadcal.actor import ACTOR
 from quadcal.calibrator import Fit
 from quadcal.errors import Conflict, NotFound, Notice, QuadCalError
 from quadcal.pipeline.feature_keys import FLAGS, feature_key
 from quadcal.pipeline.table import FeatureTable
+from quadcal.registry import events
 from quadcal.registry.contents import Contents
-from quadcal.registry.format import to_files
+from quadcal.registry.format import StoredVersion, to_files
 from quadcal.registry.history import History
-from quadcal.registry.manifest import Lineage
+from quadcal.registry.manifest import Lineage, Making, dump_lineage
 from quadcal.registry.rows import read_log
+from quadcal.service.changes import describe_changes
 from quadcal.service.service import Service
 from quadcal.store.base import MANIFEST
 from quadcal.summary import Summary
@@ -36,17 +39,23 @@ class FitContext:
     columns: Columns | None = None  # that file's layout
     replaces: int | None = None  # the version that was active, or 0
     flag_columns: Sequence[str] = ()  # the file's 0/1 columns that labels were read from
+    by: str | None = None  # the name of the key that asked
+    note: str | None = None
 
     @classmethod
     def of(cls, history: History) -> Self:
-        return cls(history.activation_count, replaces=history.active_original())
+        actor = ACTOR.get()
+        return cls(
+            history.activation_count, replaces=history.active_original(), by=actor.name, note=actor.note
+        )
 
     def batch_id(self) -> str:
         """Return the ID for the request's rows, which is the same in each attempt at its job."""
         return self.job[:20] if self.job else Batch.new_id()
 
-    def lineage(self, activate: bool, same_as: int | None = None, draft: bool = False) -> Lineage:
-        return Lineage(self.activation_count if activate else None, same_as, self.job, draft, self.replaces)
+    def lineage(self, action: Making, activate: bool, parent: int | None = None) -> Lineage:
+        count, known = self.activation_count if activate else None, (action, parent, self.by, self.note)
+        return Lineage(count, None, self.job, False, self.replaces, *known)
 
 
 def first_files(
@@ -79,7 +88,8 @@ def first_files(
     result = replace(result, calibrator=replace(result.calibrator, task=task))
     # Each refit decides again whether the history is measured.
     sent = Dataset([replace(row, sampling="random") if row.is_history else row for row in given])
-    return version_files(result, sent, context, context.lineage(activate), table, given[: len(rows)], pool)
+    lineage = context.lineage("fit", activate)
+    return version_files(result, sent, context, lineage, table, given[: len(rows)], pool)
 
 
 def version_files(
@@ -107,21 +117,27 @@ def version_files(
 
 
 def publish(service: Service, task_id: str, files: dict[str, bytes]) -> int:
-    """Store a version. It becomes active only if the one that it was asked to replace still is."""
-    manifest, history = json.loads(files[MANIFEST]), service.registry.history(task_id)
-    count, replaces = (manifest["lineage"][key] for key in ("after_choices", "replaces"))
-    if count is not None and (
-        count < history.activation_count or replaces not in (None, history.active_original())
+    """Store and record a version. It becomes active only if the one that it was to replace still is."""
+    history, new = service.registry.history(task_id), StoredVersion("the new version", files.get)
+    manifest, lineage = json.loads(files[MANIFEST]), new.lineage
+    if (count := lineage.activation_count) is not None and (
+        count < history.activation_count or lineage.replaces not in (None, history.active_original())
     ):
         notice = Notice(
             "not_activated",
             "The active version changed while this one was being made, so this one was left inactive.",
             "Compare the two, and activate this one if it is the better.",
         )
-        manifest["lineage"]["after_choices"] = None
+        lineage = replace(lineage, activation_count=None)
         manifest["warnings"].append(asdict(notice))
-        files = files | {MANIFEST: json.dumps(manifest).encode()}
-    return service.store.add(task_id, files)
+    with suppress(NotFound, Conflict):
+        if earlier := lineage.parent or history.active_original():
+            lineage = replace(lineage, changes=tuple(describe_changes(history.open(earlier), new)))
+    manifest["lineage"] = dump_lineage(lineage := replace(lineage, event=Batch.new_id()))
+    version = service.store.add(task_id, files | {MANIFEST: json.dumps(manifest).encode()})
+    if event := events.of_version(version, lineage):
+        events.save(service.store, task_id, event)
+    return version
 
 
 def settle(service: Service, task_id: str) -> None:

@@ -2,10 +2,12 @@
 
 <task_id>/7/            version 7
 <task_id>/active-2/     the second entry of another series
+<task_id>/capture-…     how much of its traffic is logged, as `registry/logged.py` explains
 <task_id>/deleted-4     versions up to 4 are gone, and their numbers are never used again
 <task_id>/dropped-8     version 8 was removed by hand
 <task_id>/rows-4/       the rows of the task that began after version 4 was deleted, and their features
 _jobs/<task_id>~<job>   the upload of a job that has not ended
+_events/<task_id>/      the record of the task's changes, which a delete leaves in place
 """
 
 import re
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 
 MANIFEST = "manifest.json"
 JOBS = "_jobs"
+EVENTS = "_events"
 
 VERSIONS = ""
 ACTIVATIONS = "active-"  # This series has an entry for each time that the active version was set by hand.

@@ -93,6 +93,10 @@ def names_metadata(name: str) -> bool:
     return len(words.split()) <= _MAX_METADATA_WORDS and bool(_METADATA.fullmatch(words))
 
 
+def names_id(name: str) -> bool:
+    return words_of(name).rpartition(" ")[2] in ("id", "key", "uuid", "number")
+
+
 def names_id_or_date(name: str) -> bool:
     return bool(re.fullmatch(_ID_OR_DATE, words_of(name).rpartition(" ")[2])) or names_index(name)
 

@@ -39,8 +39,9 @@ class Batch:
 
     id: str  # It begins with the time of the request, so IDs sort in order of arrival.
     # The rows are a fit's or a refit's examples, history, feedback, new texts of the pool or repeats of those
-    # that it has, texts that were drawn from it at random, or texts that someone is labelling.
-    route: Literal["fit", "refit", "history", "feedback", "pool", "repeat", "draw", "handout"]
+    # that it has, texts that were drawn from it at random, texts that someone is labelling, or inputs that
+    # were logged as they were predicted.
+    route: Literal["fit", "refit", "history", "feedback", "pool", "repeat", "draw", "handout", "logged"]
     # This has the IDs of the labels that the rows name, under the names that they had then.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     scope: tuple[str, ...] = ()  # A multilabel row says whether it has the labels with these IDs.
@@ -49,6 +50,7 @@ class Batch:
     listed: bool = False  # If false, the rows are kept only for as long as a version has them.
     restates: bool = False  # If true, a row for a known input is that example again, even if it is random.
     request: tuple[str, ...] = ()  # This has the digests of an Idempotency-Key and of its request.
+    by: str | None = None  # The key of this name sent the feedback.
 
     @staticmethod
     def new_id(after: int = 0) -> str:
@@ -58,7 +60,7 @@ class Batch:
     @property
     def at(self) -> int:
         """Return the time of the request, in microseconds."""
-        return int(self.id[:14], 16)
+        return time_of(self.id)
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,10 @@ class Row:
         if list(self.fields) == names:
             return self
         return replace(self, fields={name: self.fields[name] for name in names}, stored_as=self.digest)
+
+
+def time_of(batch_id: str) -> int:
+    return int(batch_id[:14], 16)
 
 
 def digest_of(content: bytes) -> str:

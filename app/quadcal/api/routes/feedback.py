@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Path, Query, Request, Response
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import upload_form
-from quadcal.api.parameters import IdempotencyKey, Limit, TaskId
+from quadcal.api.parameters import RECORDED, IdempotencyKey, Limit, TaskId, Version
 from quadcal.api.uploads import file_info
 from quadcal.evaluation.plane import Plane
 from quadcal.monitoring.drift import KEPT_HOURS, USUAL_HOURS, DriftMonitor, TaskDrift
@@ -21,8 +21,6 @@ from quadcal.service.feedback import HANDLE_PATTERN, REMOVABLE_PATTERN
 from quadcal.service.labelling import suggest_inputs
 from quadcal.service.service import Service
 
-Version = Annotated[int | None, Query(ge=1, description="The default is the active version.")]
-
 
 def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
     routes = APIRouter(prefix="/calibrators/{task_id}", tags=["After launch"], route_class=BodyRoute)
@@ -31,7 +29,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
     @routes.post(
         "/feedback",
         status_code=201,
-        openapi_extra=upload_form(sampling="random for a random sample of traffic. Default: selected."),
+        openapi_extra=upload_form(sampling="random for a random sample of traffic, or selected."),
     )
     def add_feedback(
         task_id: TaskId,
@@ -52,7 +50,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         """Count the feedback received, and how much of it a version lacks."""
         return await executor.run(feedback.feedback_status, service, task_id, version)
 
-    @routes.delete("/feedback", status_code=204)
+    @routes.delete("/feedback", status_code=204, dependencies=RECORDED)
     def clear_feedback(task_id: TaskId) -> None:
         """Discard the task's feedback. The rows that a version was fitted on stay as its examples."""
         feedback.clear_feedback(service, task_id)
@@ -66,7 +64,7 @@ def feedback_routes(service: Service, monitor: DriftMonitor) -> APIRouter:
         """List the rows of feedback, oldest first."""
         return await executor.run(feedback.list_feedback, service, task_id, cursor, limit)
 
-    @routes.delete("/feedback/rows/{row}", status_code=204)
+    @routes.delete("/feedback/rows/{row}", status_code=204, dependencies=RECORDED)
     def remove_feedback_row(
         task_id: TaskId, row: Annotated[str, Path(pattern=REMOVABLE_PATTERN, description="The row's `row`.")]
     ) -> None:

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Body, Header, Query, Request, Response
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
 from quadcal.api.forms import part_names, read_form, upload_form
-from quadcal.api.parameters import IdempotencyKey, TaskId
+from quadcal.api.parameters import RECORDED, IdempotencyKey, TaskId
 from quadcal.api.uploads import file_columns, file_info, read_upload
 from quadcal.errors import Unavailable
 from quadcal.jobs.jobs import Jobs, Submission
@@ -43,6 +43,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
     @routes.post(
         "/calibrators",
         status_code=201,
+        dependencies=RECORDED,
         response_model=CalibratorInfo,
         responses={200: {"model": DryRun, "description": "The answer to `dry_run`."}, **_ACCEPTED},
         openapi_extra=upload_form(
@@ -74,6 +75,7 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
     @routes.post(
         "/calibrators/{task_id}/refit",
         status_code=201,
+        dependencies=RECORDED,
         response_model=CalibratorInfo,
         responses=_ACCEPTED,
         openapi_extra=upload_form(has_history=True, method="The default is the version's own."),
@@ -89,7 +91,11 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         return await submit(body, task_id, idempotency_key, request)
 
     @routes.post(
-        "/calibrators/{task_id}/distill", status_code=201, response_model=CalibratorInfo, responses=_ACCEPTED
+        "/calibrators/{task_id}/distill",
+        status_code=201,
+        dependencies=RECORDED,
+        response_model=CalibratorInfo,
+        responses=_ACCEPTED,
     )
     async def distill(
         task_id: TaskId,
@@ -101,7 +107,9 @@ def fit_routes(service: Service, jobs: Jobs) -> APIRouter:
         """Add a version with a student: a small, fast model that learns from the task's pool."""
         return await submit(body, task_id, idempotency_key, request)
 
-    @routes.post("/calibrators/{task_id}/erase", response_model=Erasure, responses=_ACCEPTED)
+    @routes.post(
+        "/calibrators/{task_id}/erase", dependencies=RECORDED, response_model=Erasure, responses=_ACCEPTED
+    )
     async def erase(
         task_id: TaskId,
         body: Annotated[EraseRequest, Body(openapi_examples=examples.ERASE)],

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Query, Request
 from quadcal.api import examples
 from quadcal.api.bodies import InputsRoute
 from quadcal.api.forms import upload_form
-from quadcal.api.parameters import Limit, TaskId
+from quadcal.api.parameters import RECORDED, Limit, TaskId
 from quadcal.api.uploads import file_info
 from quadcal.schemas.requests import PoolRequest
 from quadcal.schemas.responses import PoolPage, PoolReceipt
@@ -36,7 +36,7 @@ def pool_routes(service: Service) -> APIRouter:
         """Count the task's unlabelled texts, and list them oldest first."""
         return await executor.run(pool.list_pool, service, task_id, cursor, limit)
 
-    @routes.delete("", status_code=204)
+    @routes.delete("", status_code=204, dependencies=RECORDED)
     async def clear_pool(task_id: TaskId) -> None:
         """Erase the task's unlabelled texts."""
         await executor.run(pool.clear_pool, service, task_id)

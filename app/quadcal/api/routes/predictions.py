@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi import APIRouter, Body, Request, Response
 
 from quadcal.api import examples
 from quadcal.api.bodies import BatchRoute, BodyRoute, as_json
 from quadcal.api.forms import upload_form
 from quadcal.api.hugging_face import ClassifyRequest, LabelScore, ranked
-from quadcal.api.parameters import TaskId
+from quadcal.api.parameters import TaskId, Version
 from quadcal.api.routes.questions import question_routes
 from quadcal.api.uploads import file_info
 from quadcal.schemas.requests import EstimateRequest, EvaluateRequest, PredictRequest, ScoreRequest
@@ -33,14 +33,14 @@ def prediction_routes(service: Service) -> APIRouter:
     ) -> Response:
         """Return calibrated predictions, in the order of the inputs."""
         if body.explain:
-            require_admin(request.scope, "explain, which shows other people's texts,")
+            require_admin("explain, which shows other people's texts,")
         content = await predictions.run(lambda: use_cases.predicted(service, body).json(), watch=request)
         return Response(content, media_type="application/json")
 
     @routes.get("/models/{task_id}")
     def interface(
         task_id: TaskId,
-        version: Annotated[int | None, Query(ge=1, description="The default is the active version.")] = None,
+        version: Version = None,
     ) -> TaskInterface:
         """Return a version's labels, fields and columns. A predict key may call it."""
         return tasks.interface(service, task_id, version)
@@ -84,7 +84,7 @@ def prediction_routes(service: Service) -> APIRouter:
         body: Annotated[EvaluateRequest, Body(openapi_examples=examples.EVALUATE)],
         request: Request,
     ) -> Evaluation:
-        """Measure the calibrator on new labelled rows, and return the report. Nothing is stored."""
+        """Measure a version on new labelled rows or, with none, on the logged rows. Nothing is stored."""
         result = await evaluations.run(use_cases.evaluate, service, task_id, body, watch=request)
         result.warnings[:0] = file_info(request)[1]
         return result

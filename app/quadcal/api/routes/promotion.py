@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from quadcal.api.bodies import as_json
 from quadcal.api.forms import MULTIPART, read_form
-from quadcal.api.parameters import TaskId
+from quadcal.api.parameters import RECORDED, TaskId, Version
 from quadcal.api.zips import ZIP_RESPONSES, zip_response
 from quadcal.errors import InvalidInput, explain
 from quadcal.schemas.versions import CalibratorInfo
@@ -31,7 +31,7 @@ def promotion_routes(service: Service) -> APIRouter:
     @routes.get("/export", response_class=Response, responses=ZIP_RESPONSES)
     async def export_calibrator(
         task_id: TaskId,
-        version: Annotated[int | None, Query(ge=1, description="The default is the active version.")] = None,
+        version: Version = None,
         examples: Annotated[bool, Query(description="Include the examples, which a refit needs.")] = True,
     ) -> Response:
         """Return one version as a zip, which another server can import."""
@@ -40,6 +40,7 @@ def promotion_routes(service: Service) -> APIRouter:
     @routes.post(
         "/import",
         status_code=201,
+        dependencies=RECORDED,
         response_model=CalibratorInfo,
         openapi_extra={"requestBody": {"content": {MULTIPART: _FORM}}},
     )
