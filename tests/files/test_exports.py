@@ -194,6 +194,15 @@ def test_prodigy_rows_count_only_if_accepted():
     assert labels_of(rows[:2], label_column="answer")[0] == [("a", "accept"), ("b", "reject")]
 
 
+@pytest.mark.parametrize(
+    "columns", [("text", "label", "answer"), ("label", "text", "answer"), ("answer", "text", "label")]
+)
+def test_prodigy_rows_in_a_table_may_have_their_columns_in_any_order(columns):
+    rows = [{"text": "a", "label": "x", "answer": "accept"}, {"text": "b", "label": "x", "answer": "reject"}]
+    content = table([columns, *([row[name] for name in columns] for row in rows)])
+    assert labels_of(content) == ([("a", "x"), ("b", None)], ["annotations_rejected"])
+
+
 def test_label_studio_tasks_take_the_choice_that_stands():
     def task(text, *annotations):
         return {"id": text, "data": {"text": text}, "annotations": list(annotations)}

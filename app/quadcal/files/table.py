@@ -186,13 +186,11 @@ class Table:
         unnamed = (name for name in self.columns if is_unnamed(name) and not expects(name))
         padding = {name for name in unnamed if not any(record[name].strip() for record in self._judged)}
         first = self.columns[0]
-        numbers = {number for record in self._judged if (number := record[first].strip()).isdecimal()}
-        is_index = (is_unnamed(first) or names_index(first)) and len(numbers) == len(self._judged)
-        return (
-            padding | {first}
-            if is_index and not expects(first) and len(self.columns) - len(padding) > 2
-            else padding
-        )
+        if (is_unnamed(first) or names_index(first)) and not expects(first):
+            numbers = {number for record in self._judged if (number := record[first].strip()).isdecimal()}
+            if len(numbers) == len(self._judged) and len(self.columns) - len(padding) > 2:
+                padding.add(first)
+        return padding
 
 
 def _keys(records: Iterable[Record]) -> list[str]:
