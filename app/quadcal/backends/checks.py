@@ -103,7 +103,7 @@ class AnswerChecks:
         matching = list(map(len, answer.texts)) == list(map(len, query.first_tokens))
         _require(matching, "it does not have one text for each first token")
 
-    def rendering(self, answer: Rendering) -> None:
+    def rendering(self, query: ScoreQuery, answer: Rendering) -> None:
         _require((answer.n_tokens or 0) >= 0, "n_tokens is negative")
 
     def student(self, query: TrainingQuery, answer: TrainedStudent) -> None:

@@ -4,23 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from quadcal.errors import InvalidInput
 from quadcal.failures import ModelLoading
-from quadcal.scoring.base import (
-    CompletionQuery,
-    Completions,
-    EmbeddingQuery,
-    Embeddings,
-    ModelIdentity,
-    NextTokenQuery,
-    NextTokens,
-    Rendering,
-    ScoreQuery,
-    Scores,
-)
-from quadcal.scoring.training import TrainedStudent, TrainingQuery
+from quadcal.scoring.base import Scorer
 from quadcal.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -51,26 +39,11 @@ class LazyScorer:
         self._scorer: TorchScorer | None = None
         self._lock = threading.Lock()
 
-    def identity(self) -> ModelIdentity:
-        return self._loaded().identity()
-
-    def score(self, query: ScoreQuery) -> Scores:
-        return self._loaded().score(query)
-
-    def render(self, query: ScoreQuery) -> Rendering:
-        return self._loaded().render(query)
-
-    def embed(self, query: EmbeddingQuery) -> Embeddings:
-        return self._loaded().embed(query)
-
-    def next_tokens(self, query: NextTokenQuery) -> NextTokens:
-        return self._loaded().next_tokens(query)
-
-    def complete(self, query: CompletionQuery) -> Completions:
-        return self._loaded().complete(query)
-
-    def train(self, query: TrainingQuery) -> TrainedStudent:
-        return self._loaded().train(query)
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Return one of the methods of `Scorer`. The model is needed only once that is called."""
+        if name not in vars(Scorer):
+            raise AttributeError(name)
+        return lambda *query: getattr(self._loaded(), name)(*query)
 
     def _loaded(self) -> "TorchScorer":
         with self._lock:

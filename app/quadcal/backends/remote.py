@@ -1,5 +1,6 @@
 """Calls a scorer that runs in another process, under `quadcal worker`."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import httpx
@@ -27,9 +28,9 @@ from quadcal.scoring.training import TrainedStudent, TrainingQuery
 from quadcal.scoring.wire import BULK_PRIORITY, PROTOCOL, PROTOCOL_HEADER, from_bytes
 from quadcal.settings import WorkerSettings
 
+Query = TypeVar("Query", bound=BaseModel)
 Result = TypeVar("Result")
 
-_TRAINING_PATH = "/train"
 # A worker's errors with these statuses are passed on to the API's caller.
 _PASSED_ON = (413, 422, 429, 503)
 _MALFORMED = "it is not in the format of a QuadCal worker"
@@ -53,29 +54,19 @@ class RemoteScorer:
         return answer
 
     def score(self, query: ScoreQuery) -> Scores:
-        answer = _parse(Scores, self._post("/score", query))
-        self._check.scores(query, answer)
-        return answer
+        return self._ask("/score", query, Scores, self._check.scores)
 
     def render(self, query: ScoreQuery) -> Rendering:
-        answer = _parse(Rendering, self._post("/render", query))
-        self._check.rendering(answer)
-        return answer
+        return self._ask("/render", query, Rendering, self._check.rendering)
 
     def embed(self, query: EmbeddingQuery) -> Embeddings:
-        answer = _parse(Embeddings, self._post("/embed", query))
-        self._check.embeddings(query, answer)
-        return answer
+        return self._ask("/embed", query, Embeddings, self._check.embeddings)
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
-        answer = _parse(NextTokens, self._post("/next-tokens", query))
-        self._check.next_tokens(query, answer)
-        return answer
+        return self._ask("/next-tokens", query, NextTokens, self._check.next_tokens)
 
     def complete(self, query: CompletionQuery) -> Completions:
-        answer = _parse(Completions, self._post("/complete", query))
-        self._check.completions(query, answer)
-        return answer
+        return self._ask("/complete", query, Completions, self._check.completions)
 
     def train(self, query: TrainingQuery) -> TrainedStudent:
         progress = CALLER.get().progress
@@ -85,7 +76,7 @@ class RemoteScorer:
         return answer
 
     async def _follow_training(self, body: str, progress: Progress) -> TrainedStudent:
-        async with self._upstream.stream(_TRAINING_PATH, body) as chunks:
+        async with self._upstream.stream("/train", body) as chunks:
             try:
                 answer = await read_answer(chunks, progress, self._timeout_s)
             except ValueError:
@@ -100,9 +91,14 @@ class RemoteScorer:
             raise Unavailable("worker_failed", detail, hint="Check its log.")
         raise _rebuilt(answer, answer.status)
 
-    def _post(self, path: str, query: BaseModel) -> httpx.Response:
+    def _ask(
+        self, path: str, query: Query, result_class: type[Result], check: Callable[[Query, Result], None]
+    ) -> Result:
         headers = {"Priority": BULK_PRIORITY} if CALLER.get().bulk else {}
-        return self._upstream.run(self._upstream.post(path, query.model_dump_json(), headers))
+        response = self._upstream.run(self._upstream.post(path, query.model_dump_json(), headers))
+        answer = _parse(result_class, response)
+        check(query, answer)
+        return answer
 
 
 def _parse(result_class: type[Result], response: httpx.Response) -> Result:

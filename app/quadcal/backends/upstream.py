@@ -88,8 +88,7 @@ class Upstream:
 
     async def get(self, path: str) -> httpx.Response:
         """Send a GET request with a short timeout. Use it for routes that a live server answers at once."""
-        request = self._client.build_request("GET", path, headers=_with_request_id({}))
-        return await self._send(request, PROBE_S)
+        return await self._send(self._client.build_request("GET", path), PROBE_S)
 
     async def post(self, path: str, content: str, headers: Mapping[str, str] | None = None) -> httpx.Response:
         async with self._semaphore:
@@ -115,10 +114,12 @@ class Upstream:
             await response.aclose()
 
     def _post_request(self, path: str, content: str, headers: Mapping[str, str] | None) -> httpx.Request:
-        headers = _with_request_id({"Content-Type": "application/json", **(headers or {})})
+        headers = {"Content-Type": "application/json", **(headers or {})}
         return self._client.build_request("POST", path, content=content, headers=headers)
 
     async def _send(self, request: httpx.Request, timeout_s: float, stream: bool = False) -> httpx.Response:
+        if request_id := REQUEST_ID.get():
+            request.headers[REQUEST_ID_HEADER] = request_id
         failure_delays, rate_limit_delays = iter(_RETRY_DELAYS_S), iter(_RATE_LIMIT_DELAYS_S)
         while True:
             delays = failure_delays
@@ -240,10 +241,6 @@ def _connection_error(cause: Exception) -> QuadCalError:
         return UpstreamFailed("worker_untrusted", detail, hint="Give its authority with --worker-ca.")
     detail = f"The scoring worker did not answer ({type(cause).__name__})."
     return WorkerUnreachable(detail, hint="Check that it is running.")
-
-
-def _with_request_id(headers: dict[str, str]) -> dict[str, str]:
-    return headers | ({REQUEST_ID_HEADER: request_id} if (request_id := REQUEST_ID.get()) else {})
 
 
 def _base_url(url: str | None) -> str:

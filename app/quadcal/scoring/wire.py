@@ -11,7 +11,7 @@ from quadcal.scoring.base import ModelIdentity
 
 Result = TypeVar("Result")
 
-# A worker gives this header with each answer. Raise the number whenever a query or an answer changes.
+# A worker gives this header with each result. Raise the number whenever a query or an answer changes.
 PROTOCOL_HEADER, PROTOCOL = "QuadCal-Protocol", "1"
 MEDIA_TYPE = "application/octet-stream"
 # This Priority header (RFC 9218) marks a query that is part of a fit or an evaluation.

@@ -5,69 +5,56 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quadcal.backends.training_wire import TrainingRequest
 from quadcal.limits import DEFAULT_LIMITS, Limits
-from quadcal.scoring.base import (
-    CompletionQuery,
-    Completions,
-    EmbeddingQuery,
-    ModelIdentity,
-    NextTokenQuery,
-    Rendering,
-    ScoreQuery,
-    Scorer,
-)
+from quadcal.scoring.base import CompletionQuery, EmbeddingQuery, NextTokenQuery, ScoreQuery, Scorer
 from quadcal.scoring.wire import BULK_PRIORITY, MEDIA_TYPE, PROTOCOL, PROTOCOL_HEADER, to_bytes
 from quadcal.server.access import OPEN, Access
 from quadcal.server.app import create_server
 from quadcal.server.executor import BoundedExecutor
 from quadcal.worker.training import TrainingResponse
 
+_HEADERS = {PROTOCOL_HEADER: PROTOCOL}
+
 
 def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Access = OPEN) -> FastAPI:
     app = create_server("QuadCal worker", scorer, limits, access, openapi_url=None)
-    app.add_middleware(_with_protocol)
     # A fit has only one query under way at a time, so a low limit does not apply to fits.
     urgent = BoundedExecutor("predictions", limits.max_queue)
     bulk = BoundedExecutor("bulk", max(limits.max_queue, DEFAULT_LIMITS.max_queue), bulk=True)
 
-    def executor_for(request: Request) -> BoundedExecutor:
-        return bulk if request.headers.get("priority") == BULK_PRIORITY else urgent
-
-    async def binary_response(work: Callable[[Any], Any], query: BaseModel, request: Request) -> Response:
-        content = await executor_for(request).run(lambda: to_bytes(work(query)), watch=request)
-        return Response(content, media_type=MEDIA_TYPE)
+    async def queued(work: Callable[[Any], object], query: BaseModel, request: Request) -> Response:
+        executor = bulk if request.headers.get("priority") == BULK_PRIORITY else urgent
+        return await executor.run(lambda: _response(work(query)), watch=request)
 
     @app.get("/-/healthz")
     async def alive() -> None:
         """Answer the health check at the path that Ray Serve uses."""
 
     @app.get("/identity")
-    def identity() -> ModelIdentity:
-        return scorer.identity()
+    def identity() -> Response:
+        return _response(scorer.identity())
 
     @app.post("/score")
     async def score(query: ScoreQuery, request: Request) -> Response:
-        return await binary_response(scorer.score, query, request)
+        return await queued(scorer.score, query, request)
 
     @app.post("/render")
-    def render(query: ScoreQuery) -> Rendering:
-        return scorer.render(query)
+    def render(query: ScoreQuery) -> Response:
+        return _response(scorer.render(query))
 
     @app.post("/embed")
     async def embed(query: EmbeddingQuery, request: Request) -> Response:
-        return await binary_response(scorer.embed, query, request)
+        return await queued(scorer.embed, query, request)
 
     @app.post("/next-tokens")
     async def next_tokens(query: NextTokenQuery, request: Request) -> Response:
-        return await binary_response(scorer.next_tokens, query, request)
+        return await queued(scorer.next_tokens, query, request)
 
     @app.post("/complete")
-    async def complete(query: CompletionQuery, request: Request) -> Completions:
-        return await executor_for(request).run(scorer.complete, query, watch=request)
+    async def complete(query: CompletionQuery, request: Request) -> Response:
+        return await queued(scorer.complete, query, request)
 
     @app.post("/train")
     async def train(query: TrainingRequest) -> Response:
@@ -76,13 +63,7 @@ def create_worker(scorer: Scorer, limits: Limits = DEFAULT_LIMITS, access: Acces
     return app
 
 
-def _with_protocol(app: ASGIApp) -> ASGIApp:
-    async def call(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_marked(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)[PROTOCOL_HEADER] = PROTOCOL
-            await send(message)
-
-        await app(scope, receive, send_marked)
-
-    return call
+def _response(result: object) -> Response:
+    if isinstance(result, BaseModel):
+        return Response(result.model_dump_json(), headers=_HEADERS, media_type="application/json")
+    return Response(to_bytes(result), headers=_HEADERS, media_type=MEDIA_TYPE)
