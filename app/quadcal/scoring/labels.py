@@ -1,6 +1,6 @@
 """Combines the log-probabilities of tokens into those of labels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -17,17 +17,23 @@ def _word_tokens(encoded: Encoded) -> list[Tokens]:
     return list(encoded.trees[0].continuations)
 
 
+def first_clash(words: Sequence[Sequence[str]], keys: Iterable[Hashable]) -> str | None:
+    """Name two words of different labels that have the same key, if any do. `keys` has one for each word."""
+    seen: dict[Hashable, tuple[int, str]] = {}
+    labelled = [(label, word) for label, group in enumerate(words) for word in group]
+    for (label, word), key in zip(labelled, keys):
+        other_label, other = seen.setdefault(key, (label, word))
+        if other_label != label:
+            return f"{quoted(other)} and {quoted(word)}"
+    return None
+
+
 def check_distinct(encoded: Encoded, words: Sequence[Sequence[str]], scoring: Scoring) -> None:
     """Raise `InvalidInput` if words of two different labels have the same tokens."""
-    seen: dict[Tokens, tuple[int, str]] = {}
-    labelled = [(label, word) for label, group in enumerate(words) for word in group]
-    for (label, word), tokens in zip(labelled, _word_tokens(encoded)):
-        other_label, other = seen.setdefault(tokens, (label, word))
-        if other_label != label:
-            same = "first token" if scoring == "first_token" else "tokens"
-            detail = f"{quoted(other)} and {quoted(word)} have the same {same}."
-            hint = "Give one of them another word" + ", or use sum scoring" * (scoring == "first_token")
-            raise InvalidInput("indistinct_labels", detail, hint=hint + ".")
+    if both := first_clash(words, _word_tokens(encoded)):
+        same = "first token" if scoring == "first_token" else "tokens"
+        hint = "Give one of them another word" + ", or use sum scoring" * (scoring == "first_token")
+        raise InvalidInput("indistinct_labels", f"{both} have the same {same}.", hint=hint + ".")
 
 
 def label_scores(encoded: Encoded, sums: Floats, words: Sequence[Sequence[str]], scoring: Scoring) -> Floats:

@@ -69,6 +69,7 @@ class ExternalScorer(ABC):
         final_error = partial(refusal_error, self.name)
         self._upstream = Upstream(worker, self.health_path, final_error, worker.worker_concurrency)
         self._worker, self._settings = worker, model
+        self._model = ""  # `_describe` sets the server's name for the model, which every call then gives.
         self._tolerance = self.tolerance if worker.worker_tolerance is None else worker.worker_tolerance
         # Fits get fewer threads than the concurrency limit, which leaves room for predictions.
         limit = worker.worker_concurrency
@@ -167,7 +168,7 @@ class ExternalScorer(ABC):
 
     def _post(self, path: str, **body: Any) -> Any:
         CALLER.get().check_waiting()
-        return self._upstream.run(self._upstream.post(path, json.dumps(body))).json()
+        return self._upstream.run(self._upstream.post(path, json.dumps({"model": self._model} | body))).json()
 
     def _choose_model(self, entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """Return the entry of a server's list that --model names, or its only one if --model is not set."""

@@ -55,8 +55,8 @@ class Dialect:
         return None if self.reasoning_off else replace(self, reasoning_off=True)
 
     def ask(self, post: Callable[..., Any], model: str, messages: Sequence[Message]) -> FirstTokens:
-        """Send the messages with `post`, and read the first token of the answer."""
-        body = {"model": model, "messages": messages, "logprobs": True, "top_logprobs": self.top_logprobs}
+        """Send the messages to `model` with `post`, and read the first token of the answer."""
+        body = {"messages": messages, "logprobs": True, "top_logprobs": self.top_logprobs}
         if self.ollama_url:
             body |= {"think": False} if self.reasoning_off else {}
             options = {"num_predict": self.length, "temperature": 0}

@@ -23,7 +23,6 @@ class LlamaCppScorer(ExactScorer):
     # Channel scoring would take a call for each token of the input, for each label.
     lacks = ("hidden_states", "encoder", "channel", "generation")
 
-    _model = ""
     _vocab_size = 0
     _plain_token = 0
 
@@ -55,13 +54,13 @@ class LlamaCppScorer(ExactScorer):
         return [likeliest((str(token), value) for token, value in top.items()) for top in lists]
 
     def _tokenize(self, text: str, add_special: bool) -> Sequence[int]:
-        return as_tokens(self._call("/tokenize", content=text, add_special=add_special)["tokens"], text)
+        return as_tokens(self._post("/tokenize", content=text, add_special=add_special)["tokens"], text)
 
     def _detokenize(self, tokens: Sequence[int]) -> str:
-        return as_string(self._call("/detokenize", tokens=tokens)["content"])
+        return as_string(self._post("/detokenize", tokens=tokens)["content"])
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
-        answer = self._call("/apply-template", messages=messages, chat_template_kwargs=TEMPLATE_ARGUMENTS)
+        answer = self._post("/apply-template", messages=messages, chat_template_kwargs=TEMPLATE_ARGUMENTS)
         # The server takes the start token off, and would add it back when it tokenises.
         start = self._detokenize(tokens) if (tokens := self._tokenizer.start_tokens) else ""
         return start + as_string(answer["prompt"]).removeprefix(start)
@@ -84,7 +83,7 @@ class LlamaCppScorer(ExactScorer):
 
     def _next_tokens(self, prompt: Sequence[int], count: int, forced: int | None = None) -> dict[int, float]:
         """Return the most likely tokens and one forced token, with their log-probabilities before forcing."""
-        answer = self._call(
+        answer = self._post(
             "/completion",
             prompt=prompt,
             n_predict=1,
@@ -97,6 +96,3 @@ class LlamaCppScorer(ExactScorer):
         positions = answer.get("completion_probabilities") or []
         entries = [entry for position in positions[:1] for entry in (position, *position["top_logprobs"])]
         return {as_integer(each["id"]): as_log_prob(each["logprob"]) for each in entries}
-
-    def _call(self, path: str, **body: Any) -> Any:
-        return self._post(path, model=self._model, **body)

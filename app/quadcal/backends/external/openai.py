@@ -10,9 +10,10 @@ from quadcal.backends.external.base import ExternalScorer, InputScores, likelies
 from quadcal.backends.external.chat import Dialect, FirstTokens, no_log_probs
 from quadcal.backends.external.tokenizer import escape_special_tokens
 from quadcal.backends.external.values import MALFORMED
-from quadcal.errors import InvalidInput, QuadCalError, quoted
+from quadcal.errors import InvalidInput, QuadCalError
 from quadcal.failures import NoLogProbs, PromptTooLong, RequestRefused
 from quadcal.scoring.base import Rendering, ScoreQuery
+from quadcal.scoring.labels import first_clash
 from quadcal.settings import DEFAULT_MODEL, ModelSettings, WorkerSettings
 from quadcal.task.precomputed import TokenMatcher, first_word
 from quadcal.task.prompt import Fields, Message, as_text
@@ -36,7 +37,7 @@ class OpenAiScorer(ExternalScorer):
 
     def __init__(self, worker: WorkerSettings, model: ModelSettings) -> None:
         super().__init__(worker, model)
-        self._model, self._warned = "", False
+        self._warned = False
         self._first_dialect = self._dialect = Dialect(reasoning_off=worker.worker_reasoning == "off")
         self._confirmed = False  # This is true if the last fingerprint was taken in `_dialect`.
         # The server is known to read a prompt of fewer tokens than this whole.
@@ -170,11 +171,6 @@ def _size(fields: Fields) -> int:
 
 
 def _check_first_words(labels: Sequence[Sequence[str]]) -> None:
-    seen: dict[str, tuple[int, str]] = {}
-    for label, words in enumerate(labels):
-        for word in words:
-            other_label, other = seen.setdefault(first_word(word), (label, word))
-            if other_label != label:
-                detail = f"{quoted(other)} and {quoted(word)} begin alike, and only a first token is read."
-                hint = "Give one of them another word in labels."
-                raise InvalidInput("indistinct_labels", detail, hint=hint)
+    if both := first_clash(labels, (first_word(word) for words in labels for word in words)):
+        detail = f"{both} begin alike, and only a first token is read."
+        raise InvalidInput("indistinct_labels", detail, hint="Give one of them another word in labels.")

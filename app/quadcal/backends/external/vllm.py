@@ -29,16 +29,13 @@ class VllmScorer(ExactScorer):
     name = "vllm"
     lacks = ("hidden_states", "encoder", "generation")
 
-    _model = ""
-    _takes_token_ids = True
-
     def _reset(self) -> None:
         super()._reset()
         self._takes_token_ids = True
 
     def _describe(self) -> dict[str, Any]:
         self._model = self._choose_model(self._get("/v1/models")["data"])["id"]
-        return self._identity_fields(self._model, self._call("/tokenize", prompt="a")["max_model_len"])
+        return self._identity_fields(self._model, self._post("/tokenize", prompt="a")["max_model_len"])
 
     def _top_tokens(self, texts: Sequence[str]) -> list[dict[str, float]]:
         # Each prompt is sent alone, as a batch would round differently.
@@ -46,10 +43,10 @@ class VllmScorer(ExactScorer):
         return [_listed_tokens(self._complete([prompt], logprobs=PROBE_TOKENS)[0]) for prompt in prompts]
 
     def _tokenize(self, text: str, add_special: bool) -> Sequence[int]:
-        return as_tokens(self._call("/tokenize", prompt=text, add_special_tokens=add_special)["tokens"], text)
+        return as_tokens(self._post("/tokenize", prompt=text, add_special_tokens=add_special)["tokens"], text)
 
     def _detokenize(self, tokens: Sequence[int]) -> str:
-        return as_string(self._call("/detokenize", tokens=tokens)["prompt"])
+        return as_string(self._post("/detokenize", tokens=tokens)["prompt"])
 
     def _apply_template(self, messages: Sequence[Message]) -> str:
         options = {
@@ -57,7 +54,7 @@ class VllmScorer(ExactScorer):
             "add_special_tokens": False,
             "chat_template_kwargs": TEMPLATE_ARGUMENTS,
         }
-        tokens = self._call("/tokenize", messages=messages, **options)["tokens"]
+        tokens = self._post("/tokenize", messages=messages, **options)["tokens"]
         return self._detokenize(as_tokens(tokens, messages[-1]["content"]))
 
     def _continuation_sums(self, context: Tokens, continuations: Sequence[Tokens]) -> Floats:
@@ -100,14 +97,11 @@ class VllmScorer(ExactScorer):
 
     def _complete(self, prompts: Sequence[Sequence[int]], **keys: Any) -> list[Any]:
         fixed = {"max_tokens": 1, "temperature": 0, "return_tokens_as_token_ids": True}
-        choices = self._call("/v1/completions", prompt=prompts, **fixed, **keys)["choices"]
+        choices = self._post("/v1/completions", prompt=prompts, **fixed, **keys)["choices"]
         choices = sorted(choices, key=lambda choice: choice["index"])
         if [choice["index"] for choice in choices] != list(range(len(prompts))):
             raise ValueError("The choices do not match the prompts.")
         return choices
-
-    def _call(self, path: str, **body: Any) -> Any:
-        return self._post(path, model=self._model, **body)
 
 
 def _listed_tokens(choice: Any) -> dict[str, float]:
