@@ -55,7 +55,7 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     # The scorer may take the weights out of the model, so the plain passes come first.
     with explaining_device_errors(settings.model, model, device):
         text_tokenizer = TextTokenizer(tokenizer)
-        expected = _plain_scores(model, text_tokenizer, compared, settings)
+        log_probs, states = _plain_scores(model, text_tokenizer, compared, settings)
         reference = Reference(model, sample_tokens(text_tokenizer), _BATCH_LENGTHS)
     scorer = TorchScorer(model, tokenizer, revision, settings, like_float32)
     plan, dtype = scorer.plan, scorer.identity().dtype
@@ -64,9 +64,9 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     yield Finding("Passes", f"{plan.passes.name}, up to {plan.batch_tokens:,} tokens a batch", plan.fallback)
 
     found, (score_limit, state_limit) = scorer.score(compared), _TOLERANCES[dtype]
-    yield _comparison("Scores", np.abs(found.log_probs - expected.log_probs).max(), score_limit)
-    if found.states is not None and expected.states is not None:
-        error = np.linalg.norm(found.states - expected.states) / np.linalg.norm(expected.states)
+    yield _comparison("Scores", np.abs(found.log_probs - log_probs).max(), score_limit)
+    if found.states is not None and states is not None:
+        error = np.linalg.norm(found.states - states) / np.linalg.norm(states)
         yield _comparison("Hidden states", float(error), state_limit)
     worst = max(reference.errors(plan.passes, length).max().item() for length in _BATCH_LENGTHS)
     yield _comparison("Odd batches", worst, score_limit)
@@ -82,15 +82,11 @@ def examine(settings: ModelSettings, seconds: float) -> Iterator[Finding]:
     yield Finding("Speed", f"{_rows_a_second(scorer, prompt, texts, seconds):,.1f} rows a second")
 
 
-class _Expected(NamedTuple):
-    log_probs: Floats
-    states: Floats | None
-
-
 @torch.inference_mode()
 def _plain_scores(
     model: Any, tokenizer: TextTokenizer, query: ScoreQuery, settings: ModelSettings
-) -> _Expected:
+) -> tuple[Floats, Floats | None]:
+    """Return the log-probabilities that plain passes give, and their hidden states if there are any."""
     encoder = PromptEncoder(tokenizer, query.prompt, "sum", context_tokens(model.config, settings))
     trees = [encoder.encode(fields, _WORDS).trees[0] for fields in query.inputs]
     passes, size, reader = PlainPasses(model), max(map(len, trees)), ContinuationReader(trees, model.device)
@@ -98,7 +94,7 @@ def _plain_scores(
     if not gives_states(passes, trees[0].context, layers):
         layers = range(0)
     states = finish(passes.run(trees, size, reader, layers))
-    return _Expected(np.stack(reader.sums()), None if states is None else states.float().cpu().numpy())
+    return np.stack(reader.sums()), None if states is None else states.float().cpu().numpy()
 
 
 def _query(prompt: Prompt, texts: Sequence[str]) -> ScoreQuery:

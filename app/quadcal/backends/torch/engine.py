@@ -220,11 +220,11 @@ class TorchScorer:
             while len(tokens) < max_tokens and not self._ends_answer(tokens[-1]):
                 logits, past = yield from stepper.extend(past, tokens[-1:], size)
                 tokens.append(top_tokens([logits], top=1)[0].item())
-            texts.append(self._tokenizer.decode(tokens).partition("\n")[0].strip())
+            texts.append(self._tokenizer.spell(tokens, specials=False).partition("\n")[0].strip())
         return [texts]
 
     def _ends_answer(self, token: int) -> bool:
-        return self._tokenizer.is_special(token) or "\n" in self._tokenizer.decode([token])
+        return self._tokenizer.is_special(token) or "\n" in self._tokenizer.spell([token])
 
 
 def context_tokens(config: Any, settings: ModelSettings) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -39,7 +38,7 @@ class HelperModels:
         # These encoders' own pooling is the plain one, so one copy serves both kinds of query.
         self._plain: set[str] = set()
         self._lock = threading.Lock()
-        self._loading: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._loading = {name: threading.Lock() for name in self._names.values()}
         self._revision = cache(revision_of)
 
     def name(self, role: Role) -> str:
@@ -62,9 +61,7 @@ class HelperModels:
         """Return the model that the query asks for. It loads on the caller's thread, so scoring goes on."""
         pairs = query.role in PAIR_ROLES
         name = (None if pairs else self._encoder_like(query.like)) or self.name(query.role)
-        with self._lock:
-            loading = self._loading[name]
-        with loading:
+        with self._loading[name]:
             with self._lock:
                 model = self._loaded.get(self._key(name, pairs, query.own_pooling))
             return model or self._load(name, pairs, query.own_pooling)

@@ -1,10 +1,10 @@
 """Caches the model's state after each prompt's instruction and demonstrations, across requests."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 
 from quadcal import metrics
 from quadcal.scoring.scheduler import Pausable
@@ -16,8 +16,8 @@ class PrefixCache:
 
     def __init__(self, compute: Callable[[Tokens, int], Pausable[Any]], max_bytes: int) -> None:
         self._compute = compute
-        self._max_bytes = max_bytes
-        self._states: OrderedDict[Tokens, tuple[Any, int]] = OrderedDict()
+        budget = max(max_bytes, 1)  # A state that is larger than the whole budget stays alone.
+        self._states: LRUCache[Tokens, Any] = LRUCache(budget, lambda state: min(_bytes(state), budget))
 
     def uncached(self, prefix: Tokens) -> int:
         """Return how many tokens `get` would have to compute."""
@@ -27,13 +27,8 @@ class PrefixCache:
         """Return the state after `prefix`, computing it `size` tokens at a time if it is not cached."""
         metrics.CACHE.labels("prefix", "hit" if prefix in self._states else "miss").inc()
         if prefix not in self._states:
-            state = yield from self._compute(prefix, size)
-            self._states[prefix] = state, _bytes(state)
-            self._states.move_to_end(prefix)  # Another batch may have stored it during a pause.
-            while len(self._states) > 1 and sum(held for _, held in self._states.values()) > self._max_bytes:
-                self._states.popitem(last=False)
-        self._states.move_to_end(prefix)
-        return self._states[prefix][0]
+            self._states[prefix] = yield from self._compute(prefix, size)
+        return self._states[prefix]
 
 
 def _bytes(value: Any) -> int:

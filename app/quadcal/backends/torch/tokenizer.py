@@ -53,15 +53,11 @@ class TextTokenizer:
             encoded = self._tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True)
         return [tuple(self._real_ids.get(token, token) for token in ids) for ids in encoded["input_ids"]]
 
-    def decode(self, tokens: Sequence[int]) -> str:
+    def spell(self, tokens: Sequence[int], specials: bool = True) -> str:
         with self._lock:
             return self._tokenizer.decode(
-                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+                tokens, skip_special_tokens=not specials, clean_up_tokenization_spaces=False
             )
-
-    def spell(self, tokens: Sequence[int]) -> str:
-        with self._lock:
-            return self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
 
     def is_special(self, token: int) -> bool:
         return token in self._special_ids
