@@ -92,19 +92,12 @@ class CachedScorer:
         # Queries that reach the same model share their answers.
         role = query.role if query.hypotheses else "encoder"
         query = EmbeddingQuery.of(role, helper, query.inputs, query.hypotheses)
-
-        def compute(missing: EmbeddingQuery) -> list[Any]:
-            found = self._scorer.embed(missing)
-            return [found.vectors, found.truncated]
-
-        return Embeddings(helper, *map(np.array, self._columns(query, compute, helper)))
+        columns = self._columns(query, lambda missing: _arrays(self._scorer.embed(missing)), helper)
+        return Embeddings(helper, *map(np.array, columns))
 
     def next_tokens(self, query: NextTokenQuery) -> NextTokens:
-        def compute(missing: NextTokenQuery) -> list[Any]:
-            ranked = self._scorer.next_tokens(missing)
-            return [ranked.tokens, ranked.log_probs, ranked.truncated]
-
-        return NextTokens(self._identity, *map(np.array, self._columns(query, compute)))
+        columns = self._columns(query, lambda missing: _arrays(self._scorer.next_tokens(missing)))
+        return NextTokens(self._identity, *map(np.array, columns))
 
     def complete(self, query: CompletionQuery) -> Completions:
         [texts] = self._columns(query, lambda missing: [self._scorer.complete(missing).texts])
@@ -150,6 +143,10 @@ class CachedScorer:
         self.model_seconds += sum(seconds for seconds, _ in found)
         self.own_seconds += time.perf_counter() - started
         return result
+
+
+def _arrays(result: Embeddings | NextTokens) -> list[Any]:
+    return [value for name, value in vars(result).items() if name != "model"]
 
 
 def _packed(arrays: Sequence[Any]) -> bytes:

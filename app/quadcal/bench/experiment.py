@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -65,38 +65,24 @@ class Experiment:
         for study, variant in self.studies:
             on_start(f"{study.dataset.name}, sensitivity of {variant.name}")
             self.results.sensitivity.append(study.run(variant, scorer, advance))
-        binary = [
-            c
-            for c in self.cells
-            if c.variant.method == "quadcal" and len(c.dataset.task.get("labels", ())) == 2
-        ]
-        if binary:
+        own = [cell for cell in self.cells if cell.variant.method == "quadcal"]
+        if binary := [cell for cell in own if len(cell.dataset.task.get("labels", ())) == 2]:
             cell = max(binary, key=lambda cell: (cell.shots, cell.variant.name == "quadcal"))
             outcome = attempt(cell.request, cell.variant, cell.dataset.test, scorer)
-            scores = (
-                ModelClient(scorer, outcome.calibrator.task)
-                .score([row.fields for row in outcome.rows])
-                .log_probs
-            )
-            model = scorer.identity().name.rpartition("/")[2]
-            self._boundary = (
-                f"{cell.variant.name} on {cell.dataset.name}: {model}, {cell.shots} shots",
-                outcome,
-                scores,
-            )
+            scores = ModelClient(scorer, outcome.calibrator.task).score([row.fields for row in outcome.rows])
+            model = Path(scorer.identity().name).name
+            title = f"{cell.variant.name} on {cell.dataset.name}: {model}, {cell.shots} shots"
+            self._boundary = title, outcome, scores.log_probs
 
     def write(self, folder: Path) -> str:
         """Write `results.json`, `results.md` and the figures, and return the Markdown."""
         results = self.results
         results.averages = tables.averages(results.runs)
-        results.comparisons = [
-            each for pair in permutations(self._methods, 2) for each in compare(results.runs, *pair)
-        ]
+        compared = {pair: compare(results.runs, *pair) for pair in permutations(self._methods, 2)}
+        results.comparisons = list(chain.from_iterable(compared.values()))
         pairs = self.pairs or [(self._methods[-1], other) for other in self._methods[:-1]]
         sections = [tables.accuracy_tables(results.averages)] if results.runs else []
-        if shown := [
-            each for pair in pairs for each in results.comparisons if (each.first, each.second) == pair
-        ]:
+        if shown := [each for pair in pairs for each in compared[pair]]:
             sections.append(tables.significance_table(shown))
         if results.sensitivity:
             sections.append(tables.sensitivity_table(results.sensitivity))

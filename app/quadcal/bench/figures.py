@@ -1,6 +1,7 @@
 """Draws the paper's four figures."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def figures(
     results: Sequence[Average], boundary: tuple[str, Outcome, Floats] | None
 ) -> Iterator[tuple[str, Figure]]:
     """Yield the name and the figure of each one that these results allow."""
-    by_model = grouped(results, lambda each: each.model.rstrip("/").rpartition("/")[2])
+    by_model = grouped(results, _short_name)
     methods = {each.method for each in results}
     yield "accuracy-by-shots", _accuracy_by_shots(by_model)
     if _RAW in methods and len(methods) > 1:
@@ -27,6 +28,10 @@ def figures(
         yield "time", _time([each for each in results if each.method.startswith(_TIMED_METHODS)])
     if boundary:
         yield "decision-boundary", _decision_boundary(*boundary)
+
+
+def _short_name(result: Average) -> str:
+    return PurePath(result.model).name
 
 
 def _panels(count: int, **shared: Any) -> tuple[Figure, Any]:
@@ -41,12 +46,8 @@ def _accuracy_by_shots(by_model: dict[str, list[Average]]) -> Figure:
     figure, panels = _panels(len(by_model), sharey=True)
     for axes, (model, results) in zip(panels, by_model.items()):
         for method, group in grouped(results, lambda each: each.method).items():
-            axes.plot(
-                [each.shots for each in group],
-                [100 * each.macro_average for each in group],
-                "o-",
-                label=method,
-            )
+            accuracies = [100 * each.macro_average for each in group]
+            axes.plot([each.shots for each in group], accuracies, "o-", label=method)
         axes.set(title=model, xlabel="Shots", xticks=sorted({each.shots for each in results}))
     panels[0].set_ylabel("Macro-average accuracy (%)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
@@ -72,19 +73,12 @@ def _gain_by_model(by_model: dict[str, list[Average]]) -> Figure:
 def _time(results: Sequence[Average]) -> Figure:
     figure, panels = _panels(2, sharey=True)
     by_method = grouped(results, lambda each: each.method)
+    height = 0.8 / len(by_method)
     for axes, key, title in zip(panels, ("fit_seconds", "total_seconds"), ("Fit alone", "End to end")):
         for offset, (method, group) in enumerate(by_method.items()):
-            positions = np.arange(len(group)) + 0.8 * offset / len(by_method)
-            axes.barh(
-                positions,
-                [getattr(each, key) for each in group],
-                0.8 / len(by_method),
-                align="edge",
-                label=method,
-            )
-            axes.set_yticks(
-                np.arange(len(group)) + 0.4, [f"{e.model.rpartition('/')[2]}\n{e.shots} shots" for e in group]
-            )
+            rows, seconds = np.arange(len(group)), [getattr(each, key) for each in group]
+            axes.barh(rows + offset * height, seconds, height, align="edge", label=method)
+            axes.set_yticks(rows + 0.4, [f"{_short_name(each)}\n{each.shots} shots" for each in group])
         axes.set(title=title, xlabel="Seconds for one dataset")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure

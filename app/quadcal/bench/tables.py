@@ -39,28 +39,23 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def averages(runs: Sequence[Run]) -> list[Average]:
-    result = []
-    for (model, shots, method), group in grouped(
-        runs, lambda run: (run.model, run.shots, run.method)
-    ).items():
-        accuracies = {
-            name: [run.accuracy for run in same] for name, same in grouped(group, lambda r: r.dataset).items()
-        }
-        means = {name: float(np.mean(values)) for name, values in accuracies.items()}
-        others = {
-            name: None if None in (values := [getattr(run, name) for run in group]) else np.mean(values)
-            for name in ("macro_f1", "ece", "brier", "fit_seconds", "total_seconds")
-        }
-        average = {
-            "means": means,
-            "deviations": {name: np.std(v, ddof=1) if len(v) > 1 else None for name, v in accuracies.items()},
-            "macro_average": np.mean(list(means.values())),
-            "median": np.median(list(means.values())),
-        }
-        result.append(
-            Average.model_validate({"model": model, "shots": shots, "method": method} | average | others)
-        )
-    return result
+    return list(map(_average, grouped(runs, lambda run: (run.model, run.shots, run.method)).values()))
+
+
+def _average(runs: Sequence[Run]) -> Average:
+    by_dataset = grouped(runs, lambda run: run.dataset)
+    accuracies = {name: [run.accuracy for run in same] for name, same in by_dataset.items()}
+    means = {name: np.mean(values) for name, values in accuracies.items()}
+    average = runs[0].model_dump(include={"model", "shots", "method"}) | {
+        "means": means,
+        "deviations": {name: _deviation(values) for name, values in accuracies.items()},
+        "macro_average": np.mean(list(means.values())),
+        "median": np.median(list(means.values())),
+    }
+    for name in "macro_f1", "ece", "brier", "fit_seconds", "total_seconds":
+        values = [getattr(run, name) for run in runs]
+        average[name] = None if None in values else np.mean(values)
+    return Average.model_validate(average)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -151,8 +146,10 @@ def _with_deviation(mean: float | None, deviation: float | None) -> str:
     return percent(mean) + ("" if deviation is None else f" ± {percent(deviation)}")
 
 
+def _deviation(values: Sequence[float]) -> float | None:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
 def _spread(values: Sequence[float]) -> str:
-    summary = _with_deviation(
-        float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None
-    )
+    summary = _with_deviation(float(np.mean(values)), _deviation(values))
     return f"{summary} ({percent(min(values))} to {percent(max(values))})"
