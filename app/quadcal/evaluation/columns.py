@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from quadcal.arrays import Floats
-from quadcal.evaluation.crossval import Sample, Split, held_out
+from quadcal.evaluation.crossval import held_out
 from quadcal.evaluation.estimate import Design, Estimate
-from quadcal.evaluation.metrics import log_losses
-from quadcal.evaluation.ranking import MAX_RANKED_ROWS, merged_splits, reduced_sample
+from quadcal.evaluation.ranking import Folds
 from quadcal.evaluation.report import ColumnMeasures
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import COLUMNS
@@ -22,21 +21,15 @@ from quadcal.task.task import Task
 _MANY_COLUMNS = 12
 
 
-def measure_columns(
-    task: Task,
-    rows: Sequence[Row],
-    method: Method,
-    sample: Sample,
-    splits: Sequence[Split],
-    priors: Floats | None,
-) -> list[ColumnMeasures]:
-    """Measure the features of the `sample`, which holds these rows, on those that are random."""
+def measure_columns(task: Task, rows: Sequence[Row], method: Method, folds: Folds) -> list[ColumnMeasures]:
+    """Measure the features of the `folds`, whose sample holds these rows, on those that are random."""
+    sample = folds.sample
     measured = np.flatnonzero(sample.measured)
     design, y = Design(sample.groups[measured], np.ones(len(measured))), sample.y[measured]
     rows = [rows[index] for index in measured.tolist()]
     parts = [feature.encode(rows) for feature in task.features]
     found = []
-    for feature, own, added in zip(task.features, parts, _additions(parts, method, sample, splits, priors)):
+    for feature, own, added in zip(task.features, parts, _additions(parts, method, folds)):
         alone = fit_ridge(np.hstack(own), np.eye(sample.classes)[y], design.groups)[1].argmax(axis=1) == y
         found.append(
             ColumnMeasures(
@@ -61,18 +54,11 @@ def _agreement(feature: Feature, task: Task, rows: Sequence[Row], design: Design
 
 
 def _additions(
-    parts: Sequence[tuple[Floats, Floats]],
-    method: Method,
-    sample: Sample,
-    splits: Sequence[Split],
-    priors: Floats | None,
+    parts: Sequence[tuple[Floats, Floats]], method: Method, folds: Folds
 ) -> list[tuple[float, float]]:
     """Return the accuracy and the log loss that the method loses, out of fold, without each column."""
-    if len(splits[0][0]) > MAX_RANKED_ROWS:
-        sample, splits = reduced_sample(sample, splits)
-    splits = merged_splits(splits, 5)
-    if len(parts) > _MANY_COLUMNS:
-        splits = [next(split for split in splits if sample.measured[split[1]].any())]
+    folds = folds.reduced().merged(5)
+    sample, splits, priors = folds.first() if len(parts) > _MANY_COLUMNS else folds
 
     def quality(left_out: int) -> Floats:
         blocks = dict(sample.blocks)
@@ -80,8 +66,7 @@ def _additions(
             owners = np.repeat(np.arange(len(parts)), [own[side].shape[1] for own in parts])
             blocks |= {name: blocks[name] * (owners != left_out)} if name in blocks else {}
         result = held_out(method, replace(sample, blocks=blocks), splits, priors)
-        losses = log_losses(result.probabilities, result.y)
-        return np.average([result.right, -losses], axis=1, weights=result.weights)
+        return np.average([result.right, -result.log_losses], axis=1, weights=result.weights)
 
     whole = quality(-1)
     return [tuple((whole - quality(index)).tolist()) for index in range(len(parts))]

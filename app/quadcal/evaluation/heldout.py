@@ -9,6 +9,7 @@ from scipy.special import betaincinv
 from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.estimate import Design, cross_validation_effect, forgiven_parts, selection_effect
 from quadcal.evaluation.label_space import LabelSpace, OneOf
+from quadcal.evaluation.metrics import log_losses
 from quadcal.evaluation.priors import effective_rows, row_weights, shifted
 
 # A threshold for `max_error` keeps its promise with this probability.
@@ -62,11 +63,9 @@ class HeldOut:
     @property
     def labels_seen(self) -> Bools:
         """Return a mask of the labels that at least one row has."""
-        return (
-            self.y.sum(axis=0) > 0
-            if self.y.ndim == 2
-            else np.isin(range(self.probabilities.shape[1]), self.y)
-        )
+        if self.y.ndim == 2:
+            return self.y.sum(axis=0) > 0
+        return np.isin(range(self.probabilities.shape[1]), self.y)
 
     @property
     def design(self) -> Design:
@@ -91,6 +90,10 @@ class HeldOut:
     def truth(self) -> Floats:
         """Return the probability given to each row's true label."""
         return self.probabilities[np.arange(len(self.y)), self.y]
+
+    @property
+    def log_losses(self) -> Floats:
+        return log_losses(self.probabilities, self.y)
 
     def coverage_threshold(self, coverage: float, label: int | None = None) -> float | None:
         """Return the probability that a new row's true label reaches at the rate `coverage`.

@@ -56,7 +56,7 @@ def _mean_loss(result: HeldOut, losses: Floats, worst: float) -> Estimate:
 
 
 def _log_loss(result: HeldOut) -> Estimate:
-    losses = metrics.log_losses(result.probabilities, result.y)
+    losses = result.log_losses
     # Log loss has no useful limit, so the worst unseen row is a typical one that turns out wrong.
     if_wrong = result.design.mean(-np.log(np.clip(1 - result.confidence, metrics.FLOOR, 1)))
     return _mean_loss(result, losses, max(losses.max(), if_wrong, np.log(len(losses) + 1)))

@@ -14,11 +14,10 @@ def confusion(predicted: Ints, y: Ints, labels: int, weights: Floats | None = No
     return np.bincount(y * labels + predicted, weights, labels**2).reshape(labels, labels).astype(float)
 
 
-def macro_f1(matrix: Floats, labels: Bools | None = None) -> float:
-    """Return a confusion matrix's macro-F1 over `labels`: by default, those that occur or are predicted."""
+def macro_f1(matrix: Floats) -> float:
+    """Return a confusion matrix's macro-F1 over the labels that occur or are predicted."""
     totals = matrix.sum(axis=0) + matrix.sum(axis=1)
-    labels = totals > 0 if labels is None else labels
-    return float(np.mean(2 * matrix.diagonal()[labels] / np.maximum(totals[labels], 1e-300)))
+    return float(np.mean(2 * matrix.diagonal()[totals > 0] / totals[totals > 0]))
 
 
 def log_losses(probabilities: Floats, y: Ints) -> Floats:

@@ -11,7 +11,7 @@ from quadcal.calibrator import Calibrator, TrainingSet
 from quadcal.caller import run_interruptibly
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.priors import row_weights
-from quadcal.evaluation.ranking import add_comparisons, rank
+from quadcal.evaluation.ranking import Folds, add_comparisons, rank
 from quadcal.evaluation.report import Report, build_report, find_suspects
 from quadcal.evaluation.sampling import labelled_rows, marked_rows, row_groups
 from quadcal.failures import ModelMismatch
@@ -95,10 +95,10 @@ def _measure(
         }
         all_rows = training.rows + rows
         split = np.arange(len(training.rows)), np.arange(len(training.rows), len(all_rows))
-        sample = as_sample(task, all_rows, blocks, row_groups(all_rows))
+        folds = Folds(as_sample(task, all_rows, blocks, row_groups(all_rows)), [split], priors)
         profile = calibrator.model.profile if calibrator.model else "standard"
         if len(training.rows) == whole:
-            add_comparisons(report, method, profile, result, sample, [split], priors)
+            add_comparisons(report, method, profile, result, folds)
         else:
-            report.methods = rank(method, None, sample, [split], priors, profile)
+            report.methods = rank(method, None, folds, profile)
     return report

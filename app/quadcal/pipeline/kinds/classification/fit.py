@@ -16,7 +16,7 @@ from quadcal.evaluation.columns import measure_columns
 from quadcal.evaluation.crossval import Sample, Split
 from quadcal.evaluation.novelty_fit import fit_novelty
 from quadcal.evaluation.priors import read_priors
-from quadcal.evaluation.ranking import add_comparisons
+from quadcal.evaluation.ranking import Folds, add_comparisons
 from quadcal.evaluation.sampling import marked_rows, marked_weight
 from quadcal.failures import EncoderNotLoaded, NoEncoder, NoModel, Transient
 from quadcal.methods import Auto
@@ -85,12 +85,9 @@ def _fit_and_measure(
     )
 
     fitted = _with_texts(sample, plain).fit(final) if references is None else clone(method).fit(references)
-    splits = _splits(method, sample) if rows and plan.report else []
-    if (
-        plan.usual_blocks
-        and task.has_scores
-        and (needless := needless_blocks(plan.usual_blocks, fitted, method, sample, splits, priors))
-    ):
+    folds = Folds(sample, _splits(method, sample) if rows and plan.report else [], priors)
+    usual = plan.usual_blocks if task.has_scores else None
+    if usual and (needless := needless_blocks(usual, fitted, method, folds)):
         method, fitted = method.sparing(needless), _with_texts(sample, plain).fit(final.sparing(needless))
     notices, stage = fitted.notices(labels), MethodStage(fitted, getattr(fitted, "shares_", shares))
     calibrator = Calibrator(
@@ -113,13 +110,13 @@ def _fit_and_measure(
 
     part = _samples(plan, scored)[0] if len(scored.rows) < len(checked.rows) else None
     calibrator, report, result = measure_fit(
-        calibrator, method, sample, splits, rows, part.blocks if part else None
+        calibrator, method, sample, folds.splits, rows, part.blocks if part else None
     )
     calibrator = _with_guards(calibrator, sample, marked, pool)
     if report and result and method.exclusive and (labelled.all() or method.uses_some_labels):
-        add_comparisons(report, method, profile, result, sample, splits, priors, part, task.has_scores)
+        add_comparisons(report, method, profile, result, folds, part, task.has_scores)
         if task.features:
-            report.columns = measure_columns(task, rows, method, sample, splits, priors)
+            report.columns = measure_columns(task, rows, method, folds)
     if report:
         complete_report(report, calibrator)
     selected, drawn = (
