@@ -29,7 +29,7 @@ class Plane(BaseModel):
 
 def draw(method: GaussianMethod, scores: Floats, y: Ints, shift: Floats) -> Plane:
     """Return the projection. `shift` is what priors add to each label's log-probability."""
-    gaussians = Gaussians.from_state(method.gaussians_)
+    gaussians = Gaussians(**method.gaussians_)
     features = log_softmax(scores, axis=1) if method.normalize else scores
     # This maps whitened coordinates back to scores.
     centred = features - gaussians.centre

@@ -35,7 +35,6 @@ from quadcal.methods.quadcal import QuadCal
 from quadcal.methods.ridge import Ridge
 from quadcal.methods.stacking import fit_heads, plain_head, with_plain_head
 from quadcal.methods.temperature import TemperatureScaling
-from quadcal.methods.tempering import best_temperature
 from quadcal.methods.texts import MAX_TEXTS, Texts, apply_map
 from quadcal.settings import Profile
 
@@ -78,12 +77,11 @@ class Auto(BlendMethod):
     spared: Collection[str] = ()
 
     def wants(self) -> Collection[str]:
-        unwanted = [*EMBEDDINGS, *SIMILARITIES, TUNED] * (not self.encoder) + [ENTAILMENT] * (
-            not self.entailment
-        )
-        helpers = [name for name in HELPER_BLOCKS if name not in unwanted]
-        usable = (*([] if self.scores is False else [SCORES]), *STATES, *helpers, *COLUMNS)
-        return [name for name in usable if name not in self.spared]
+        unwanted = set(self.spared)
+        unwanted.update([SCORES] if self.scores is False else ())
+        unwanted.update(() if self.encoder else (*EMBEDDINGS, *SIMILARITIES, TUNED))
+        unwanted.update(() if self.entailment else [ENTAILMENT])
+        return [name for name in (SCORES, *STATES, *HELPER_BLOCKS, *COLUMNS) if name not in unwanted]
 
     def requires(self) -> Collection[str]:
         return ()
@@ -152,12 +150,9 @@ class Auto(BlendMethod):
         self.scarce_: dict[str, Any] | None = None
         self.gate_: dict[str, Any] | None = None
         learned = self._learned_share(int(counts.sum()))
-        is_blended = (learned >= _MIN_LEARNED_SHARE or ENTAILMENT in blocks) and len(
-            np.flatnonzero(counts)
-        ) > 1
-        guesses = (
-            self._guesses(blocks, y, groups, random, is_blended) if learned < 1 or len(self.unseen_) else {}
-        )
+        is_blended = (learned >= _MIN_LEARNED_SHARE or ENTAILMENT in blocks) and len(counts[counts > 0]) > 1
+        needs_guess = learned < 1 or len(self.unseen_)
+        guesses = self._guesses(blocks, y, groups, random, is_blended) if needs_guess else {}
         first = next(iter(guesses), None)
         self.others_: dict[str, Any] = {}
         self._set_shares(y, random, guesses[first][1] if first else None, learned if is_blended else 0)
@@ -173,7 +168,9 @@ class Auto(BlendMethod):
             members = self._blend(own, y[labelled], numbers, others)
             scarce = np.flatnonzero((counts < _SCARCE_ROWS) & (others_counts > counts))
             if len(scarce) and self.blend_.keys() - set(EMBEDDINGS):
-                self._leave_to_encoder(scarce, own[ENCODER], y[labelled], numbers)
+                # The encoder alone judges these labels, since no other member has read most of their rows.
+                self.ridges_ |= members.states([ENCODER])
+                self.scarce_ = {"labels": scarce, "temperature": 1 / members.scales[ENCODER]}
             # Few rows cannot yet choose how logits become probabilities.
             self.heads_ = with_plain_head(self.heads_, trust := learned if guesses else 1)
             if not (self.scarce_ or len(self.unseen_)):
@@ -193,9 +190,8 @@ class Auto(BlendMethod):
         weights = self._weights(cheap, y)
         heads = with_plain_head(fit_heads(blended(cheap, weights), y), trust)
         own_weights = {name: scale / members.scales.get(name, 1) for name, scale in self.scales_.items()}
-        first, whole = (
-            blend_logits(members.held_out, *each) for each in [(weights, heads), (own_weights, self.heads_)]
-        )
+        first = blend_logits(members.held_out, weights, heads)
+        whole = blend_logits(members.held_out, own_weights, self.heads_)
         # The gate is for traffic, whose class shares may not be those of the examples.
         wanted = self.shares_ if self.priors is None else self.priors
         shift = np.log(wanted * len(y) / np.maximum(np.bincount(y, minlength=len(wanted)), 0.5))
@@ -205,12 +201,6 @@ class Auto(BlendMethod):
             passed = passed_share(first, threshold, counts)
             self.gate_ = Gate(members.scaled(weights), heads, shift, threshold, passed)._asdict()
             self.ridges_ |= members.states(weights)
-
-    def _leave_to_encoder(self, labels: Ints, block: Floats, y: Ints, groups: Ints) -> None:
-        """Have the encoder alone judge these labels, since no other member has read most of their rows."""
-        ridge, held_out = self._regress(ENCODER, block, np.eye(len(self.classes_))[y], groups)
-        self.ridges_[ENCODER] = ridge.state()
-        self.scarce_ = {"labels": labels, "temperature": best_temperature(held_out, y, prior=0.2)[0]}
 
     def _learned_share(self, rows: int) -> float:
         """Return the share of the blend that the members besides the guess start with."""
@@ -301,7 +291,7 @@ class Auto(BlendMethod):
             first, unsure = Gate(**self.gate_).answer(members)
             return np.where(unsure[:, None], logits, first)
         if scarce := self.scarce_:
-            own = Ridge.from_state(self.ridges_[ENCODER]).predict(blocks[ENCODER]) / scarce["temperature"]
+            own = Ridge(**self.ridges_[ENCODER]).predict(blocks[ENCODER]) / scarce["temperature"]
             logits = _deferring(logits, own, scarce["labels"])
         # Only the guess knows a label that has no example.
         return (

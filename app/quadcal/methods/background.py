@@ -69,9 +69,8 @@ class Sums:
     def _chunks(self, X: Floats) -> Iterator[tuple[slice, Floats]]:
         for start in range(0, len(X), _ROWS_AT_A_TIME):
             CALLER.get().check_waiting()
-            found = similarity(
-                X[rows := slice(start, start + _ROWS_AT_A_TIME)], self.landmarks, self.bandwidth
-            )
+            rows = slice(start, start + _ROWS_AT_A_TIME)
+            found = similarity(X[rows], self.landmarks, self.bandwidth)
             yield rows, np.column_stack([found, np.ones(len(found))])
 
 

@@ -48,7 +48,7 @@ class Members(NamedTuple):
         return {name: weight * self.scales.get(name, 1) for name, weight in weights.items()}
 
     def states(self, names: Collection[str]) -> dict[str, Any]:
-        return {name: ridge.state() for name, ridge in self.ridges.items() if name in names}
+        return {name: ridge._asdict() for name, ridge in self.ridges.items() if name in names}
 
 
 class BlendMethod(Method):
@@ -83,7 +83,7 @@ class BlendMethod(Method):
     def forgetting(self, blocks: Blocks) -> Method:
         method = copy(self)
         method.ridges_ = {
-            name: Ridge.from_state(own).forgetting(blocks[name]).state() if name in blocks else own
+            name: Ridge(**own).forgetting(blocks[name])._asdict() if name in blocks else own
             for name, own in self.ridges_.items()
         }
         return method
@@ -128,7 +128,7 @@ class BlendMethod(Method):
     def _regressed(self, blocks: Blocks, names: Collection[str]) -> Blocks:
         """Return the outputs of those of the named members that are regressions."""
         return {
-            name: Ridge.from_state(ridge).predict(self._prepared(name, blocks[name]))
+            name: Ridge(**ridge).predict(self._prepared(name, blocks[name]))
             for name, ridge in self.ridges_.items()
             if name in names
         }

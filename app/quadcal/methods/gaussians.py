@@ -1,7 +1,6 @@
 """Fits one Gaussian for each class, with covariances that can be shrunk towards the pooled one."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,15 +9,12 @@ from quadcal.arrays import Bools, Floats, Ints
 # Variances are relative to the data's own, so neither constant depends on the scale of the scores.
 _SINGULAR = 1e-12
 _JITTER = 1e-6
-# These are the stored keys of the fields, in order.
-_STORED = ("centre", "whitener", "counts", "means", "axes", "scatters")
 
 
-@dataclass(frozen=True)
-class Gaussians:
+class Gaussians(NamedTuple):
     """Holds the Gaussians in coordinates where the pooled covariance is the identity.
 
-    In these whitened coordinates, shrinking adds a constant.
+    In these whitened coordinates, shrinking adds a constant. The fields' names are keys of the stored format.
     """
 
     centre: Floats
@@ -53,13 +49,6 @@ class Gaussians:
             axes.append(class_axes)
             scatters.append(roots**2)
         return cls(centre, scale[:, None] * basis @ rotation, counts, means @ rotation, axes, scatters)
-
-    def state(self) -> dict[str, Any]:
-        return dict(zip(_STORED, vars(self).values(), strict=True))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(*(state[key] for key in _STORED))
 
     def singular(self) -> Bools:
         """Return a mask of the classes whose covariance has no inverse."""

@@ -116,9 +116,8 @@ def _vouched_for(texts: Texts, logits: Logits, other_views: Collection[str]) -> 
     own = logits.standard()
     if not (views := [name for name in other_views if name in texts.blocks]):
         return own
-    return (
-        own + _enough_texts(texts) * texts.regress(views, own.held_out, _VIEW_RIDGE).standard()
-    ).standard()
+    predicted = texts.regress(views, own.held_out, _VIEW_RIDGE).standard()
+    return (own + _enough_texts(texts) * predicted).standard()
 
 
 def _self_trained(texts: Texts, first: Logits, shares: Floats | None) -> Logits:

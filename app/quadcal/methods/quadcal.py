@@ -88,7 +88,7 @@ class GaussianMethod(Method):
         best = trials[0] if trials else _Trial(0, ridges[-1], shrinkages[0], 1)
         self.ridge_, self.shrinkage_ = best.ridge, float(best.shrinkage)
         self.temperature_ = float(best.temperature if self.temperature == "auto" else self.temperature)
-        self.gaussians_ = Gaussians.fit(X, y, len(self.classes_), self.ridge_).state()
+        self.gaussians_ = Gaussians.fit(X, y, len(self.classes_), self.ridge_)._asdict()
 
     def _trials(self, X: Floats, y: Ints, groups: Ints, ridge: float, shrinkages: Floats) -> Iterator[_Trial]:
         logits, truth = [], np.empty(0, dtype=int)
@@ -113,7 +113,7 @@ class GaussianMethod(Method):
                 yield held, gaussians.discriminants(X[held], shrinkages)
 
     def _logits(self, X: Floats) -> Floats:
-        gaussians = Gaussians.from_state(self.gaussians_)
+        gaussians = Gaussians(**self.gaussians_)
         return gaussians.discriminants(self._features(X), np.array([self.shrinkage_]))[0] / self.temperature_
 
     def _features(self, X: Floats) -> Floats:
@@ -138,7 +138,7 @@ class QuadCal(GaussianMethod):
     normalize: Normalize = False
 
     def notices(self, labels: Sequence[str]) -> list[Notice]:
-        singular = self.classes_[Gaussians.from_state(self.gaussians_).singular()]
+        singular = self.classes_[Gaussians(**self.gaussians_).singular()]
         if self.shrinkage_ > 0 or not len(singular):
             return []
         detail = (

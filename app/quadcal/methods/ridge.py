@@ -1,7 +1,6 @@
 """Fits ridge regression to one-hot labels, and chooses its strength by closed-form cross-validation."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
@@ -13,13 +12,10 @@ _STRENGTHS = np.logspace(-2, 1.5, 8)
 MAX_LANDMARKS = 1000
 # A row is a landmark if their similarity is this high. That of two unrelated rows is about 0.37.
 _SAME_ROW = 0.999
-# These are the stored keys of the fields of `Ridge`, in order.
-_STORED = ("weights", "bias", "landmarks", "bandwidth")
 
 
-@dataclass(frozen=True)
-class Ridge:
-    """Holds a fitted linear or kernel ridge regression."""
+class Ridge(NamedTuple):
+    """Holds a fitted linear or kernel ridge regression. The fields' names are keys of the stored format."""
 
     weights: Floats
     bias: Floats
@@ -27,17 +23,9 @@ class Ridge:
     landmarks: Floats | None = None
     bandwidth: float = 1.0
 
-    def state(self) -> dict[str, Any]:
-        return dict(zip(_STORED, vars(self).values(), strict=True))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(*(state[key] for key in _STORED))
-
     def predict(self, X: Floats) -> Floats:
-        return (
-            X if self.landmarks is None else similarity(X, self.landmarks, self.bandwidth)
-        ) @ self.weights + self.bias
+        features = X if self.landmarks is None else similarity(X, self.landmarks, self.bandwidth)
+        return features @ self.weights + self.bias
 
     def forgetting(self, X: Floats) -> "Ridge":
         """Return the regression without the landmarks that are rows of `X`.

@@ -14,17 +14,15 @@ from quadcal.arrays import Bools, Floats, Ints
 from quadcal.methods.blend import BlendMethod
 from quadcal.methods.blocks import ENCODER, NAMES, SCORES, STATES, Blocks
 from quadcal.methods.earning import GUESS
-from quadcal.methods.ridge import Ridge, fit_kernel_ridge, fit_ridge
+from quadcal.methods.ridge import Ridge
 from quadcal.methods.tag_guessing import THRESHOLD, guessed_tags
 from quadcal.methods.tag_stacking import Stack, best_thresholds, fit_stack
-from quadcal.methods.texts import Texts, apply_map
+from quadcal.methods.texts import BY_LABEL, Texts, apply_map
 
 # The stack has two parameters for each label, so more rows than this add little.
 _MAX_STACKED_ROWS = 3000
 # With fewer random rows than this, the selected ones calibrate the probabilities too.
 _MIN_RANDOM_ROWS = 20
-# These blocks have a column for each label, which is evidence for that label even if it has no examples.
-_BY_LABEL = (SCORES, NAMES)
 # With this many labelled rows, the blend and the guess weigh the same. A part with a small share is left out.
 _EVEN_ROWS, _NEGLIGIBLE = 100, 0.05
 
@@ -78,9 +76,8 @@ class TagBlend(BlendMethod):
             texts = Texts(blocks, y.shape[1], groups, labelled)
             rows = texts.rows[labelled[texts.rows]]
             fitted.guess_ = texts.stored(guessed_tags(texts, y[rows], random[rows]))[0]
-            fitted.blend_ = {name: learned * own for name, own in fitted.blend_.items()} | {
-                GUESS: 1 - learned
-            }
+            fitted.blend_ = {name: learned * own for name, own in fitted.blend_.items()}
+            fitted.blend_[GUESS] = 1 - learned
             fitted.thresholds_ = learned * fitted.thresholds_ + (1 - learned) * THRESHOLD
         return fitted
 
@@ -96,9 +93,8 @@ class TagBlend(BlendMethod):
         ridges, outputs = {}, {}
         for name in self.blocks or ():
             if name != NAMES:
-                fit = fit_kernel_ridge if name == ENCODER else fit_ridge
-                ridges[name], outputs[name] = fit(blocks[name], truth.astype(float), groups)
-            if name in _BY_LABEL:
+                ridges[name], outputs[name] = self._regress(name, blocks[name], truth.astype(float), groups)
+            if name in BY_LABEL:  # Its column for a label is evidence even if that label has no examples.
                 outputs[f"{name} by label"] = _against_other_labels(blocks[name])
         centres = {member: output.mean(axis=0) for member, output in outputs.items()}
         rows = np.flatnonzero(random | (np.count_nonzero(random) < _MIN_RANDOM_ROWS))[:_MAX_STACKED_ROWS]
@@ -115,7 +111,7 @@ class TagBlend(BlendMethod):
         sizes = scaled.weights.mean(axis=1) + 1e-12
         kept = {member: index for index, member in enumerate(outputs) if sizes[index] > 1e-6 * sizes.max()}
         self.blend_ = {member: float(sizes[index] / sizes.sum()) for member, index in kept.items()}
-        self.ridges_ = {member: ridges[member].state() for member in kept if member in ridges}
+        self.ridges_ = {member: ridges[member]._asdict() for member in kept if member in ridges}
         self.centres_ = {member: centres[member] for member in kept}
         self.weights_, self.offsets_ = stack.weights[list(kept.values())], stack.offsets
         return self
@@ -124,7 +120,7 @@ class TagBlend(BlendMethod):
         blocks, members = self._split(self._validated(X)), []
         for member, centre in self.centres_.items():
             if member in self.ridges_:
-                members.append(Ridge.from_state(self.ridges_[member]).predict(blocks[member]) - centre)
+                members.append(Ridge(**self.ridges_[member]).predict(blocks[member]) - centre)
             else:
                 members.append(_against_other_labels(blocks[member.partition(" ")[0]]) - centre)
         logits = Stack(self.weights_, self.offsets_).logits(np.array(members)) if members else 0
