@@ -6,24 +6,18 @@ import numpy as np
 
 from quadcal.arrays import Floats, Ints
 from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.task.labels import refuse_unknown
 
 
 def read_priors(given: Mapping[str, float], labels: Sequence[str], fitted: Floats) -> Floats:
     """Return shares that sum to one. Labels that are not given split the rest in proportion to `fitted`."""
-    if unknown := [name for name in given if name not in labels]:
-        detail = (
-            f"priors names {listed(map(quoted, unknown))}, but the labels are {listed(map(quoted, labels))}."
-        )
-        raise InvalidInput("invalid_priors", detail)
+    refuse_unknown("priors", [name for name in given if name not in labels], labels, "invalid_priors")
     shares = np.array([given.get(name, 0.0) for name in labels])
     if (rest := np.array([name not in given for name in labels])).any():
         if shares.sum() >= 1:
-            detail = (
-                f"priors leaves no share for {listed(quoted(name) for name in labels if name not in given)}."
-            )
-            raise InvalidInput(
-                "invalid_priors", detail, hint="Give every label, or shares that sum to less than 1."
-            )
+            left = listed(quoted(name) for name in labels if name not in given)
+            hint = "Give every label, or shares that sum to less than 1."
+            raise InvalidInput("invalid_priors", f"priors leaves no share for {left}.", hint=hint)
         shares[rest] = (1 - shares.sum()) * fitted[rest] / fitted[rest].sum()
     return shares / shares.sum()
 

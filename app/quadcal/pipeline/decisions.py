@@ -1,6 +1,6 @@
 """Adds what a request asks for beyond probabilities: prediction sets, abstention and decisions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
@@ -13,6 +13,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import OneOf
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.specs import PredictSpec
+from quadcal.task.labels import refuse_unknown
 
 _MAX_WARNINGS = 20
 
@@ -25,22 +26,17 @@ def check_decisions(calibrator: Calibrator, spec: PredictSpec) -> None:
         raise InvalidInput(
             "missing_label", f"{spec.guarantees[0]} {detail}", hint=advice, params={"option": "sampling"}
         )
-    labels, recall, precision = (
-        list(calibrator.task.labels),
-        spec.target_recall or {},
-        spec.target_precision or {},
-    )
+    labels = calibrator.task.labels
+    recall, precision = spec.target_recall or {}, spec.target_precision or {}
     if calibrator.space.exclusive and len(recall) + len(precision) + (spec.costs is not None) > 1:
         hint = "Give costs, or one label in target_recall or target_precision."
         raise InvalidInput("invalid_request", "A prediction has one decision.", hint=hint)
     if both := recall.keys() & precision.keys():
         detail = f"target_recall and target_precision both name {listed(map(quoted, sorted(both)))}."
         raise InvalidInput("invalid_request", detail, hint="A label has one threshold, so choose one.")
-    _require_known(recall, labels, "target_recall")
-    _require_known(precision, labels, "target_precision")
-    _require_known(
-        {name for true, row in (spec.costs or {}).items() for name in (true, *row)}, labels, "costs"
-    )
+    priced = {name for true, row in (spec.costs or {}).items() for name in (true, *row)}
+    for key, names in ("target_recall", recall), ("target_precision", precision), ("costs", priced):
+        refuse_unknown(key, sorted(name for name in names if name not in labels), labels)
 
 
 def add_decisions(calibrator: Calibrator, spec: PredictSpec, priors: Floats | None, answers: Answers) -> None:
@@ -123,14 +119,6 @@ def _add_abstentions(
             f'Label random traffic until it includes {shown}, send it with "sampling": "random", and refit.'
         )
         answers.warnings.append(Notice("few_random_rows", detail, hint, {"labels": names}))
-
-
-def _require_known(names: Collection[str], labels: Sequence[str], key: str) -> None:
-    if unknown := sorted(set(names) - set(labels)):
-        detail = (
-            f"{key} names {listed(map(quoted, unknown))}, but the labels are {listed(map(quoted, labels))}."
-        )
-        raise InvalidInput("unknown_label", detail)
 
 
 def _rows_needed(level: float) -> int:

@@ -23,6 +23,7 @@ from quadcal.pipeline.specs import FitSpec
 from quadcal.scoring.base import Rendering, ScoreQuery, Scorer
 from quadcal.scoring.encoding import reasoning_notices
 from quadcal.task.features import Feature
+from quadcal.task.focus import size
 from quadcal.task.labels import Labels
 from quadcal.task.prompt import Fields, Prompt, as_text
 from quadcal.task.rows import Row, in_given_order
@@ -69,7 +70,7 @@ def chat_template_notices(plan: FitPlan) -> list[Notice]:
 def _describe(plan: FitPlan) -> DryRun:
     first = in_given_order(plan.rows)[:_PREVIEW_ROWS]
     rendered, notices = _render(plan, first[0] if first else None)
-    counts = Counter(name for row in plan.rows for name in row.labels or [row.label])
+    counts = Counter(name for row in plan.rows for name in row.names)
     return DryRun(
         kind=plan.task.kind,
         method=plan.method.name,
@@ -98,10 +99,10 @@ def _cleaned(prompt: Prompt | None, row: Row) -> dict[str, Fields]:
 def _cut_notices(plan: FitPlan) -> list[Notice]:
     """Warn if a model that the method may use would cut any of the few longest examples."""
 
-    def size(row: Row) -> int:
-        return sum(len(text.encode(errors="replace")) for text in row.fields.values())
+    def row_size(row: Row) -> int:
+        return sum(map(size, row.fields.values()))
 
-    rows = [row for row in nlargest(_PREVIEW_ROWS, plan.rows, key=size) if size(row) > _LONG_BYTES]
+    rows = [row for row in nlargest(_PREVIEW_ROWS, plan.rows, key=row_size) if row_size(row) > _LONG_BYTES]
     if not (rows and plan.task.prompt):
         return []
     helpers = FROM_HELPERS.intersection(plan.method.wants())

@@ -22,11 +22,8 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
     by_input = defaultdict(list)
     for row, key in zip(rows, copy_keys(rows)):
         by_input[row.key if key is None else key].append(row)
-    counts = Counter(
-        label
-        for same in by_input.values()
-        for label in {name for row in same for name in row.labels or [row.label]}
-    )
+    distinct = ({name for row in same for name in row.names} for same in by_input.values())
+    counts = Counter(name for names in distinct for name in names)
     rare = [f"{quoted(name)} ({counts[name]})" for name in task.labels if counts[name] < _FEW_EXAMPLES]
     if rare and learns_labels:
         detail = f"These labels have fewer than {_FEW_EXAMPLES} distinct examples: {listed(rare)}."

@@ -211,12 +211,10 @@ def check_text(task: Task, method: Method, rows: Sequence[Row]) -> None:
 
 def target_matrix(task: Task, rows: Sequence[Row]) -> Floats:
     """Return a matrix that has 1 in the column of each of a row's labels, and 0 elsewhere."""
-    columns, matrix = (
-        {name: column for column, name in enumerate(task.labels)},
-        np.zeros((len(rows), len(task.labels))),
-    )
+    columns = {name: column for column, name in enumerate(task.labels)}
+    matrix = np.zeros((len(rows), len(columns)))
     for found, row in zip(matrix, rows):
-        found[[columns[name] for name in row.labels or [row.label] if name in columns]] = 1
+        found[[columns[name] for name in row.names if name in columns]] = 1
     return matrix
 
 

@@ -65,13 +65,8 @@ def check_fit_memory(
         if estimate_fit_bytes(METHODS[name](), rows, labels, widths) <= limit
     )
     advice = f"Use a cheaper method, such as {name}, or" if (name := next(cheaper, None)) else "Use"
-    detail = (
-        f"{method.name} on {len(rows):,} rows and {labels:,} labels needs about {needed // MB:,} MB; the "
-        f"limit is {limits.max_fit_mb:,} MB (--max-fit-mb)."
-    )
-    hint = f"{advice} fewer rows, as with estimate_size."
-    params = {"setting": "max_fit_mb", "limit": limits.max_fit_mb}
-    raise InvalidInput("over_limit", detail, hint=hint, params=params)
+    work = f"{method.name} on {len(rows):,} rows and {labels:,} labels"
+    raise _over_limit(work, needed, limits, f"{advice} fewer rows, as with estimate_size.")
 
 
 def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows: int, limits: Limits) -> None:
@@ -85,7 +80,10 @@ def check_evaluation_memory(calibrator: Calibrator, training: TrainingSet, rows:
         _ROW_BYTES + _PREDICTION_BYTES + 2 * _FEATURE_BYTES * sum(widths.values()) + 128 * labels
     )
     if needed > limits.max_fit_mb * MB:
-        detail = f"Evaluating {rows:,} rows needs about {needed // MB:,} MB; the limit is"
-        detail += f" {limits.max_fit_mb:,} MB (--max-fit-mb)."
-        params = {"setting": "max_fit_mb", "limit": limits.max_fit_mb}
-        raise InvalidInput("over_limit", detail, hint="Send fewer rows.", params=params)
+        raise _over_limit(f"Evaluating {rows:,} rows", needed, limits, "Send fewer rows.")
+
+
+def _over_limit(work: str, needed: int, limits: Limits, hint: str) -> InvalidInput:
+    detail = f"{work} needs about {needed // MB:,} MB; the limit is {limits.max_fit_mb:,} MB (--max-fit-mb)."
+    params = {"setting": "max_fit_mb", "limit": limits.max_fit_mb}
+    return InvalidInput("over_limit", detail, hint=hint, params=params)

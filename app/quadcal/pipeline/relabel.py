@@ -9,7 +9,7 @@ from quadcal.errors import InvalidInput, listed, quoted
 from quadcal.task.defaults import default_instruction
 from quadcal.task.descriptions import MAX_DESCRIPTION_CHARS, guide, with_guide
 from quadcal.task.label_ids import after_change, is_dropped
-from quadcal.task.labels import Labels
+from quadcal.task.labels import Labels, refuse_unknown
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, fold
 from quadcal.task.task import Task
@@ -36,9 +36,8 @@ def read_change(
     dropped = [name for name in task.labels if names[name] is None and task.kind != "multilabel"]
     earlier = [name for name in task.out_of_scope if is_dropped(task, name) and name not in relabel]
     # A dropped label keeps its name until another label needs it.
-    claimed = {fold(name) for name in (*found, *filter(None, relabel.values()))} - set(
-        map(fold, out_of_scope)
-    )
+    claimed = {fold(name) for name in (*found, *filter(None, relabel.values()))}
+    claimed -= set(map(fold, out_of_scope))
     for name in dropped + earlier:
         taken = claimed | {fold(new) for old, new in names.items() if new and old != name}
         endings = chain([""], (f" (dropped{f' {n}' * (n > 1)})" for n in count(1)))
@@ -70,20 +69,12 @@ def read_change(
 def changed_task(task: Task, change: LabelChange) -> Task:
     labels, descriptions = _words(task, change), _descriptions(task, change)
     prompt = task.prompt and _prompt(task.prompt, task.labels, labels, change)
-    shown = (
-        guide(task.prompt, task.labels, task.descriptions)
-        if task.prompt and task.descriptions is not None
-        else ""
-    )
     # A rename keeps the labels' words, and so the guide too.
-    if (
-        task.prompt
-        and shown
-        and task.prompt.instruction.endswith(shown)
-        and list(labels.values()) != list(task.labels.values())
-    ):
-        bare = task.prompt.model_copy(update={"instruction": task.prompt.instruction.removesuffix(shown)})
-        prompt = with_guide(_prompt(bare, task.labels, labels, change), labels, descriptions or {})
+    if task.prompt and task.descriptions is not None and list(labels.values()) != list(task.labels.values()):
+        shown = guide(task.prompt, task.labels, task.descriptions)
+        if shown and task.prompt.instruction.endswith(shown):
+            bare = task.prompt.model_copy(update={"instruction": task.prompt.instruction.removesuffix(shown)})
+            prompt = with_guide(_prompt(bare, task.labels, labels, change), labels, descriptions or {})
     return replace(
         task,
         labels=labels,
@@ -125,10 +116,8 @@ def _shares(labels: Collection[str], rows: Sequence[Row], added: Collection[str 
     If none of those has it, it gets its share of all rows, but at most half of an equal share.
     """
     inside = [row for row in rows if row.label in labels]
-    everything, drawn = (
-        Counter(row.label for row in inside),
-        [row for row in inside if row.sampling == "random"],
-    )
+    everything = Counter(row.label for row in inside)
+    drawn = [row for row in inside if row.sampling == "random"]
     random, later = Counter(row.label for row in drawn), sum(not row.is_uploaded for row in drawn)
     new = {
         name: random[name] / (later + len(labels))
@@ -144,9 +133,7 @@ def _shares(labels: Collection[str], rows: Sequence[Row], added: Collection[str 
 
 def _new_names(task: Task, relabel: Mapping[str, str | None]) -> dict[str, str | None]:
     names: dict[str, str | None] = {name: name for name in task.example_labels}
-    if unknown := [name for name in relabel if name not in names]:
-        detail = f"relabel names {listed(map(quoted, unknown))}, but the labels are"
-        raise InvalidInput("unknown_label", f"{detail} {listed(map(quoted, names))}.")
+    refuse_unknown("relabel", [name for name in relabel if name not in names], names)
     if blank := [old for old, new in relabel.items() if new is not None and not new.strip()]:
         detail = f"relabel gives {listed(map(quoted, blank))} an empty name."
         raise InvalidInput("invalid_labels", detail, hint="To drop a label, map it to null.")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from quadcal.errors import InvalidInput, listed, quoted
-from quadcal.task.labels import Labels
+from quadcal.task.labels import Labels, refuse_unknown
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import fold
 
@@ -34,9 +33,7 @@ def read_descriptions(given: Descriptions, labels: Labels) -> dict[str, str]:
     """Return each description under its label's own spelling, on one line. Blank ones are left out."""
     spellings = {fold(name): name for name in labels} | {name: name for name in labels}
     names = {name: spellings.get(name) or spellings.get(fold(name)) for name in given}
-    if unknown := [name for name, own in names.items() if own is None]:
-        detail = f"descriptions names {listed(map(quoted, unknown))}, but the labels are"
-        raise InvalidInput("unknown_label", f"{detail} {listed(map(quoted, labels))}.")
+    refuse_unknown("descriptions", [name for name, own in names.items() if own is None], labels)
     return {str(names[name]): " ".join(text.split()) for name, text in given.items() if text.strip()}
 
 

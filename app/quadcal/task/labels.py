@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
@@ -47,7 +46,7 @@ def declared_labels(declared: Sequence[str] | Mapping[str, str | Sequence[str]])
 
 def found_labels(rows: Sequence[Row]) -> Labels:
     """Return the labels that the rows use, sorted, each under its commonest spelling."""
-    counts = Counter(name.strip() for row in rows for name in _names(row))
+    counts = Counter(name.strip() for row in rows for name in row.names)
     names: dict[str, str] = {}
     for spelling in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         names.setdefault(fold(spelling), spelling)
@@ -98,7 +97,7 @@ def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row
     respelled: dict[str, str] = {}
     unknown = defaultdict(list)
     declared = set(labels)
-    for where, given in ((row.where, name) for row in rows for name in _names(row) if name not in declared):
+    for where, given in ((row.where, name) for row in rows for name in row.names if name not in declared):
         names = [given.strip()] if given.strip() in declared else by_fold[fold(given)]
         if len(names) == 1:
             respelled[given] = names[0]
@@ -112,14 +111,11 @@ def match_labels(rows: Sequence[Row], labels: Collection[str]) -> tuple[list[Row
         return list(rows), []
     merged = listed(f"{quoted(spelling)} as {quoted(name)}" for spelling, name in respelled.items())
     notice = Notice("labels_merged", f"Read {merged}.", "To keep them apart, declare each in labels.")
-    return [_respelled(row, respelled) for row in rows], [notice]
+    return [row.renamed(respelled) for row in rows], [notice]
 
 
-def _names(row: Row) -> tuple[str, ...]:
-    return (row.labels or ()) if row.label is None else (row.label,)
-
-
-def _respelled(row: Row, spellings: Mapping[str, str]) -> Row:
-    if row.labels is None:
-        return replace(row, label=spellings.get(row.label or "", row.label))
-    return replace(row, labels=tuple(sorted({spellings.get(name, name) for name in row.labels})))
+def refuse_unknown(key: str, unknown: list[str], labels: Iterable[str], code: str = "unknown_label") -> None:
+    """Refuse a request's key if it has any `unknown` names, which are not among the labels."""
+    if unknown:
+        detail = f"{key} names {listed(map(quoted, unknown))}, but the labels are"
+        raise InvalidInput(code, f"{detail} {listed(map(quoted, labels))}.")

@@ -28,12 +28,8 @@ _MIN_TAGGED_ROWS = 4
 def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row], list[Notice]]:
     described = [Row("descriptions", {}, name) for name in request.descriptions or ()]
     labels = found_labels([*rows, *described]) if request.labels is None else declared_labels(request.labels)
-    if (
-        request.kind == "multilabel"
-        and request.labels is None
-        and not request.descriptions
-        and len(labels) > 1
-    ):
+    is_declared = request.labels is not None or request.descriptions
+    if request.kind == "multilabel" and not is_declared and len(labels) > 1:
         _require_every_label(Auto.name, rows, " To learn from those too, declare labels.")
     outside = out_of_scope_names(request.out_of_scope)
     marks = set(map(fold, outside))
@@ -45,10 +41,8 @@ def resolve_labels(request: FitSpec, rows: list[Row]) -> tuple[Labels, list[Row]
 
 def _undescribed_notices(request: FitSpec, labels: Labels, rows: list[Row]) -> list[Notice]:
     """Warn if the examples seem to follow another scheme than the descriptions do."""
-    described, seen = (
-        set(map(fold, request.descriptions or ())),
-        {name for row in rows for name in row.labels or [row.label]},
-    )
+    described = set(map(fold, request.descriptions or ()))
+    seen = {name for row in rows for name in row.names}
     added = [name for name in labels if fold(name) not in described]
     unseen = [name for name in labels if name not in seen]
     if request.labels is not None or not (added and unseen):
@@ -163,17 +157,12 @@ def score_notices(task: Task, rows: Sequence[Row], features: Features) -> list[N
     if features.censored.any():
         missed = zip(task.labels, features.censored.sum(axis=0))
         counts = listed(f"{quoted(name)} in {count}" for name, count in missed if count)
-        detail = (
-            f"Of {len(rows)} rows, log_probs lack {counts}; its first token's score, or a low one, stood in."
-        )
-        hint = ""
         if task.prompt:
-            detail = (
-                f"Of {len(rows)} rows, the backend gave no exact score for {counts}; its first token's, "
-                "or a low one, stood in."
-            )
+            lack = f"the backend gave no exact score for {counts}; its first token's"
             hint = "Use words of one token, spelled as the model would answer."
-        notices.append(Notice("censored", detail, hint))
+        else:
+            lack, hint = f"log_probs lack {counts}; its first token's score", ""
+        notices.append(Notice("censored", f"Of {len(rows)} rows, {lack}, or a low one, stood in.", hint))
     if task.prompt is None and ((scores >= 0) & (scores <= 1)).all():
         notices.append(
             Notice("not_logarithms", "log_probs all lie between 0 and 1.", "Send their logarithms.")

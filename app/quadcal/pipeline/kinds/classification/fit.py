@@ -120,7 +120,7 @@ def _fit_and_measure(
     if report:
         complete_report(report, calibrator)
     selected, drawn = (
-        {name for row in plan.rows if row.sampling == sampling for name in row.labels or [row.label]}
+        {name for row in plan.rows if row.sampling == sampling for name in row.names}
         for sampling in ("selected", "random")
     )
     unmeasured = [name for name in task.example_labels if name in selected - drawn]
