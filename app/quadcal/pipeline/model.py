@@ -60,6 +60,7 @@ class ModelClient:
     readings: dict[tuple[int, str], Reading] = field(default_factory=dict)
     # This has each input that a model has cut, with the names of those models' sources.
     _cut: dict[Hashable, set[str]] = field(default_factory=dict, init=False)
+    _unclear: set[Hashable] = field(default_factory=set, init=False)  # No passage of these inputs stood out.
 
     @classmethod
     def of(cls, calibrator: Calibrator, scorer: Scorer | None, table: FeatureTable | None = None) -> Self:
@@ -124,18 +125,15 @@ class ModelClient:
         ]
         if long:
             self.note_cut(source, inputs, np.array([any(own.is_cut for own in row) for row in found]))
+            unclear = compress(inputs, (any(own.is_unclear for own in row) for row in found))
+            self._unclear.update(tuple(fields.items()) for fields in unclear)
         return found
 
     def is_unclear(self, inputs: Sequence[Fields]) -> Bools:
         """Return a mask of the long inputs in which no passage stood out, of those that it has read."""
-        if not any(own.is_unclear for own in self.readings.values()):
+        if not self._unclear:
             return np.zeros(len(inputs), bool)
-        rows = map(self.task.text_prompt.normalised, inputs)
-        each = (
-            [self.readings.get((n, own[name])) for n, name in enumerate(self.task.text_fields)]
-            for own in rows
-        )
-        return np.array([any(own and own.is_unclear for own in row) for row in each], bool)
+        return np.array([tuple(fields.items()) in self._unclear for fields in inputs], bool)
 
     def read_texts(self, source: str, inputs: Sequence[Fields]) -> list[list[str]]:
         return [[own.text for own in row] for row in self.read(source, inputs)]

@@ -35,7 +35,7 @@ from quadcal.methods.blocks import (
     Blocks,
 )
 from quadcal.pipeline.example_notices import history_notices, sampling_notices
-from quadcal.pipeline.features import column_blocks, compute_features, with_helper_blocks
+from quadcal.pipeline.features import compute_features, with_helper_blocks
 from quadcal.pipeline.kinds.base import FitPlan, KindResult, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import guessing_notices, score_notices
 from quadcal.pipeline.kinds.classification.large import add_tuned_block, large_fit_blocks, with_background
@@ -54,7 +54,6 @@ def fit(plan: FitPlan) -> KindResult:
     notices: list[Notice] = []
     if plan.rows and (plan.report or plan.method.learns_from_rows):
         blocks, notices = _training_blocks(plan)
-        blocks |= column_blocks(plan.task, plan.rows)
     pool, unused = _pool_blocks(plan, blocks)
     if plan.task.prompt:
         plan.model.check_model(plan.model.identity())
@@ -226,11 +225,8 @@ def _pool_blocks(plan: FitPlan, blocks: Blocks) -> tuple[Blocks, list[Notice]]:
 
 
 def _training_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]]:
-    if (
-        SCORES not in plan.known
-        and may_be_large(plan.method, plan.rows)
-        and (found := large_fit_blocks(plan))
-    ):
+    is_large = SCORES not in plan.known and may_be_large(plan.method, plan.rows)
+    if is_large and (found := large_fit_blocks(plan)):
         return found
     if plan.method.exclusive or any(row.answer is None for row in plan.rows):
         # Hidden states come free with the scores. They let the report try auto, and a refit need no model.

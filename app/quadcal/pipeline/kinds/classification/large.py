@@ -15,7 +15,7 @@ from quadcal.failures import Abandoned, Transient
 from quadcal.methods.auto import Auto
 from quadcal.methods.background import Background, Sums
 from quadcal.methods.blocks import EMBEDDINGS, ENCODER, FROM_LANGUAGE_MODEL, TUNED, Blocks
-from quadcal.pipeline.features import compute_features, target_matrix, targets
+from quadcal.pipeline.features import column_blocks, compute_features, target_matrix, targets
 from quadcal.pipeline.kinds.base import FitPlan, truncation_notices
 from quadcal.pipeline.kinds.classification.checks import score_notices
 from quadcal.pipeline.kinds.classification.measure import as_sample
@@ -47,7 +47,7 @@ def large_fit_blocks(plan: FitPlan) -> tuple[Blocks, list[Notice]] | None:
     if not FROM_LANGUAGE_MODEL.isdisjoint(run_interruptibly(lambda: sample.fit(plan.method)).reads()):
         features = compute_features(task, rows := plan.rows[:CHECKED_ROWS], plan.model, FROM_LANGUAGE_MODEL)
     notices += truncation_notices(rows, features.truncated) + score_notices(task, rows, features)
-    return blocks | features.blocks, notices
+    return blocks | features.blocks | column_blocks(task, plan.rows), notices
 
 
 def with_background(plan: FitPlan, training: TrainingSet, sample: Sample) -> tuple[Auto, Auto]:
@@ -68,9 +68,8 @@ def with_background(plan: FitPlan, training: TrainingSet, sample: Sample) -> tup
         if len(others):
             final[name] = sums[name].plus(X[others], y[others])
     background = Background(sums, np.bincount(y[apart], minlength=sample.classes))
-    return replace(method, background=background), replace(
-        method, background=replace(background, final=final)
-    )
+    with_copies = replace(background, final=final)
+    return replace(method, background=background), replace(method, background=with_copies)
 
 
 def add_tuned_block(plan: FitPlan, training: TrainingSet) -> list[Notice]:
