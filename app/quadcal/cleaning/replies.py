@@ -81,11 +81,8 @@ def new_message(text: str, depth: int = 0) -> str:
     own, quoted = lines[: opening.start], lines[opening.end :]
     if next(filter(None, map(str.strip, quoted)), "").startswith(">"):
         # The answer may also stand below the quotation, or between its parts.
-        own = [
-            *_unsigned(own, may_be_empty=True),
-            "",
-            *(line for line in quoted if not line.lstrip().startswith(">")),
-        ]
+        answers = [line for line in quoted if not line.lstrip().startswith(">")]
+        own = [*_unsigned(own, may_be_empty=True), "", *answers]
         quoted = [line.lstrip()[1:].removeprefix(" ") for line in quoted if line.lstrip().startswith(">")]
     # Above a quotation, a signature may be all that there is.
     new = re.sub(r"\n\s*\n", "\n\n", "\n".join(_unsigned(own, may_be_empty=True))).strip()
@@ -169,21 +166,14 @@ def _word_count(text: str) -> int:
 
 def _is_name(line: str) -> bool:
     words = line.split()
-    is_plain = (
-        line[0].isalpha()
-        and not re.search(r"[:\d]", line)
-        and not any(own.islower() and own[3:] for own in words)
-    )
-    return is_plain and not line[0].islower() and len(words) <= _NAME_WORDS and _is_detail(line)
+    has_prose = re.search(r"[:\d]", line) or any(own.islower() and own[3:] for own in words)
+    is_capital = line[0].isalpha() and not line[0].islower()
+    return is_capital and not has_prose and len(words) <= _NAME_WORDS and _is_detail(line)
 
 
 def _is_detail(line: str) -> bool:
     """Return whether the line may be a title, a firm or a way to reach it, and not a sentence."""
     is_note = line.endswith(("?", "!")) or re.match(r"p\.? ?s\b|n\.?b\b|#|```|\w*error\b", line, re.I)
     small = sum(word.rstrip(".").isalpha() and word.islower() for word in line.split())
-    return (
-        bool(line)
-        and not is_note
-        and small < (1 if line.endswith(".") else 3)
-        and len(line.split()) <= _DETAIL_WORDS
-    )
+    is_short = small < (1 if line.endswith(".") else 3) and len(line.split()) <= _DETAIL_WORDS
+    return bool(line) and not is_note and is_short

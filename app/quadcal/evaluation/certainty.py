@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from quadcal.arrays import Floats, Ints
+from quadcal.arrays import Floats
+from quadcal.methods.gate import lead
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class SurestAnswers:
     @classmethod
     def of(cls, scores: Floats, probabilities: Floats) -> Self:
         """Summarise the method's `probabilities` for its own examples' `scores`."""
-        count, (tops, leads) = scores.shape[1], _tops_and_leads(scores)
+        count, tops, leads = scores.shape[1], scores.argmax(axis=1), lead(scores)
         result = cls(np.full(count, np.inf), np.eye(count))
         for label in np.unique(tops):
             own = tops == label
@@ -35,15 +36,9 @@ class SurestAnswers:
 
     def apply(self, scores: Floats, probabilities: Floats) -> Floats:
         """Answer as for the surest examples wherever a row is surer still, and would get another label."""
-        turned = probabilities.argmax(axis=1) != scores.argmax(axis=1)
+        tops = scores.argmax(axis=1)
+        turned = probabilities.argmax(axis=1) != tops
         if not turned.any():
             return probabilities
-        tops, leads = _tops_and_leads(scores)
-        turned &= (leads > self.leads[tops]) & (scores.max(axis=1) > self.lowest_score)
+        turned &= (lead(scores) > self.leads[tops]) & (scores.max(axis=1) > self.lowest_score)
         return np.where(turned[:, None], self.probabilities[tops], probabilities)
-
-
-def _tops_and_leads(scores: Floats) -> tuple[Ints, Floats]:
-    """Return each row's highest column, and how far it is ahead of the next."""
-    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    return scores.argmax(axis=1), first - second

@@ -166,10 +166,8 @@ def micro_f1(found: Floats, wrong: Floats, design: Design) -> Estimate:
     # The unseen row is a typical one, with all of its labels right or all wrong.
     typical = hits.plus(mistakes).one_row()
     extra = typical if typical.weight[0] else Total(np.ones(1), np.ones(1))
-    low, high = (
-        design.lowest_share(hits, mistakes.plus(extra)),
-        1 - design.lowest_share(mistakes, hits.plus(extra)),
-    )
+    low = design.lowest_share(hits, mistakes.plus(extra))
+    high = 1 - design.lowest_share(mistakes, hits.plus(extra))
     total = hits.weight[0] + mistakes.weight[0]
     # With no label to find and none given, nothing went wrong.
     return Estimate.spanning(hits.weight[0] / total if total else 1.0, low[0], high[0])

@@ -123,10 +123,8 @@ class CrossValidation:
         self.thresholds = None if method.exclusive else np.full(self._uncorrected.shape, 0.5)
         for index, (train, held) in enumerate(splits):
             CALLER.get().check_waiting()
-            usable = np.count_nonzero(
-                (sample.y[train] >= 0) | method.uses_some_labels | (method.needs != "labels")
-            )
-            if usable < max(method.min_rows(sample.classes), 1):
+            usable = (sample.y[train] >= 0) | method.uses_some_labels | (method.needs != "labels")
+            if usable.sum() < max(method.min_rows(sample.classes), 1):
                 continue
             fold = sample.take(train).fit(method)
             self._uncorrected[held] = sample.predict(fold, held)
@@ -154,14 +152,12 @@ class CrossValidation:
         for train, held in self._splits:
             if (training := self._labels_of(train)).needs_correction(self._method):
                 if len(self._splits) > 1:
-                    correction = training.correction(
-                        self._method, self._uncorrected[train[training.measured]]
-                    )
+                    known = self._uncorrected[train]
                 else:
                     # No other split has predicted the training rows.
                     training = self._sample.take(train)
-                    inner = CrossValidation(self._method, training, training.splits(most=3))
-                    correction = training.correction(self._method, inner._uncorrected[training.measured])
+                    known = CrossValidation(self._method, training, training.splits(most=3))._uncorrected
+                correction = training.correction(self._method, known[training.measured])
                 probabilities[held] = correction.apply(probabilities[held])
         return probabilities
 

@@ -116,10 +116,8 @@ def _test_together(
     live: Floats, expected: Floats, total: float, rows: float, size: float
 ) -> tuple[float, bool]:
     """Return the share of traffic that has changed label, and whether a chi-squared test calls that drift."""
-    pooled, distance = (
-        (total * live + rows * expected) / (total + rows),
-        float(np.abs(live - expected).sum() / 2),
-    )
+    pooled = (total * live + rows * expected) / (total + rows)
+    distance = float(np.abs(live - expected).sum() / 2)
     seen = pooled > 0
     statistic = size * np.sum((live - expected)[seen] ** 2 / np.maximum(pooled[seen], 1 / rows))
     return distance, _is_drift(total, chdtrc(max(seen.sum() - 1, 1), statistic), distance >= _MIN_DISTANCE)

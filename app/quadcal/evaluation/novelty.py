@@ -104,10 +104,8 @@ class Landscape:
             found[1] = 1 - (kernel(undamped, self.undamped) @ self.duals).max(axis=1)
         if len(self.marked):
             marked = vectors @ self.marked.T
-            found[2:4] = (
-                found[0] - _distance(marked, _NEIGHBOURS),
-                np.log(_votes(marked, cosines).sum(axis=1)),
-            )
+            found[2] = found[0] - _distance(marked, _NEIGHBOURS)
+            found[3] = np.log(_votes(marked, cosines).sum(axis=1))
         if len(self.pool):
             pool = vectors @ self.pool.T
             pool[pool > _SAME_TEXT] = -1  # Being in the pool must not make a text more novel.
@@ -133,9 +131,8 @@ class Reach:
 
     def distances(self, X: Floats, skipped: Bools | bool = False) -> Floats:
         """Return each row's mean distance to its nearest references, apart from the `skipped` pairs."""
-        return np.sort(np.where(skipped, np.inf, cdist(X, self.references)), axis=1)[:, :_NEIGHBOURS].mean(
-            axis=1
-        )
+        distances = np.where(skipped, np.inf, cdist(X, self.references))
+        return np.sort(distances, axis=1)[:, :_NEIGHBOURS].mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -207,9 +204,7 @@ def rank_among(scores: Floats, usual: Floats) -> Floats:
     """Return the share of the sorted `usual` scores below each score. It keeps rising beyond both ends."""
     share = 1 / (len(usual) + 1)
     inside = np.interp(scores, usual, share * np.arange(1, len(usual) + 1))
-    above, below = (
-        np.maximum(gap, 0) / (usual.std() or 1) for gap in (scores - usual[-1], usual[0] - scores)
-    )
+    above, below = np.maximum([scores - usual[-1], usual[0] - scores], 0) / (usual.std() or 1)
     return inside + share * (above / (1 + above) - below / (1 + below))
 
 

@@ -119,6 +119,7 @@ def _measure_one_of(result: HeldOut, raw: Floats | None, labels: Sequence[str]) 
     model = (
         None if raw is None else HeldOut(raw, result.y[first], result.groups[first], result.weights[first])
     )
+    confusion = metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
     calibrated, majority = measure(result), measure_majority(result, shares)
     uncalibrated = measure(model) if model else None
     advice = []
@@ -143,9 +144,7 @@ def _measure_one_of(result: HeldOut, raw: Floats | None, labels: Sequence[str]) 
         raw=uncalibrated,
         majority=majority,
         per_class=Confusion(result).per_class(labels),
-        confusion=metrics.confusion(result.probabilities.argmax(axis=1), result.y, len(labels))
-        .astype(int)
-        .tolist(),
+        confusion=confusion.astype(int).tolist(),
         reliability=reliability(result.confidence, result.right, result.weights),
     )
 
@@ -219,14 +218,12 @@ def find_suspects(result: HeldOut, labels: Sequence[str], rows: Sequence[Row]) -
     if not result.space.exclusive:
         return []
     predicted, confidence, truth = result.probabilities.argmax(axis=1), result.confidence, result.truth
-    typical = np.bincount(result.y, truth, len(labels)) / np.maximum(
-        np.bincount(result.y, minlength=len(labels)), 1
-    )
+    counts = np.bincount(result.y, minlength=len(labels))
+    typical = np.bincount(result.y, truth, len(labels)) / np.maximum(counts, 1)
     # A label that was never learned casts no doubt on its rows.
     learned = typical[result.y] > 0
-    found = np.flatnonzero(
-        (predicted != result.y) & (confidence >= np.maximum(typical[predicted], 0.8)) & learned
-    )
+    is_sure = confidence >= np.maximum(typical[predicted], 0.8)
+    found = np.flatnonzero((predicted != result.y) & is_sure & learned)
     return [
         Suspect(
             row=rows[i].where,

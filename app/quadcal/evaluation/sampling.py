@@ -54,6 +54,11 @@ def labelled_rows(task: Task, rows: Sequence[Row]) -> Bools:
     return np.array([row.label in task.labels or row.labels is not None for row in rows], dtype=bool)
 
 
+def measured_rows(task: Task, rows: Sequence[Row]) -> Bools:
+    """Return a mask of the rows that held-out predictions are kept for: the labelled and random ones."""
+    return labelled_rows(task, rows) & ~selected_rows(rows)
+
+
 def marked_rows(task: Task, rows: Sequence[Row]) -> Bools:
     """Return a mask of the rows that are out of scope."""
     return np.array([row.label in task.out_of_scope for row in rows], dtype=bool)

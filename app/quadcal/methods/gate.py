@@ -32,7 +32,7 @@ class Gate(NamedTuple):
     def answer(self, members: Blocks) -> tuple[Floats, Bools]:
         """Return the blend's log-probabilities, and a mask of the rows that it is unsure of."""
         logits = blend_logits(members, self.scales, self.heads)
-        return logits, _lead(logits + self.shift) < self.threshold
+        return logits, lead(logits + self.shift) < self.threshold
 
 
 def sure_above(first: Floats, whole: Floats, weights: Floats) -> float | None:
@@ -50,7 +50,7 @@ def sure_above(first: Floats, whole: Floats, weights: Floats) -> float | None:
     added = (whole - explained)[: max(_MAX_SIMULATED // first.size, 1), None]
     answers = first.argmax(axis=1)
     losses = (_regret(whole[None], answers) + _regret(explained + added, answers)) / 2
-    order = np.argsort(-(leads := _lead(first)), kind="stable")
+    order = np.argsort(-(leads := lead(first)), kind="stable")
     spent = np.cumsum((losses * weights[:_MAX_ROWS])[order]) / weights[:_MAX_ROWS].sum()
     answered = np.count_nonzero(spent <= _EXPECTED_LOSS) - _SPARE_ROWS
     if answered < (1 - _MOST_PASSED) * len(first):
@@ -59,7 +59,7 @@ def sure_above(first: Floats, whole: Floats, weights: Floats) -> float | None:
 
 
 def passed_share(logits: Floats, threshold: float, weights: Floats) -> float:
-    return float(np.average(_lead(logits) < threshold, weights=weights))
+    return float(np.average(lead(logits) < threshold, weights=weights))
 
 
 def _regret(logits: Floats, answers: Ints) -> Floats:
@@ -68,5 +68,6 @@ def _regret(logits: Floats, answers: Ints) -> Floats:
     return (chances.max(axis=2) - chances[:, np.arange(len(answers)), answers]).mean(axis=0)
 
 
-def _lead(logits: Floats) -> Floats:
+def lead(logits: Floats) -> Floats:
+    """Return how far each row's highest column is ahead of the next."""
     return np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)

@@ -38,15 +38,8 @@ class Answers:
         """Return answers of which nothing more is known yet."""
         count, raw = len(names), np.full(probabilities.shape, np.nan)
         unjudged = Judgements(np.full(count, np.nan), np.ones(count))
-        return cls(
-            names,
-            probabilities,
-            raw,
-            truncated,
-            np.zeros(count, bool),
-            unjudged,
-            np.full(count, "model", "U7"),
-        )
+        censored, answered_by = np.zeros(count, bool), np.full(count, "model", "U7")
+        return cls(names, probabilities, raw, truncated, censored, unjudged, answered_by)
 
     @property
     def is_judged(self) -> Bools:

@@ -51,9 +51,7 @@ def most_varied(
 
     With few labels, the least sure inputs all lie between the same two of them, so variety counts too.
     """
-    doubt, counts = (
-        calibrator.space.doubt(probabilities),
-        target_matrix(calibrator.task, labelled).sum(axis=0),
-    )
+    doubt = calibrator.space.doubt(probabilities)
+    counts = target_matrix(calibrator.task, labelled).sum(axis=0)
     kept = np.argsort(-doubt, kind="stable")[:MAX_TEXTS]
     return kept[varied(doubt[kept], probabilities[kept].argmax(axis=1), texts[kept], seen, counts, count)]

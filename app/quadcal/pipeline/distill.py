@@ -67,10 +67,8 @@ def check_pool_size(size: int, request: DistillSpec) -> None:
 def check_trainable(calibrator: Calibrator, rows: Sequence[Row], scorer: Scorer) -> None:
     """Train a student on one blank row, so that a worker that cannot train fails before hours of scoring."""
     texts, labels = [[""] * len(calibrator.task.text_fields)], len(calibrator.task.labels)
-    multilingual, independent = (
-        is_multilingual([row.fields for row in rows]),
-        calibrator.thresholds is not None,
-    )
+    multilingual = is_multilingual([row.fields for row in rows])
+    independent = calibrator.thresholds is not None
     query = TrainingQuery(texts, np.eye(1, labels), np.ones(1), multilingual, independent=independent)
     run_as(replace(CALLER.get(), progress=Progress()), lambda: call_with_retries(scorer.train, query))
 
@@ -214,11 +212,8 @@ def _behind(student: Student, teacher: Calibrator) -> Calibrator:
 
 
 def _notices(earlier: list[Notice], info: StudentInfo, cut_share: float) -> list[Notice]:
-    notices = [
-        notice
-        for notice in earlier
-        if notice.code not in ("not_activated", "student_dropped", "weak_student")
-    ]
+    outdated = "not_activated", "student_dropped", "weak_student"
+    notices = [notice for notice in earlier if notice.code not in outdated]
     if info.deferred_share > _MUCH_DEFERRED:
         detail = f"The student defers {info.deferred_share:.0%} of the inputs, so it saves little time."
         advice = "Add texts to the pool, or raise max_disagreement."

@@ -17,7 +17,7 @@ from quadcal.errors import InvalidInput, Notice
 from quadcal.evaluation.estimate import Estimate
 from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.novelty import FALSE_ALARMS
-from quadcal.evaluation.sampling import labelled_rows, selected_rows
+from quadcal.evaluation.sampling import measured_rows
 from quadcal.evaluation.shares import Batch, Mistakes, independent_mistakes, independent_shares, powered
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.specs import Tally
@@ -107,7 +107,7 @@ def out_of_fold(calibrator: Calibrator, training: Sequence[Row], rows: Sequence[
     Equal features with no `id` may be chance, so they count only if nearly all of the rows have a match.
     """
     checked, held_out = list(training[: calibrator.n_checked]), held_out_rows(calibrator)
-    measured = list(compress(checked, labelled_rows(calibrator.task, checked) & ~selected_rows(checked)))
+    measured = list(compress(checked, measured_rows(calibrator.task, checked)))
     known = defaultdict(list)
     if held_out and len(measured) == len(held_out.y) - np.count_nonzero(held_out.y < 0):
         for row, probabilities in zip(measured, held_out.probabilities):

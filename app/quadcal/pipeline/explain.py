@@ -55,20 +55,16 @@ def _features(
     calibrator: Calibrator, training: TrainingSet, rows: Sequence[Row], scorer: Scorer | None
 ) -> tuple[Floats, Floats]:
     """Return the examples' features and the rows', in the best block that both can have."""
-    model, stored = (
-        replace(ModelClient.of(calibrator, scorer), widths=feature_widths(training.blocks)),
-        training.blocks,
-    )
+    stored = training.blocks
+    model = replace(ModelClient.of(calibrator, scorer), widths=feature_widths(stored))
     has_text = all(row.log_probs is None for row in rows)
     if has_text and ENCODER in stored:
         with suppress(NoEncoder, EncoderNotLoaded, ModelMismatch):
             return stored[ENCODER], compute_features(calibrator.task, rows, model, [ENCODER]).blocks[ENCODER]
     name = "mean" if has_text and "mean" in stored else SCORES
     name = name if calibrator.task.has_scores else next(own for own in COLUMNS if own in stored)
-    old, new = (
-        own.astype(np.float32)
-        for own in (stored[name], compute_features(calibrator.task, rows, model, [name]).blocks[name])
-    )
+    old = stored[name].astype(np.float32)
+    new = compute_features(calibrator.task, rows, model, [name]).blocks[name].astype(np.float32)
     if name == SCORES:  # Only the differences between a row's scores mean anything.
         old, new = (own - own.mean(axis=1, keepdims=True) for own in (old, new))
     # A language model's features have much in common for every text, which would make all of them alike.

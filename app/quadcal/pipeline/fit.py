@@ -57,8 +57,6 @@ def run_fit(plan: FitPlan) -> Fit:
 
 def _notices(plan: FitPlan, result: KindResult) -> list[Notice]:
     """Return the fit's warnings. A text counts as cut by a helper model only if the fit kept that model."""
-    truncated = was_cut(
-        plan.model, [row.fields for row in plan.rows], result.calibrator.blocks_read | {SCORES}
-    )
-    cut = truncation_notices(plan.rows, truncated)
+    read = result.calibrator.blocks_read | {SCORES}
+    cut = truncation_notices(plan.rows, was_cut(plan.model, [row.fields for row in plan.rows], read))
     return cut + [notice for notice in result.notices if not cut or notice.code != "truncated"]

@@ -52,7 +52,10 @@ class Scan(NamedTuple):
         return {name: average(sentences, own[kept]) for name, own in self.embeddings.items()}
 
     def chosen(self, focus: Focus, field: int) -> tuple[list[int], bool]:
-        """Return the positions of the excerpt's sentences, and whether the choice is in doubt."""
+        """Return the positions of the excerpt's sentences, and whether the choice is in doubt.
+
+        The text is a document to be summed up, a request with no other talk, or a request among other talk.
+        """
         if focus.names:
             names = [focus.names[name] for name in self.embeddings]
             scores = partiality(list(self.embeddings.values()), names)

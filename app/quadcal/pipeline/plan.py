@@ -48,10 +48,8 @@ def plan_fit(request: FitSpec, scorer: Scorer | None, limits: Limits = NO_LIMITS
     priors = request.priors or (
         distorted_shares(*inside) if method.learns_shares and not unlabelled else None
     )
-    if (
-        not (scorer or request.examples or request.history or method.needs_reference_scores)
-        and "log_probs" in kind.supports
-    ):
+    needs_prompt = scorer or request.examples or request.history or method.needs_reference_scores
+    if not needs_prompt and "log_probs" in kind.supports:
         # With neither examples nor a model, the scores can only be precomputed ones.
         task = replace(task, prompt=None)
     plan = FitPlan(

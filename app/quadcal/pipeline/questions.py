@@ -59,9 +59,6 @@ def ask(prepared: Prepared, state: str, scorer: Scorer | None) -> tuple[Floats, 
         scored = model.score(inputs)
         logits += _SCORE_WEIGHT * (log_softmax(scored.log_probs[0]) - prepared.bias)
     if prepared.name_vectors is not None:
-        logits += (
-            _COSINE_WEIGHT
-            * (2 if prepared.bias is None else 1)
-            * (prepared.name_vectors @ SENTENCE_ENCODER.embed(model, inputs)[0].astype(float))
-        )
+        cosines = prepared.name_vectors @ SENTENCE_ENCODER.embed(model, inputs)[0].astype(float)
+        logits += _COSINE_WEIGHT * (2 if prepared.bias is None else 1) * cosines
     return softmax(logits), bool(model.was_cut(inputs, model.models)[0])

@@ -48,11 +48,9 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     given, past = kind.as_examples(request.examples, "examples"), kind.as_examples(request.history, "history")
     request = request.model_copy(update={"examples": [*given, *past]})
     precomputed = (bool(features) and spec.template is None and not spec.slots) or _is_precomputed(request)
-    bare = (
-        None
-        if precomputed
-        else _bare_prompt(spec, [*request.examples, *(spec.demonstrations or [])], kind, request.scoring)
-    )
+    bare = None
+    if not precomputed:
+        bare = _bare_prompt(spec, [*request.examples, *(spec.demonstrations or [])], kind, request.scoring)
     if bare and (both := [name for name in bare.template_fields if name in features]):
         raise InvalidInput(
             "invalid_request", f"{listed(map(quoted, both))} cannot be both text and a feature."
@@ -80,11 +78,8 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     is_auto = (request.method or kind.default_method) == Auto.name
     from_names = is_auto and any(row.answer is None for row in rows)
     descriptions = None
-    if (
-        request.descriptions
-        or from_names
-        or (is_auto and request.kind == "classification" and not precomputed)
-    ):
+    guesses = from_names or (is_auto and request.kind == "classification" and not precomputed)
+    if request.descriptions or guesses:
         described = read_descriptions(request.descriptions or {}, labels | {name: [name] for name in outside})
         descriptions = {name: text for name, text in described.items() if name in labels}
         labels = labels if precomputed else with_telling_words(labels, descriptions)
@@ -100,15 +95,14 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
         drawn = draw_shots(without(inside, demonstrations), spec.shots or 0, keep_each_label=bool(labels))
     demonstrations += drawn
     # The model has been told a demonstration's answer, so it says nothing about new texts.
-    kept = without(
-        [_with_fields(row, fields) for row in rows], [_with_fields(row, fields) for row in demonstrations]
-    )
+    told = [_with_fields(row, fields) for row in demonstrations]
+    kept = without([_with_fields(row, fields) for row in rows], told)
     if repeats := len(rows) - len(kept) - len(drawn):
         detail = (
             f"{repeats} examples repeat a demonstration, or nearly do, and were left out of the estimate set."
         )
         notices.append(Notice("demonstrations_in_examples", detail))
-    if history := without(history, [_with_fields(row, fields) for row in demonstrations]):
+    if history := without(history, told):
         kept = shuffled(with_history(kept, history, input_keys(kept + history), outside), request.seed)
     if problem := group_problem(kept):
         notices.append(Notice("group_ignored", f"Folds do not follow group, because {problem}."))
@@ -116,20 +110,11 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
 
     # A multilabel task's prompt lists no labels, so that its features stay valid when they change.
     listed_labels = {} if "tags" in kind.supports else labels
-    prompt = (
-        _prompt(spec, bare, listed_labels, demonstrations, literal="trim" not in kind.supports)
-        if bare
-        else None
-    )
-    if (
-        prompt
-        and descriptions is not None
-        and spec.shots is None
-        and spec.demonstrations is None
-        and (is_auto or spec.uses_defaults)
-        and (request.descriptions or labels.keys() - {row.label for row in drawn})
-        and listed_labels
-    ):
+    literal = "trim" not in kind.supports
+    prompt = _prompt(spec, bare, listed_labels, demonstrations, literal) if bare else None
+    allows_guide = spec.shots is None and spec.demonstrations is None and (is_auto or spec.uses_defaults)
+    needs_guide = request.descriptions or labels.keys() - {row.label for row in drawn}
+    if prompt and listed_labels and descriptions is not None and allows_guide and needs_guide:
         prompt = with_guide(prompt, labels, descriptions)
     if any(row.log_probs for row in kept) and (
         features or (may_have_features(request, kind) and has_other_tokens(kept, labels))
@@ -138,13 +123,12 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     if features and not prompt:  # With no text, nothing can be learned from a row that has no label.
         kept, left_out = require_labels(kept, "A fit on features", skip=True) if kept else ([], [])
         notices += left_out
-    max_tokens = request.max_tokens or DEFAULT_MAX_TOKENS
     task = Task(
         kind=request.kind,
         labels=labels,
         prompt=prompt,
         scoring=request.scoring,
-        max_tokens=max_tokens,
+        max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS,
         out_of_scope=outside,
         descriptions=descriptions,
         features=learn_features(features, kept),
@@ -152,12 +136,8 @@ def resolve_fit(request: FitSpec) -> tuple[Task, list[Row], list[Row], list[Noti
     # A demonstration that was given as such is no sample of traffic. A copy of one may have an ID of its own.
     shown = [row if row in drawn else replace(row, sampling="selected") for row in demonstrations]
     texts = {row.content for row in shown}
-    return (
-        task,
-        kept,
-        [row for row in rows if texts and row.content in texts and row not in drawn] + shown,
-        notices,
-    )
+    copies = [row for row in rows if texts and row.content in texts and row not in drawn]
+    return task, kept, copies + shown, notices
 
 
 def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:
@@ -171,11 +151,8 @@ def resolve_score(request: ScoreSpec) -> tuple[Task, list[Row]]:
         spec, [*request.inputs, *(spec.demonstrations or [])], KINDS["classification"], request.scoring
     )
     demonstrations, _ = match_labels(_demonstrations(spec, bare.template_fields), labels)
-    task = Task(
-        labels=labels,
-        prompt=_prompt(spec, bare, labels, demonstrations, literal=True),
-        scoring=request.scoring,
-    )
+    prompt = _prompt(spec, bare, labels, demonstrations, literal=True)
+    task = Task(labels, prompt, scoring=request.scoring)
     rows = read_rows(request.inputs, task.fields, "inputs")
     if scored := [row.where for row in rows if row.log_probs is not None]:
         raise InvalidInput("invalid_row", f"{scored[0]} has log_probs, but /score takes text.")

@@ -48,14 +48,8 @@ def carried_features(
     blocks = _still_valid(old, task, stored.rows, without_source(stored.blocks, TUNED_ENCODER))
     blocks = {name: own for name, own in blocks.items() if name not in COLUMNS}
     only_relabels = request.relabel or request.out_of_scope
-    asks_more = (
-        request.method
-        or request.options
-        or request.examples
-        or request.history
-        or request.feedback
-        or request.pool
-    )
+    adds_rows = request.examples or request.history or request.feedback or request.pool
+    asks_more = adds_rows or request.method or request.options
     if only_relabels and not asks_more and _needs_no_model(old, task, blocks):
         model = replace(ModelClient.of(replace(old, task=task), scorer), widths=feature_widths(blocks))
     else:

@@ -135,11 +135,8 @@ def _ask_method(
     own = stage.probabilities(blocks)
     probabilities, deferred = stage.decide(own, priors)
     answers = Answers.of([list(task.labels)] * len(rows), probabilities, features.truncated)
-    answers.censored, answers.warnings, answers.running_mean = (
-        features.censored.sum(axis=1) > 0,
-        warnings,
-        running,
-    )
+    answers.censored = features.censored.sum(axis=1) > 0
+    answers.warnings, answers.running_mean = warnings, running
     if task.prompt and stage.blocks_first <= CHEAP:
         by_model = stage.method.unsure(blocks) if stage.blocks_read - CHEAP else False
         answers.answered_by[:] = np.where(by_model, "model", "encoder")

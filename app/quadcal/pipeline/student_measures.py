@@ -6,12 +6,11 @@ from itertools import compress
 
 import numpy as np
 
-from quadcal.arrays import Bools
 from quadcal.calibrator import Calibrator, Fit
 from quadcal.evaluation.novelty import Novelty
 from quadcal.evaluation.novelty_fit import MAX_REFERENCES, fit_novelty
 from quadcal.evaluation.report import Report, build_report
-from quadcal.evaluation.sampling import labelled_rows, marked_rows, selected_rows
+from quadcal.evaluation.sampling import marked_rows, measured_rows
 from quadcal.methods.blocks import SCORES
 from quadcal.pipeline.kinds.classification.measure import as_sample, complete_report, raw_probabilities
 from quadcal.stages.student import Student, student_texts, too_long
@@ -43,7 +42,8 @@ def student_novelty(student: Student, fit: Fit, pool: Sequence[Row]) -> Novelty 
 
 def with_cut_rows_deferred(student: Student, fit: Fit) -> Student:
     """Give each measured row that the student cuts the teacher's answer, as a prediction would."""
-    teacher, rows = fit.calibrator, compress(fit.checked.rows, _measured(fit))
+    teacher = fit.calibrator
+    rows = compress(fit.checked.rows, measured_rows(teacher.task, fit.checked.rows))
     if (own := student.held_out) is None or (out_of_fold := teacher.expected(teacher.priors)) is None:
         return student
     texts = student_texts(teacher.task, (row.fields for row in rows))
@@ -60,16 +60,9 @@ def measure_student(distilled: Calibrator, fit: Fit, defer: bool) -> Report | No
         return None
     folded, instability = teacher.method.learns_from_rows, teacher.instability or 0.0
     result = replace(result, cross_validated=folded, instability=instability)
-    report = build_report(
-        result, raw_probabilities(teacher, blocks, _measured(fit)), list(teacher.task.labels)
-    )
+    raw = raw_probabilities(teacher, blocks, measured_rows(teacher.task, fit.checked.rows))
+    report = build_report(result, raw, list(teacher.task.labels))
     complete_report(report, distilled)
     # These parts are about the examples and the method, which are the teacher's.
     kept = "advice", "methods", "columns", "learning_curve", "suspect_rows"
     return report.model_copy(update={key: getattr(old, key) for key in kept})
-
-
-def _measured(fit: Fit) -> Bools:
-    """Return a mask of the examples that the teacher's held-out predictions are for."""
-    rows = fit.checked.rows
-    return labelled_rows(fit.calibrator.task, rows) & ~selected_rows(rows)

@@ -26,13 +26,11 @@ def stand_ins(out_of_fold: Floats, trial: Trial, seed: int) -> Floats:
         same_label = np.flatnonzero(labels == teacher.argmax())
         candidates = same_label if len(same_label) else np.arange(len(labels))
         distances = np.abs(certainties[candidates] - own_certainty)
-        match = random.choice(
-            candidates[np.lexsort([random.random(len(candidates)), distances])[:_NEIGHBOURS]]
-        )
+        nearest = np.lexsort([random.random(len(candidates)), distances])[:_NEIGHBOURS]
+        match = random.choice(candidates[nearest])
         # The labels are paired by the teacher's ranking of them, which may differ between the two texts.
-        row[np.argsort(-teacher, kind="stable")] = trial.student[
-            match, np.argsort(-trial.teacher[match], kind="stable")
-        ]
+        ranking = np.argsort(-trial.teacher[match], kind="stable")
+        row[np.argsort(-teacher, kind="stable")] = trial.student[match, ranking]
     return result
 
 

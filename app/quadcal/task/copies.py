@@ -82,11 +82,8 @@ def telling_scores(*lists: Sequence[Row]) -> set[str]:
         draws = Counter(content for content, row in scored if row.sampling == "random")
         for content, row in scored:
             ids[content].update([] if row.id is None else [str(row.id)])
-            if (
-                requests[content, row.batch and row.batch.id] > 1
-                or draws[content] > 2
-                or len(ids[content]) > 1
-            ):
+            is_sent_twice = requests[content, row.batch and row.batch.id] > 1
+            if is_sent_twice or draws[content] > 2 or len(ids[content]) > 1:
                 repeated.add(content)
             elif _is_precise(row):
                 precise.add(content)

@@ -92,11 +92,8 @@ def _latest_history(rows: Sequence[Row], task: Task, keys: Mapping[str, Hashable
     """Return each input's rows in the last request that has it, under the task's names for their labels."""
     last, found = {keys[row.key]: row.batch for row in rows}, []
     for row in rows:
-        if (
-            row.batch == last[keys[row.key]]
-            and (names := current_names(row, task)) is not None
-            and DROPPED not in names
-        ):
+        names = current_names(row, task) if row.batch == last[keys[row.key]] else None
+        if names is not None and DROPPED not in names:
             found.append(replace(row, label=names[0]) if row.labels is None else replace(row, labels=names))
     return found
 

@@ -145,11 +145,8 @@ def text_columns(
 def feature_columns(rows: Sequence[Mapping[str, Any]], names: Sequence[str], label_column: str) -> list[str]:
     """Return the columns of numbers and categories, if the rows have nothing else to go by."""
     rows = [row for row in rows if label_text(row.get(label_column)) is not None][:SAMPLED_ROWS]
-    if (
-        len(rows) < _MIN_FEATURE_ROWS
-        or any(map(names_text, names))
-        or text_columns(rows, names, label_column)
-    ):
+    has_text_name = any(map(names_text, names))
+    if len(rows) < _MIN_FEATURE_ROWS or has_text_name or text_columns(rows, names, label_column):
         return []
     columns = [Profile(rows, name) for name in names if not (names_id_or_date(name) or names_index(name))]
     # Among few rows, a good judge may agree with every label.

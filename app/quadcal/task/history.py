@@ -27,10 +27,8 @@ def with_history(
     known = {keys.get(row.key): row for row in trusted if row.answer is not None}
     drawn = {keys.get(row.key): row for row in trusted if row.answer is not None and row.sampling == "random"}
     if sum(row.label not in out_of_scope for row in drawn.values()) >= MIN_RANDOM_ROWS:
-        return [
-            *trusted,
-            *(replace(row, sampling="selected") for row in history if keys[row.key] not in known),
-        ]
+        new = [replace(row, sampling="selected") for row in history if keys[row.key] not in known]
+        return [*trusted, *new]
     # A row that someone chose to check keeps its place in the sample, or only the easy ones would be left.
     rest, replaced = [], set()
     for row in history:

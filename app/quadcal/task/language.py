@@ -12,10 +12,8 @@ from quadcal.cleaning import clean
 # English sets have up to 1% of texts, such as lists of names, that seem to be in another language.
 _FOREIGN_SHARE = 0.05
 _MOST_TEXTS, _MOST_CHARS = 2000, 1000
-_LATIN, _OTHER_SCRIPT = (
-    regex.compile(r"\p{Latin}"),
-    regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.V1),
-)
+_LATIN = regex.compile(r"\p{Latin}")
+_OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.V1)
 # The detector names some language for any text, and is often wrong on a few English words. With these two
 # bounds it takes about one English text in 1,000 for foreign, and finds most foreign texts of four words.
 _LEAST_PROBABILITY, _LEAST_ODDS_AGAINST_ENGLISH = 0.3, 30

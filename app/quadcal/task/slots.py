@@ -28,7 +28,7 @@ def braced(template: str) -> list[str]:
     return [name for name in names if can_be_slot(name) and not is_identifier(name)]
 
 
-def find_slots(template: str, declared: Container[str] = ()) -> Iterator[re.Match[str]]:
+def find_slots(template: str, declared: Container[str]) -> Iterator[re.Match[str]]:
     return (found for found in _BRACED.finditer(template) if _is_slot(found[1], declared))
 
 
@@ -38,7 +38,7 @@ def slots(template: str, declared: Sequence[str] = ()) -> list[str]:
     return [name for name in names if name != "label"]
 
 
-def fill(template: str, values: Mapping[str, str], declared: Container[str] = ()) -> str:
+def fill(template: str, values: Mapping[str, str], declared: Container[str]) -> str:
     """Fill the template's slots in one pass. Values are not expanded again, and other braces are text."""
     return _BRACED.sub(lambda found: values[found[1]] if _is_slot(found[1], declared) else found[0], template)
 

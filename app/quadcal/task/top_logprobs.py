@@ -25,11 +25,8 @@ def as_token_map(value: Any, where: str) -> dict[str, Any]:
         return as_token_map(value[0], where)
     scores: dict[str, Any] = {}
     for entry in value:
-        if (
-            not isinstance(token := entry.get("token"), str)
-            or "logprob" not in entry
-            or "top_logprobs" in entry
-        ):
+        token = entry.get("token")
+        if not isinstance(token, str) or "logprob" not in entry or "top_logprobs" in entry:
             detail = (
                 f"{where}: each entry of log_probs must be a candidate with a token and a logprob, not "
                 f"{quoted(entry)}."

@@ -39,16 +39,14 @@ class SentenceEncoder(Source):
     def compute(
         self, client: ModelClient, inputs: Sequence[Fields], missing: frozenset[str], known: Blocks
     ) -> Computed:
-        blocks = {
-            self.embedding: known[self.embedding] if self.embedding in known else self.embed(client, inputs)
-        }
+        vectors = known[self.embedding] if self.embedding in known else self.embed(client, inputs)
+        blocks = {self.embedding: vectors}
         if self.similarity in missing:
-            by_field = blocks[self.embedding].reshape(len(inputs), len(client.task.text_fields), -1)
+            by_field = vectors.reshape(len(inputs), len(client.task.text_fields), -1)
             names = self.embed_names(client).astype(np.float32)
             if by_field.shape[2] == names.shape[1]:
-                blocks[self.similarity] = (by_field.mean(axis=1, dtype=np.float32) @ names.T).astype(
-                    np.float16
-                )
+                cosines = by_field.mean(axis=1, dtype=np.float32) @ names.T
+                blocks[self.similarity] = cosines.astype(np.float16)
         return Computed(blocks)
 
     def embed(self, client: ModelClient, inputs: Sequence[Fields]) -> Floats:
@@ -68,12 +66,11 @@ class SentenceEncoder(Source):
         """Return the embedding of what each label means: its description, its name, or its first word."""
         if self.name not in client.name_vectors:
             labels, described = client.task.labels.items(), client.task.descriptions
-            names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
-            texts = (
-                [name.replace("_", " ") for name in names]
-                if described is None
-                else [meaning(*each, described) for each in labels]
-            )
+            if described is None:
+                names = (name if any(map(str.isalpha, name)) else words[0] for name, words in labels)
+                texts = [name.replace("_", " ") for name in names]
+            else:
+                texts = [meaning(name, words, described) for name, words in labels]
             vectors = client.embed(self.name, role or self.role, list(zip(texts)))[0]
             # To an encoder, "not spam" is much like "spam". Such a label is equally far from every text.
             vectors[[is_negation(name) and name not in (described or ()) for name, _ in labels]] = 0

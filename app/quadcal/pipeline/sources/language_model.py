@@ -39,11 +39,9 @@ class LanguageModel(Source):
             return Computed({})
         scored = client.score(inputs, states=states, states_only=SCORES not in missing)
         blocks = {} if scored.states is None else dict(zip(STATES, scored.states.swapaxes(0, 1)))
-        return (
-            Computed({SCORES: scored.log_probs} | blocks, scored.censored)
-            if SCORES in missing
-            else Computed(blocks)
-        )
+        if SCORES in missing:
+            return Computed({SCORES: scored.log_probs} | blocks, scored.censored)
+        return Computed(blocks)
 
 
 LANGUAGE_MODEL = LanguageModel()

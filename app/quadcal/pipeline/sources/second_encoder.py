@@ -20,9 +20,8 @@ class SecondEncoder(SentenceEncoder):
     most_rows = 15_000
 
     def suits(self, task: Task) -> bool:
-        return (
-            len(task.text_fields) != 2
-        )  # What matters in a pair is how its texts relate, which it cannot see.
+        # What matters in a pair is how its texts relate, which it cannot see.
+        return len(task.text_fields) != 2
 
     def choose(self, client: ModelClient, inputs: Sequence[Fields]) -> None:
         if self.name not in client.models and is_multilingual(inputs):
