@@ -13,6 +13,7 @@ from quadcal.student.student import StudentInfo
 from quadcal.task.columns import Columns
 from quadcal.task.features import Feature
 from quadcal.task.labels import Labels
+from quadcal.task.omitted import omitted_if
 from quadcal.task.prompt import Prompt, Scoring
 from quadcal.task.task import Kind
 
@@ -34,20 +35,12 @@ class Summary(BaseModel):
     chosen: dict[str, Any] = Field(description="The settings that the method chose.")
     labels: list[str]
     label_words: Labels
-    descriptions: dict[str, str] = Field(
-        default={}, exclude_if=lambda value: not value, description="What the labels mean."
-    )
-    out_of_scope: list[str] = Field(
-        default=[], exclude_if=lambda value: not value, description='The labels that mean "none of these".'
-    )
+    descriptions: dict[str, str] = omitted_if({}, "What the labels mean.")
+    out_of_scope: list[str] = omitted_if([], 'The labels that mean "none of these".')
     priors: dict[str, float] | None
     n_examples: int = Field(description="Rows in the estimate set, which leaves out demonstrations.")
-    n_unlabelled: int = Field(
-        default=0, exclude_if=lambda value: not value, description="How many of those rows have no label."
-    )
-    n_history: int = Field(
-        default=0, exclude_if=lambda value: not value, description="How many of those rows came as history."
-    )
+    n_unlabelled: int = omitted_if(0, "How many of those rows have no label.")
+    n_history: int = omitted_if(0, "How many of those rows came as history.")
     model: ModelIdentity | None
     encoder: ModelIdentity | None = Field(description="The sentence encoder, if predictions use one.")
     second_encoder: ModelIdentity | None = Field(default=None, description="Set if predictions use one.")
@@ -58,22 +51,14 @@ class Summary(BaseModel):
     )
     cost: Cost | None = Field(default=None, description="Null if no model was timed.")
     prompt: Prompt | None
-    columns: Columns | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="Present if it was fitted on a file whose columns are not named after their fields.",
+    columns: Columns | None = omitted_if(
+        None, "Present if it was fitted on a file whose columns are not named after their fields."
     )
-    features: list[Feature] = Field(
-        default=[], exclude_if=lambda value: not value, description="How each feature column is read."
-    )
+    features: list[Feature] = omitted_if([], "How each feature column is read.")
     scoring: Scoring
     seed: int
     created_at: datetime
     warnings: list[Notice]
     report: Report | None = Field(description="Null when too few random examples have a label.")
-    comparison: Comparison | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set by a refit."
-    )
-    student: StudentInfo | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set if the version was distilled."
-    )
+    comparison: Comparison | None = omitted_if(None, "Set by a refit.")
+    student: StudentInfo | None = omitted_if(None, "Set if the version was distilled.")

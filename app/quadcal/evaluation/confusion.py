@@ -11,6 +11,7 @@ from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.curves import PrecisionRecall
 from quadcal.evaluation.estimate import Design, Estimate, Total
 from quadcal.evaluation.heldout import HeldOut
+from quadcal.task.omitted import omitted_if
 
 # A fit on all rows may move a boundary by this many standard errors of the two labels' log odds.
 _BOUNDARY_SHIFT = 0.5
@@ -24,10 +25,8 @@ class ClassMeasures(BaseModel):
     precision: Estimate | None = Field(description="Null if the label was never predicted.")
     recall: Estimate | None
     f1: Estimate | None = Field(default=None, description="Null if the label has no rows.")
-    threshold: float | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="A multilabel task gives the label where its probability reaches this.",
+    threshold: float | None = omitted_if(
+        None, "A multilabel task gives the label where its probability reaches this."
     )
     curve: list[PrecisionRecall] = Field(default=[], description="Precision and recall, by rising threshold.")
 

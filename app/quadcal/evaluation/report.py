@@ -15,6 +15,7 @@ from quadcal.evaluation.heldout import HeldOut
 from quadcal.evaluation.label_space import AnyOf
 from quadcal.evaluation.measures import Measures, accuracy, measure, measure_majority
 from quadcal.evaluation.out_of_scope import Detection
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import Row
 
 _MAX_SUSPECTS = 20
@@ -73,10 +74,8 @@ class ColumnMeasures(BaseModel):
 class Report(Measures, _Size):
     """Describes how well a calibrator does. Choice and generation tasks get only the two accuracies."""
 
-    micro_f1: Estimate | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="For a multilabel task, whose accuracy is the share of rows with every label right.",
+    micro_f1: Estimate | None = omitted_if(
+        None, "For a multilabel task, whose accuracy is the share of rows with every label right."
     )
     raw_accuracy: Estimate | None = Field(
         description="The model's accuracy before calibration. Null for a multilabel task, or features alone."
@@ -85,19 +84,15 @@ class Report(Measures, _Size):
     raw: Measures | None = None
     majority: Measures | None = Field(default=None, description="Always answering with the class shares.")
     methods: list[Standing] = Field(default=[], description="Best first.")
-    columns: list[ColumnMeasures] = Field(
-        default=[], exclude_if=lambda value: not value, description="An entry for each feature."
-    )
+    columns: list[ColumnMeasures] = omitted_if([], "An entry for each feature.")
     learning_curve: LearningCurve | None = None
     per_class: list[ClassMeasures] = []
     confusion: list[list[int]] = Field(default=[], description="Rows counted by true, then predicted, label.")
     reliability: list[ReliabilityBin] = []
     risk_coverage: list[RiskPoint] = []
     suspect_rows: list[Suspect] = Field(default=[], description="Probably mislabelled, likeliest first.")
-    out_of_scope: Detection | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="Present if some rows were out of scope. The other figures leave those rows out.",
+    out_of_scope: Detection | None = omitted_if(
+        None, "Present if some rows were out of scope. The other figures leave those rows out."
     )
 
 

@@ -25,6 +25,7 @@ from quadcal.scoring.encoding import reasoning_notices
 from quadcal.task.features import Feature
 from quadcal.task.focus import size
 from quadcal.task.labels import Labels
+from quadcal.task.omitted import omitted_if
 from quadcal.task.prompt import Fields, Prompt, as_text
 from quadcal.task.rows import Row, in_given_order
 from quadcal.task.task import Kind
@@ -48,9 +49,7 @@ class DryRun(BaseModel):
     label_counts: dict[str, int] = Field(description="The rows of each label in the estimate set.")
     label_words: Labels
     prompt: Prompt | None
-    features: list[Feature] = Field(
-        default=[], exclude_if=lambda value: not value, description="How each feature column is read."
-    )
+    features: list[Feature] = omitted_if([], "How each feature column is read.")
     rendered: Rendering | None = Field(description="The first example, as the model would read it.")
     warnings: list[Notice]
 

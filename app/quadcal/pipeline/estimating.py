@@ -22,6 +22,7 @@ from quadcal.evaluation.shares import Batch, Mistakes, independent_mistakes, ind
 from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.specs import Tally
 from quadcal.task.numbers import read_number
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import Row
 
 # A slice with fewer labelled rows than this is corrected for a shift instead.
@@ -42,9 +43,7 @@ class Shares(BaseModel):
 
     n_rows: int
     shares: dict[str, Estimate]
-    mean: Estimate | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Set if the labels are numbers."
-    )
+    mean: Estimate | None = omitted_if(None, "Set if the labels are numbers.")
     counted: dict[str, float] = Field(description="The mean probabilities, before any correction.")
     assumes: Literal["random_sample", "share_shift"] = Field(
         description="`random_sample`: the labelled rows are one of this batch. `share_shift`: the batch "

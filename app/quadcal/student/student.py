@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from quadcal.evaluation.estimate import Estimate
 from quadcal.scoring.base import ModelIdentity
+from quadcal.task.omitted import omitted_if
 
 
 class StudentFiles(NamedTuple):
@@ -29,9 +30,5 @@ class StudentInfo(BaseModel):
     deferred_share: float = Field(description="How often the student leaves an input to the full calibrator.")
     agreement_alone: float = Field(description="The agreement if nothing is deferred.")
     accuracy_alone: Estimate | None = Field(description="The report's accuracy if nothing is deferred.")
-    micro_f1_alone: Estimate | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="The same for a multilabel task's F1.",
-    )
+    micro_f1_alone: Estimate | None = omitted_if(None, "The same for a multilabel task's F1.")
     rows_per_second: float = Field(description="The speed of the student alone, on the server that made it.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from quadcal.task.omitted import omitted_if
 from quadcal.task.paths import with_paths
 from quadcal.task.rows import is_reserved
 
@@ -20,10 +21,8 @@ class Columns(BaseModel):
         description="Columns that were not read, although they have the name of a field "
         "or could have held a multilabel task's labels.",
     )
-    positions: list[str] = Field(
-        default=[],
-        exclude_if=lambda value: not value,
-        description="The label of each place, if the file gave its labels as lists of zeros and ones.",
+    positions: list[str] = omitted_if(
+        [], "The label of each place, if the file gave its labels as lists of zeros and ones."
     )
 
     def source(self, field: str, keys: Container[str]) -> str:

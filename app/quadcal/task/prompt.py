@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from quadcal.cleaning import clean
 from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import is_reserved
 from quadcal.task.slots import fill, find_slots, slots
 
@@ -58,10 +59,8 @@ class Prompt(BaseModel):
     chat: bool = False
     trim: bool = Field(default=False, description="Whether texts are normalised before they are scored.")
     clean: bool = Field(default=False, description="Whether markup and quoted replies are left out of texts.")
-    slots: list[str] = Field(
-        default=[],
-        exclude_if=lambda value: not value,
-        description="The template's fields. It is present only if one of their names is not an identifier.",
+    slots: list[str] = omitted_if(
+        [], "The template's fields. It is present only if one of their names is not an identifier."
     )
 
     def __hash__(self) -> int:
