@@ -5,10 +5,13 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from quadcal.evaluation.sampling import row_groups
+from quadcal.evaluation.sampling import joined_by_text, row_groups
 from quadcal.pipeline.resolve import resolve_fit
 from quadcal.schemas.requests import FitRequest
+from quadcal.task.features import learn_features
+from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, read_rows
+from quadcal.task.task import Task
 from tests import data
 from tests.calls import TEMPLATE, evaluate, fit, warnings
 from tests.tiny import TICKETS
@@ -120,6 +123,25 @@ def test_the_report_holds_on_fresh_rows(service):
     assert report.accuracy.low < fresh.report.accuracy.value < report.accuracy.high < 0.75
     assert "seen_examples" not in warnings(fresh)
     assert "seen_examples" in warnings(evaluate(service, with_references(TICKETS[:8], 1, start=9000)))
+
+
+def test_a_text_stays_in_one_fold_whatever_its_features(service):
+    # The labels are arbitrary, so only recognising a text from another fold could predict them.
+    texts = made_up(30, 4)
+    examples = [
+        {"text": text, "amount": 7 * index + copy * 311, "label": "ab"[index % 2]}
+        for index, text in enumerate(texts)
+        for copy in range(4)
+    ]
+    report = fit(service, method="auto", examples=examples, features=["amount"], prompt=TEMPLATE).report
+    assert report.accuracy.value < 0.75
+
+
+def test_a_blank_or_common_text_does_not_join_rows_with_other_features():
+    texts = [""] * 3 + ["No comment"] * 17 + made_up(10, 4) * 2
+    rows = [Row("", {"text": text, "amount": str(index)}, "a") for index, text in enumerate(texts)]
+    task = Task({"a": ["a"]}, Prompt(template="{text} {label}"), features=learn_features(["amount"], rows))
+    assert joined_by_text(task, rows, row_groups(rows)).tolist() == [*range(30), *range(20, 30)]
 
 
 def test_common_scores_are_copies_only_under_one_id():

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from quadcal.task.rows import Row
 from quadcal.task.task import Task
 
 RARE_CLASS_FLOOR = 3
+# Beside features, a text in more than this share of the rows is a category, which new rows will have too.
+_COMMON_TEXT = 0.1
 
 
 def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
@@ -35,14 +38,27 @@ def shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
 
 def row_groups(rows: Sequence[Row]) -> Ints:
     """Give one number to rows that are copies, near-copies or of one `group`, in order of appearance."""
-    first: dict[int | str, int] = {}
+    return _linked([(copies, row.group) for copies, row in zip(copy_groups(rows).tolist(), rows)])
+
+
+def joined_by_text(task: Task, rows: Sequence[Row], groups: Ints) -> Ints:
+    """Join the `groups` of rows that have the same text, or nearly, and differ in their features."""
+    if not (task.prompt and task.feature_fields):
+        return groups
+    texts = [replace(row, fields={key: row.fields.get(key, "") for key in task.text_fields}) for row in rows]
+    copies = copy_groups(texts)
+    is_rare = np.bincount(copies)[copies] <= max(_COMMON_TEXT * len(rows), 2)
+    joins = is_rare & np.array([bool(row.content.strip()) for row in texts], bool)
+    return _linked([(group, str(own) if kept else None) for group, own, kept in zip(groups, copies, joins)])
+
+
+def _linked(keys: Sequence[Iterable[Hashable]]) -> Ints:
+    """Give one number to rows that share any of their keys, apart from None, in order of appearance."""
+    first: dict[Hashable, int] = {}
     links = [
-        (index, first.setdefault(key, index))
-        for index, (copies, row) in enumerate(zip(copy_groups(rows).tolist(), rows))
-        for key in (copies, row.group)
-        if key is not None
+        (row, first.setdefault(key, row)) for row, own in enumerate(keys) for key in own if key is not None
     ]
-    return linked_groups(links, len(rows))
+    return linked_groups(links, len(keys))
 
 
 def selected_rows(rows: Sequence[Row]) -> Bools:

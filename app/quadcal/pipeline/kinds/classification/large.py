@@ -10,7 +10,7 @@ from quadcal.calibrator import TrainingSet
 from quadcal.caller import CALLER, run_interruptibly
 from quadcal.errors import InvalidInput, Notice, Unavailable
 from quadcal.evaluation.crossval import Sample
-from quadcal.evaluation.sampling import marked_rows
+from quadcal.evaluation.sampling import joined_by_text, marked_rows
 from quadcal.failures import Abandoned, Transient
 from quadcal.methods.auto import Auto
 from quadcal.methods.background import Background, Sums
@@ -105,7 +105,7 @@ def _later_rows(plan: FitPlan, training: TrainingSet) -> tuple[Ints, Ints, Ints]
 
     The second has those that are copies of a cross-validated row, or in its group.
     """
-    y, groups = targets(plan.task, training.rows), training.groups
+    y, groups = targets(plan.task, training.rows), joined_by_text(plan.task, training.rows, training.groups)
     later = (y >= 0) & (np.arange(len(y)) >= CHECKED_ROWS)
     related = np.isin(groups, groups[:CHECKED_ROWS])
     return y, np.flatnonzero(later & ~related), np.flatnonzero(later & related)

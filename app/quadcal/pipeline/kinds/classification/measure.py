@@ -16,7 +16,7 @@ from quadcal.evaluation.label_space import label_space
 from quadcal.evaluation.novelty import rank_among
 from quadcal.evaluation.out_of_scope import measure_detection
 from quadcal.evaluation.report import Report, build_report, find_suspects, risk_coverage
-from quadcal.evaluation.sampling import labelled_rows, selected_rows
+from quadcal.evaluation.sampling import joined_by_text, labelled_rows, selected_rows
 from quadcal.methods.base import Method
 from quadcal.methods.blocks import SCORES, Blocks
 from quadcal.pipeline.example_notices import too_few_random_rows
@@ -33,7 +33,7 @@ class Measurement(NamedTuple):
 
 def as_sample(task: Task, rows: Sequence[Row], blocks: Blocks, groups: Ints) -> Sample:
     if task.kind != "multilabel":
-        return Sample(blocks, targets(task, rows), groups, selected_rows(rows))
+        return Sample(blocks, targets(task, rows), joined_by_text(task, rows, groups), selected_rows(rows))
     tags = target_matrix(task, rows).astype(bool)
     # Each row is stratified by its rarest label, so that the examples of a rare one lie in different folds.
     rarest = np.where(tags, tags.sum(axis=0), np.inf).argmin(axis=1)
