@@ -49,6 +49,8 @@ def test_the_layout_of_a_fit_works_for_everything_after_it(client):
         "version": 2,
         "kind": "classification",
         "labels": fitted["labels"],
+        "descriptions": {},
+        "out_of_scope": [],
         "fields": FIELDS,
         "columns": columns,
         "has_student": False,

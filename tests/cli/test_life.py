@@ -37,7 +37,7 @@ def label_as(answers, monkeypatch, capfd):
     next(answers)
     with monkeypatch.context() as patch, Client() as client, ThreadPoolExecutor(2) as threads:
         patch.setattr(sys, "stdin", SimpleNamespace(readline=readline))
-        label._Session(client, client.get("life"), threads).run(None)
+        label._Session(client, client.get("life"), threads, may_fit=True).run(None)
     return "".join(printed)
 
 

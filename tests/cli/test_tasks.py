@@ -113,6 +113,7 @@ def test_a_predict_key_reads_the_layout_of_the_fit(quadcal, scorer, tmp_path, mo
             "fit", "-", "--task-id", "t", "--method", "bc", *columns, *url, "--api-key", "boss", given=export
         )
         shown = client.get("/models/t", headers={"Authorization": "Bearer app"}).json()
+        assert (shown.pop("descriptions"), shown.pop("out_of_scope")) == ({}, [])
         assert set(shown) == {"task_id", "version", "kind", "labels", "fields", "columns", "has_student"}
         arguments = "predict", "t", *url, "--api-key", "app"
         rows = rows_of(quadcal(*arguments, given=export + "Total;;;12\n"), delimiter=";")

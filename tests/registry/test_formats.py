@@ -16,7 +16,7 @@ from quadcal.calibrator import Fit
 from quadcal.methods.blocks import SCORES
 from quadcal.methods.registry import METHODS
 from quadcal.pipeline.feature_keys import feature_key
-from quadcal.registry import plain
+from quadcal.registry import events, plain
 from quadcal.registry.contents import Contents
 from quadcal.registry.format import to_files
 from quadcal.registry.history import History
@@ -25,6 +25,7 @@ from quadcal.registry.stored_task import dump_task
 from quadcal.schemas.requests import FeedbackRequest, PoolRequest
 from quadcal.service import tasks
 from quadcal.service.feedback import add_feedback
+from quadcal.service.live import live
 from quadcal.service.pool import add_inputs
 from quadcal.service.service import Service
 from quadcal.store.folder import FolderStore
@@ -61,6 +62,11 @@ def observe(root, task_id):
     seen["origins"] = [{k: v for k, v in row.batch.labels.items() if v != (k,)} or None for row in feedback]
     seen["pool"] = [row.fields for row in pool]
     seen["active"] = [head.version for head in History(store, task_id).active]
+    seen["events"] = events.page(History(store, task_id), "", 99).model_dump(mode="json")["items"]
+    if History(store, task_id).logging.number:
+        seen["live"] = live(Service(store, None), task_id).model_dump(
+            exclude={"labelled_share", "by_day", "by_version"}
+        )
     if calibrator.task.kind == "generation":
         seen["first"] = method.first_tokens(np.arange(50)[None], np.zeros((1, 50))).tolist()
     if estimate_set.blocks:
@@ -243,6 +249,9 @@ def write_fixture(root, encoder):
         for n, row in enumerate(examples)
     )
     with running_api(root, service.scorer) as client:
+        client.put("/calibrators/described/logging?note=Why", json={"share": 1, "days": 3650})
+        client.post("/predict", json={"task_id": "described", "inputs": [{"id": 7, "text": texts[0] + "!"}]})
+        client.post("/calibrators/described/feedback", json={"examples": [{"id": 7, "label": "billing"}]})
         form = {"task_id": "export", "text_column": ["Short title", "Description"]}
         client.post("/calibrators", files={"file": export.encode()}, data=form).raise_for_status()
     shutil.rmtree(root / "_jobs")

@@ -55,7 +55,7 @@ def test_a_version_is_plain_data_and_holds_no_stray_keys(service, tmp_path):
 def test_a_version_number_is_never_used_twice(service, tmp_path):
     assert refit(service, method="none").version == 2
     tasks.delete(service, "t")
-    assert files(tmp_path) == {"t/deleted-2": b""}
+    assert files(tmp_path / "t") == {"deleted-2": b""}
     assert catalogue.list_tasks(service, "", 10).items == []
     for call in (catalogue.describe, tasks.delete):
         with pytest.raises(NotFound):

@@ -33,7 +33,7 @@ class TaskInterface(OfVersion):
 
     kind: Kind
     labels: list[str]
-    descriptions: dict[str, str]
+    descriptions: dict[str, str] = Field(description="What the labels mean. Empty for a predict key.")
     out_of_scope: list[str] = Field(description='The labels that mean "none of these".')
     fields: list[str] = Field(description="The fields that an input must have. Empty if it takes log_probs.")
     columns: Columns | None = Field(description="The columns of the file that it was fitted on.")

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from quadcal.actor import ACTOR
 from quadcal.calibrator import Calibrator
 from quadcal.errors import Conflict, Notice, QuadCalError, Unavailable
 from quadcal.pipeline.kinds import KINDS
@@ -38,7 +39,7 @@ def interface(service: Service, task_id: str, version: int | None) -> TaskInterf
         version=version,
         kind=task.kind,
         labels=list(task.labels),
-        descriptions=task.descriptions or {},
+        descriptions=(task.descriptions or {}) if ACTOR.get().role != "predict" else {},
         out_of_scope=list(task.out_of_scope),
         fields=task.fields,
         columns=task.columns,
