@@ -17,6 +17,7 @@ from quadcal.registry.handouts import count_draws
 from quadcal.registry.log import Log, NewRow, Record
 from quadcal.registry.log_files import Entry, Run
 from quadcal.store.base import Listing, Store
+from quadcal.task.rows import time_of
 from quadcal.task.values import scalar_to_text
 
 DEFAULT_DAYS = 30.0
@@ -67,6 +68,8 @@ def write_setting(store: Store, task_id: str, listing: Listing, share: float, da
 
 def id_text(value: object) -> str:
     """Return the form in which IDs are compared. A spreadsheet may have saved 1001 as 1001.0."""
+    if type(value) is int:
+        return str(value)
     text = value.strip() if isinstance(value, str) else str(scalar_to_text(value))
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
@@ -125,7 +128,9 @@ def room(log: Log, limits: Limits, wanted: tuple[int, int] = (1, 1)) -> tuple[in
 
 def with_logged(log: Log, rows: Sequence[NewRow], limits: Limits) -> Log:
     """Add as many of the rows as there is room for, unless an erasure has come since they were predicted."""
-    rows = [row for row in rows if row.record.batch.at > log.state.erased_at]
+    batches = {row.record.batch.id for row in rows}
+    if late := {own for own in batches if time_of(own) <= log.state.erased_at}:
+        rows = [row for row in rows if row.record.batch.id not in late]
     count, size = room(log, limits, (len(rows), sum(len(row.line) for row in rows)))
     return log.plus([row for row in rows[: max(count, 0)] if (size := size - len(row.line)) >= 0])
 

@@ -16,12 +16,12 @@ from quadcal.pipeline.kinds import KINDS
 from quadcal.registry import events, logged
 from quadcal.registry.history import History
 from quadcal.registry.log import Log
-from quadcal.registry.log_files import Entry
 from quadcal.registry.rows import change_log, expire, read_log
 from quadcal.schemas.live import LoggingRequest, LoggingStatus
 from quadcal.service import tasks
+from quadcal.service.pending import PendingRow
 from quadcal.service.service import Service
-from quadcal.task.rows import Row, digest_of
+from quadcal.task.rows import Row
 
 logger = logging.getLogger(__name__)
 
@@ -45,18 +45,18 @@ def capture(
     if not (chosen and "feedback" in KINDS[task.kind].supports):
         return
     kept, names = [], set[str]()
-    for index, confidence in zip(chosen, calibrator.space.confidence(probabilities[chosen]).tolist()):
+    for index, confidence in zip(
+        chosen, calibrator.space.confidence(probabilities[chosen]).round(4).tolist()
+    ):
         row, said = rows[index], predictions[index]
-        # A text is kept as the pool keeps it, so that the two share their input.
-        texts = task.prompt.trimmed(row.fields) if task.prompt and row.log_probs is None else None
-        row = Row("", texts or row.fields, id=row.id, log_probs=row.log_probs)
+        if has_text := bool(task.prompt) and row.log_probs is None:
+            # A text is kept as the pool keeps it, so that the two share their input.
+            row = Row("", task.text_prompt.trimmed(row.fields), id=row.id)
+            has_text = any(map(str.strip, row.fields.values()))
         answer, decision = said.get("labels", said["label"]), said.get("decision")
-        for own in (answer, decision or []):
-            names.update([own] if isinstance(own, str) else own)
-        has_text = any(map(str.strip, (texts or {}).values()))
-        given = logged.Given(answer, round(confidence, 4), said.get("abstain", False), decision, has_text)
-        line = row.input_line
-        kept.append((Entry(0, digest_of(line), row.content_digest, row.id, given=given), line))
+        names.update(*([own] if isinstance(own, str) else own for own in (answer, decision or ())))
+        given = logged.Given(answer, confidence, said.get("abstain", False), decision, has_text)
+        kept.append(PendingRow(row.input_line, row.content_digest, row.id, given))
     service.pending.add(history.task_id, version, task, names, kept)
 
 
@@ -76,7 +76,8 @@ def write_pending(service: Service, task_id: str) -> None:
             logger.warning("Logged rows wait for the store", extra=fields(task=task_id, code=error.code))
             service.pending.put_back(task_id, rows)
             return
-        kept = len(log.records([row.record.key for row in rows]))
+        batches = {row.record.batch.id for row in rows}
+        kept = sum(len(run.entries) for run in log.runs("logged") if run.batch.id in batches)
         metrics.LOGGED.labels("kept").inc(kept)
         metrics.LOGGED.labels("dropped").inc(len(rows) - kept)
         service.pending.watched.add(task_id)

@@ -3,17 +3,26 @@
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from quadcal import metrics
 from quadcal.limits import MB
 from quadcal.registry.log import NewRow, Record
 from quadcal.registry.log_files import Entry
-from quadcal.task.rows import Batch
+from quadcal.registry.logged import Given
+from quadcal.task.rows import Batch, digest_of
 from quadcal.task.task import Task
 
 # While the store is slow or down, rows beyond this much memory are dropped.
 MAX_BYTES = 64 * MB
 _ROW_BYTES = 600
+
+
+class PendingRow(NamedTuple):
+    line: bytes
+    content: str
+    id: str | int | float | None
+    given: Given
 
 
 @dataclass
@@ -22,12 +31,14 @@ class _OpenBatch:
 
     id: str = field(default_factory=Batch.new_id)
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    rows: list[tuple[Entry, bytes]] = field(default_factory=list)
+    rows: list[PendingRow] = field(default_factory=list)
 
     def closed(self, version: int) -> list[NewRow]:
         batch = Batch(self.id, "logged", self.labels, version=version, listed=True)
-        numbered = enumerate(self.rows)
-        return [NewRow(Record(batch, Entry(index, *entry[1:])), line) for index, (entry, line) in numbered]
+        return [
+            NewRow(Record(batch, Entry(index, digest_of(line), content, own_id, given=given)), line)
+            for index, (line, content, own_id, given) in enumerate(self.rows)
+        ]
 
 
 class PendingRows:
@@ -37,11 +48,9 @@ class PendingRows:
         self._size, self._lock = 0, threading.Lock()
         self.watched: set[str] = set()  # The live accuracy of these tasks belongs in the metrics.
 
-    def add(
-        self, task_id: str, version: int, task: Task, names: set[str], rows: list[tuple[Entry, bytes]]
-    ) -> None:
+    def add(self, task_id: str, version: int, task: Task, names: set[str], rows: list[PendingRow]) -> None:
         """Hold rows whose answers use these names of the task's labels."""
-        size = sum(len(line) + _ROW_BYTES for _, line in rows)
+        size = sum(len(row.line) + _ROW_BYTES for row in rows)
         with self._lock:
             if self._size + size > MAX_BYTES:
                 metrics.LOGGED.labels("dropped").inc(len(rows))
