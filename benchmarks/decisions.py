@@ -1,4 +1,4 @@
-"""Check in simulation that `target_precision` holds, and that `max_error` does with out-of-scope traffic.
+"""Check in simulation that `target_precision` holds.
 
 Each trial fits on fresh precomputed scores, and is judged on 5,000 more rows of the same traffic.
 """
@@ -27,29 +27,20 @@ _PRECISION_CASES = [
     ((0.4, 0.3, 0.3), (0.4, 0.3, 0.3), 2.0, 500, 0.8),
     ((0.5, 0.5), (0.9, 0.1), 4.0, 400, 0.7),
 ]
-_MAX_ERROR, _OUTSIDE_SHARE, _SCOPE_ROWS = 0.1, 0.3, 400
 
 
-def draw(traffic: Traffic, random: np.random.Generator, rows: int, outside: float = 0) -> list[Record]:
-    """Draw rows, of which about the share `outside` have none of the labels, and lower scores for all."""
+def draw(traffic: Traffic, random: np.random.Generator, rows: int) -> list[Record]:
     sample = traffic.sample(random, rows)
-    scores, is_outside = sample.blocks[SCORES], random.random(rows) < outside
-    scores[is_outside] -= 3
     return [
-        {
-            "log_probs": {str(k): score for k, score in enumerate(row)},
-            "label": "other" if other else str(label),
-        }
-        for row, label, other in zip(scores.tolist(), sample.y, is_outside)
+        {"log_probs": {str(k): score for k, score in enumerate(row)}, "label": str(label)}
+        for row, label in zip(sample.blocks[SCORES].tolist(), sample.y)
     ]
 
 
-def predictions(
-    examples: list[Record], test: list[Record], fit: dict[str, Any], **keys: Any
-) -> list[Prediction]:
+def predictions(examples: list[Record], test: list[Record], **keys: Any) -> list[Prediction]:
     # Ranking the other methods would take most of the time, and changes no prediction.
     with patch("quadcal.pipeline.kinds.classification.fit.add_comparisons"):
-        calibrator = plan_and_fit(FitRequest(examples=examples, method="lda", **fit), None).calibrator
+        calibrator = plan_and_fit(FitRequest(examples=examples, method="lda"), None).calibrator
     return in_process.predictions(calibrator, test, None, **keys)
 
 
@@ -61,10 +52,7 @@ def precision_row(case: tuple[Any, ...], trials: int) -> list[str]:
     for seed in range(1, trials + 1):
         examples = draw(Traffic(shares, signal), np.random.default_rng(seed), rows)
         given = np.array(
-            [
-                p.decision == "1"
-                for p in predictions(examples, test, {}, target_precision={"1": target}, **keys)
-            ]
+            [p.decision == "1" for p in predictions(examples, test, target_precision={"1": target}, **keys)]
         )
         found += [(truth[given].mean(), given[truth].mean())] if given.any() else []
     precision, recall = np.reshape(found, (-1, 2)).T
@@ -79,30 +67,12 @@ def precision_row(case: tuple[Any, ...], trials: int) -> list[str]:
     ]
 
 
-def abstention_row(marked: bool, trials: int) -> list[str]:
-    traffic, found = Traffic((0.4, 0.3, 0.3), 4.0), []
-    test = draw(traffic, np.random.default_rng(0), _TEST_ROWS, _OUTSIDE_SHARE)
-    for seed in range(1, trials + 1):
-        rows = draw(traffic, np.random.default_rng(seed), _SCOPE_ROWS, _OUTSIDE_SHARE)
-        examples = [row for row in rows if marked or row["label"] != "other"]
-        answers = predictions(
-            examples, test, {"out_of_scope": ["other"]} if marked else {}, max_error=_MAX_ERROR
-        )
-        wrong = [each.label != row["label"] for each, row in zip(answers, test) if not each.abstain]
-        found.append((len(wrong) / len(test), np.mean(wrong or [0])))
-    answered, errors = np.transpose(found)
-    figures = answered.mean(), errors[answered > 0].mean(), np.mean(errors > _MAX_ERROR)
-    return ["marked" if marked else "left out", *map(percent, figures)]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
     trials = parser.parse_args().trials
     header = ["Examples", "Target", "Supported", "Missed", "Mean precision", "Mean recall"]
-    print(table(header, [precision_row(case, trials) for case in _PRECISION_CASES]), flush=True)
-    header = ["Out-of-scope examples", "Answered", "Errors", "Fits over the limit"]
-    print(table(header, [abstention_row(marked, trials) for marked in (False, True)]))
+    print(table(header, [precision_row(case, trials) for case in _PRECISION_CASES]))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """Measures multilabel tasks fitted on 200 rows, against a sentence encoder with logistic regression."""
 
-import time
-
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
+from benchmarks import splits
 from benchmarks.in_process import in_process
 from quadcal.arrays import Bools
 from quadcal.bench.cache import CachedScorer
-from quadcal.bench.datasets import Dataset
+from quadcal.bench.datasets import Dataset, read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.evaluation.metrics import calibration_error
 from quadcal.files.reading import Record
@@ -19,17 +18,7 @@ SETS = ("nlupp_banking", "goemotions_ekman", "reuters10", "unfair_tos")
 # The defaults were tuned on training rows 200 to 800, and never on these or on the test rows.
 _FIT_ROWS = 200
 _PEER_SETTINGS = [(strength, weight) for strength in (1, 10, 100) for weight in (None, "balanced")]
-_HEADER = [
-    "Set",
-    "Labels",
-    "Micro-F1",
-    "Peer",
-    "Macro-F1",
-    "Peer",
-    "Reported micro-F1",
-    "ECE",
-    "Fit, seconds",
-]
+_HEADER = ["Set", "Labels", "Micro-F1", "Peer", "Macro-F1", "Peer", "Reported micro-F1", "ECE"]
 
 
 def multilabel_table(datasets: list[Dataset], scorer: CachedScorer) -> str:
@@ -42,16 +31,13 @@ def multilabel_table(datasets: list[Dataset], scorer: CachedScorer) -> str:
         [dataset.name, str(len(dataset.task["labels"])), *map(percent, row), *rest]
         for dataset, row, (_, rest) in zip(datasets, figures, ours)
     ]
-    return table(_HEADER, [*rows, ["Mean", "", *map(percent, figures.mean(axis=0)), "", "", ""]])
+    return table(_HEADER, [*rows, ["Mean", "", *map(percent, figures.mean(axis=0)), "", ""]])
 
 
 def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[float], list[str]]:
     labels = list(dataset.task["labels"])
     with in_process(scorer) as (client, _):
-        client.fit(dataset.train[:_FIT_ROWS], task_id="warm", kind="multilabel", **dataset.task)
-        started, scoring = time.perf_counter(), scorer.own_seconds
         info = client.fit(dataset.train[:_FIT_ROWS], task_id="t", kind="multilabel", **dataset.task)
-        seconds = time.perf_counter() - started - (scorer.own_seconds - scoring)
         predictions = client.predict("t", dataset.test)["predictions"]
     truth, given = (
         label_matrix(dataset.test, labels),
@@ -65,7 +51,7 @@ def _measure(dataset: Dataset, scorer: CachedScorer) -> tuple[list[float], list[
     reported = "{} ({} to {})".format(
         *map(percent, (info["report"]["micro_f1"][key] for key in ("value", "low", "high")))
     )
-    return f1_scores(truth, given), [reported, percent(ece), f"{seconds:.1f}"]
+    return f1_scores(truth, given), [reported, percent(ece)]
 
 
 def _peer(dataset: Dataset, scorer: CachedScorer) -> list[list[float]]:
@@ -93,3 +79,12 @@ def label_matrix(rows: list[Record], labels: list[str]) -> Bools:
 
 def f1_scores(truth: Bools, given: Bools) -> list[float]:
     return [f1_score(truth, given, average=average, zero_division=np.nan) for average in ("micro", "macro")]
+
+
+def main() -> None:
+    flags = splits.parser(__doc__).parse_args()
+    print(multilabel_table(read_datasets(flags.data, SETS, 500), splits.cached_scorer(flags, states=False)))
+
+
+if __name__ == "__main__":
+    main()

@@ -5,16 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import splits
 from benchmarks.in_process import in_process
 from quadcal.bench.cache import CachedScorer
-from quadcal.bench.datasets import Dataset
+from quadcal.bench.datasets import Dataset, read_datasets
 from quadcal.bench.tables import percent, table
 from quadcal.client import Client
 from quadcal.files.reading import Record
+from quadcal.settings import DEFAULT_MODEL
 
-SETS = ("hint3_curekart", "clinc150", "banking77")
+SETS = ("banking77",)
 _OTHER = "none of these"
-_FIT_ROWS, _POOL_ROWS, _FEW_MARKED = 1500, 1000, 30
+_FIT_ROWS, _POOL_ROWS, _TEST_ROWS, _FEW_MARKED = 1500, 1000, 500, 30
+# The score was tuned with other labels held out, on this many test rows.
+_TUNING_ROWS = 1000
 _MAX_ERROR = 0.1
 _AUROCS = [
     "Top probability",
@@ -43,17 +47,11 @@ def novelty_tables(datasets: list[Dataset], scorer: CachedScorer) -> str:
 
 
 def _split(dataset: Dataset) -> Split:
-    """The score was tuned on the first half of the test rows, and with other labels held out."""
-    names = [name for name in dataset.task["labels"] if name != "out of scope"]
-    half = min(len(dataset.test) // 2, 500)
-    traffic, test = dataset.test[:half], dataset.test[half : 2 * half]
-    if any(row["label"] not in dataset.task["labels"] for row in dataset.test):
-        # The set has real traffic that is out of scope, but only among its test rows.
-        rows = dataset.train + [row for row in traffic if row["label"] not in names], traffic, test
-    else:
-        names = list(np.random.default_rng(0).permutation(names)[: round(0.75 * len(names))])
-        test = [row for row in test if row["label"] != "out of scope"]
-        rows = dataset.train[:_FIT_ROWS], dataset.train[_FIT_ROWS:][:_POOL_ROWS], test
+    """Hold out a quarter of the labels, and test on rows that tuning never saw."""
+    names = list(dataset.task["labels"])
+    names = list(np.random.default_rng(2027).permutation(names)[: round(0.75 * len(names))])
+    test = dataset.test[_TUNING_ROWS:][:_TEST_ROWS]
+    rows = dataset.train[:_FIT_ROWS], dataset.train[_FIT_ROWS:][:_POOL_ROWS], test
     kept = {row["label"] for row in rows[0]}.intersection(names)
     return Split(*([row if row["label"] in kept else row | {"label": _OTHER} for row in own] for own in rows))
 
@@ -102,3 +100,15 @@ def _abstention(client: Client, test: list[Record]) -> list[float]:
     predictions = client.predict("t", test, max_error=_MAX_ERROR)["predictions"]
     wrong = [each["label"] != row["label"] for each, row in zip(predictions, test) if not each["abstain"]]
     return [len(wrong) / len(test), float(np.mean(wrong or [0]))]
+
+
+def main() -> None:
+    parser = splits.parser(__doc__)
+    parser.set_defaults(model=DEFAULT_MODEL)
+    flags = parser.parse_args()
+    datasets = read_datasets(flags.data, SETS, None)
+    print(novelty_tables(datasets, splits.cached_scorer(flags, states=False)))
+
+
+if __name__ == "__main__":
+    main()

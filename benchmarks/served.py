@@ -63,10 +63,10 @@ def _memory_mb(pid: int, key: str) -> int:
 
 
 @contextmanager
-def served(model: str, cache: Path, *worker_flags: str, store: Path | None = None) -> Iterator[Served]:
+def served(model: str, cache: Path) -> Iterator[Served]:
     with ExitStack() as stack:
-        folder = str(store or stack.enter_context(tempfile.TemporaryDirectory()))
-        worker = stack.enter_context(launch("worker", "--model", model, *worker_flags))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        worker = stack.enter_context(launch("worker", "--model", model))
         remote = stack.enter_context(closing(RemoteScorer(WorkerSettings(worker.url))))
         scorer = CachedScorer(remote, cache, str(ModelSettings().max_context_tokens), states=True)
         caching = uvicorn.Server(uvicorn.Config(create_worker(scorer), port=free_port(), log_level="error"))

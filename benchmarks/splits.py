@@ -23,9 +23,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return flags
 
 
-def cached_scorer(flags: argparse.Namespace) -> CachedScorer:
+def cached_scorer(flags: argparse.Namespace, states: bool = True) -> CachedScorer:
+    """Without `states`, each query passes as it is, so no label is scored unless the product asks for it."""
     settings = ModelSettings(flags.model, dtype=flags.dtype, profile=flags.profile)
-    return CachedScorer(load_scorer(settings), flags.cache, str(settings.max_context_tokens), states=True)
+    return CachedScorer(load_scorer(settings), flags.cache, str(settings.max_context_tokens), states=states)
 
 
 def four_shots(dataset: Dataset) -> dict[str, Any]:

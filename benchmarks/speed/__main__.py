@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks import speed, splits
-from benchmarks.speed import load, long_texts, overhead, race, synthetic
+from benchmarks.speed import load, race, synthetic
 from benchmarks.speed.limit import Limit
 from benchmarks.speed.transformers_peers import CachedPrefix, Padded
 from benchmarks.speed.workloads import Workload
@@ -20,7 +20,7 @@ from quadcal.backends.torch.tokenizer import TextTokenizer
 from quadcal.bench.datasets import read_datasets
 from quadcal.cli.launch import launch
 
-PARTS = ["peers", "load", "long", "overhead"]
+PARTS = ["peers", "load"]
 
 
 def main() -> None:
@@ -51,10 +51,6 @@ def main() -> None:
             print(_against_peers(model.to(device), workloads, model_flags, flags, folder), flush=True)
         if "load" in flags.parts:
             print(load.results(Workload(sets[0], 8, tokenizer), model_flags), flush=True)
-        if "long" in flags.parts:
-            print(long_texts.results(model_flags), flush=True)
-    if "overhead" in flags.parts:
-        print(overhead.results())
 
 
 def _against_peers(

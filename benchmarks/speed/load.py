@@ -35,8 +35,8 @@ def requests(url: str, task_id: str, batches: Iterator[list[str]]) -> list[float
     return seconds
 
 
-def milliseconds(seconds: Sequence[float], form: str = ",.0f") -> list[str]:
-    return [format(1000 * each, form) for each in np.percentile(seconds, [50, 99])]
+def milliseconds(seconds: Sequence[float]) -> list[str]:
+    return [f"{1000 * each:,.0f}" for each in np.percentile(seconds, [50, 99])]
 
 
 def results(workload: Workload, model_flags: Sequence[str]) -> str:
