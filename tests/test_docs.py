@@ -48,8 +48,10 @@ def run(api, model_folder, tmp_path):
 
 def test_the_shell_examples_run(run):
     _, fitting, predicting = blocks("../README.md", "sh")
-    run(fitting, "sh", "-ec")
-    answer, shown = json.loads(run(predicting, "sh", "-ec")), json.loads(blocks("../README.md", "json")[0])
+    fitted, answer = (json.loads(run(code, "sh", "-ec")) for code in (fitting, predicting))
+    excerpt, shown = map(json.loads, blocks("../README.md", "json"))
+    assert excerpt.keys() <= fitted.keys()
+    assert excerpt["report"].keys() <= fitted["report"].keys()
     assert (answer.keys(), answer["predictions"][0].keys()) == (shown.keys(), shown["predictions"][0].keys())
     for page in ("files.md", "after-launch.md", "clients.md"):
         run(blocks(page, "sh")[0], "sh", "-ec")
@@ -61,9 +63,10 @@ def test_a_judges_file_gives_a_pass_rate(run):
     assert printed.endswith(" ".join(f"{share} {assumption}".split()))
 
 
-@pytest.mark.parametrize("page", ["methods.md", "clients.md", "questions.md"])
+@pytest.mark.parametrize("page", ["papers.md", "clients.md", "api.md"])
 def test_the_python_examples_run(run, page):
     examples = blocks(page, "python")
+    assert examples
     assert all("assert" in code for code in examples)
     run("\n".join(examples), sys.executable, "-c")
 
@@ -89,6 +92,11 @@ def test_every_route_flag_limit_and_metric_is_documented(api):
     limits = [f"`--{name.replace('_', '-')}` | {value:,.0f} |" for name, value in vars(Limits()).items()]
     metrics = [f"`{name}`" for name in re.findall(r"# TYPE quadcal_(\w+)", api.get("/metrics").text)]
     assert [name for name in routes + flags + limits + metrics if name not in manual] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_links_lead_somewhere():
