@@ -27,7 +27,7 @@ def example_notices(task: Task, rows: Sequence[Row], learns_labels: bool) -> lis
     rare = [f"{quoted(name)} ({counts[name]})" for name in task.labels if counts[name] < _FEW_EXAMPLES]
     if rare and learns_labels:
         detail = f"These labels have fewer than {_FEW_EXAMPLES} distinct examples: {listed(rare)}."
-        notices.append(Notice("few_examples", detail + " Expect them to be learned poorly."))
+        notices.append(Notice("few_examples", detail + " Expect them to be learned poorly.", "Add more."))
     spellings = defaultdict(list)
     for name in task.labels:
         spellings[loose_spelling(name)].append(name)
