@@ -1,6 +1,8 @@
 // Words an error or a warning for the page. The server's hints name the API's options, so where the page has a
 // control for the same thing, its own advice takes the hint's place. That is chosen by the code and the params.
 
+import { h } from "./dom.js";
+
 const SEVERAL = "If a text may have several labels, choose “Any number of labels”.";
 const RANDOM_SAMPLE = "Label a random sample of texts, or add feedback from a file that is marked as one, and refit.";
 
@@ -75,3 +77,10 @@ function advice({ code, hint, params = {} }) {
 
 /** What is wrong, followed by what to do about it in the page. */
 export const messageOf = (problem) => `${problem.detail} ${advice(problem)}`.trim();
+
+export const notes = (warnings) =>
+  h(
+    "div.stack",
+    null,
+    warnings.map((each) => h("p.note", null, messageOf(each))),
+  );

@@ -1,7 +1,8 @@
 // One prediction: its answer, its probabilities, and whatever else was asked for.
 
 import { bars } from "./charts.js";
-import { badges, h, longText, percent, table } from "./dom.js";
+import { badges, h, longText, table } from "./dom.js";
+import { percent } from "./format.js";
 
 const SHOWN = 5;
 const ANSWERED_BY = {

@@ -1,6 +1,7 @@
 // Bars and axes, which the report's pictures are made of.
 
-import { h, interval, percent, s } from "./dom.js";
+import { h, s } from "./dom.js";
+import { interval, percent } from "./format.js";
 
 const PALETTE = ["#4f46e5", "#e08a00", "#0d9488", "#db2777", "#65a30d", "#0284c7", "#9333ea", "#b45309"];
 export const colour = (index) => PALETTE[index] ?? `hsl(${(index * 137.5) % 360} 62% 48%)`;

@@ -1,9 +1,11 @@
 // A check before release: measuring the version on a file, against a baseline and in slices.
 
+import { acting } from "./acting.js";
 import { call, taskPath } from "./api.js";
 import { percentInput, shareIn } from "./asking.js";
-import { acting, button, field, folded, foldedCard, h, lines, put, reveal, select } from "./dom.js";
+import { button, field, folded, foldedCard, h, put, reveal, select } from "./dom.js";
 import { findings } from "./findings.js";
+import { lines } from "./format.js";
 import { refitButton } from "./job.js";
 import { TaskFile } from "./reading.js";
 

@@ -1,7 +1,8 @@
 // Saving the right answer for an input that was tried, and undoing that.
 
+import { acting } from "./acting.js";
 import { Answer } from "./answering.js";
-import { acting, badges, button, field, h, put, select, ticks } from "./dom.js";
+import { badges, button, field, h, put, select, ticks } from "./dom.js";
 
 /** What to tell someone whose answer contradicts earlier feedback. */
 export const disagreement = ({ earlier }) =>

@@ -1,7 +1,8 @@
 // Each label's precision against its recall, with a threshold to move.
 
 import { dot, line, plot } from "./charts.js";
-import { button, card, field, h, labelChoice, percent, put, select } from "./dom.js";
+import { button, card, field, h, labelChoice, put, select } from "./dom.js";
+import { percent } from "./format.js";
 import { refitButton } from "./job.js";
 
 const TITLE = "Precision and recall";

@@ -1,6 +1,7 @@
 // What the labels of a new classifier mean, and for a file that lacks labels, what they are and how common each is.
 
-import { field, folded, h, lines, put } from "./dom.js";
+import { field, folded, h, put } from "./dom.js";
+import { lines } from "./format.js";
 
 const MAX_DESCRIPTION_CHARS = 1000;
 

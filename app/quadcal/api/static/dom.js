@@ -1,8 +1,5 @@
 // Building elements. A string only ever becomes a text node, so users' text is never markup.
 
-import { messageOf } from "./advice.js";
-import { reload } from "./navigation.js";
-
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -30,23 +27,6 @@ export function h(name, attributes, ...children) {
 export const s = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const milliseconds = (ms) => (ms ? `${Number(ms.toPrecision(2)).toLocaleString("en")} ms` : "–");
-
-/** Rounding never makes it look certain, or impossible. */
-export function percent(share) {
-  if (share == null) return "–";
-  if (share > 0 && share < 0.005) return "<1%";
-  return share >= 0.995 && share < 1 - 1e-12 ? ">99%" : `${Math.round(100 * share)}%`;
-}
-
-/** A difference between two shares, in percentage points with a sign. */
-export const points = (share) =>
-  (100 * share).toLocaleString("en", { maximumFractionDigits: 1, signDisplay: "exceptZero" });
-export const gained = (gain) => `${points(gain.value)} (${points(gain.low)} to ${points(gain.high)})`;
-export const interval = (estimate) => `${percent(estimate.low)} to ${percent(estimate.high)}`;
-export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const lines = (text) => text.split("\n").filter((line) => line.trim());
-
 export const card = (title, about, ...children) =>
   h("section.card.stack", null, h("div", null, h("h2", null, title), about && h("small", null, about)), children);
 
@@ -70,22 +50,12 @@ export const field = (name, control) => h("label", null, name, control);
 export const button = (name, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, name);
 export const checkbox = (attributes) => h("input", { type: "checkbox", ...attributes });
 export const beside = (control, ...name) => h("label.inline", null, control, h("span", null, name));
-export const notes = (warnings) =>
-  h(
-    "div.stack",
-    null,
-    warnings.map((each) => h("p.note", null, messageOf(each))),
-  );
 export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": name }, child);
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);
 
 /** A message with the controls that act on it. `kind` is "advice", "error" or "warning". */
 export const offer = (kind, message, ...controls) =>
   h(`div.note.offer.${kind}`, kind === "error" ? { role: "alert" } : null, h("p", null, message), controls);
-
-/** `retry` is offered if the same request may yet succeed. */
-export const failure = (error, retry, ...controls) =>
-  offer("error", error.message, retry && error.status >= 429 && button("Try again", () => retry()), controls);
 
 /** An answer, which is one label or a list of them. */
 export function badges(answer) {
@@ -157,40 +127,4 @@ export function table(name, header, rows) {
     ),
   );
   return scrolling(name, h("table", null, head, body));
-}
-
-/** An event handler that runs once at a time, and shows any failure in `place` with the controls of `remedy`. */
-export function acting(place, work, remedy) {
-  let busy = false;
-  return async function act(event) {
-    event?.preventDefault();
-    // The second click of a double click may land on a control that has only just appeared.
-    if (busy || event?.detail > 1) return;
-    const control = event?.submitter ?? event?.currentTarget;
-    busy = true;
-    control?.setAttribute("aria-busy", "true");
-    place.querySelector(":scope > .error")?.remove();
-    try {
-      await work();
-    } catch (error) {
-      put(place, failure(error, act, remedy?.(error)));
-    } finally {
-      busy = false;
-      control?.removeAttribute("aria-busy");
-    }
-  };
-}
-
-/** Why a part of a view is missing. */
-export const missing = (error, retry) =>
-  error.status >= 429 ? failure(error, retry) : h("p.quiet", null, error.message);
-
-/** A place that is filled when `content` arrives. */
-export function later(content) {
-  const place = h("div.stack", null, h("p.quiet", null, "Loading…"));
-  content.then(
-    (children) => put(place, children),
-    (error) => put(place, missing(error, reload)),
-  );
-  return place;
 }

@@ -1,7 +1,10 @@
 // Refitting in the background while someone labels, and what the latest draft has measured.
 
+import { acting, failure } from "./acting.js";
+import { notes } from "./advice.js";
 import { call, everything, get, pause, problemError, taskPath } from "./api.js";
-import { acting, button, card, counted, failure, gained, h, interval, notes, offer, percent, put } from "./dom.js";
+import { button, card, h, offer, put } from "./dom.js";
+import { counted, gained, interval, percent } from "./format.js";
 import { measuresHistory } from "./history.js";
 import { learning, outlook } from "./learning.js";
 import { taskLink } from "./navigation.js";

@@ -1,8 +1,11 @@
 // How the last day's predictions differ from those of the examples.
 
+import { missing } from "./acting.js";
+import { notes } from "./advice.js";
 import { get, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import { card, counted, h, interval, missing, notes, percent, put, table } from "./dom.js";
+import { card, h, put, table } from "./dom.js";
+import { counted, interval, percent } from "./format.js";
 
 const SHOWN = 6;
 // Below this many predictions the server judges nothing.

@@ -1,7 +1,9 @@
 // Erasing texts from everything that a task stores, and saying what went.
 
+import { acting } from "./acting.js";
 import { taskPath } from "./api.js";
-import { acting, counted, field, foldedCard, h, lines } from "./dom.js";
+import { field, foldedCard, h } from "./dom.js";
+import { counted, lines } from "./format.js";
 import { startJob } from "./job.js";
 
 export function erasing(id) {

@@ -1,21 +1,11 @@
 // Estimating each label's true share of a file.
 
+import { acting } from "./acting.js";
+import { notes } from "./advice.js";
 import { call, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import {
-  acting,
-  beside,
-  checkbox,
-  counted,
-  field,
-  foldedCard,
-  h,
-  interval,
-  notes,
-  percent,
-  put,
-  table,
-} from "./dom.js";
+import { beside, checkbox, field, foldedCard, h, put, table } from "./dom.js";
+import { counted, interval, percent } from "./format.js";
 import { TaskFile } from "./reading.js";
 
 export function estimating({ task_id: id, version, kind }) {

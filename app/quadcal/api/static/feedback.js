@@ -1,21 +1,10 @@
 // The task's corrected labels: how many wait for a refit, the rows themselves, and more from a file.
 
+import { acting, missing } from "./acting.js";
+import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
-import {
-  acting,
-  badges,
-  beside,
-  button,
-  card,
-  checkbox,
-  counted,
-  folded,
-  h,
-  longText,
-  missing,
-  notes,
-  put,
-} from "./dom.js";
+import { badges, beside, button, card, checkbox, folded, h, longText, put } from "./dom.js";
+import { counted } from "./format.js";
 import { refitOf, startJob } from "./job.js";
 import { TaskFile } from "./reading.js";
 

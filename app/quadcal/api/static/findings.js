@@ -1,7 +1,9 @@
 // What a check before release found.
 
+import { notes } from "./advice.js";
 import { meter } from "./charts.js";
-import { badges, counted, folded, gained, h, milliseconds, notes, offer, percent, points, table, tile } from "./dom.js";
+import { badges, folded, h, offer, table, tile } from "./dom.js";
+import { counted, gained, milliseconds, percent, points } from "./format.js";
 import { classTable, tiles } from "./report.js";
 import { abstaining, detection } from "./scope.js";
 

@@ -1,7 +1,9 @@
 // Starting a job, and its progress. Its address holds the job, so a reload loses nothing.
 
+import { acting, failure } from "./acting.js";
 import { call, get, pause, problemError, taskPath } from "./api.js";
-import { acting, button, card, counted, failure, h, put } from "./dom.js";
+import { button, card, h, put } from "./dom.js";
+import { counted } from "./format.js";
 import { discard, giveBack, go, HOME, here, setAside, taskLink } from "./navigation.js";
 import { dismiss, refreshSidebar } from "./sidebar.js";
 

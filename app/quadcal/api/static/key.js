@@ -1,6 +1,7 @@
 // The API key, and the form that asks for it. The form lies over the view, so no work is lost to it.
 
-import { card, failure, field, h } from "./dom.js";
+import { failure } from "./acting.js";
+import { card, field, h } from "./dom.js";
 
 // It lasts as long as the tab.
 const STORED = `quadcal-key ${new URL("..", import.meta.url).href}`;

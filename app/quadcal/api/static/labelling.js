@@ -1,9 +1,11 @@
 // The labelling screen: one text at a time, by keyboard. Nothing here waits for the server.
 
+import { failure } from "./acting.js";
 import { everything, get, taskPath } from "./api.js";
 import { disagreement } from "./correcting.js";
-import { badges, button, counted, failure, h, offer, put } from "./dom.js";
+import { badges, button, h, offer, put } from "./dom.js";
 import { Drafting } from "./drafting.js";
+import { counted } from "./format.js";
 import { reload, taskLink } from "./navigation.js";
 import { Picker } from "./picker.js";
 import { addingTexts } from "./pool.js";

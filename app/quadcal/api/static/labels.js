@@ -1,7 +1,9 @@
 // Renaming, merging, dropping and adding labels, and taking the examples away.
 
+import { acting } from "./acting.js";
 import { everything, save, taskPath } from "./api.js";
-import { acting, beside, button, checkbox, field, foldedCard, h, lines, put, select, table } from "./dom.js";
+import { beside, button, checkbox, field, foldedCard, h, put, select, table } from "./dom.js";
+import { lines } from "./format.js";
 import { asHistory } from "./history.js";
 import { refitOf, startJob } from "./job.js";
 import { TaskFile } from "./reading.js";

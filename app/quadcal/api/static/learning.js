@@ -1,7 +1,8 @@
 // The learning curve, and whether more labels are likely to help.
 
 import { dot, line, plot } from "./charts.js";
-import { card, counted, percent } from "./dom.js";
+import { card } from "./dom.js";
+import { counted, percent } from "./format.js";
 
 // While the interval is wider than this, a curve that looks flat shows little.
 const WIDE_INTERVAL = 0.15;

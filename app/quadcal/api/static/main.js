@@ -1,7 +1,8 @@
 // Which view the address asks for, and the frame around it.
 
+import { failure } from "./acting.js";
 import { get } from "./api.js";
-import { failure, put } from "./dom.js";
+import { put } from "./dom.js";
 import { jobView } from "./job.js";
 import { labellingView } from "./labelling.js";
 import { drafts, HOME, here, reload, start } from "./navigation.js";

@@ -1,8 +1,9 @@
 // QuadCal's class ellipses and boundary.
 
+import { later } from "./acting.js";
 import { get, taskPath } from "./api.js";
 import { colour, key, plot } from "./charts.js";
-import { card, field, h, later, put, s, select } from "./dom.js";
+import { card, field, h, put, s, select } from "./dom.js";
 
 const FEW = 10;
 // In two dimensions, this many standard deviations hold 86% of a Gaussian.

@@ -1,7 +1,10 @@
 // The task's unlabelled texts: how many there are, adding more, clearing them, and which are worth a label.
 
+import { acting, missing } from "./acting.js";
+import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
-import { acting, badges, button, card, counted, field, h, lines, longText, missing, notes, put } from "./dom.js";
+import { badges, button, card, field, h, longText, put } from "./dom.js";
+import { counted, lines } from "./format.js";
 import { TaskFile } from "./reading.js";
 
 const SUGGESTED = 10;

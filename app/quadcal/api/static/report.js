@@ -1,28 +1,12 @@
 // The report, in pictures.
 
+import { acting, later } from "./acting.js";
 import { get, taskPath } from "./api.js";
 import { bars, dot, key, line, meter, plot } from "./charts.js";
 import { confusion } from "./confusion.js";
 import { curves, probability } from "./curve.js";
-import {
-  acting,
-  button,
-  card,
-  counted,
-  field,
-  h,
-  interval,
-  later,
-  longText,
-  offer,
-  percent,
-  points,
-  put,
-  s,
-  select,
-  table,
-  tile,
-} from "./dom.js";
+import { button, card, field, h, longText, offer, put, s, select, table, tile } from "./dom.js";
+import { counted, interval, percent, points } from "./format.js";
 import { measuresHistory } from "./history.js";
 import { refitOf, startJob } from "./job.js";
 import { learning, outlook } from "./learning.js";

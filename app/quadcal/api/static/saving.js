@@ -1,7 +1,8 @@
 // Saving labels as feedback and taking them back. A request that fails stays in sight, on every view, until it succeeds.
 
 import { Answer } from "./answering.js";
-import { button, counted, offer, put } from "./dom.js";
+import { button, offer, put } from "./dom.js";
+import { counted } from "./format.js";
 
 const [FIRST_WAIT_MS, LONGEST_WAIT_MS] = [500, 15_000];
 const notice = document.querySelector("#unsaved");

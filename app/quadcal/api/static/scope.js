@@ -1,7 +1,8 @@
 // Inputs that are "none of these": how many are caught, and at what cost.
 
 import { meter } from "./charts.js";
-import { counted, h, interval, percent, table, tile } from "./dom.js";
+import { h, table, tile } from "./dom.js";
+import { counted, interval, percent } from "./format.js";
 
 /** A report's `out_of_scope`. */
 export function detection({ n_rows: rows, auroc, novelty, atypical }) {

@@ -1,7 +1,8 @@
 // The list of tasks, with a mark on those that need attention, and of the fits that are running or have failed.
 
 import { everything, get, root, taskPath } from "./api.js";
-import { h, percent, put } from "./dom.js";
+import { h, put } from "./dom.js";
+import { percent } from "./format.js";
 import { here, taskLink } from "./navigation.js";
 
 const DISMISSED = `quadcal-dismissed ${root}`;

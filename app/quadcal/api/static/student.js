@@ -1,7 +1,9 @@
 // The version's student: how it does, distilling a new one, and exporting it.
 
+import { acting } from "./acting.js";
 import { download, get, taskPath } from "./api.js";
-import { acting, card, counted, field, h, interval, percent, select, tile } from "./dom.js";
+import { card, field, h, select, tile } from "./dom.js";
+import { counted, interval, percent } from "./format.js";
 import { startJob } from "./job.js";
 
 const LIMITS = [0.01, 0.02, 0.03, 0.05, 0.1];

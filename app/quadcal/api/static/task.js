@@ -1,9 +1,10 @@
 // One version of one task.
 
-import { messageOf } from "./advice.js";
+import { acting, failure } from "./acting.js";
+import { messageOf, notes } from "./advice.js";
 import { call, everything, get, taskPath } from "./api.js";
 import { releaseCheck } from "./check.js";
-import { acting, badges, button, failure, foldedCard, h, notes, offer, put } from "./dom.js";
+import { badges, button, foldedCard, h, offer, put } from "./dom.js";
 import { drift } from "./drift.js";
 import { erasing } from "./erasing.js";
 import { estimating } from "./estimating.js";

@@ -1,7 +1,8 @@
 // Moving a version between servers or tasks, as a zip.
 
+import { acting } from "./acting.js";
 import { call, download, taskPath } from "./api.js";
-import { acting, beside, button, card, checkbox, field, foldedCard, h } from "./dom.js";
+import { beside, button, card, checkbox, field, foldedCard, h } from "./dom.js";
 import { nameAfter, nameInput, taskExists } from "./naming.js";
 import { go, taskLink } from "./navigation.js";
 

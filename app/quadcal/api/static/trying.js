@@ -1,10 +1,13 @@
 // Typing an input and seeing its prediction. An answer stays only as long as the request that it belongs to.
 
+import { acting } from "./acting.js";
+import { notes } from "./advice.js";
 import { answer } from "./answer.js";
 import { call } from "./api.js";
 import { Asking } from "./asking.js";
 import { correcting } from "./correcting.js";
-import { acting, button, card, field, h, lines, notes, offer, put, reveal } from "./dom.js";
+import { button, card, field, h, offer, put, reveal } from "./dom.js";
+import { lines } from "./format.js";
 import { refitButton } from "./job.js";
 import { reload, taskLink } from "./navigation.js";
 import { snippets } from "./snippets.js";

@@ -1,8 +1,11 @@
 // From a file to a fit: its columns, the prompt and the method. Choosing another file keeps the rest of the form.
 
+import { acting, failure } from "./acting.js";
+import { notes } from "./advice.js";
 import { call, get, root } from "./api.js";
 import { Describing } from "./describing.js";
-import { acting, beside, button, card, counted, failure, folded, h, notes, offer, put, redraw, ticks } from "./dom.js";
+import { beside, button, card, folded, h, offer, put, redraw, ticks } from "./dom.js";
+import { counted } from "./format.js";
 import { HistoryChoice } from "./history.js";
 import { startJob } from "./job.js";
 import { methodChoice } from "./method.js";

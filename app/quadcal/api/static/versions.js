@@ -1,22 +1,9 @@
 // Comparing, promoting and rolling back versions.
 
+import { acting } from "./acting.js";
 import { call, taskPath } from "./api.js";
-import {
-  acting,
-  badges,
-  button,
-  card,
-  counted,
-  field,
-  gained,
-  h,
-  milliseconds,
-  offer,
-  percent,
-  put,
-  select,
-  table,
-} from "./dom.js";
+import { badges, button, card, field, h, offer, put, select, table } from "./dom.js";
+import { counted, gained, milliseconds, percent } from "./format.js";
 import { go, here, reload, taskLink } from "./navigation.js";
 
 // The server said of these versions, when they were activated, that it lacks one of their models.
