@@ -2,18 +2,18 @@
 // control for the same thing, its own advice takes the hint's place. That is chosen by the code and the params.
 
 import { h } from "./dom.js";
+import { countedThat } from "./format.js";
 
 const SEVERAL = "If a text may have several labels, choose “Any number of labels”.";
-const RANDOM_SAMPLE = "Label a random sample of texts, or add feedback from a file that is marked as one, and refit.";
+const RANDOM_SAMPLE = "Label a random sample of texts, or add one from a file, and then fit a new version.";
 
-const listed = (names) => names.map((name) => `'${name}'`).join(", ");
+const named = (names) => names.map((name) => `'${name}'`).join(", ");
 
 const BY_CODE = {
   columns_guessed: "",
   columns_left_out: "If new inputs will have it too, tick it.",
-  empty_pool: "Add some to the pool.",
+  empty_pool: "Add some under Improve.",
   encoding_guessed: "If one of these is wrong, choose its encoding.",
-  feedback_skipped: "To use those rows, add their labels to the task.",
   few_random_rows: RANDOM_SAMPLE,
   fields_guessed: "",
   fields_ignored: "To show it more, tick more columns.",
@@ -24,8 +24,9 @@ const BY_CODE = {
   lines_skipped: "If it is one, say that the first line is an example.",
   measures_history: RANDOM_SAMPLE,
   missing_column: "",
-  model_mismatch: "Refit it to use its stored examples on this server's model.",
+  model_mismatch: "Fit it again on this server's model.",
   no_active_version: "Promote one first.",
+  no_examples: "",
   no_feedback: "",
   no_header: "If that is the header of a table, save the file as .csv.",
   no_labels: RANDOM_SAMPLE,
@@ -38,7 +39,7 @@ const BY_CODE = {
   unknown_job: "",
   unknown_row: "",
   unknown_task: "",
-  weak_student: "Add texts to the pool, let the student differ on more inputs, or give it shorter texts.",
+  weak_student: "Add unlabelled texts, let the student differ on more inputs, or give it shorter texts.",
 };
 
 // An error's `option` names the key of the request that would settle it.
@@ -50,16 +51,16 @@ const BY_OPTION = {
   label_column: ({ candidates, column }, code) => {
     if (code === "ambiguous_labels") return "Tick the one, or each of the others.";
     if (column) return "Write 1 or 0. If the column is not a label, untick it.";
-    return `Choose the label's column${candidates?.length ? `, which could be ${listed(candidates)}` : ""}.`;
+    return `Choose the label's column${candidates?.length ? `, which could be ${named(candidates)}` : ""}.`;
   },
   text_column: ({ candidates, doubtful, fields }) => {
     if (doubtful) {
       const sure = candidates.filter((name) => !doubtful.includes(name));
-      return `Tick only ${listed(sure)} to leave that out, or tick ${listed(candidates)} if new inputs will have them all.`;
+      return `Tick only ${named(sure)} to leave that out, or tick ${named(candidates)} if new inputs will have them all.`;
     }
-    if (fields) return "Tick one column for each field, or change the template.";
+    if (fields) return "Tick only one column, or write each column's name in the template.";
     return candidates
-      ? `Choose one of ${listed(candidates)}.`
+      ? `Choose one of ${named(candidates)}.`
       : "Tick the columns to read, and check the file's header.";
   },
   out_of_scope: () => "Leave it out, or change the task's labels first.",
@@ -75,8 +76,19 @@ function advice({ code, hint, params = {} }) {
   return forOption ?? hint;
 }
 
+/** A label may be missing although its name is there, as when the rows were labelled while it was merged with another. */
+function skippedFeedback({ rows, labels }) {
+  const reason = labels.length
+    ? `no label of this version means what ${named(labels)} meant when they were given. Label those texts again, or add such a label.`
+    : "this version reads other fields.";
+  return `${countedThat(rows, "labelled text", "was", "were")} left out, because ${reason}`;
+}
+
 /** What is wrong, followed by what to do about it in the page. */
-export const messageOf = (problem) => `${problem.detail} ${advice(problem)}`.trim();
+export const messageOf = (problem) =>
+  problem.code === "feedback_skipped" && problem.params?.labels
+    ? skippedFeedback(problem.params)
+    : `${problem.detail} ${advice(problem)}`.trim();
 
 export const notes = (warnings) =>
   h(

@@ -1,27 +1,18 @@
 // One prediction: its answer, its probabilities, and whatever else was asked for.
 
 import { bars } from "./charts.js";
-import { badges, h, longText, table } from "./dom.js";
-import { percent } from "./format.js";
+import { badges, h } from "./dom.js";
+import { listed, percent, quoted } from "./format.js";
 
 const SHOWN = 5;
 const ANSWERED_BY = {
   student: "The student answered.",
   encoder: "The small encoders answered, with no need for the language model.",
-  model: "The student was unsure, so the full calibrator answered.",
+  model: "The student was unsure, so the full classifier answered.",
 };
 
 export function answer(prediction, hasStudent) {
-  const {
-    label,
-    labels,
-    decision,
-    abstain,
-    novelty,
-    raw,
-    similar_examples: similar,
-    answered_by: answeredBy,
-  } = prediction;
+  const { label, labels, decision, abstain, novelty, raw, answered_by: answeredBy } = prediction;
   const flags = [
     [prediction.atypical, "unlike the examples"],
     [prediction.truncated, "cut to fit"],
@@ -38,15 +29,13 @@ export function answer(prediction, hasStudent) {
         : h("span.verdict.quiet", null, "No label applies"),
       flags.map(([on, name]) => on && h("span.badge.warn", null, name)),
     ),
-    decision !== undefined && h("p.row.decision", null, h("strong", null, "Decision:"), badges(decision)),
-    abstain !== undefined &&
-      h(
-        `p.note${abstain ? "" : ".advice"}`,
-        null,
-        abstain
-          ? "Leave this one to a person: it is not sure enough for your limit on errors."
-          : "This one is sure enough for your limit on errors.",
-      ),
+    abstain !== undefined && h(`p.note${abstain ? "" : ".advice"}`, null, abstention(abstain, given)),
+    decision !== undefined && [
+      h("p.row.decision", null, h("strong", null, "Decision:"), badges(decision)),
+      abstain !== undefined &&
+        JSON.stringify([decision].flat().toSorted()) !== JSON.stringify(given.toSorted()) &&
+        h("small", null, "This decision differs from the answer above, so your limit on errors says nothing about it."),
+    ],
     probabilities(prediction, given),
     h(
       "div.stack.tight",
@@ -63,8 +52,15 @@ export function answer(prediction, hasStudent) {
         h("small", null, `The raw model says ${raw.label}, at ${percent(raw.probabilities[raw.label])}.`),
       (hasStudent || answeredBy === "encoder") && h("small", null, ANSWERED_BY[answeredBy]),
     ),
-    similar && table("The most similar examples", ["Similar example", "Similarity"], similar.map(similarRow)),
   ];
+}
+
+/** A limit on errors is about the labels that were given, and never about a decision. */
+function abstention(abstain, given) {
+  const subject = given.length ? `The answer ${listed(given.map(quoted))}` : "The answer that no label applies";
+  return abstain
+    ? `Leave this one to a person. ${subject} is not sure enough for your limit on errors.`
+    : `${subject} is sure enough for your limit on errors.`;
 }
 
 function probabilities({ probabilities: found, labels }, given) {
@@ -80,8 +76,4 @@ function probabilities({ probabilities: found, labels }, given) {
     ...ranked.filter(isShown).map(([name, value]) => [name, { value }, !given.includes(name)]),
     ...(rest.length ? [others()] : []),
   ]);
-}
-
-function similarRow({ label, labels, similarity, id: _, ...fields }) {
-  return [[longText(Object.values(fields).join(" / ")), badges(labels ?? label)], similarity.toFixed(2)];
 }

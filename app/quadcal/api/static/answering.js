@@ -1,8 +1,8 @@
 // One person's answer for one input, as a row of feedback that can be sent again and taken back.
 
 import { call, everything, taskPath } from "./api.js";
-import { uniqueName } from "./job.js";
 import { namesIn } from "./meaning.js";
+import { uniqueName } from "./starting.js";
 
 /** The label that stands for "none of these" in a version with one label for each text. */
 function noneLabel({ labels, out_of_scope: outside }) {

@@ -1,8 +1,7 @@
-// What a prediction may be asked for besides its probabilities: a decision, abstention and an explanation.
+// What a prediction may be asked for besides its probabilities: a decision, abstention and the raw model's answer.
 
 import { beside, button, checkbox, field, folded, h, labelChoice, put, select } from "./dom.js";
 
-const EXPLAINED = 3;
 const RULES = {
   target_precision: "A precision for a label",
   target_recall: "A recall for a label",
@@ -19,11 +18,10 @@ export class Asking {
   #readers = new Map();
   #rows = h("div.stack");
   #maxError = percentInput();
-  #explain = checkbox();
   #raw = checkbox();
 
   /** `onchange` is called when a row is added or removed. The controls' own events reach their form. */
-  constructor({ kind, labels, report, prompt, n_examples: rows, n_unlabelled: unlabelled = 0 }, onchange) {
+  constructor({ kind, labels, report }, onchange) {
     Object.assign(this, { labels, onchange, isSingle: kind === "classification" });
     // A target rests on the examples that the report was measured on.
     const rules = Object.entries(RULES).filter(([key]) => (key === "costs" ? this.isSingle : report));
@@ -31,14 +29,12 @@ export class Asking {
       this.#choose(),
     );
     this.adding = button("Add another", () => this.#add(), { hidden: true });
-    this.canExplain = Boolean(prompt) && rows > unlabelled && labels.length > 0;
     this.element =
       labels.length > 0 &&
       folded(
         "Decisions and other options",
         rules.length > 0 && [field("Decide by", this.rule), this.#rows, h("div.row", null, this.adding)],
         report && field("Leave unsure inputs to a person, to keep errors under this percentage", this.#maxError),
-        this.canExplain && beside(this.#explain, "Show the most similar examples"),
         this.isSingle && beside(this.#raw, "Also ask for the raw model's answer, which may be slower"),
       );
   }
@@ -53,15 +49,13 @@ export class Asking {
         [rule]: Object.fromEntries(rule === "costs" ? rows.map(([truth]) => [truth, costsOf(truth)]) : rows),
       }),
       ...(this.#maxError.value && { max_error: shareIn(this.#maxError) }),
-      ...(this.#explain.checked && { explain: EXPLAINED }),
       ...(this.#raw.checked && { raw: true }),
     };
   }
 
   /** Set the controls for some of the request's keys. The others stay as they are. */
-  set({ max_error: maxError, explain, ...targets }) {
+  set({ max_error: maxError, ...targets }) {
     if (maxError) this.#maxError.value = Math.round(100 * maxError);
-    if (explain) this.#explain.checked = true;
     for (const [rule, target] of Object.entries(targets)) {
       this.rule.value = rule;
       this.#choose(...Object.entries(target)[0]);

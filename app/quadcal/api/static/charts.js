@@ -24,6 +24,9 @@ export const bars = (rows) =>
   h("div.bars", null, rows.map(([name, estimate, muted]) =>
     [h("span", null, name), bar(estimate, muted), h("span", null, percent(estimate.value))]));
 
+/** An axis from 0 to 100%. */
+export const SHARES = { range: [0, 1], format: percent };
+
 const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [480, 320, 62, 48, 24];
 
 /** Each axis is {name, range, format}. `draw` gets functions from values to places, and returns the marks. */

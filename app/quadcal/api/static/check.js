@@ -1,13 +1,13 @@
 // A check before release: measuring the version on a file, against a baseline and in slices.
 
-import { acting } from "./acting.js";
+import { questionForm, touch } from "./acting.js";
 import { call, taskPath } from "./api.js";
 import { percentInput, shareIn } from "./asking.js";
 import { button, field, folded, foldedCard, h, put, reveal, select } from "./dom.js";
 import { findings } from "./findings.js";
 import { lines } from "./format.js";
-import { refitButton } from "./job.js";
-import { TaskFile } from "./reading.js";
+import { modelRefitButton } from "./mismatch.js";
+import { TaskFile } from "./taskfile.js";
 
 /** Besides its `element`, it returns `against`, which opens it with a baseline. */
 export function releaseCheck(info, all) {
@@ -16,14 +16,13 @@ export function releaseCheck(info, all) {
   const baseline = select(
     [
       ["", "No other version"],
-      ...others.map((each) => [each.version, `Version ${each.version}${each.active ? ", active" : ""}`]),
+      ...others.map((each) => [each.version, `Version ${each.version}${each.active ? ", which is live" : ""}`]),
     ],
     others.find((each) => each.active)?.version,
   );
   const by = h("select");
   const [outside, maxError] = [h("textarea", { rows: 2 }), percentInput()];
   const isSingle = info.kind === "classification";
-  let turn = 0;
   const listColumns = (columns) => {
     const chosen = by.value;
     put(
@@ -35,7 +34,6 @@ export function releaseCheck(info, all) {
   const file = new TaskFile("Labelled rows that the fit has not seen", { kind: info.kind, onread: listColumns });
 
   async function evaluate() {
-    const own = turn;
     const config = {
       version: info.version,
       ...(baseline.value && { baseline: Number(baseline.value) }),
@@ -43,13 +41,12 @@ export function releaseCheck(info, all) {
       ...(outside.value.trim() && { out_of_scope: lines(outside.value) }),
       ...(maxError.value && { max_error: shareIn(maxError) }),
     };
-    put(result, h("p.quiet", null, "The model is reading the rows…"));
     const found = await file.sendWith(config, (body) => call("POST", taskPath(info.task_id, "evaluate"), body));
-    put(result, own === turn && findings(found, config.by));
+    return findings(found, config.by);
   }
 
   function remedy({ code, params }) {
-    if (code === "model_mismatch" && !baseline.value) return refitButton("Refit on this model", info, {}, result);
+    if (code === "model_mismatch" && !baseline.value) return modelRefitButton(info, result);
     const unknown = code === "unknown_label" && isSingle ? (params.unknown ?? []) : [];
     return (
       unknown.length > 0 &&
@@ -61,20 +58,14 @@ export function releaseCheck(info, all) {
     );
   }
 
-  function changed() {
-    turn += 1;
-    put(result);
-  }
-
   function against(version) {
     baseline.value = version;
-    changed();
+    touch(form);
     reveal(file.input);
   }
 
-  const form = h(
-    "form.stack",
-    { onsubmit: acting(result, evaluate, remedy), oninput: changed },
+  const form = questionForm(
+    { place: result, waiting: "The model is reading the rows…", ask: evaluate, remedy },
     file.element,
     h(
       "div.row",
@@ -90,7 +81,6 @@ export function releaseCheck(info, all) {
       ),
     h("div.row", null, h("button.primary", null, `Check version ${info.version}`)),
   );
-  form.addEventListener("invalid", (event) => reveal(event.target), true);
   listColumns([]);
   return {
     against,

@@ -1,6 +1,6 @@
 // The confusion matrix: a table for a few labels, and a map with a list for many.
 
-import { card, h, s, scrolling, table } from "./dom.js";
+import { card, h, s, scrolling, table, wrapping } from "./dom.js";
 
 const FEW = 10;
 // Names head the columns only if this many characters in all make room for the longest in each.
@@ -25,7 +25,7 @@ export function confusion({ labels, report: { confusion: counts } }) {
   );
   const element = card(
     "Confusion matrix",
-    "Rows are the true labels, and columns the predicted ones.",
+    "Each row is a true label, and each column a predicted one. Whatever is off the diagonal is a mistake.",
     labels.length <= FEW
       ? asTable(labels, cells)
       : asMap(
@@ -59,57 +59,66 @@ function asTable(labels, cells) {
   );
 }
 
-function asMap(labels, cells) {
+function drawMap(labels, cells, isNamed) {
   // Labels that start alike differ at their ends, so a long one loses its middle.
   const short = (label) =>
     label.length > LONGEST ? `${label.slice(0, LONGEST / 2)}…${label.slice(1 - LONGEST / 2)}` : label;
-  const margin = 15 + CHARACTER * Math.max(...labels.map((label) => short(label).length));
+  const margin = isNamed ? 15 + CHARACTER * Math.max(...labels.map((label) => short(label).length)) : 0;
   const [side, at] = [margin + CELL * labels.length, (place) => margin + CELL * place];
   const about = ({ count, truth, guess }) => `${labels[truth]} taken for ${labels[guess]}: ${count}`;
-  const map = s(
+  const square = (cell) =>
+    s(
+      "rect",
+      {
+        x: at(cell.guess),
+        y: at(cell.truth),
+        width: CELL - 1,
+        height: CELL - 1,
+        rx: 2,
+        fill: cell.hue,
+        opacity: 0.25 + 0.75 * cell.share,
+      },
+      s("title", null, about(cell)),
+    );
+  return s(
     "svg",
     {
       class: "large",
       viewBox: `0 0 ${side} ${side}`,
       role: "img",
       "aria-label": "Confusion matrix",
-      style: { "min-width": `${0.8 * side}px`, "max-width": `${1.5 * side}px` },
+      style: { "max-width": `${1.5 * side}px` },
     },
     labels.map((label, place) => [
       place % 2 === 0 &&
         s("rect", { x: margin, y: at(place), width: side - margin, height: CELL, fill: "var(--sunken)" }),
-      s("text", { x: margin - 5, y: at(place) + 9, "text-anchor": "end" }, short(label)),
-      s("text", { transform: `translate(${at(place) + 9} ${margin - 5}) rotate(-90)` }, short(label)),
+      isNamed && [
+        s("text", { x: margin - 5, y: at(place) + 9, "text-anchor": "end" }, short(label)),
+        s("text", { transform: `translate(${at(place) + 9} ${margin - 5}) rotate(-90)` }, short(label)),
+      ],
     ]),
-    cells.map((cell) =>
-      s(
-        "rect",
-        {
-          x: at(cell.guess),
-          y: at(cell.truth),
-          width: CELL - 1,
-          height: CELL - 1,
-          rx: 2,
-          fill: cell.hue,
-          opacity: 0.25 + 0.75 * cell.share,
-        },
-        s("title", null, about(cell)),
-      ),
-    ),
+    cells.map(square),
   );
+}
+
+function asMap(labels, cells) {
   const worst = cells
     .filter((cell) => cell.truth !== cell.guess)
     .sort((a, b) => b.count - a.count)
     .slice(0, 6);
-  const whole = scrolling("Confusion matrix", map);
-  whole.style.maxHeight = "75rem";
   return [
     worst.length > 0 &&
       table(
         "The commonest mistakes",
         ["True label", "Most often taken for", "Rows"],
-        worst.map(({ count, truth, guess }) => [labels[truth], labels[guess], count]),
+        worst.map(({ count, truth, guess }) => [wrapping(labels[truth]), wrapping(labels[guess]), count]),
       ),
-    whole,
+    h("div.roomy", null, drawMap(labels, cells, true)),
+    h(
+      "div.stack.cramped",
+      null,
+      drawMap(labels, cells, false),
+      h("small", null, `All ${labels.length} labels are drawn. A wider screen shows their names.`),
+    ),
   ];
 }

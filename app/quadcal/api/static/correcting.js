@@ -6,13 +6,18 @@ import { badges, button, field, h, put, select, ticks } from "./dom.js";
 
 /** What to tell someone whose answer contradicts earlier feedback. */
 export const disagreement = ({ earlier }) =>
-  earlier && h("p.note", null, "Earlier feedback on this text said ", badges(earlier), ". Your answer replaces it.");
+  earlier && h("p.note", null, "An earlier answer for this text was ", badges(earlier), ". Your answer replaces it.");
 
 /** `info` is the version that made the prediction, whose labels are offered. */
 export function correcting(info, input, prediction, onchange) {
   const [place, problem] = [h("div.stack"), h("div.stack")];
   const [control, chosen] = info.kind === "multilabel" ? severalLabels(info, prediction) : oneLabel(info, prediction);
-  const form = h("form.row.ends", { onsubmit: acting(problem, save) }, control, h("button", null, "Save as feedback"));
+  const form = h(
+    "form.row.ends",
+    { onsubmit: acting(problem, save) },
+    control,
+    h("button", null, "Save the right answer"),
+  );
   // An answer is kept until it is undone, so that trying again cannot store it twice.
   let [answer, given] = [null, null];
 
@@ -25,7 +30,12 @@ export function correcting(info, input, prediction, onchange) {
     const undoing = button("Undo", acting(problem, undo));
     put(
       place,
-      h("div.row", null, h("small", null, "Saved. It takes effect when you refit with feedback, below."), undoing),
+      h(
+        "div.row",
+        null,
+        h("small", null, "It is saved. Predictions change once you fit a new version and promote it."),
+        undoing,
+      ),
       disagreement(answer),
     );
     undoing.focus();

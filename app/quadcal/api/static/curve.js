@@ -1,12 +1,11 @@
 // Each label's precision against its recall, with a threshold to move.
 
-import { dot, line, plot } from "./charts.js";
+import { dot, line, plot, SHARES } from "./charts.js";
 import { button, card, field, h, labelChoice, put, select } from "./dom.js";
 import { percent } from "./format.js";
-import { refitButton } from "./job.js";
+import { refitButton } from "./starting.js";
 
 const TITLE = "Precision and recall";
-const SHARES = { range: [0, 1], format: percent };
 
 /** A probability, with enough digits to tell it from 0 and 1. */
 export function probability(value) {
@@ -22,11 +21,11 @@ export function curves(info, ask) {
     return card(
       TITLE,
       null,
-      h("p.quiet", null, "This version was stored without its curves. A refit draws them."),
+      h("p.quiet", null, "This version was stored without its curves. A new fit on the same examples draws them."),
       h(
         "div.row",
         null,
-        refitButton("Refit to draw them", info, { method: info.method, options: info.options }, problem),
+        refitButton("Fit a new version to draw them", info, { method: info.method, options: info.options }, problem),
       ),
       problem,
     );

@@ -1,6 +1,6 @@
 // What the labels of a new classifier mean, and for a file that lacks labels, what they are and how common each is.
 
-import { field, folded, h, put } from "./dom.js";
+import { explainedField, folded, h, put } from "./dom.js";
 import { lines } from "./format.js";
 
 const MAX_DESCRIPTION_CHARS = 1000;
@@ -16,18 +16,37 @@ export class Describing {
   #rows = h("div.stack");
   #about = h("small");
 
-  constructor(onchange) {
-    this.onchange = onchange;
-    const oninput = () => this.list(this.declared);
-    this.names = h("textarea", { rows: 5, oninput, onchange });
-    this.declaring = field("The labels, one on each line", this.names);
+  /** `oninput` is called for every keystroke. */
+  constructor(oninput) {
+    this.oninput = oninput;
+    this.names = h("textarea", { rows: 5 });
+    this.names.addEventListener("input", () => {
+      this.list(this.declared);
+      oninput();
+    });
+    this.declaring = explainedField(
+      "The labels",
+      this.names,
+      "Write one on each line, or all on one line with commas between them.",
+    );
     this.fold = folded("Describe the labels, if you like", this.#about, this.#rows);
     this.element = h("div.stack", null, this.declaring, this.fold);
     this.setDeclaring(false);
   }
 
+  /** A label may hold a comma only in a list of several lines. */
   get declared() {
-    return [...new Set(lines(this.names.value).map((line) => line.trim()))];
+    const written = lines(this.names.value);
+    const names = written.length === 1 ? written[0].split(",") : written.map((line) => line.replace(/,\s*$/, ""));
+    return [...new Set(names.map((name) => name.trim()).filter(Boolean))];
+  }
+
+  get state() {
+    return { names: this.names.value, descriptions: this.#descriptions, shares: this.#shares };
+  }
+
+  set state({ names, descriptions, shares }) {
+    [this.names.value, this.#descriptions, this.#shares] = [names, descriptions, shares];
   }
 
   /** `known` names labels that the list must have. */
@@ -60,8 +79,10 @@ export class Describing {
     const input = (values, label, attributes) =>
       h("input", {
         value: values.get(label),
-        oninput: ({ target }) => values.set(label, target.value.trim()),
-        onchange: this.onchange,
+        oninput: ({ target }) => {
+          values.set(label, target.value.trim());
+          this.oninput();
+        },
         ...attributes,
       });
     const row = (label) =>

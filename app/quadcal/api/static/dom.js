@@ -47,11 +47,33 @@ export const tile = (name, value, about) =>
   h("div.card.tile", null, h("small", null, name), h("strong", null, value), h("small", null, about));
 
 export const field = (name, control) => h("label", null, name, control);
+
+let described = 0;
+
+/** A field with a sentence below it, which is read out as the control's description. */
+export function explainedField(name, control, about) {
+  const id = `about-${++described}`;
+  control.setAttribute("aria-describedby", id);
+  return h("div.stack.tight", null, field(name, control), h("small", { id }, about));
+}
+
+export const linkButton = (name, href, attributes) => h("a.button", { href, ...attributes }, name);
+export const bullets = (sentences) =>
+  sentences.length > 0 &&
+  h(
+    "ul.bullets",
+    null,
+    sentences.map((sentence) => h("li", null, sentence)),
+  );
+
 export const button = (name, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, name);
 export const checkbox = (attributes) => h("input", { type: "checkbox", ...attributes });
 export const beside = (control, ...name) => h("label.inline", null, control, h("span", null, name));
 export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "group", "aria-label": name }, child);
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);
+
+/** A name that may break anywhere, so that it never pushes a table's figures out of sight. */
+export const wrapping = (name) => h("span.wrap", null, name);
 
 /** A message with the controls that act on it. `kind` is "advice", "error" or "warning". */
 export const offer = (kind, message, ...controls) =>
@@ -105,7 +127,8 @@ export function redraw(element, ...children) {
       ?.focus({ preventScroll: true });
 }
 
-export function table(name, header, rows) {
+/** On a narrow screen, a table that `isStacked` shows each row as a list. */
+export function table(name, header, rows, { isStacked } = {}) {
   const head = h(
     "thead",
     null,
@@ -122,9 +145,16 @@ export function table(name, header, rows) {
       h(
         "tr",
         null,
-        row.map((cell) => h("td", null, cell)),
+        row.map((cell, place) => h("td", { "data-title": header[place] }, cell)),
       ),
     ),
   );
-  return scrolling(name, h("table", null, head, body));
+  return scrolling(name, h(isStacked ? "table.stacked" : "table", null, head, body));
+}
+
+/** Put a file into a file input, as if it had been chosen. */
+export function setFile(input, file) {
+  const transfer = new DataTransfer();
+  if (file) transfer.items.add(file);
+  input.files = transfer.files;
 }

@@ -4,12 +4,14 @@ import { acting, failure } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, everything, get, pause, problemError, taskPath } from "./api.js";
 import { button, card, h, offer, put } from "./dom.js";
-import { counted, gained, interval, percent } from "./format.js";
+import { draftAfter, scoreOf } from "./facts.js";
+import { counted, interval, percent } from "./format.js";
+import { refitVerdict } from "./gains.js";
 import { measuresHistory } from "./history.js";
 import { learning, outlook } from "./learning.js";
 import { taskLink } from "./navigation.js";
+import { promote } from "./promoting.js";
 import { refreshSidebar } from "./sidebar.js";
-import { activate } from "./versions.js";
 
 const [REFIT_EVERY, POLL_MS] = [10, 300];
 
@@ -24,7 +26,7 @@ export class Drafting {
   #status = h("small", { role: "status" });
   #failure = h("div.stack");
   #outcome = h("div.stack", { "aria-live": "polite" });
-  #now = button("Refit now", () => this.refit());
+  #now = button("Fit a draft now", () => this.refit());
   #promoting = button(
     "",
     acting(this.#outcome, () => this.#promote()),
@@ -34,7 +36,7 @@ export class Drafting {
   /** `all` lists the task's versions, of which one is active. */
   constructor(all) {
     this.taskId = all[0].task_id;
-    const about = "A draft is fitted as you label. Predictions use it only if you promote it.";
+    const about = "A draft is fitted as you label. It goes live only if you promote it.";
     const controls = h("div.row", null, this.#promoting, this.#now);
     this.element = h(
       "div.stack",
@@ -105,8 +107,8 @@ export class Drafting {
 
   #promote() {
     const { version } = this.#draft;
-    return activate(this.#draft, this.active.version, this.#outcome, () => this.#promoted(version, false)).catch(
-      (error) => (error.status === 404 ? this.#promoted(version, true) : Promise.reject(error)),
+    return promote(this.#draft, this.active, this.#outcome, () => this.#promoted(version, false)).catch((error) =>
+      error.status === 404 ? this.#promoted(version, true) : Promise.reject(error),
     );
   }
 
@@ -116,18 +118,14 @@ export class Drafting {
       this.#outcome,
       isGone
         ? offer("warning", `A newer draft has replaced version ${version}, so nothing was promoted. Look at it first.`)
-        : offer("advice", `Version ${version} is now active.`),
+        : offer("advice", `Version ${version} is now live.`),
     );
     refreshSidebar();
   }
 
   #take(all) {
     this.active = all.find((each) => each.active) ?? this.active;
-    // A draft with other labels was made before a rollback.
-    const names = ({ labels }) => JSON.stringify(labels);
-    this.#draft = all.findLast(
-      (each) => each.draft && each.version > this.active.version && names(each) === names(this.active),
-    );
+    this.#draft = draftAfter(this.active, all);
     const shown = this.#draft ?? this.active;
     [this.#promoting.hidden, this.#promoting.textContent] = [!this.#draft, `Promote version ${shown.version}`];
     put(this.#figures, figures(shown));
@@ -136,42 +134,41 @@ export class Drafting {
   }
 
   #showStatus() {
-    const left = counted(REFIT_EVERY - this.#changes, "more label");
+    const left = counted(REFIT_EVERY - this.#changes, "more text");
     this.#status.textContent = this.#isRunning
-      ? "Refitting in the background…"
-      : `${this.#changes ? `This leaves out your last ${counted(this.#changes, "label")}. ` : ""}The next refit comes after ${left}.`;
+      ? "A draft is being fitted in the background…"
+      : `${this.#changes ? `This leaves out your last ${counted(this.#changes, "answer")}. ` : ""}The next draft comes after ${left}.`;
   }
 }
 
-function figures({ task_id: id, version, active, report, comparison, warnings }) {
-  const [name, estimate] = report?.micro_f1 ? ["Micro-F1", report.micro_f1] : ["Accuracy", report?.accuracy];
-  const isAgreement = measuresHistory({ warnings });
-  const gain = comparison?.overall.micro_f1_gain ?? comparison?.overall.gain;
+function figures(info) {
+  const { task_id: id, version, active, report, warnings } = info;
+  const [score, isAgreement] = [report && scoreOf(info), measuresHistory(info)];
   // The screen itself is the way to label a random sample, so that advice is left out.
   const relevant = warnings
     .filter(({ code }) => code !== "no_labels" && (report || code !== "few_random_rows"))
-    .map(({ detail }) => ({ detail }));
+    .map((warning) => ({ ...warning, hint: "" }));
   return [
     h(
       "div.row",
       null,
       h("a", { href: taskLink(id, version) }, `Version ${version}`),
-      h(`span.badge.${active ? "good" : "warn"}`, null, active ? "active" : "draft"),
+      h(`span.badge.${active ? "good" : "warn"}`, null, active ? "live" : "draft"),
     ),
     report
       ? [
           h(
             "div.tile",
             null,
-            h("small", null, isAgreement ? "Agreement with the history" : name),
-            h("strong", null, percent(estimate.value)),
+            h("small", null, score.name),
+            h("strong", null, percent(score.value)),
             h(
               "small",
               null,
-              `${interval(estimate)}, on ${counted(report.n_rows, isAgreement ? "history row" : "random text")}`,
+              `${interval(score)}, on ${counted(report.n_rows, isAgreement ? "history row" : "random text")}`,
             ),
           ),
-          gain && h("small", null, `Points gained over version ${comparison.old_version}: ${gained(gain)}.`),
+          !active && refitVerdict(info),
           h("p", null, isAgreement ? "Labels on ten random texts will measure its accuracy." : outlook(report)),
         ]
       : h("p", null, "Its accuracy is not measured yet. That takes labels on at least ten random texts."),

@@ -1,36 +1,27 @@
 // How the last day's predictions differ from those of the examples.
 
-import { missing } from "./acting.js";
+import { later } from "./acting.js";
 import { notes } from "./advice.js";
 import { get, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import { card, h, put, table } from "./dom.js";
+import { card, h, table, wrapping } from "./dom.js";
 import { counted, interval, percent } from "./format.js";
 
 const SHOWN = 6;
 // Below this many predictions the server judges nothing.
 const ENOUGH = 30;
 
-export function drift({ task_id: id, version, kind }) {
-  const place = h("div.stack");
-  const refresh = () =>
-    get(taskPath(id, `drift?version=${version}`)).then(
-      (found) => put(place, signals(found, kind), notes(found.warnings)),
-      (error) => put(place, missing(error, refresh)),
-    );
-  refresh();
-  return {
-    refresh,
-    element: card(
-      "Drift",
-      "The last day's predictions against the examples. Only counts are kept, never texts.",
-      place,
-    ),
-  };
+export function driftCard({ task_id: id, version, kind }) {
+  const found = get(taskPath(id, `drift?version=${version}`));
+  return card(
+    "Drift",
+    "This compares the last day's predictions with the examples. If they differ, the report may no longer hold.",
+    later(found.then((drift) => [signals(drift, kind), notes(drift.warnings)])),
+  );
 }
 
 function signals({ n_predictions: count, label_shares: shares, confidence, atypical_rate: atypical }, kind) {
-  if (!count) return h("p.quiet", null, "No predictions yet.");
+  if (!count) return h("p.quiet", null, "This version has made no predictions in the last day.");
   function verdict({ live, expected, drifted }) {
     if (live === null || expected === null) return h("span.badge", null, "cannot be judged");
     return count < ENOUGH ? "–" : h(`span.badge.${drifted ? "warn" : "good"}`, null, drifted ? "drifted" : "steady");
@@ -39,7 +30,7 @@ function signals({ n_predictions: count, label_shares: shares, confidence, atypi
   const shift = kind === "multilabel" ? "Largest shift in a label" : "Shift between labels";
   const moved = (label) => Math.abs(shares.live[label] - (shares.expected?.[label] ?? 0));
   const share = (label) => [
-    label,
+    wrapping(label),
     meter({ value: shares.live[label] }),
     meter({ value: shares.expected?.[label] }, true),
     shares.corrected ? `${percent(shares.corrected[label].value)} (${interval(shares.corrected[label])})` : "–",
@@ -48,7 +39,7 @@ function signals({ n_predictions: count, label_shares: shares, confidence, atypi
     h(
       "p",
       null,
-      `${counted(count, "prediction")}.`,
+      `It has made ${counted(count, "prediction")}.`,
       shares.expected
         ? count < ENOUGH && ` It takes ${ENOUGH} to judge.`
         : " This version has no labelled examples to compare them with.",

@@ -2,9 +2,10 @@
 
 import { acting } from "./acting.js";
 import { taskPath } from "./api.js";
+import { confirmed } from "./confirming.js";
 import { field, foldedCard, h } from "./dom.js";
 import { counted, lines } from "./format.js";
-import { startJob } from "./job.js";
+import { startJob } from "./starting.js";
 
 export function erasing(id) {
   const [textBox, idBox, problem] = [h("textarea", { rows: 3 }), h("textarea", { rows: 3 }), h("div.stack")];
@@ -13,12 +14,16 @@ export function erasing(id) {
     const named = [texts.length && counted(texts.length, "text"), ids.length && counted(ids.length, "ID")];
     const what = named.filter(Boolean).join(" and ");
     if (!what) throw new Error("Give a text or an ID first.");
-    if (confirm(`Erase ${what} from ${id}, with any version whose prompt shows one? This cannot be undone.`))
-      await startJob(taskPath(id, "erase"), { texts, ids });
+    const isAgreed = await confirmed(
+      { title: `Erase ${what} from ${id}?`, action: "Erase them", isDangerous: true },
+      "This cannot be undone. Any version whose prompt shows one of them is deleted.",
+      h("p.note", null, "If that is the live version, a new one is fitted without the text, and goes live at once."),
+    );
+    if (isAgreed) await startJob(taskPath(id, "erase"), { texts, ids });
   }
   return foldedCard(
     "Erase texts",
-    "Remove a person's texts from the examples, the feedback and the pool, in every version.",
+    "Remove a person's texts from everything that the task stores, in every version.",
     h(
       "form.stack",
       { onsubmit: acting(problem, erase) },
@@ -28,11 +33,7 @@ export function erasing(id) {
         field("Whole texts to erase, one on each line", textBox),
         field("IDs of rows to erase, one on each line", idBox),
       ),
-      h(
-        "small",
-        null,
-        "Case and spacing do not matter in a text. A version whose prompt shows one is deleted. If that is the active version, a refit replaces it first.",
-      ),
+      h("small", null, "Case and spacing do not matter in a text."),
       problem,
       h("div.row", null, h("button.danger", null, "Erase")),
     ),

@@ -1,12 +1,12 @@
 // Estimating each label's true share of a file.
 
-import { acting } from "./acting.js";
+import { questionForm } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import { beside, checkbox, field, foldedCard, h, put, table } from "./dom.js";
+import { beside, checkbox, field, foldedCard, h, put, table, wrapping } from "./dom.js";
 import { counted, interval, percent } from "./format.js";
-import { TaskFile } from "./reading.js";
+import { TaskFile } from "./taskfile.js";
 
 export function estimating({ task_id: id, version, kind }) {
   const [result, by] = [h("div.stack", { "aria-live": "polite" }), h("select")];
@@ -22,21 +22,19 @@ export function estimating({ task_id: id, version, kind }) {
   async function estimate() {
     const [labelled] = examples.files;
     const config = { version, same_traffic: isSample.checked && !labelled, ...(by.value && { by: by.value }) };
-    put(result, h("p.quiet", null, "Reading the rows…"));
     const found = await file.sendWith(config, (body) => {
       if (labelled) body.set("examples", labelled);
       return call("POST", taskPath(id, "estimate"), body);
     });
-    put(result, shares(found), found.slices && slices(found), notes(found.warnings));
+    return [shares(found), found.slices && slices(found), notes(found.warnings)];
   }
 
   listColumns([]);
   return foldedCard(
     "Estimate the true shares",
     "Counting predictions is misleading. This corrects the count for the classifier's mistakes.",
-    h(
-      "form.stack",
-      { onsubmit: acting(result, estimate), oninput: () => put(result) },
+    questionForm(
+      { place: result, waiting: "Reading the rows…", ask: estimate },
       file.element,
       beside(isSample, "This task's examples were drawn from this batch at random"),
       field("Or give labelled rows that were drawn from it at random", examples),
@@ -51,7 +49,7 @@ const withInterval = (share) => `${percent(share.value)} (${interval(share)})`;
 const rating = ({ value, low, high }) => `${value.toFixed(2)} (${low.toFixed(2)} to ${high.toFixed(2)})`;
 
 function shares(found) {
-  const rows = Object.entries(found.shares).map(([label, share]) => [label, meter(share), interval(share)]);
+  const rows = Object.entries(found.shares).map(([label, share]) => [wrapping(label), meter(share), interval(share)]);
   const assumption =
     found.assumes === "random_sample"
       ? `This assumes that ${counted(found.n_labelled, "labelled row")} are a random sample of the batch. They are worth ${found.labels_worth} labels counted alone, and about ${found.labels_to_halve} more would halve the intervals.`
@@ -70,5 +68,7 @@ function slices(found) {
     ...Object.values(slice.shares).map(withInterval),
     slice.assumes === "random_sample" ? "a random sample" : "a shift in shares",
   ]);
-  return table("The shares in each slice", ["Value", "Rows", ...Object.keys(found.shares), "Assumes"], rows);
+  return table("The shares in each slice", ["Value", "Rows", ...Object.keys(found.shares), "Assumes"], rows, {
+    isStacked: true,
+  });
 }

@@ -1,35 +1,44 @@
-// The task's corrected labels: how many wait for a refit, the rows themselves, and more from a file.
+// The texts that were labelled after the first fit: how many wait to be learned from, the rows themselves, and more from a file.
 
 import { acting, missing } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
+import { confirmed } from "./confirming.js";
 import { badges, beside, button, card, checkbox, folded, h, longText, put } from "./dom.js";
-import { counted } from "./format.js";
-import { refitOf, startJob } from "./job.js";
-import { TaskFile } from "./reading.js";
+import { counted, countedThat } from "./format.js";
+import { refitButton } from "./starting.js";
+import { TaskFile } from "./taskfile.js";
 
 const PAGE = 50;
+
+/** How many texts a status counts, and how many of them its version lacks. */
+export function labelledSince({ received, pending, version }) {
+  const lacking = pending
+    ? `has not learned from ${pending === received && received > 1 ? "any" : pending} of them yet`
+    : "has nothing more to learn from them";
+  return `${countedThat(received, "text", "has", "have")} been labelled since the first fit. Version ${version} ${lacking}.`;
+}
 
 /** A file of feedback is read with the labels of the `active` version, if there is one. */
 export function feedback(info, active) {
   const path = taskPath(info.task_id, "feedback");
   const [status, problem] = [h("div.stack"), h("div.stack")];
   const list = rowList(path, refreshStatus);
-  const refit = () => startJob(taskPath(info.task_id, "refit"), refitOf(info, { feedback: true }));
 
   function refreshStatus() {
-    const show = ({ received, pending }) => {
-      list.element.hidden = !received || !active;
+    const show = (found) => {
+      list.element.hidden = !found.received || !active;
       put(
         status,
-        received
-          ? h(
-              "p",
-              null,
-              `${counted(received, "row")} received, of which ${pending} would change version ${info.version}.`,
-            )
-          : h("p.quiet", null, "None yet."),
-        pending > 0 && h("div.row", null, button("Refit with feedback", acting(problem, refit))),
+        h("p", null, found.received ? labelledSince(found) : "No text has been labelled since the first fit."),
+        found.pending > 0 && [
+          h(
+            "div.row",
+            null,
+            refitButton("Fit a new version with them", info, { feedback: true }, problem, { class: "primary" }),
+          ),
+          h("small", null, "The new version goes live only if you promote it."),
+        ],
       );
     };
     return get(`${path}?version=${info.version}`).then(show, (error) => put(status, missing(error, refreshStatus)));
@@ -40,16 +49,15 @@ export function feedback(info, active) {
     list.refresh();
   }
 
-  refreshStatus();
-  const about = "Corrected labels, from this page or from your application.";
+  const about = "These were labelled in this page, or sent as feedback by your application.";
   return {
     refresh,
-    element: card("Feedback", about, status, problem, list.element, active && fromFile(path, active, refresh)),
+    element: card("Labelled texts", about, status, problem, list.element, active && fromFile(path, active, refresh)),
   };
 }
 
 function rowList(path, onremove) {
-  const [rows, problem] = [h("ul.list.scroll", { "aria-label": "Feedback rows" }), h("div.stack")];
+  const [rows, problem] = [h("ul.list.scroll", { "aria-label": "Labelled texts" }), h("div.stack")];
   let [cursor, turn] = [null, 0];
   const more = button(
     "Show more",
@@ -69,7 +77,8 @@ function rowList(path, onremove) {
   function item(row) {
     const [sent, now] = [row.labels ?? row.label, row.current_labels ?? row.current_label];
     async function remove() {
-      if (!confirm("Take back this row of feedback? No refit will learn from it.")) return;
+      const question = { title: "Take back this label?", action: "Take it back", isDangerous: true };
+      if (!(await confirmed(question, "No later version will learn from it."))) return;
       await call("DELETE", `${path}/rows/${row.row}`);
       element.remove();
       rows.focus();
@@ -77,7 +86,7 @@ function rowList(path, onremove) {
     }
     const change =
       now === null
-        ? h("small", null, "which the active version cannot use")
+        ? h("small", null, "which the live version cannot use")
         : `${sent}` !== `${now}` && [h("small", null, "now"), badges(now)];
     const element = h(
       "li.row.spread.whole",
@@ -91,7 +100,7 @@ function rowList(path, onremove) {
           h(
             "div.row",
             null,
-            h("small", null, "It contradicts earlier feedback, which said"),
+            h("small", null, "It contradicts an earlier answer, which was"),
             badges(row.earlier_labels),
           ),
       ),
@@ -101,7 +110,7 @@ function rowList(path, onremove) {
   }
 
   const refresh = () => element.open && load(null).catch((error) => put(problem, missing(error, refresh)));
-  const element = folded("The rows, oldest first", rows, problem, h("div.row", null, more));
+  const element = folded("See them, oldest first", rows, problem, h("div.row", null, more));
   [element.hidden, rows.tabIndex] = [true, 0];
   element.addEventListener("toggle", refresh);
   return { element, refresh };
@@ -109,7 +118,7 @@ function rowList(path, onremove) {
 
 function fromFile(path, { kind }, onsave) {
   const [file, random, outcome] = [
-    new TaskFile("A file of feedback", { kind }),
+    new TaskFile("A file of labelled texts", { kind }),
     checkbox(),
     h("div.stack", { "aria-live": "polite" }),
   ];
@@ -122,7 +131,7 @@ function fromFile(path, { kind }, onsave) {
     onsave();
   }
   return folded(
-    "Add feedback from a file",
+    "Add labelled texts from a file",
     h(
       "form.stack",
       { onsubmit: acting(outcome, send) },

@@ -2,9 +2,10 @@
 
 import { notes } from "./advice.js";
 import { meter } from "./charts.js";
-import { badges, folded, h, offer, table, tile } from "./dom.js";
-import { counted, gained, milliseconds, percent, points } from "./format.js";
-import { classTable, tiles } from "./report.js";
+import { badges, folded, h, offer, table, tile, wrapping } from "./dom.js";
+import { counted, milliseconds } from "./format.js";
+import { gainCell, gainOf, gainVerdict } from "./gains.js";
+import { classTable, tiles } from "./measures.js";
 import { abstaining, detection } from "./scope.js";
 
 const CHANGES = { broken: ["warn", "broken"], fixed: ["good", "fixed"], wrong: ["quiet", "still wrong"] };
@@ -30,17 +31,6 @@ export function findings({ version, method, warnings, report, comparison, slices
 
 function againstBaseline(version, comparison) {
   const { baseline, changed_rows: rows, n_changed: changed } = comparison;
-  const [measure, before, after, gain] = comparison.micro_f1_gain
-    ? ["micro-F1", comparison.old_micro_f1, comparison.new_micro_f1, comparison.micro_f1_gain]
-    : ["accuracy", comparison.old_accuracy, comparison.new_accuracy, comparison.gain];
-  const verdict = () => {
-    if (gain.high < 0) return offer("warning", `Version ${version} is clearly worse than version ${baseline}.`);
-    if (gain.low > 0) return offer("advice", `Version ${version} is clearly better than version ${baseline}.`);
-    return offer(
-      "advice",
-      changed ? "These rows cannot tell which version is better." : "The two versions answer every row alike.",
-    );
-  };
   const row = (each) => [
     [each.row, each.id !== null && h("div", null, h("small", null, `ID ${each.id}`))],
     h(`span.badge.${CHANGES[each.change][0]}`, null, CHANGES[each.change][1]),
@@ -49,15 +39,10 @@ function againstBaseline(version, comparison) {
     badges(each.new),
   ];
   return [
-    verdict(),
+    changed ? gainVerdict(version, baseline, comparison) : offer("advice", "The two versions answer every row alike."),
     h(
       "div.tiles",
       null,
-      tile(
-        `Points of ${measure} gained`,
-        points(gain.value),
-        `${points(gain.low)} to ${points(gain.high)}, from ${percent(before.value)} to ${percent(after.value)}`,
-      ),
       tile("Fixed", comparison.n_fixed, `rows that only version ${version} gets right`),
       tile("Broken", comparison.n_broken, `rows that only version ${baseline} gets right`),
       comparison.new_ms_per_row &&
@@ -75,6 +60,7 @@ function againstBaseline(version, comparison) {
           "Changed rows",
           ["Row", "Change", "Labelled", `Version ${baseline}`, `Version ${version}`],
           rows.map(row),
+          { isStacked: true },
         ),
         rows.length < changed && h("small", null, `The first ${counted(rows.length, "row")} are listed.`),
       ),
@@ -85,14 +71,15 @@ function sliceTable(slices, by) {
   const entries = Object.entries(slices).sort((a, b) => b[1].n_rows - a[1].n_rows);
   const [[, first]] = entries;
   const row = ([value, own]) => [
-    value || h("small", null, "empty"),
+    value ? wrapping(value) : h("small", null, "empty"),
     own.n_rows,
     meter(own.micro_f1 ?? own.accuracy),
-    ...(own.gain ? [gained(own.micro_f1_gain ?? own.gain)] : []),
+    ...(own.gain ? [gainCell(gainOf(own))] : []),
   ];
   return table(
     "Slices",
-    [by, "Rows", first.micro_f1 ? "Micro-F1" : "Accuracy", ...(first.gain ? ["Points gained"] : [])],
+    [by, "Rows", first.micro_f1 ? "Overall score (micro-F1)" : "Accuracy", ...(first.gain ? ["Difference"] : [])],
     entries.map(row),
+    { isStacked: Boolean(first.gain) },
   );
 }

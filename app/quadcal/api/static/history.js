@@ -1,6 +1,6 @@
 // History: labelled rows that are learned from but not measured, because their labels may be wrong.
 
-import { beside, checkbox, field, folded, h } from "./dom.js";
+import { beside, checkbox, field, folded, h, setFile } from "./dom.js";
 
 /** Whether the version trusts so few rows that its report measures agreement with its history. */
 export const measuresHistory = ({ warnings }) => warnings.some(({ code }) => code === "measures_history");
@@ -16,11 +16,11 @@ export function asHistory(form) {
 export class HistoryChoice {
   #isOnly = checkbox();
   #input = h("input", { type: "file" });
+  #second = field("A second file, of history with the same columns", this.#input);
 
   constructor(onchange) {
-    const second = field("A second file, of history with the same columns", this.#input);
     const changed = () => {
-      second.hidden = this.#isOnly.checked;
+      this.#second.hidden = this.#isOnly.checked;
       onchange();
     };
     // Emptying it takes the file away, and lets the same one be chosen again after it has changed.
@@ -36,10 +36,19 @@ export class HistoryChoice {
         null,
         "Such rows are history. The classifier learns from them, and is measured on the rows that you trust.",
       ),
-      second,
+      this.#second,
       beside(this.#isOnly, "I have only history, and it is the file that I chose first"),
     );
     this.element.addEventListener("change", changed);
+  }
+
+  get state() {
+    return { isOnly: this.#isOnly.checked, file: this.#input.files[0] };
+  }
+
+  set state({ isOnly, file }) {
+    [this.#isOnly.checked, this.#second.hidden, this.element.open] = [isOnly, isOnly, isOnly || Boolean(file)];
+    setFile(this.#input, file);
   }
 
   get hasFile() {

@@ -1,10 +1,13 @@
-// Starting a job, and its progress. Its address holds the job, so a reload loses nothing.
+// A job's progress. Its address holds the job, so a reload loses nothing.
 
 import { acting, failure } from "./acting.js";
-import { call, get, pause, problemError, taskPath } from "./api.js";
-import { button, card, h, put } from "./dom.js";
+import { call, get, pause, problemError } from "./api.js";
+import { button, card, h, linkButton } from "./dom.js";
 import { counted } from "./format.js";
-import { discard, giveBack, go, HOME, here, setAside, taskLink } from "./navigation.js";
+import { forgetKept } from "./kept.js";
+import { go, HOME, here, jobLink, taskLink } from "./navigation.js";
+import { OPERATIONS } from "./operations.js";
+import { dropForm, formOf, returnTo } from "./sent.js";
 import { dismiss, refreshSidebar } from "./sidebar.js";
 
 const STAGES = {
@@ -15,34 +18,6 @@ const STAGES = {
   done: () => "Storing it…",
 };
 
-// This is the last request that got no answer. Sent again under the same key, it cannot make a second job.
-let unanswered = null;
-
-export const uniqueName = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
-
-/** Start a job, and go to its progress. The promise resolves only once the control that started it is gone. */
-export async function startJob(path, body) {
-  const [address, view] = [here(), [...document.querySelector("main").children]];
-  const parts = body instanceof FormData ? [...body] : body;
-  const request = JSON.stringify([path, parts], (_, part) =>
-    part instanceof File ? [part.name, part.size, part.lastModified] : part,
-  );
-  if (unanswered?.request !== request) unanswered = { request, key: uniqueName() };
-  const job = await call("POST", path, body, { Prefer: "respond-async", "Idempotency-Key": unanswered.key });
-  unanswered = null;
-  setAside(job.id, address, view);
-  await (here() === address ? go(`#/jobs/${job.id}`) : refreshSidebar());
-}
-
-/** The keys of a refit of the version shown. The result waits to be promoted. */
-export const refitOf = (info, changes) => ({ ...changes, version: info.version, activate: false });
-
-export const refitButton = (name, info, changes, place) =>
-  button(
-    name,
-    acting(place, () => startJob(taskPath(info.task_id, "refit"), refitOf(info, changes))),
-  );
-
 /** What an erasure removed, in sentences. */
 const erased = ({ rows, unknown_ids: unknown, removed_versions: removed, version }) => [
   rows || removed.length
@@ -52,6 +27,8 @@ const erased = ({ rows, unknown_ids: unknown, removed_versions: removed, version
   ...removed.map((each) => `Version ${each} showed an erased text in its prompt, and was deleted.`),
   ...(version ? [`Version ${version} was fitted without it, as a replacement.`] : []),
 ];
+
+const originOf = (job) => (job.operation === "fit" ? [HOME, "Start again"] : [taskLink(job.task_id), "Go to the task"]);
 
 export function jobView(id) {
   const path = `jobs/${encodeURIComponent(id)}`;
@@ -68,27 +45,29 @@ export function jobView(id) {
   const view = card("Progress", "It goes on if you close this page.", body);
   const title = h("h1", null, "Working");
 
-  function stop(error, job) {
-    const address = giveBack(id);
-    const onward = job && job.operation !== "fit" ? [taskLink(job.task_id), "Go to the task"] : [HOME, "Start again"];
-    const [href, name] = address ? [address, "Back to the form"] : onward;
+  /** `ending` says what became of the `job`. Without those two, it could not be found. */
+  async function stop(error, job, ending) {
+    const [form, origin] = [await formOf(id), job && originOf(job)];
+    const back = () => (form ? returnTo(form) : go(origin?.[0] ?? HOME));
     const remove = () => {
       dismiss(id);
-      return go(href);
+      dropForm(id);
+      return back();
     };
-    put(
-      body,
-      failure(error),
-      h("div.row", null, h("a.button", { href }, name), job?.error && button("Remove it from the list", remove)),
-    );
+    title.textContent = job
+      ? `The ${OPERATIONS[job.operation].noun} for ${job.task_id} ${ending}`
+      : "This job is not known";
+    const onward = button(form ? "Back to the form" : (origin?.[1] ?? "Start again"), back);
+    const controls = h("div.row", null, onward, job?.error && button("Remove it from the list", remove));
+    view.replaceWith(card("What happened", null, failure(error), controls));
     refreshSidebar();
   }
 
   function showErasure({ task_id: taskId, result }) {
-    discard(id);
+    forgetKept();
     title.textContent = `Erased from ${taskId}`;
     const sentences = erased(result).map((sentence) => h("p", null, sentence));
-    const onward = h("div.row", null, h("a.button", { href: taskLink(taskId) }, "Go to the task"));
+    const onward = h("div.row", null, linkButton("Go to the task", taskLink(taskId)));
     view.replaceWith(card("What was erased", null, h("div.stack", { role: "status" }, sentences), onward));
     refreshSidebar();
   }
@@ -101,18 +80,18 @@ export function jobView(id) {
         said.textContent = `${job.message} Trying again…`;
       } else {
         const isErasure = job.operation === "erase";
-        title.textContent = `${isErasure ? "Erasing from" : "Fitting"} ${job.task_id}`;
+        title.textContent = `${OPERATIONS[job.operation].doing} ${job.task_id}`;
         cancel.hidden = isErasure;
         if (isErasure && job.result) return showErasure(job);
         if (job.version) {
-          discard(id);
-          return here() === `#/jobs/${id}` && location.replace(taskLink(job.task_id, job.version));
+          dropForm(id);
+          return here() === jobLink(id) && location.replace(taskLink(job.task_id, job.version));
         }
-        if (job.error) return stop(problemError(job.error), job);
+        if (job.error) return stop(problemError(job.error), job, "failed");
         const cancelled = isErasure
           ? "The erasure was cancelled. Some rows may remain."
-          : "The fit was cancelled. Nothing was stored.";
-        if (job.finished_at) return stop(new Error(cancelled), job);
+          : "It was cancelled, and nothing was stored.";
+        if (job.finished_at) return stop(new Error(cancelled), job, "was cancelled");
         const { stage, done, total } = job.progress;
         said.textContent = isErasure ? "Looking for the texts, and removing them…" : STAGES[stage](job.progress);
         if (["scoring", "training"].includes(stage) && total) bar.value = done / total;

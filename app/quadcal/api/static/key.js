@@ -2,6 +2,7 @@
 
 import { failure } from "./acting.js";
 import { card, field, h } from "./dom.js";
+import { dropAllForms } from "./sent.js";
 
 // It lasts as long as the tab.
 const STORED = `quadcal-key ${new URL("..", import.meta.url).href}`;
@@ -41,7 +42,8 @@ export function askForKey(refusal) {
 }
 
 signOut.hidden = apiKey() === null;
-signOut.addEventListener("click", () => {
+signOut.addEventListener("click", async () => {
+  await dropAllForms();
   sessionStorage.removeItem(STORED);
   location.reload();
 });

@@ -3,8 +3,9 @@
 import { failure } from "./acting.js";
 import { everything, get, taskPath } from "./api.js";
 import { disagreement } from "./correcting.js";
-import { badges, button, h, offer, put } from "./dom.js";
+import { badges, button, h, linkButton, offer, put } from "./dom.js";
 import { Drafting } from "./drafting.js";
+import { canBeLabelled } from "./facts.js";
 import { counted } from "./format.js";
 import { reload, taskLink } from "./navigation.js";
 import { Picker } from "./picker.js";
@@ -17,8 +18,6 @@ addEventListener("keydown", (event) => screen?.element.isConnected && screen.pre
 
 const briefly = ({ fields }) => Object.values(fields).join(" / ").slice(0, 200);
 
-export const canBeLabelled = (active) => Boolean(active?.prompt) && active.labels.length > 0;
-
 export async function labellingView(id) {
   const { items: all } = await everything(taskPath(id, "versions"));
   const active = all.find((each) => each.active);
@@ -26,10 +25,10 @@ export async function labellingView(id) {
     "div.row.spread",
     null,
     h("h1", null, `Labelling ${id}`),
-    h("a.button", { href: taskLink(id) }, "Back to the task"),
+    linkButton("Back to the task", taskLink(id)),
   );
   if (!canBeLabelled(active))
-    return [head, offer("warning", "Labelling needs an active version that reads texts and has fixed labels.")];
+    return [head, offer("warning", "Labelling needs a live version that reads texts and has fixed labels.")];
   const { fields } = await get(`models/${encodeURIComponent(id)}`);
   const drafting = new Drafting(all);
   const own = new Labelling(drafting, fields);
@@ -49,7 +48,7 @@ class Labelling {
   #origin = h("div.row");
   #waiting = h("div.stack");
   #last = h("div.row.whole");
-  #counts = h("small");
+  #counts = h("div.stack.tight", { role: "group", "aria-label": "Progress" });
   #news = h("div.stack", { "aria-live": "polite" });
   #relabelled = offer(
     "advice",
@@ -91,10 +90,11 @@ class Labelling {
       this.picker.element,
       h("small.keys", null, help, isSeveral && " With no label highlighted, Enter saves."),
     );
-    this.adding = addingTexts({ ...active, fields }, () => this.queue.fill()).element;
+    this.adding = addingTexts({ ...active, fields }, () => this.queue.fill());
     this.element = h(
       "section.card.stack",
       { tabindex: -1, "aria-label": "Labelling" },
+      this.#counts,
       this.#relabelled,
       this.work,
       this.#waiting,
@@ -102,7 +102,6 @@ class Labelling {
       h("div.row.spread", null, this.answers, this.undoing),
       this.#last,
       this.#news,
-      this.#counts,
     );
     this.queue.fill();
     this.#draw();
@@ -139,8 +138,10 @@ class Labelling {
   }
 
   #answer(names) {
-    const text = this.queue.next();
+    const [text] = this.queue.texts;
     const saving = saveLabels(this.version, text, names);
+    this.queue.tally.add(1, saving.saved);
+    this.queue.next();
     put(this.#news);
     saving.saved.then((answer) => {
       if (answer.earlier) put(this.#news, h("small.brief", null, briefly(text)), disagreement(answer));
@@ -161,7 +162,11 @@ class Labelling {
   #undo() {
     const step = this.#steps.pop();
     if (!step) return;
-    step.saving?.undo().then(() => this.drafting.removed());
+    if (step.saving)
+      this.queue.tally.add(
+        -1,
+        step.saving.undo().then(() => this.drafting.removed()),
+      );
     this.queue.putBack(step.text);
     this.#isPaused = false;
     put(this.#news);
@@ -244,7 +249,9 @@ class Labelling {
     const reason = skipped ? "has a label or was skipped" : "has a label";
     return offer(
       "advice",
-      answer.pool_size ? `Every text in the pool ${reason}. Add more to go on.` : "The pool is empty. Add some texts.",
+      answer.pool_size
+        ? `Every text ${reason}. Add more to go on.`
+        : "The task has no unlabelled texts. Add some to begin.",
       skipped > 0 && button(`Go back to ${counted(skipped, "skipped text")}`, () => this.#showSkipped()),
     );
   }
@@ -259,12 +266,6 @@ class Labelling {
         badges(last.names ? (last.names.length ? last.names : "none of these") : "skipped"),
       ],
     );
-    const labelled = this.#steps.filter(({ names }) => names);
-    const random = labelled.filter(({ text }) => text.sampling === "random").length;
-    put(
-      this.#counts,
-      labelled.length > 0 && `You have labelled ${counted(labelled.length, "text")}, ${random} of them random. `,
-      this.queue.answer?.pool_size > 0 && `The pool holds ${counted(this.queue.answer.pool_size, "text")}.`,
-    );
+    put(this.#counts, this.queue.tally.show(this.#steps.filter(({ names }) => names).length));
   }
 }

@@ -2,12 +2,14 @@
 
 import { acting } from "./acting.js";
 import { everything, save, taskPath } from "./api.js";
-import { beside, button, checkbox, field, foldedCard, h, put, select, table } from "./dom.js";
+import { beside, button, checkbox, field, foldedCard, h, put, select, table, wrapping } from "./dom.js";
 import { lines } from "./format.js";
 import { asHistory } from "./history.js";
-import { refitOf, startJob } from "./job.js";
-import { TaskFile } from "./reading.js";
+import { returnedState } from "./sent.js";
+import { startingFrom, startJob } from "./starting.js";
+import { TaskFile } from "./taskfile.js";
 
+/** Returns the card as `element`, and `refresh`, which fills it in again after a job that came to nothing. */
 export function changingLabels(info) {
   const { task_id: id, version, kind, labels, out_of_scope: outside = [] } = info;
   const [plan, problem] = [h("ul.plan", { "aria-live": "polite" }), h("div.stack")];
@@ -22,6 +24,16 @@ export function changingLabels(info) {
     kind,
     onread: () => ([marking.hidden, doubting.hidden] = [kind !== "classification", false]),
   });
+
+  const controls = [...rows.flatMap((row) => [row.input, row.use]), marked, withFeedback, isHistory];
+
+  function refresh() {
+    const state = returnedState();
+    if (state?.values?.length !== controls.length) return;
+    for (const [place, control] of controls.entries()) Object.assign(control, state.values[place]);
+    [file.state, element.firstChild.open] = [state.file, true];
+    describe();
+  }
 
   function describe() {
     const sentences = rows.flatMap((row) => effects(row, rows));
@@ -40,12 +52,13 @@ export function changingLabels(info) {
     ];
     if (!relabel.length && !newlyOutside.length && !file.isChosen)
       throw new Error("Change a label or choose a file first.");
-    const config = refitOf(info, {
+    const config = startingFrom(info, {
       ...(relabel.length > 0 && { relabel: Object.fromEntries(relabel) }),
       ...(newlyOutside.length > 0 && { out_of_scope: newlyOutside }),
       feedback: withFeedback.checked,
     });
-    const send = (body) => startJob(taskPath(id, "refit"), body);
+    const state = { values: controls.map(stateOfControl), file: file.state };
+    const send = (body) => startJob(taskPath(id, "refit"), body, state);
     return file.isChosen
       ? file.sendWith(config, (form) => send(isHistory.checked ? asHistory(form) : form))
       : send(config);
@@ -69,7 +82,8 @@ export function changingLabels(info) {
     table(
       "Labels to change",
       ["Label", "New name", "Use"],
-      rows.map((row) => [h("span.wrap", null, row.label), row.input, row.use]),
+      rows.map((row) => [wrapping(row.label), row.input, row.use]),
+      { isStacked: true },
     ),
     h(
       "datalist",
@@ -80,21 +94,24 @@ export function changingLabels(info) {
     file.element,
     doubting,
     marking,
-    beside(withFeedback, "Add the task's feedback too"),
+    beside(withFeedback, "Also learn from the texts that were labelled since the first fit"),
     problem,
     h(
       "div.row",
       null,
-      h("button.primary", null, "Make a new version"),
+      h("button.primary", null, "Fit a new version"),
       button("Download the examples", acting(problem, download)),
     ),
   );
-  return foldedCard(
-    "Labels and examples",
-    "Rename, merge, drop or add labels in a new version. This one stays as it is.",
+  const element = foldedCard(
+    "Change the labels",
+    "Rename, merge, drop or add labels in a new version, which goes live only if you promote it.",
     form,
   );
+  return { element, refresh };
 }
+
+const stateOfControl = ({ type, checked, value }) => (type === "checkbox" ? { checked } : { value });
 
 function labelRow(label, isOutside, kind) {
   const input = h("input", {

@@ -1,4 +1,4 @@
-// The learning curve, and whether more labels are likely to help.
+// The learning curve, and whether more examples are likely to help.
 
 import { dot, line, plot } from "./charts.js";
 import { card } from "./dom.js";
@@ -9,12 +9,12 @@ const WIDE_INTERVAL = 0.15;
 
 export function outlook({ learning_curve: curve, accuracy, micro_f1: micro }) {
   const { low, high } = micro ?? accuracy;
-  if (curve?.more_labels_help) return "It is still improving, so more labels would probably help.";
+  if (curve?.more_labels_help) return "It is still improving, so more examples would probably help.";
   if (high - low > WIDE_INTERVAL)
-    return "It is too early to tell whether more labels would improve it, but they would narrow the interval.";
+    return "It is too early to tell whether more examples would improve it, but they would narrow the range.";
   return curve
-    ? "The learning curve does not clearly show that more labels would help."
-    : "This version has no learning curve, so compare the figures as you add labels.";
+    ? "The learning curve does not clearly show that more examples would help."
+    : "This version has no learning curve, so compare the figures as you add examples.";
 }
 
 export function learning({ points }, about) {

@@ -3,29 +3,26 @@
 import { failure } from "./acting.js";
 import { get } from "./api.js";
 import { put } from "./dom.js";
+import { uploadView } from "./home.js";
 import { jobView } from "./job.js";
 import { labellingView } from "./labelling.js";
-import { drafts, HOME, here, reload, start } from "./navigation.js";
+import { here, reload, start } from "./navigation.js";
 import { refreshSidebar } from "./sidebar.js";
 import { taskView } from "./task.js";
 import { importView } from "./transfer.js";
-import { uploadView } from "./upload.js";
 
 const main = document.querySelector("main");
 let turn = 0;
 
 async function viewAt(address, model) {
-  const [, kind, name, version] = address.split("/");
-  const draft = drafts.get(address);
-  // A task may change while it is out of sight, so its view is given back only once.
-  if (address !== HOME) drafts.delete(address);
-  if (draft) return draft;
-  if (kind === "tasks" && version === "label") return labellingView(name);
-  if (kind === "tasks") return taskView(name, Number(version) || null, model);
+  const [, kind, name, ...rest] = address.split("/");
+  if (kind === "tasks") {
+    const version = /^\d+$/.test(rest[0]) ? Number(rest.shift()) : null;
+    return rest[0] === "label" ? labellingView(name) : taskView(name, version, rest[0], model);
+  }
   if (kind === "jobs") return jobView(name);
   if (kind === "import") return importView(name);
-  drafts.set(HOME, await uploadView());
-  return drafts.get(HOME);
+  return uploadView();
 }
 
 async function show({ first, moved }) {
@@ -34,7 +31,8 @@ async function show({ first, moved }) {
   const view = await viewAt(here(), showModel()).catch((error) => failure(error, reload));
   if (own !== turn) return;
   put(main, view);
-  document.title = [main.querySelector("h1")?.textContent, "QuadCal"].filter(Boolean).join(" · ");
+  const names = [".parts [aria-current]", "h1"].map((selector) => main.querySelector(selector)?.textContent);
+  document.title = [...names, "QuadCal"].filter(Boolean).join(" · ");
   if (moved) scrollTo(0, 0);
   if (!first) main.focus({ preventScroll: true });
   for (const part of main.children) part.dispatchEvent(new Event("shown"));

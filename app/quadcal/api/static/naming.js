@@ -1,14 +1,17 @@
 // Naming a new classifier. A fit under a name that is in use replaces nothing unless the user says so.
 
 import { get, taskPath } from "./api.js";
-import { checkbox, field, h } from "./dom.js";
+import { checkbox, explainedField, h } from "./dom.js";
 import { isOpen } from "./sidebar.js";
+
+export const NAME_RULE =
+  "Use up to 64 lower-case letters, digits, dots, hyphens and underscores, and start with a letter or a digit.";
 
 export const nameInput = (attributes) =>
   h("input", {
     required: true,
     pattern: "[a-z0-9][a-z0-9._\\-]{0,63}",
-    title: "Lower-case letters, digits, dots, hyphens and underscores",
+    title: NAME_RULE,
     ...attributes,
   });
 
@@ -32,13 +35,24 @@ export class Naming {
   #activate = checkbox();
   #said = h("span");
   #again = h("label.inline.note", { hidden: true }, this.#activate, this.#said);
+  #fresh = h("small", null, "A new task's first version goes live as soon as it is fitted.");
 
   constructor() {
     const oninput = () => {
       [this.#isTyped, this.#again.hidden, this.#activate.checked] = [true, true, false];
+      this.#fresh.hidden = true;
     };
     this.input = nameInput({ oninput, onchange: () => this.#preview() });
-    this.element = [h("div.narrow", null, field("Name", this.input)), this.#again];
+    this.element = [h("div.narrow", null, explainedField("Name", this.input, NAME_RULE)), this.#again, this.#fresh];
+  }
+
+  get state() {
+    return { name: this.input.value, activate: this.#activate.checked };
+  }
+
+  set state({ name, activate }) {
+    [this.input.value, this.#activate.checked, this.#isTyped] = [name, activate, true];
+    this.#preview();
   }
 
   /** Name it after the file, unless the user has named it. */
@@ -71,9 +85,9 @@ export class Naming {
     const [exists, jobs] = await Promise.all([taskExists(name), get(`jobs?task_id=${name}`)]);
     const isTaken = exists || jobs.items.some(isOpen);
     if (name === this.input.value) {
-      this.#again.hidden = !isTaken;
+      [this.#again.hidden, this.#fresh.hidden] = [!isTaken, isTaken];
       const reason = exists ? "This task exists" : "A fit with this name is under way";
-      this.#said.textContent = `${reason}, so this one will be a further version. Have its predictions use that at once.`;
+      this.#said.textContent = `${reason}, so this one will be a further version. Tick this to make it live at once.`;
     }
     return isTaken;
   }

@@ -1,9 +1,14 @@
-// Moving between views, and keeping those that hold work which is not finished.
+// The page's addresses, and moving between them.
 
 export const HOME = "#/";
 export const here = () => location.hash || HOME;
-export const taskLink = (id, version) => `#/tasks/${encodeURIComponent(id)}${version ? `/${version}` : ""}`;
-export const labellingLink = (id) => `${taskLink(id)}/label`;
+export const jobLink = (id) => `#/jobs/${id}`;
+
+/** Without a `version`, it leads to the live one. Without a `part`, it leads to the overview. */
+export const taskLink = (id, version, part) =>
+  ["#/tasks", encodeURIComponent(id), version, part].filter(Boolean).join("/");
+export const partLink = ({ task_id: id, version, active }, part) => taskLink(id, !active && version, part);
+export const labellingLink = (id) => taskLink(id, null, "label");
 
 let show;
 
@@ -16,27 +21,8 @@ export function start(draw) {
 
 export const reload = () => show({});
 
-/** Go to an address. The promise resolves once its view has replaced the current one. */
+/** Go to an address, or draw it afresh. The promise resolves once its view has replaced the current one. */
 export function go(address) {
-  history.pushState(null, "", address);
+  if (address !== here()) history.pushState(null, "", address);
   return show({ moved: true });
 }
-
-/** The views to show again, by address, in place of new ones. */
-export const drafts = new Map();
-const sent = new Map();
-
-/** Keep the view that started a job, in case the job comes to nothing. */
-export function setAside(job, address, view) {
-  drafts.delete(address);
-  sent.set(job, { address, view });
-}
-
-/** Make the view that started a job the draft at its address. Return that address, if this tab has the view. */
-export function giveBack(job) {
-  const kept = sent.get(job);
-  if (kept) drafts.set(kept.address, kept.view);
-  return kept?.address;
-}
-
-export const discard = (job) => sent.delete(job);

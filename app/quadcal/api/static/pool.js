@@ -3,14 +3,18 @@
 import { acting, missing } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
-import { badges, button, card, field, h, longText, put } from "./dom.js";
+import { confirmed } from "./confirming.js";
+import { badges, button, card, field, folded, h, linkButton, longText, put } from "./dom.js";
+import { canBeLabelled } from "./facts.js";
 import { counted, lines } from "./format.js";
-import { TaskFile } from "./reading.js";
+import { go, labellingLink, partLink } from "./navigation.js";
+import { TaskFile } from "./taskfile.js";
+import { trialOf } from "./trying.js";
 
 const SUGGESTED = 10;
 
-/** The form that adds texts. `onadd` is given the receipt, and `controls` stand beside its button. */
-export function addingTexts({ task_id: id, version, fields }, onadd, controls) {
+/** The form that adds texts. `onadd` is given the receipt. */
+export function addingTexts({ task_id: id, version, fields }, onadd) {
   const [file, texts, outcome] = [
     new TaskFile("Add a file", { labelled: false }),
     h("textarea", { rows: 3 }),
@@ -18,13 +22,13 @@ export function addingTexts({ task_id: id, version, fields }, onadd, controls) {
   ];
 
   async function add() {
-    const inputs = lines(texts.value);
+    const [typed, inputs] = [texts.value, lines(texts.value)];
     if (file.isChosen && inputs.length) throw new Error("Add a file or paste texts, but not both at once.");
     if (!file.isChosen && !inputs.length) throw new Error("Choose a file, or paste some texts.");
     const send = (body) => call("POST", taskPath(id, "pool"), body);
     const receipt = await (file.isChosen ? file.sendWith({ version }, send) : send({ inputs, version }));
     const repeats = receipt.duplicates > 0 && `, and left out ${counted(receipt.duplicates, "duplicate")}`;
-    texts.value = "";
+    if (texts.value === typed) texts.value = "";
     file.clear();
     onadd(receipt);
     put(
@@ -39,28 +43,43 @@ export function addingTexts({ task_id: id, version, fields }, onadd, controls) {
     { onsubmit: acting(outcome, add) },
     // A pasted line can only fill a template whose one field is `text`.
     h("div.pair", null, file.element, fields.join() === "text" && field("Or paste texts, one on each line", texts)),
-    h("div.row", null, h("button", null, "Add to the pool"), controls),
+    h("div.row", null, h("button", null, "Add the texts")),
   );
-  return { outcome, element: h("div.stack", null, form, outcome) };
+  return h("div.stack", null, form, outcome);
 }
 
-/** `tryInput` puts an input where it can be tried and corrected. */
-export function pool(info, tryInput) {
+/** Returns the card as `element`, and `refresh`, which counts the texts again. */
+export function pool(task) {
+  const { info, active } = task;
   const { task_id: id, version } = info;
-  const [path, count] = [taskPath(id, "pool"), h("div", { role: "status" })];
-  const controls = h("div.row");
-  const { outcome, element: adding } = addingTexts(info, show, controls);
+  const [path, count, outcome] = [taskPath(id, "pool"), h("div", { role: "status" }), h("div.stack")];
+  const adding = folded(
+    "Add unlabelled texts",
+    h("small", null, "They should be like those of live traffic. Labels in a file are ignored."),
+    addingTexts(info, show),
+  );
+  const labelling = canBeLabelled(active) && linkButton("Label texts", labellingLink(id), { class: "primary" });
   const suggesting = button("Suggest texts to label", acting(outcome, suggest), { hidden: true });
-  const clearing = button("Clear the pool", acting(outcome, clear), { class: "danger", hidden: true });
-  put(controls, suggesting, clearing);
+  const clearing = button("Remove them all", acting(outcome, clear), { class: "danger", hidden: true });
 
   function show({ size }) {
-    put(count, size ? `The pool holds ${counted(size, "text")}.` : "The pool is empty.");
+    put(
+      count,
+      size
+        ? `The task holds ${counted(size, "text")} that came without a label.`
+        : "The task has no unlabelled texts yet.",
+    );
     [clearing.hidden, suggesting.hidden] = [!size, !size];
+    if (!size) adding.open = true;
+  }
+
+  async function tryInput(input) {
+    await go(partLink(info));
+    trialOf(task).fill(input);
   }
 
   async function suggest() {
-    put(outcome, h("p.quiet", null, "The model is reading the pool…"));
+    put(outcome, h("p.quiet", null, "The model is reading the texts…"));
     const { items } = await call("POST", taskPath(id, "suggest"), { version, count: SUGGESTED });
     const item = ({ input, prediction }) =>
       h(
@@ -78,15 +97,16 @@ export function pool(info, tryInput) {
       outcome,
       items.length
         ? [
-            h("small", null, "The classifier would learn most from these. Try one, and save its answer as feedback."),
+            h("small", null, "The classifier would learn most from these. Try one, and save its right label."),
             h("ul.list", { "aria-label": "Suggested texts" }, items.map(item)),
           ]
-        : h("p.quiet", null, "Every text in the pool already has a label."),
+        : h("p.quiet", null, "Every one of these texts already has a label."),
     );
   }
 
   async function clear() {
-    if (!confirm(`Erase all of the unlabelled texts of ${id}?`)) return;
+    const question = { title: `Remove the unlabelled texts of ${id}?`, action: "Remove them", isDangerous: true };
+    if (!(await confirmed(question, "This cannot be undone. The texts that you have labelled stay."))) return;
     await call("DELETE", path);
     show({ size: 0 });
     put(outcome);
@@ -100,11 +120,13 @@ export function pool(info, tryInput) {
     });
   }
 
-  refresh();
-  return card(
+  const element = card(
     "Unlabelled texts",
-    "A pool of texts like those of live traffic. Labels in a file are ignored.",
+    "Labelling more texts is the surest way to a better classifier.",
     count,
+    h("div.row", null, labelling, suggesting, clearing),
+    outcome,
     adding,
   );
+  return { element, refresh };
 }

@@ -2,6 +2,7 @@
 
 import { call, get, taskPath } from "./api.js";
 import { namesIn } from "./meaning.js";
+import { Tally } from "./tally.js";
 
 const [BATCH, LOW, LARGEST_BATCH] = [10, 8, 100];
 // The server keeps a text from other people for ten minutes. After that, one of them may have labelled it.
@@ -16,6 +17,7 @@ export class TextQueue {
   isFetching = false;
   /** Whether the version that chose the latest texts has other labels than the one that is shown. */
   isRelabelled = false;
+  tally = new Tally();
   #seen = new Set();
   #isDrained = false;
 
@@ -60,7 +62,7 @@ export class TextQueue {
   /** Resolves to whether any of the texts was new. */
   async #fetch(count) {
     const [{ shown }, until] = [this, Date.now() + RESERVED_MS];
-    this.answer = await call("POST", taskPath(shown.task_id, "to-label"), { count });
+    this.answer = await this.tally.takeFrom(() => call("POST", taskPath(shown.task_id, "to-label"), { count }));
     const { version } = this.answer;
     // A draft may have been replaced already. Its guesses are then left out.
     const source =

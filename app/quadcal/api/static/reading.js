@@ -1,7 +1,7 @@
 // A file and the controls for how it is read: its sheet, encoding, columns and separator.
 
 import { call } from "./api.js";
-import { beside, button, checkbox, field, folded, h, longText, put, redraw, select, table, ticks } from "./dom.js";
+import { beside, button, checkbox, field, h, longText, offer, put, redraw, select, table, ticks } from "./dom.js";
 
 const SEPARATORS = [
   ["", "Detect it"],
@@ -26,12 +26,38 @@ export class Reading {
   /** The server's preview of the file, or null if it cannot be read. */
   preview = null;
   element = h("div.stack");
+  // While a template names the columns, this has those that it reads, and the function that gives it up.
+  #template = null;
+  #drawn = null;
   #sheets = [];
   #turn = 0;
 
   /** `guessing` shows the columns that a new fit would take. Without it, they are left to the task's layout. */
   constructor({ guessing, labelled = true, onchange }) {
     Object.assign(this, { guessing, labelled, onchange });
+  }
+
+  get state() {
+    return { file: this.file, kind: this.kind, chosen: { ...this.chosen } };
+  }
+
+  set state({ file, kind, chosen }) {
+    Object.assign(this, { file, kind, chosen: { ...chosen } });
+  }
+
+  /**
+   * Let a template decide which columns are read, or with null let the ticks decide again. The server would otherwise
+   * fill a field with whichever column is ticked, whatever its name.
+   */
+  followTemplate(template) {
+    if (JSON.stringify(template?.columns) === JSON.stringify(this.#template?.columns)) return;
+    this.#template = template;
+    if (this.#drawn) this.#draw(...this.#drawn);
+  }
+
+  /** The keys of the choices that apply. */
+  get #keys() {
+    return Object.keys(this.chosen).filter((key) => key !== "text_column" || !this.#template);
   }
 
   /** Take a file. The choices stay, as far as they apply to it. */
@@ -77,7 +103,7 @@ export class Reading {
   }
 
   /** The form to send. `config` holds the request's other keys. */
-  form(config, keys = Object.keys(this.chosen)) {
+  form(config, keys = this.#keys) {
     const form = new FormData();
     form.set("file", this.file);
     for (const key of keys) {
@@ -119,6 +145,7 @@ export class Reading {
   }
 
   #draw(error, isGuess) {
+    this.#drawn = [error, isGuess];
     const { preview, chosen } = this;
     const sheet = chosen.sheet || preview?.sheet;
     const sheets =
@@ -196,7 +223,7 @@ export class Reading {
         shown,
         rows.map((row) => shown.map((key) => (row[key].length > 40 ? longText(row[key]) : row[key]))),
       ),
-      preview.format !== "text" && ticks("Columns that the model reads", columns, texts, chooseTexts),
+      preview.format !== "text" && this.#texts(texts, chooseTexts),
       this.guessing &&
         isLabelled &&
         this.kind !== "multilabel" &&
@@ -214,6 +241,21 @@ export class Reading {
         columns.length > 1 &&
         (headless || !preview.label_columns.length) &&
         beside(checkbox({ checked: headless, onchange }), "The first line is an example, not a header"),
+    ];
+  }
+
+  #texts(names, choose) {
+    const template = this.#template;
+    const group = ticks("Columns that the model reads", this.preview.columns, template?.columns ?? names, choose);
+    group.disabled = Boolean(template);
+    return [
+      group,
+      template &&
+        offer(
+          "advice",
+          "Your template names the columns to read, so change them there.",
+          button("Give up my template", template.giveUp),
+        ),
     ];
   }
 
@@ -243,55 +285,5 @@ export class Reading {
       ),
       field("Or type another", h("input", { value: isListed ? "" : value, maxlength: 16, onchange })),
     );
-  }
-}
-
-const READING_ERRORS = ["ambiguous_labels", "invalid_file", "missing_column", "missing_field", "missing_label"];
-
-/** A file for an existing task, which is read like the task's own unless the user says otherwise. */
-export class TaskFile {
-  /** `onread` is given the file's columns whenever the file, or the way it is read, has changed. */
-  constructor(title, { kind, labelled, onread }) {
-    this.onread = onread;
-    this.reading = new Reading({ labelled, onchange: () => (this.ready = this.#read()) });
-    if (labelled !== false) this.reading.setKind(kind);
-    const onchange = () => {
-      const [file] = this.input.files;
-      if (file) this.ready = this.reading.take(file).then(() => this.#read());
-      else this.clear();
-    };
-    // Emptying it lets the same file be chosen again after it has changed.
-    this.input = h("input", { type: "file", onchange, onclick: () => this.clear() });
-    this.fold = folded("How the file is read", this.reading.element);
-    this.fold.hidden = true;
-    this.element = h("div.stack", null, field(title, this.input), this.fold);
-  }
-
-  get isChosen() {
-    return this.input.files.length > 0;
-  }
-
-  clear() {
-    this.input.value = "";
-    this.fold.hidden = true;
-    put(this.reading.element);
-  }
-
-  /** Give `send` the file's form. If the server cannot read the file, the controls for that are unfolded. */
-  async sendWith(config, send) {
-    if (!this.isChosen) throw new Error("Choose a file first.");
-    await this.ready;
-    try {
-      return await send(this.reading.form(config));
-    } catch (error) {
-      if (READING_ERRORS.includes(error.code)) this.fold.open = true;
-      throw error;
-    }
-  }
-
-  async #read() {
-    if (await this.reading.read()) this.fold.open = true;
-    this.fold.hidden = !this.isChosen || !this.reading.element.firstChild;
-    this.onread?.(this.reading.preview?.columns ?? []);
   }
 }

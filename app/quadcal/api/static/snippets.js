@@ -1,7 +1,7 @@
 // A request to predict, written for curl and for Python.
 
 import { root } from "./api.js";
-import { button, card, h } from "./dom.js";
+import { button, h } from "./dom.js";
 import { apiKey } from "./key.js";
 
 const shell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
@@ -42,24 +42,21 @@ const WRITERS = {
   },
 };
 
-/** `show` takes a request, and the key of a prediction that holds its answer. */
-export function snippets() {
-  const blocks = Object.keys(WRITERS).map((name) => [name, h("pre", { "data-language": name })]);
-  function show(request, answer) {
-    for (const [name, block] of blocks) block.textContent = WRITERS[name](request, answer);
+/** The code for a request. `answer` is the key of a prediction that holds its answer. */
+export const snippets = (request, answer) =>
+  Object.entries(WRITERS).map(([name, write]) => copyable(name, write(request, answer)));
+
+function copyable(name, code) {
+  const block = h("pre", { "data-language": name }, code);
+  async function copy({ currentTarget: control }) {
+    getSelection().selectAllChildren(block);
+    // The clipboard's own interface is missing on plain http.
+    await (navigator.clipboard?.writeText(code) ?? document.execCommand("copy"));
+    control.textContent = "Copied";
+    setTimeout(() => (control.textContent = "Copy"), 1500);
   }
-  const copy =
-    (block) =>
-    async ({ currentTarget: control }) => {
-      getSelection().selectAllChildren(block);
-      // The clipboard's own interface is missing on plain http.
-      await (navigator.clipboard?.writeText(block.textContent) ?? document.execCommand("copy"));
-      control.textContent = "Copied";
-      setTimeout(() => (control.textContent = "Copy"), 1500);
-    };
-  const part = ([name, block]) => [
-    h("div.row.spread", null, h("h3", null, name), button("Copy", copy(block), { "aria-label": `Copy ${name}` })),
+  return [
+    h("div.row.spread", null, h("h3", null, name), button("Copy", copy, { "aria-label": `Copy ${name}` })),
     block,
   ];
-  return { show, element: card("Call it from your code", null, blocks.map(part)) };
 }

@@ -2,16 +2,10 @@
 
 import { acting } from "./acting.js";
 import { call, download, taskPath } from "./api.js";
-import { beside, button, card, checkbox, field, foldedCard, h } from "./dom.js";
-import { nameAfter, nameInput, taskExists } from "./naming.js";
+import { beside, button, card, checkbox, explainedField, field, foldedCard, h, linkButton } from "./dom.js";
+import { NAME_RULE, nameAfter, nameInput, taskExists } from "./naming.js";
 import { go, taskLink } from "./navigation.js";
-
-// An import's answer has warnings about this server, which are not stored with the version.
-const warned = new Map();
-const nameOf = (info) => `${info.task_id} ${info.version} ${info.created_at}`;
-
-/** A version's warnings, with those that its import gave in this tab. */
-export const warningsOf = (info) => warned.get(nameOf(info)) ?? info.warnings;
+import { noteImport } from "./warnings.js";
 
 export function transfer({ task_id: id, version }) {
   const [examples, problem] = [checkbox({ checked: true }), h("div.stack")];
@@ -20,12 +14,15 @@ export function transfer({ task_id: id, version }) {
   return foldedCard(
     "Export and import",
     "Move a version to another server or task, as a zip.",
-    beside(examples, "Include the examples. Without them it can predict, but cannot be refitted or explained."),
+    beside(
+      examples,
+      "Include the examples. Without them it can predict, but cannot be fitted again or explain its answers.",
+    ),
     h(
       "div.row",
       null,
       button(`Export version ${version}`, acting(problem, exporting)),
-      h("a.button", { href: `#/import/${encodeURIComponent(id)}` }, "Import into this task"),
+      linkButton("Import into this task", `#/import/${encodeURIComponent(id)}`),
     ),
     problem,
   );
@@ -64,7 +61,7 @@ export function importView(id) {
     body.set("file", file.files[0]);
     body.set("activate", activate.checked);
     const info = await call("POST", taskPath(name.value, "import"), body);
-    warned.set(nameOf(info), info.warnings);
+    noteImport(info);
     await go(taskLink(info.task_id, info.version));
   }
 
@@ -78,9 +75,9 @@ export function importView(id) {
         "form.stack.narrow",
         { onsubmit: acting(problem, send) },
         field("The exported zip", file),
-        field("The task to import it into", name),
+        explainedField("The task to import it into", name, NAME_RULE),
         said,
-        beside(activate, "Make it the active version, which predictions use."),
+        beside(activate, "Make it live at once, so that predictions use it."),
         problem,
         h("div.row", null, h("button.primary", null, "Import")),
       ),

@@ -1,18 +1,18 @@
-// From a file to a fit: its columns, the prompt and the method. Choosing another file keeps the rest of the form.
+// The steps from a file to a fit: its columns, the prompt and the method. Choosing another file keeps the rest of the form.
 
 import { acting, failure } from "./acting.js";
 import { notes } from "./advice.js";
-import { call, get, root } from "./api.js";
+import { call, pause } from "./api.js";
 import { Describing } from "./describing.js";
 import { beside, button, card, folded, h, offer, put, redraw, ticks } from "./dom.js";
 import { counted } from "./format.js";
 import { HistoryChoice } from "./history.js";
-import { startJob } from "./job.js";
 import { methodChoice } from "./method.js";
 import { Naming } from "./naming.js";
-import { drafts, HOME, reload } from "./navigation.js";
 import { PromptEditor } from "./prompt.js";
 import { Reading } from "./reading.js";
+import { startJob } from "./starting.js";
+import { Untagged } from "./untagged.js";
 
 const KINDS = { classification: "Exactly one label", multilabel: "Any number of labels" };
 // The ticked columns and the offers already show what these warnings say.
@@ -22,85 +22,33 @@ const UNCHOSEN =
 const UNNAMED =
   "List at least two labels. The classifier starts from their names and descriptions, and you can label texts afterwards to measure and improve it.";
 
+const TYPING_MS = 400;
+
 /** Says what the form still lacks, which is no fault of the file's. */
 class Unfinished extends Error {}
 
-export async function uploadView() {
-  const upload = new Upload((await get("methods")).items);
-  const [problem, name] = [
-    h("div.stack"),
-    h("strong", null, "Drop a file of texts, with or without labels, or choose one"),
-  ];
-  function take(file) {
-    if (!file) return;
-    drop.classList.add("filled");
-    [name.textContent, afresh.hidden] = [file.name, false];
-    upload.take(file);
-  }
-  const input = h("input.unseen", {
-    type: "file",
-    onchange: () => take(input.files[0]),
-    onclick: () => (input.value = ""),
-  });
-  const over = (on) => () => drop.classList.toggle("over", on);
-  const ondrop = (event) => {
-    over(false)();
-    take(event.dataTransfer.files[0]);
-  };
-  const formats = h(
-    "small",
-    null,
-    "CSV, TSV, Excel, JSON, or a text on each line. Any number of labelled rows will do, even none.",
-  );
-  const drop = h("label.drop", { ondragover: over(true), ondragleave: over(false), ondrop }, name, formats, input);
-  const sample = async () => take(new File([await (await fetch(`${root}static/tickets.csv`)).blob()], "tickets.csv"));
-  const afresh = button("Clear the form", () => drafts.delete(HOME) && reload(), { hidden: true });
-  return [
-    h(
-      "div.row.spread",
-      null,
-      h(
-        "div",
-        null,
-        h("h1", null, "New classifier"),
-        h("p.quiet", null, "Show it examples, and see how far you can trust it."),
-      ),
-      afresh,
-    ),
-    h(
-      "section.card.stack",
-      null,
-      drop,
-      h(
-        "div.row",
-        null,
-        button("Use the sample", acting(problem, sample)),
-        h("small", null, "200 support tickets, written and labelled by a language model."),
-      ),
-      problem,
-    ),
-    upload.element,
-  ];
-}
-
-class Upload {
+export class Upload {
   #turn = 0;
   // This is the latest check. It resolves to the keys of the fit, or to nothing if the fit cannot start.
   #checked = null;
   #outside = [];
+  #columnsRead = [];
   #found = h("div.stack", { "aria-live": "polite" });
   #scope = h("div");
   #problem = h("div.stack");
   #fit = h("button.primary", { disabled: true }, "Fit");
   #reading = new Reading({ guessing: true, onchange: () => this.#check(() => this.#reading.read()) });
-  #prompt = new PromptEditor(() => this.#check());
+  #prompt = new PromptEditor(() => this.#check(null, { wait: TYPING_MS, isPrompt: true }));
   #history = new HistoryChoice(() => this.#check());
   #naming = new Naming();
-  #describing = new Describing(() => this.#check());
+  #describing = new Describing(() => this.#check(null, { wait: TYPING_MS }));
+  #untagged = new Untagged();
   // This says that a file with labels keeps its rows that have none, so that they can be labelled later.
   #keepsBlanks = false;
 
-  constructor(methods) {
+  /** `onstart` is called once a fit has started. */
+  constructor(methods, onstart) {
+    this.onstart = onstart;
     this.method = methodChoice(methods, () => this.#check());
     const radio = (kind) =>
       h("input", {
@@ -158,11 +106,42 @@ class Upload {
         this.#reading.element,
         this.#describing.element,
         this.#found,
+        this.#untagged.element,
         this.scope,
         this.#history.element,
       ),
       this.steps,
     );
+  }
+
+  get #parts() {
+    return {
+      reading: this.#reading,
+      prompt: this.#prompt,
+      history: this.#history,
+      naming: this.#naming,
+      describing: this.#describing,
+      untagged: this.#untagged,
+    };
+  }
+
+  /** Everything that the user has chosen, in a form that a browser can store. */
+  get state() {
+    const parts = Object.entries(this.#parts).map(([name, part]) => [name, part.state]);
+    return {
+      ...Object.fromEntries(parts),
+      method: this.method.chosen(),
+      outside: this.#outside,
+      keepsBlanks: this.#keepsBlanks,
+    };
+  }
+
+  set state(state) {
+    for (const [name, part] of Object.entries(this.#parts)) part.state = state[name];
+    this.method.choose(state.method);
+    [this.#outside, this.#keepsBlanks] = [state.outside, state.keepsBlanks];
+    [this.element.hidden, this.steps.hidden] = [false, false];
+    this.#setKind(state.reading.kind);
   }
 
   take(file) {
@@ -181,25 +160,28 @@ class Upload {
   }
 
   /** A dry run has the last word on whether the fit can start. `read` first previews the file again. */
-  #check(read) {
+  #check(read, { wait, isPrompt } = {}) {
     const own = ++this.#turn;
     const attempt = async () => {
+      if (wait) await pause(wait);
+      if (wait && own !== this.#turn) return [];
       const unreadable = await read?.();
       if (own === this.#turn) this.#arrange();
       if (unreadable) throw unreadable;
       // With no column named, the server would guess one that the user has just declined.
-      const { text_column: texts, label_column: labels, feature_column: features } = this.#reading.chosen;
-      if ((texts?.length === 0 && !features?.length) || labels?.length === 0) throw new Unfinished(UNCHOSEN);
+      const { label_column: labels, feature_column: features } = this.#reading.chosen;
+      if ((this.#readsNoText && !features?.length) || labels?.length === 0) throw new Unfinished(UNCHOSEN);
       if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Unfinished(UNNAMED);
-      return this.#dryRun();
+      const [shown, config] = await this.#dryRun();
+      return [shown, config, await Untagged.count(shown, this.#reading)];
     };
     this.#checked = attempt().then(
-      ([shown, config]) => {
-        if (own === this.#turn) this.#show(shown);
+      ([shown, config, untagged]) => {
+        if (own === this.#turn) this.#show(shown, untagged);
         return config;
       },
       (error) => {
-        if (own === this.#turn) this.#refuse(error);
+        if (own === this.#turn) this.#refuse(error, isPrompt);
       },
     );
   }
@@ -211,6 +193,17 @@ class Upload {
     if (isDeclaring !== this.#describing.isDeclaring) this.#describing.setDeclaring(isDeclaring);
     this.#describing.offerShares(kind === "classification");
     this.method.element.hidden = isDeclaring || kind === "multilabel";
+    this.#followTemplate();
+  }
+
+  #followTemplate() {
+    this.#reading.followTemplate(
+      this.#prompt.namesColumns ? { columns: this.#columnsRead, giveUp: () => this.#prompt.dropTemplate() } : null,
+    );
+  }
+
+  get #readsNoText() {
+    return this.#reading.chosen.text_column?.length === 0 && !this.#prompt.namesColumns;
   }
 
   #form(config) {
@@ -223,7 +216,7 @@ class Upload {
     const run = (config) => call("POST", "calibrators?dry_run=true", this.#form(config));
     const config = {
       kind,
-      prompt: this.#reading.chosen.text_column?.length === 0 ? { slots: [] } : this.#prompt.settings(kind, isDeclaring),
+      prompt: this.#readsNoText ? { slots: [] } : this.#prompt.settings(kind, isDeclaring),
       ...(kind === "classification" && { method: this.method.chosen() }),
       ...(isDeclaring && { method: "auto", labels: declared, ...(this.#keepsBlanks && { skip_unlabelled: false }) }),
     };
@@ -266,7 +259,8 @@ class Upload {
     );
   }
 
-  #refuse(error) {
+  /** The reason is shown beside what was last changed, and beside the button that it disables. */
+  #refuse(error, isPrompt) {
     const retry = () => this.#check(() => this.#reading.read());
     // With two files, only the server's message says which of them is at fault.
     const isUnchosen = error.params?.unchosen && !this.#history.hasFile;
@@ -275,20 +269,23 @@ class Upload {
     const { rows = [], label_column: column } = this.#reading.preview ?? {};
     const hasBlanks = rows.some((row) => row[column]?.trim() === "");
     this.#fit.disabled = true;
+    put(this.#problem, message());
+    put(this.#prompt.problem, isPrompt && message());
+    if (isPrompt) return;
+    this.#untagged.show(0);
     put(
       this.#found,
       message(),
       error.params?.may_be_multilabel && this.#offerSeveral("In this file, a text seems to have several labels."),
       hasBlanks && !advice && this.#canKeepBlanks() && this.#offerKeeping([]),
     );
-    put(this.#problem, message());
   }
 
   #canKeepBlanks() {
     return this.#reading.kind === "classification" && !this.#describing.isDeclaring;
   }
 
-  #show(shown) {
+  #show(shown, untagged) {
     const { hasNoLabels } = this.#reading;
     const counts = Object.entries(shown.label_counts);
     const labels = Object.keys(shown.label_counts);
@@ -299,6 +296,10 @@ class Upload {
     ];
     if (!this.#describing.isDeclaring) this.#describing.list(labels.filter((label) => !this.#outside.includes(label)));
     put(this.#problem);
+    put(this.#prompt.problem);
+    this.#untagged.show(untagged);
+    this.#columnsRead = shown.file.text_columns;
+    this.#followTemplate();
     put(
       this.#found,
       shown.warnings.some(({ code }) => code === "joined_labels") &&
@@ -333,8 +334,15 @@ class Upload {
   }
 
   async #start() {
-    const config = await this.#checked;
+    let [checked, config] = [null, null];
+    // Only the latest check speaks for the form as it stands.
+    while (checked !== this.#checked) {
+      checked = this.#checked;
+      config = await checked;
+    }
     if (!config) return this.#check();
-    await this.#naming.sendWith((name) => startJob("calibrators", this.#form({ ...config, ...name })));
+    if (!this.#untagged.isSettled()) return;
+    await this.#naming.sendWith((name) => startJob("calibrators", this.#form({ ...config, ...name }), this.state));
+    this.onstart();
   }
 }

@@ -1,0 +1,83 @@
+// Choosing the one most useful thing that a task's owner can do next.
+
+import { get, taskPath } from "./api.js";
+import { h, linkButton } from "./dom.js";
+import { canBeLabelled } from "./facts.js";
+import { countedThat } from "./format.js";
+import { measuresHistory } from "./history.js";
+import { labellingLink, partLink } from "./navigation.js";
+import { refitButton } from "./starting.js";
+
+// With fewer predictions than this in a day, the task has probably only been tried by hand.
+const FEW_PREDICTIONS = 30;
+
+/** What the server knows about the use of the live version. Whatever does not apply to it is null. */
+export async function stateOf({ active, all }) {
+  if (!active) return {};
+  const ask = (route) =>
+    active.labels.length
+      ? get(taskPath(active.task_id, route)).catch((error) => (error.status >= 429 ? Promise.reject(error) : null))
+      : null;
+  const newer = all.at(-1).version > active.version ? all.at(-1) : null;
+  const [drift, feedback, newerFeedback] = await Promise.all([
+    ask(`drift?version=${active.version}`),
+    ask(`feedback?version=${active.version}`),
+    newer && ask(`feedback?version=${newer.version}`),
+  ]);
+  return { drift, feedback, waiting: newer && { info: newer, pending: newerFeedback?.pending } };
+}
+
+export function nextStep(task, state) {
+  const problem = h("div.stack");
+  const [message, control] = choose(task, state, problem);
+  control?.classList.add("primary");
+  return [h("p", null, message), h("div.row", null, control), problem];
+}
+
+/** The steps are in order of urgency. Each is a message and the control that takes it. */
+function choose({ info, active, needsRefit }, { drift, feedback, waiting }, problem) {
+  const to = (name, part, version = info) => linkButton(name, partLink(version, part));
+  const learn = (version, pending) => [
+    `${countedThat(pending, "labelled text", "is", "are")} not in version ${version.version} yet. Fit a new version that learns from them. It goes live only if you promote it.`,
+    refitButton("Fit a new version", version, { feedback: true }, problem),
+  ];
+  const label = (message, name = "Label texts") => [message, linkButton(name, labellingLink(info.task_id))];
+  if (needsRefit) return ["Fit this version on the server's model, with the button above."];
+  if (!active) return ["Promote a version, so that predictions need not name one.", to("See the versions", "versions")];
+  if (!info.active)
+    return [
+      "Compare this version with the live one, and promote it if it is the better.",
+      to("Compare the versions", "versions"),
+    ];
+  if (waiting?.pending > 0 && waiting.info.draft) return learn(waiting.info, waiting.pending);
+  if (waiting && !waiting.pending)
+    return [
+      `Version ${waiting.info.version} is newer than the live one. Look at it, and promote it if it is the better.`,
+      to(`Look at version ${waiting.info.version}`, "", waiting.info),
+    ];
+  if (feedback?.pending > 0) return learn(info, feedback.pending);
+  if (canBeLabelled(info) && measuresHistory(info))
+    return label(
+      "Check the labels of ten random rows, which gives a first measurement of accuracy.",
+      "Confirm a sample",
+    );
+  if (canBeLabelled(info) && !info.report)
+    return label("Label some texts. Ten random ones give a first measurement, and each one teaches the classifier.");
+  if (drift?.drifted)
+    return [
+      "The last day's texts differ from the examples, so the report may no longer hold.",
+      to("See what has changed", "traffic"),
+    ];
+  if (canBeLabelled(info) && info.report.learning_curve?.more_labels_help)
+    return label("It is still improving, so more labelled texts would probably make it more accurate.");
+  if (info.report?.advice.length) return [info.report.advice[0], to("Read the report", "report")];
+  if (!(drift?.n_predictions >= FEW_PREDICTIONS))
+    return [
+      "Try a few texts below. When you are happy with its answers, call it from your own code.",
+      to("Connect it", "connect"),
+    ];
+  return [
+    "Nothing needs your attention. Look at the live traffic now and then.",
+    to("See the live traffic", "traffic"),
+  ];
+}
