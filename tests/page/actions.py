@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from urllib.parse import urljoin
 
 import pytest
@@ -22,7 +24,7 @@ def sign_in(page, key=KEY):
 
 
 def section(page, title):
-    return page.locator("section").filter(has=page.locator("h2", has_text=title))
+    return page.locator("section").filter(has=page.locator("h2", has_text=re.compile(re.escape(title))))
 
 
 def button(page, name):
@@ -68,6 +70,38 @@ def shows(page, status):
     expect(page.locator("h1 + .badge")).to_have_text(status)
 
 
+def go_to(page, *parts):
+    """Follow the links to a part of the task, and to a view of that part."""
+    for part in parts:
+        link = page.locator("main nav").get_by_role("link", name=part)
+        link.click()
+        expect(link).to_have_attribute("aria-current", "page")
+
+
+def agree(page, action):
+    """Answer the question that the page asks before a change, and return its text."""
+    dialog = page.get_by_role("dialog")
+    text = dialog.inner_text()
+    button(dialog, action).click()
+    return text
+
+
+def make_live(page, name):
+    button(page, name).first.click()
+    return agree(page, "Make it live")
+
+
+@contextmanager
+def holding(page, pattern):
+    """Hold back the requests to a route, and let them go when the block ends."""
+    held = []
+    page.route(pattern, lambda route: held.append(route))
+    yield held
+    for route in held:
+        route.continue_()
+    page.unroute(pattern)
+
+
 def exchange(page, route, control):
     """Click a control, and return the request that it sends to a route with the answer."""
     with page.expect_response(lambda response: response.url.endswith(route)) as waiting:
@@ -82,11 +116,13 @@ def predict(page):
 
 def run_snippet(page, language):
     """Copy the code, run it, and return what it prints. That is JSON for curl."""
-    page.get_by_label(f"Copy {language}").click()
+    go_to(page, "Connect")
+    page.get_by_label(f"Copy {language}", exact=True).click()
     code = page.evaluate("navigator.clipboard.readText()")
     assert KEY not in code
     command = ["sh" if language == "curl" else sys.executable, "-c", code]
     keys = {"env": os.environ | {"QUADCAL_API_KEY": KEY}, "capture_output": True, "text": True}
+    go_to(page, "Overview")
     printed = subprocess.run(command, check=True, **keys).stdout
     return json.loads(printed) if language == "curl" else printed.strip()
 

@@ -1,4 +1,4 @@
-"""A server and a Chromium for each test file: with a key and, where nginx is installed, under a prefix."""
+"""A server with keys, under a prefix where nginx is installed, and a Chromium for each test file."""
 
 import re
 from contextlib import ExitStack
@@ -24,12 +24,12 @@ LEAKS = re.compile(
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return tmp_path_factory.mktemp("page-store")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def url(model_folder, encoder_folder, store, tmp_path_factory):
     flags = "--model", model_folder, "--encoder", encoder_folder, "--store", str(store), "--api-key", KEY
     program("chromium")
@@ -46,8 +46,11 @@ def url(model_folder, encoder_folder, store, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(url):
+    """A client. Afterwards, the file's tasks are deleted, so that the next file's are in sight."""
     with Client(url, KEY) as client:
         yield client
+        for task in client.calibrators():
+            client.delete(task["task_id"])
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,19 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.actions import MARKUP, button, choose, first_file, predict, section, shows, sign_in, unfold
+from tests.page.actions import (
+    MARKUP,
+    agree,
+    button,
+    choose,
+    first_file,
+    make_live,
+    predict,
+    section,
+    shows,
+    sign_in,
+    unfold,
+)
 from tests.page.test_labelling import erasing, label_with, saving, shown_text, specimen
 from tests.tiny import TICKETS
 
@@ -42,7 +54,7 @@ def test_two_people_label_and_one_pauses(page, client, url, task):
     first, _ = shown_text(slow)
     client.feedback(task, [{"text": first, "label": "account"}])
     answer(slow, "billing")
-    expect(slow.get_by_text("Earlier feedback on this text said")).to_contain_text("account")
+    expect(slow.get_by_text("An earlier answer for this text was")).to_contain_text("account")
     client.feedback(task, [{"text": first, "label": "billing"}])
     mine = client.feedback_rows(task)[1]
     with erasing(slow) as removal:
@@ -57,9 +69,9 @@ def test_two_people_label_and_one_pauses(page, client, url, task):
     assert {label_with(slow, "ArrowRight")[0] for _ in range(4)} == set(POOL) - taken
     slow.context.close()
 
-    page.goto(f"{url}#/tasks/{task}")
-    unfold(page, "The rows, oldest first")
-    expect(page.locator("li", has_text="It contradicts earlier feedback")).to_contain_text(["account"])
+    page.goto(f"{url}#/tasks/{task}/improve")
+    unfold(page, "See them, oldest first")
+    expect(page.locator("li", has_text="It contradicts an earlier answer")).to_contain_text(["account"])
 
 
 def test_answers_follow_a_rename_and_are_stored_once(page, client, url, task):
@@ -89,47 +101,48 @@ def test_a_stale_tab(page, client, url, task):
     predict(page)
     page.get_by_label("The right label is").select_option("billing")
     with saving(page):
-        button(page, "Save as feedback").click()
+        button(page, "Save the right answer").click()
     assert meanings(client, task) == ["account"]
 
     client.refit(task, method="cc")
-    button(page, "Promote version 2").first.click()
-    expect(page.get_by_text("Version 3 is active now, and this page last saw version 1.")).to_be_visible()
+    make_live(page, "Promote version 2")
+    expect(page.get_by_text("Version 3 is live now, and this page last saw version 1.")).to_be_visible()
     assert client.get(task)["version"] == 3
-    button(page, "Activate version 2 anyway").click()
-    shows(page, "version 2, active")
+    button(page, "Make version 2 live anyway").click()
+    shows(page, "version 2, live")
 
 
 def test_an_erasure(page, client, url, task):
     shown = client.get(task)["prompt"]["demonstrations"][0]["text"]
     other = next(row for row in ROWS if row["text"] != shown)
-    page.goto(f"{url}#/tasks/{task}")
+    page.goto(f"{url}#/tasks/{task}/versions")
     unfold(page, "Erase texts")
     button(page, "Erase").click()
     expect(page.get_by_role("alert")).to_have_text("Give a text or an ID first.")
     page.get_by_label("Whole texts to erase").fill(f"{' '.join(shown.split())}\n{POOL[0]}")
     page.get_by_label("IDs of rows to erase").fill(other["id"])
-    with page.expect_event("dialog") as asked:
-        button(page, "Erase").click()
-    assert asked.value.message.startswith(f"Erase 2 texts and 1 ID from {task}")
+    button(page, "Erase").click()
+    asked = agree(page, "Erase them")
+    assert asked.startswith(f"Erase 2 texts and 1 ID from {task}")
+    assert "goes live at once" in asked
     expect(section(page, "What was erased").locator("p")).to_contain_text(
         ["Erased 3 rows", "Version 1 showed an erased text", "Version 2 was fitted"]
     )
     page.get_by_role("link", name="Go to the task").click()
-    shows(page, "version 2, active")
+    shows(page, "version 2, live")
     assert not {shown, other["text"]} & {row["text"] for row in client.examples(task, flat=True)}
 
 
 def test_several_labels_from_descriptions(page, client, url):
     choose(first_file(page), "\n".join(POOL).encode(), "untagged.txt")
-    page.get_by_label("The labels, one on each line").fill("late\nmoney")
+    page.get_by_label("The labels", exact=True).fill("late\nmoney")
     page.get_by_role("radio", name="Any number of labels").check()
     expect(page.get_by_label("Share of late")).to_have_count(0)
     page.get_by_label("Description of late").fill("A parcel is late")
     page.keyboard.press("Tab")
     button(page, "Fit").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     client.feedback("untagged", [{"text": text, "labels": ["late"]} for text in POOL[:2]])
     client.refit("untagged", feedback=True)
     page.goto(f"{url}#/tasks/untagged")
-    expect(page.get_by_text("multilabel · 2 labelled examples and 12 unlabelled texts")).to_be_visible()
+    expect(page.get_by_text("2 labelled examples and 12 unlabelled texts")).to_be_visible()

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.page.actions import button, first_file, section, unfold
+from tests.page.actions import button, first_file, go_to, section, unfold
 from tests.pipeline.test_features import judged
 
 
@@ -17,11 +17,15 @@ def test_a_judges_file_is_fitted_tried_and_estimated(page, client, tmp_path):
     expect(prompt).not_to_contain_text("amount")
     page.get_by_label("Name", exact=True).fill("judged")
     page.get_by_role("button", name="Fit").click()
+    go_to(page, "Report")
     expect(section(page, "Each column")).to_contain_text("lenient", timeout=60_000)
 
+    go_to(page, "Overview")
     page.get_by_label("Strict").fill("5")
     page.get_by_label("Lenient").fill("pass")
     button(page, "Predict").click()
+    expect(section(page, "What is live")).to_contain_text("1 prediction")
+    go_to(page, "Report", "Live traffic")
     expect(section(page, "Drift")).to_contain_text("1 prediction")
 
     unfold(page, "Estimate the true shares")

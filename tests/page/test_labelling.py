@@ -6,11 +6,13 @@ from playwright.sync_api import expect
 
 from tests.page.actions import (
     MARKUP,
+    agree,
     button,
     choose,
     drop,
     exchange,
     first_file,
+    go_to,
     percent,
     section,
     shows,
@@ -68,7 +70,7 @@ def erasing(page):
 def fit_from_names(page, client):
     choose(first_file(page), "\n".join(TRUTH).encode(), "inbox.txt")
     expect(page.get_by_label("This file has no labels yet")).to_be_checked()
-    page.get_by_label("The labels, one on each line").fill("\n".join(LABELS))
+    page.get_by_label("The labels", exact=True).fill("\n".join(LABELS))
     page.get_by_label("Description of account").fill(f"Signing in {MARKUP}")
     page.get_by_label("Share of shipping").fill("120")
     page.keyboard.press("Tab")
@@ -77,11 +79,11 @@ def fit_from_names(page, client):
     page.keyboard.press("Tab")
     expect(page.get_by_text("80 rows and 4 labels")).to_be_visible()
     button(page, "Fit").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     info = client.get("inbox")
     assert info["descriptions"] == {"account": f"Signing in {MARKUP}"}
     assert percent(info["priors"]["shipping"]) == "30%"
-    expect(page.get_by_text("this version has no accuracy to report")).to_be_visible()
+    expect(page.get_by_text("it has no accuracy to report")).to_be_visible()
     page.get_by_role("link", name="Label texts").click()
     expect(page.get_by_role("option", name="account")).to_contain_text(f"Signing in {MARKUP}")
 
@@ -120,8 +122,8 @@ def label_together(page, other, client, given):
     assert saved_labels(client, "inbox") == sorted(given)
     assert {sampling for _, sampling, _ in given} == {"random", "selected"}
     expect(section(page, "How good it is").locator(".badge")).to_have_text("draft")
-    button(page, "Refit now").click()
-    expect(section(page, "How good it is")).to_contain_text("The next refit comes after 10 more labels")
+    button(page, "Fit a draft now").click()
+    expect(section(page, "How good it is")).to_contain_text("The next draft comes after 10 more texts")
     expect(page.locator(".tile")).to_be_visible()
     expect(section(page, "Learning curve").locator("svg")).to_be_visible()
     first, draft = client.versions("inbox")
@@ -136,14 +138,15 @@ def label_together(page, other, client, given):
 def promote(page, other, client):
     """The other person's draft replaces the one on the screen, which is then not promoted in its place."""
     card = section(page, "How good it is")
-    button(other, "Refit now").click()
+    button(other, "Fit a draft now").click()
     expect(other.locator(".tile")).to_be_visible()
     tab_to(page, card.get_by_role("button", name="Promote"))
     page.keyboard.press("Enter")
     expect(card).to_contain_text("so nothing was promoted")
     assert client.get("inbox")["version"] == 1
     page.keyboard.press("Enter")
-    expect(card).to_contain_text("is now active")
+    agree(page, "Make it live")
+    expect(card).to_contain_text("is now live")
     expect(card.locator(".tile strong")).to_have_text(
         percent(client.get("inbox")["report"]["accuracy"]["value"])
     )
@@ -152,6 +155,7 @@ def promote(page, other, client):
 def export_and_import(page, client):
     version, texts = client.get("inbox")["version"], list(TRUTH)[:2]
     page.get_by_role("link", name="Back to the task").click()
+    go_to(page, "Versions")
     unfold(page, "Export and import")
     page.get_by_label("Include the examples").uncheck()
     with page.expect_download() as download:
@@ -166,11 +170,11 @@ def export_and_import(page, client):
     expect(page.get_by_role("alert")).to_contain_text("zip")
     choose(page.get_by_label("The exported zip"), exported.read_bytes(), "inbox.zip")
     button(page, "Import").click()
-    shows(page, f"version {version + 1}, not active")
+    shows(page, f"version {version + 1}, not live")
     page.get_by_role("link", name="Import", exact=True).click()
     choose(page.get_by_label("The exported zip"), exported.read_bytes(), "Copy-v7.zip")
     button(page, "Import").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     assert client.predict("copy", texts)["predictions"] == client.predict("inbox", texts)["predictions"]
 
 
@@ -190,9 +194,9 @@ def test_labelling_by_search(page, client):
     names = [f"queue_{number}" for number in range(77)]
     drop(page, "queues.csv", [["text", "label"], *zip([row["text"] for row in TICKETS], ["old", "new", ""])])
     button(page, "Keep them").click()
-    expect(page.get_by_label("The labels, one on each line")).to_be_visible()
+    expect(page.get_by_label("The labels", exact=True)).to_be_visible()
     page.get_by_label("This file has no labels yet").check()
-    page.get_by_label("The labels, one on each line").fill("\n".join(names))
+    page.get_by_label("The labels", exact=True).fill("\n".join(names))
     page.get_by_label("Description of queue_70").fill("Cards that were stolen")
     page.keyboard.press("Tab")
     button(page, "Fit").click()
@@ -219,10 +223,11 @@ def test_labelling_several_labels_from_an_empty_pool(page, client):
     unfold(page, "Describe the labels")
     page.get_by_label("Description of Q2").fill("Late parcels")
     button(page, "Fit").click()
+    go_to(page, "Improve")
     page.get_by_role("link", name="Label texts").click()
-    expect(page.get_by_text("The pool is empty. Add some texts.")).to_be_visible()
+    expect(page.get_by_text("The task has no unlabelled texts. Add some to begin.")).to_be_visible()
     page.get_by_label("paste texts").fill("First\nSecond\nThird")
-    button(page, "Add to the pool").click()
+    button(page, "Add the texts").click()
     expect(page.get_by_role("option", name="Q2")).to_contain_text("Late parcels")
     # A chosen text starts with its guess ticked.
     unticked = page.locator("[aria-selected=false] kbd").all_text_contents()
@@ -245,11 +250,14 @@ def test_history_is_learned_from_and_confirmed(page, client):
     choose(page.get_by_label("A second file"), rows(4, 24))
     expect(found).to_contain_text("To fit on, with the history")
     _, job = exchange(page, "/calibrators", button(page, "Fit"))
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     info = client.wait(job["id"])
     [alone] = (own["accuracy"] for own in info["report"]["methods"] if own["method"] == "quadcal")
     assert (info["method"], info["n_history"] > 0) == ("auto", True)
-    expect(page.locator("main p.quiet").first).to_contain_text(f"{info['n_history']} history rows")
+    expect(section(page, "What is live")).to_contain_text(f"{info['n_history']} history rows")
+    expect(section(page, "How good it is")).to_contain_text("how well it agrees with the history")
+    expect(section(page, "Next step").get_by_role("link")).to_have_text("Confirm a sample")
+    go_to(page, "Report")
     expect(tiles.first).to_contain_text("Agreement with the history")
     expect(tiles.nth(1)).to_contain_text(f"QuadCal alone{percent(alone['value'])}")
     page.get_by_role("link", name="Confirm a sample").click()
@@ -260,15 +268,17 @@ def test_history_is_learned_from_and_confirmed(page, client):
     drop(page, "only.csv", rows(0, 16))
     unfold(page, "labels may be wrong")
     page.get_by_label("I have only history").check()
-    page.get_by_role("radio", name="quadcal The").check()
+    page.get_by_role("radio", name="QuadCal alone").check()
     button(page, "Fit").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
+    go_to(page, "Report")
     expect(tiles.nth(1)).to_contain_text("Raw model")
     before = client.get("only")
     assert before["n_history"] == before["n_examples"]
-    unfold(page, "Labels and examples")
+    go_to(page, "Improve")
+    unfold(page, "Change the labels")
     choose(page.get_by_label("Add examples from a file"), rows(30, 33))
     page.get_by_label("The file is history").check()
-    button(page, "Make a new version").click()
-    shows(page, "version 2, not active")
+    button(page, "Fit a new version").click()
+    shows(page, "version 2, not live")
     assert client.get("only", 2)["n_history"] == before["n_history"] + 3

@@ -7,11 +7,14 @@ from playwright.sync_api import expect
 
 from tests.page.actions import (
     MARKUP,
+    agree,
     button,
     choose,
     count_jobs,
     drop,
     exchange,
+    go_to,
+    make_live,
     percent,
     predict,
     run_snippet,
@@ -34,8 +37,11 @@ def test_the_life_of_a_classifier(page, client):
     decide_and_explain(page, client)
     refit_and_check(page, client)
     change_labels(page, client)
-    assert page.title() == "my-tickets · QuadCal"
+    assert page.title() == "Overview · my-tickets · QuadCal"
+    go_to(page, "Versions")
+    unfold(page, "Delete the task")
     button(page, "Delete task").click()
+    agree(page, "Delete it")
     expect(page.get_by_role("heading", name="New classifier")).to_be_visible()
     assert "my-tickets" not in [each["task_id"] for each in client.calibrators()]
 
@@ -56,7 +62,7 @@ def fit_from_a_file(page, client):
     unfold(page, "Edit the prompt")
     page.get_by_label("Template").fill("Ticket: {text}\nTeam: {label}")
     page.get_by_label("The word for account").fill("Login")
-    page.get_by_role("radio", name="quadcal The").check()
+    page.get_by_role("radio", name="QuadCal alone").check()
     expect(prompt).to_contain_text("Team: Login")
     after = (
         before.replace("Text:", "Ticket:")
@@ -66,47 +72,60 @@ def fit_from_a_file(page, client):
     assert prompt.text_content() == after.replace(", account,", ", Login,")
     button(page, "Fit").dblclick()
 
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     info = client.get("my-tickets")
     assert count_jobs(page, "my-tickets") == 1
     assert (info["method"], info["label_words"]["account"]) == ("quadcal", ["Login"])
     assert info["out_of_scope"] == ["other"]
-    expect(page.locator(".tile strong").first).to_have_text(percent(info["report"]["accuracy"]["value"]))
-    for title in ("How much can be automated", "Reliability", "classes and boundary", "Learning curve"):
+    accuracy = percent(info["report"]["accuracy"]["value"])
+    expect(section(page, "How good it is").locator(".figure")).to_have_text(accuracy)
+    go_to(page, "Report", "Charts for specialists")
+    for title in ("Reliability", "classes and boundary", "Learning curve"):
         expect(section(page, title).locator("svg").first).to_be_visible()
     expect(section(page, "classes and boundary").locator("polygon")).to_have_count(4)
+    expect(section(page, "The methods, ranked")).to_contain_text("Logistic regression (logistic)")
+    go_to(page, "Summary")
+    expect(page.locator(".tile strong").first).to_have_text(accuracy)
+    expect(section(page, "How much can be automated").locator("svg")).to_be_visible()
     expect(section(page, "None of these")).to_contain_text("leave out 5 rows")
+    # What the form said about the file is a note on how the version was made, and no longer a warning.
+    expect(page.locator(".note", has_text="line 55")).to_have_count(0)
+    expect(section(page, "How it was made")).to_contain_text("line 55")
     cells = section(page, "Confusion matrix").locator("td").all_inner_texts()
     assert list(map(int, cells)) == [count for row in info["report"]["confusion"] for count in row]
 
 
 def try_and_correct(page, client):
-    box, feedback = page.get_by_label("Text", exact=True), section(page, "Feedback")
+    box, feedback = page.get_by_label("Text", exact=True), section(page, "Labelled texts")
+    go_to(page, "Overview")
     box.fill("An earlier text")
     predict(page)
-    expect(button(page, "Save as feedback")).to_be_visible()
+    expect(button(page, "Save the right answer")).to_be_visible()
     box.fill(text := f'It\'s $(broken) "now" \\ {MARKUP}')
-    expect(button(page, "Save as feedback")).to_have_count(0)
+    expect(button(page, "Save the right answer")).to_have_count(0)
     _, prediction = predict(page)
     expect(page.locator(".verdict")).to_have_text(prediction["label"])
     expect(section(page, "Try it")).to_contain_text("Novelty is")
     assert run_snippet(page, "curl")["predictions"] == [prediction]
-    expect(section(page, "Drift")).to_contain_text("2 predictions")
+    expect(section(page, "What is live")).to_contain_text("predictions in the last day")
 
     page.get_by_label("The right label is").select_option("other")
-    button(page, "Save as feedback").click()
-    expect(feedback).to_contain_text("1 row received")
+    button(page, "Save the right answer").click()
+    expect(section(page, "Next step")).to_contain_text("1 labelled text is not in version 1 yet")
     button(page, "Undo").click()
-    expect(feedback).to_contain_text("None yet")
+    expect(section(page, "Next step")).not_to_contain_text("is not in version 1")
     page.get_by_label("The right label is").select_option("shipping")
-    button(page, "Save as feedback").click()
-    unfold(page, "Add feedback from a file")
-    choose(page.get_by_label("A file of feedback"), [[MARKUP, "Equipo"], ["A mistake", "other"]])
+    button(page, "Save the right answer").click()
+    expect(button(page, "Undo")).to_be_visible()
+    go_to(page, "Improve")
+    unfold(page, "Add labelled texts from a file")
+    choose(page.get_by_label("A file of labelled texts"), [[MARKUP, "Equipo"], ["A mistake", "other"]])
     button(page, "Save the rows").click()
-    expect(feedback).to_contain_text("2 rows received")
-    unfold(page, "The rows, oldest first")
+    expect(feedback).to_contain_text("2 texts have been labelled")
+    unfold(page, "See them, oldest first")
     button(feedback.locator("li", has_text="A mistake"), "Remove").click()
-    expect(feedback).to_contain_text("1 row received")
+    agree(page, "Take it back")
+    expect(feedback).to_contain_text("1 text has been labelled")
     expect(feedback.locator("li")).to_contain_text([text])
 
 
@@ -115,6 +134,7 @@ def decide_and_explain(page, client):
     [curve] = [
         own["curve"] for own in client.get("my-tickets")["report"]["per_class"] if own["label"] == "account"
     ]
+    go_to(page, "Report", "Charts for specialists")
     card.get_by_label("Curve of the label").select_option("account")
     card.get_by_label("Threshold").press("End")
     expect(card).to_contain_text(f"and recall is {percent(curve[-1]['recall'])}")
@@ -138,6 +158,7 @@ def decide_and_explain(page, client):
     expect(trying).to_contain_text("cannot show a precision of 0.9")
     page.get_by_label("Decide by").select_option("costs")
     button(page, "Add another").click()
+    go_to(page, "Report")
     button(page, "Try this limit").click()
     request, prediction = predict(page)
     assert (request["costs"], request["max_error"]) == ({MARKUP: {"account": 5}, "account": {MARKUP: 5}}, 0.1)
@@ -149,13 +170,16 @@ def decide_and_explain(page, client):
 
 
 def refit_and_check(page, client):
-    button(page, "Refit with feedback").click()
-    shows(page, "version 2, not active")
+    button(section(page, "Next step"), "Fit a new version").click()
+    shows(page, "version 2, not live")
+    expect(section(page, "Before you promote")).to_contain_text("Allowing for chance, it is anywhere from")
+    go_to(page, "Improve")
+    expect(section(page, "Labelled texts")).to_contain_text("Version 2 has nothing more to learn from them")
+    go_to(page, "Versions")
     expect(page.get_by_label("Accuracy on the same rows")).to_contain_text("Earlier examples")
-    expect(section(page, "Feedback")).to_contain_text("0 would change version 2")
 
     check = section(page, "Check before release")
-    button(page, "Compare them on a file").click()
+    button(page, "Compare them on new rows").click()
     rows = [[*row, ["web", MARKUP][n % 2]] for n, row in enumerate(ticket_rows(48, 68) + OFF_TOPIC[5:])]
     choose(check.locator("[type=file]"), [[MARKUP, "Equipo", "Channel"], *rows, ["Hello", "chat", "web"]])
     check.get_by_label("each value of").select_option("Channel")
@@ -167,27 +191,30 @@ def refit_and_check(page, client):
     expect(check).to_contain_text("Against version 1, on the same 20 rows")
     expect(check).to_contain_text("leave out 4 rows")
     expect(check).to_contain_text("against a limit of 50%" if found["abstention"]["error"] else "no row was")
-    gain = check.locator(".tile strong").first.inner_text()
-    assert float(gain) == round(100 * found["comparison"]["gain"]["value"], 1)
+    new, old = (percent(found["comparison"][f"{side}_accuracy"]["value"]) for side in ("new", "old"))
+    if found["comparison"]["n_changed"]:
+        expect(check).to_contain_text(f"it scores {new} against {old}")
     expect(check.get_by_label("Slices").locator("td:first-child")).to_have_text(list(found["slices"]))
     changed = [each["row"] for each in found["comparison"]["changed_rows"]]
     expect(check.get_by_label("Changed rows").locator("td:first-child")).to_have_text(changed)
 
     # Another tab rolls back while this one still shows version 2.
-    button(section(page, "Versions"), "Promote version 2").click()
-    shows(page, "version 2, active")
+    assert "in place of version 1" in make_live(page, "Promote version 2")
+    shows(page, "version 2, live")
+    go_to(page, "Overview")
     client.activate("my-tickets", 1)
     predict(page)
     button(page, "Show version 1").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
 
 
 def change_labels(page, client):
     card, labels = (
-        section(page, "Labels and examples"),
+        section(page, "Change the labels"),
         page.get_by_label("Labels", exact=True).locator(".badge"),
     )
-    unfold(page, "Labels and examples")
+    go_to(page, "Improve")
+    unfold(page, "Change the labels")
     with page.expect_download() as saved:
         button(page, "Download the examples").click()
     shown = client.dry_run(saved.value.path(), method="quadcal", prompt={"shots": 0})
@@ -199,12 +226,15 @@ def change_labels(page, client):
     card.get_by_label("Use of technical").select_option("outside")
     expect(card.locator(".plan")).to_contain_text("“account” is merged into “payments”.")
     choose(card.locator("[type=file]"), [["text", "label"], *([f"Price of {n}?", "sales"] for n in range(4))])
-    button(page, "Make a new version").click()
-    shows(page, "version 3, not active")
+    button(page, "Fit a new version").click()
+    shows(page, "version 3, not live")
     expect(labels).to_have_text(["payments", "shipping", "sales", "technical"])
-    for name, version in (("Promote version 3", 3), ("Roll back to version 1", 1)):
-        button(section(page, "Versions"), name).click()
-        shows(page, f"version {version}, active")
+    assert "Predictions will start to give “payments” and “sales”." in make_live(page, "Promote version 3")
+    shows(page, "version 3, live")
+    go_to(page, "Versions")
+    assert "Predictions will no longer give “payments”" in make_live(page, "Roll back to version 1")
+    shows(page, "version 1, live")
+    go_to(page, "Overview")
     expect(labels).to_have_text([MARKUP, "account", "shipping", "technical", "other"])
     assert client.get("my-tickets")["version"] == 1
 
@@ -234,62 +264,79 @@ def test_several_labels_for_a_text(page, client):
     expect(found).to_contain_text("24 rows and 2 labels")
     button(page, "Fit").click()
 
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
+    go_to(page, "Report")
     report = client.get("tags")["report"]
     figures = [percent(report[name]["value"]) for name in ("micro_f1", "macro_f1", "accuracy")]
     expect(page.locator("main > .tiles strong")).to_have_text(figures)
-    expect(page.locator("nav a", has_text="tags")).to_have_text(f"tags{figures[0]}")
+    expect(page.locator("#tasks a", has_text="tags")).to_have_text(f"tags{figures[0]}")
     expect(section(page, "Each label")).to_contain_text("Threshold")
     expect(section(page, "Confusion matrix")).to_have_count(0)
 
+    go_to(page, "Improve")
     pool = section(page, "Unlabelled texts")
     pool.get_by_label("paste texts").fill(f"{MARKUP}\n\nSecond\n")
-    button(page, "Add to the pool").click()
+    button(page, "Add the texts").click()
     expect(pool).to_contain_text("holds 2 texts")
     choose(pool.get_by_label("Add a file"), b"Second\nThird\n", "more.txt")
-    button(page, "Add to the pool").click()
+    button(page, "Add the texts").click()
     expect(pool).to_contain_text("Added 1 text, and left out 1 duplicate.")
     button(page, "Suggest texts to label").click()
     _, answer = exchange(page, "/predict", button(pool.locator("li", has_text="Third"), "Try it"))
     expect(page.locator(".verdict")).to_have_text(answer["predictions"][0]["labels"] or ["No label applies"])
+    go_to(page, "Report", "Live traffic")
     expect(section(page, "Drift")).to_contain_text("Largest shift in a label")
+    go_to(page, "Overview")
     for ticked in (True, False):
         predict(page)
         for name in ("late", MARKUP):
             page.get_by_role("group", name="The right labels").get_by_label(name).set_checked(ticked)
-        button(page, "Save as feedback").click()
+        button(page, "Save the right answer").click()
         expect(button(page, "Undo")).to_be_visible()
-    unfold(page, "The rows, oldest first")
+    go_to(page, "Improve")
+    unfold(page, "See them, oldest first")
     # The second row also shows the labels that it contradicts.
     both = f"{MARKUP}late"
-    expect(section(page, "Feedback").locator("li .badges")).to_have_text([both, "no label", both])
+    expect(section(page, "Labelled texts").locator("li .badges")).to_have_text([both, "no label", both])
+    go_to(page, "Report", "Charts for specialists")
     button(page, "Try this target").click()
     page.get_by_label("keep errors under this percentage").fill("20")
     _, prediction = predict(page)
     expect(section(page, "Try it")).to_contain_text("sure enough for your limit on errors")
     expect(page.locator(".decision .badges")).to_have_text("".join(prediction["decision"]) or "no label")
 
+    go_to(page, "Improve")
+    unfold(page, "Make it faster")
     button(page, "Distil a student").click()
     expect(page.get_by_role("alert")).to_contain_text("needs 200 unlabelled texts")
     client.add_to_pool("tags", [f"Ticket {number}" for number in range(200)])
     button(page, "Distil a student").click()
-    shows(page, "version 2, active")
-    expect(section(page, "Student")).to_contain_text("rows a second")
+    shows(page, "version 2, not live")
+    assert client.get("tags")["version"] == 1
+    go_to(page, "Improve")
+    alone = percent(client.get("tags", 2)["student"]["agreement_alone"])
+    expect(page.get_by_text("The download answers every text itself")).to_contain_text(f"on {alone} of texts")
     with page.expect_download() as saved:
         button(page, "Download for ONNX Runtime").click()
     assert "model.onnx" in zipfile.ZipFile(saved.value.path()).namelist()
+    go_to(page, "Versions")
     check = section(page, "Check before release")
-    button(page, "Compare them on a file").click()
+    button(page, "Compare them on new rows").click()
     choose(check.locator("[type=file]"), [["text", "tags", "late", MARKUP], *rows[:12]])
     unfold(check, "A limit on errors")
     check.get_by_label("under this percentage").fill("50")
     check.get_by_label("each value of").select_option("tags")
     _, found = exchange(page, "/evaluate", button(page, "Check version 2"))
-    expect(check).to_contain_text("Points of micro-F1 gained")
+    expect(check).to_contain_text("Overall score (micro-F1)")
     expect(check).to_contain_text("With unsure rows left to a person")
     scores = [percent(own["micro_f1"]["value"]) for own in found["slices"].values()]
     expect(check.get_by_label("Slices").locator(".meter")).to_have_text(scores)
-    button(page, "Clear the pool").click()
-    expect(pool).to_contain_text("The pool is empty")
-    button(page, "Refit with feedback").click()
-    expect(page.get_by_label("Micro-F1 on the same rows")).to_contain_text("All random rows")
+    go_to(page, "Improve")
+    button(page, "Remove them all").click()
+    agree(page, "Remove them")
+    expect(pool).to_contain_text("has no unlabelled texts")
+    button(page, "Fit a new version with them").click()
+    shows(page, "version 3, not live")
+    go_to(page, "Versions")
+    page.get_by_label("Compare version 3 with").select_option("2")
+    expect(page.get_by_label("(micro-F1) on the same rows")).to_contain_text("All random rows")

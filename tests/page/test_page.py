@@ -17,11 +17,14 @@ from tests import data, tiny
 from tests.files.saving import workbook
 from tests.page.actions import (
     MARKUP,
+    agree,
     as_csv,
     button,
     choose,
     count_jobs,
     first_file,
+    go_to,
+    make_live,
     predict,
     run_snippet,
     section,
@@ -50,7 +53,7 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
         expect(found).to_contain_text(f"{len(lines) - 1} rows and")
     expect(page.get_by_role("checkbox", name="Body")).to_be_checked()
     name.fill("kept")
-    page.get_by_role("radio", name="quadcal The").check()
+    page.get_by_role("radio", name="QuadCal alone").check()
     unfold(page, "Edit the prompt")
     page.get_by_label("The word for account").fill("Login")
     page.get_by_label("Instruction").fill("Route it.")
@@ -73,9 +76,14 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     long = [{"text": f"{n} {row['text']}" * 9, "label": row["label"]} for n in range(4) for row in TICKETS]
     earlier = [client.start_fit(long, task_id="kept", method="bc") for _ in range(MAX_RUNNING)]
     button(page, "Fit").click()
-    expect(page.locator("nav a", has_text="keptfitting")).to_have_count(MAX_RUNNING + 1)
+    expect(page.get_by_role("heading", name="Fitting kept")).to_be_visible()
+    page.reload()
+    expect(page.locator("#tasks a", has_text="kept")).to_have_text(["keptfitting"])
     button(page, "Cancel").click()
-    page.get_by_role("link", name="Back to the form").click()
+    expect(page.locator("h1")).to_have_text("The fit for kept was cancelled")
+    button(page, "Back to the form").click()
+    expect(found).to_contain_text("15 rows and")
+    expect(name).to_have_value("kept")
     expect(page.get_by_text("A fit with this name is under way")).to_be_visible()
     for job in earlier:
         client.cancel(job["id"])
@@ -86,7 +94,7 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     tab_to(page, button(page, "Fit"))
     page.keyboard.press("Enter")
     button(page, "Try again").click()
-    shows(page, "version 1, active")
+    shows(page, "version 1, live")
     info = client.get("kept-2")
     assert count_jobs(page, "kept-2") == 1
     assert (info["method"], info["label_words"]["account"]) == ("quadcal", ["Login"])
@@ -97,8 +105,15 @@ def test_the_form_keeps_its_work(page, client, url, tmp_path):
     with page.expect_request("**/predict") as sent:
         page.keyboard.press("Control+Enter")
     assert sent.value.post_data_json["inputs"] == [{"Subject": "Refund", "Body": "", MARKUP: ""}]
-    assert sent.value.post_data in page.locator("[data-language=curl]").inner_text().replace("'\\''", "'")
     expect(page.locator(".verdict")).to_be_visible()
+    go_to(page, "Connect")
+    assert sent.value.post_data in page.locator("[data-language=curl]").inner_text().replace("'\\''", "'")
+
+
+def is_whole(element):
+    """Return whether an element can be seen from edge to edge on a phone."""
+    box = element.bounding_box()
+    return box["x"] >= 0 and box["x"] + box["width"] <= 360
 
 
 def test_many_labels_on_a_narrow_screen(page, client, url):
@@ -108,19 +123,30 @@ def test_many_labels_on_a_narrow_screen(page, client, url):
     client.fit(data.rows([6] * 8, names=names), task_id="many", method="temperature")
     client.fit(rows, task_id="many", method="temperature")
     page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(url + "#/tasks/many")
+    page.goto(url + "#/tasks/many/charts")
     page.get_by_label("Show the label").select_option(names[76])
     expect(section(page, "classes and boundary").locator("polygon")).to_have_count(1)
+    go_to(page, "Summary")
     expect(section(page, "mislabelled")).to_contain_text("examples[0]")
+    assert is_whole(section(page, "Each label").locator("table"))
+    assert is_whole(section(page, "Confusion matrix").get_by_role("img"))
+    go_to(page, "Improve")
+    unfold(page, "Change the labels")
+    box = page.get_by_label(f"New name for {names[76]}")
+    assert is_whole(box)
+    assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
+    go_to(page, "Overview")
     page.get_by_label("Scores", exact=True).fill(json.dumps(dict.fromkeys(names, -1) | {names[0]: None}))
     _, prediction = predict(page)
     expect(page.get_by_text("72 others")).to_be_visible()
     assert run_snippet(page, "Python") == prediction["label"]
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
-    back = button(page, "Roll back to version 1")
-    assert back.evaluate("button => button.getBoundingClientRect().right") <= 360
-    back.click()
+    go_to(page, "Versions")
+    assert is_whole(button(page, "Roll back to version 1"))
+    make_live(page, "Roll back to version 1")
+    shows(page, "version 1, live")
+    go_to(page, "Report")
     headers = section(page, "Confusion matrix").locator("tbody th")
     expect(headers).to_have_text([f"{number} {name}" for number, name in enumerate(names[:8], 1)])
     assert headers.evaluate_all("cells => cells.every((cell) => cell.scrollWidth <= cell.clientWidth)")
@@ -142,42 +168,45 @@ def test_tasks_that_need_attention(page, client, url, store):
     page.get_by_label("Choices").fill("only this")
     button(page, "Predict").click()
     expect(page.locator(".verdict")).to_have_text("only this")
-    page.goto(url + "#/tasks/bare")
+    page.goto(url + "#/tasks/bare/traffic")
     expect(section(page, "Drift").locator(".badge")).to_have_text(["cannot be judged"] * 3)
-    expect(page.locator("nav a", has_text="moved")).to_have_text("moveddrifted")
-    page.locator("nav a", has_text="brokendamaged").click()
+    expect(page.locator("#tasks a", has_text="moved")).to_have_text("moveddrifted")
+    page.locator("#tasks a", has_text="brokendamaged").click()
     expect(page.get_by_role("alert")).to_contain_text("Cannot read manifest.json")
-    page.locator("nav a", has_text="doomedfailed").click()
+    page.locator("#tasks a", has_text="doomedfailed").click()
     expect(page.get_by_role("alert")).to_contain_text("same first token")
     assert page.url.endswith(job["id"])
     button(page, "Remove it from the list").click()
-    expect(page.locator("nav a", has_text="doomed")).to_have_count(0)
+    expect(page.locator("#tasks a", has_text="doomed")).to_have_count(0)
     page.goto(url + "#/tasks/none")
     expect(page.get_by_role("alert")).to_have_text("There is no task 'none'.")
 
     with zipfile.ZipFile(ROOT / "tests/registry/format-4.zip") as older:
         older.extractall(store, [name for name in older.namelist() if name.startswith("scores/")])
-    page.goto(url + "#/tasks/scores")
-    button(page, "Refit to draw them").click()
+    page.goto(url + "#/tasks/scores/charts")
+    button(page, "Fit a new version to draw them").click()
+    expect(section(page, "Next step")).to_be_visible()
+    go_to(page, "Report", "Charts for specialists")
     expect(page.get_by_label("Curve of the label")).to_be_visible()
 
     client.fit(task_id="foreign", labels=["a", "b"], method="cc")
-    page.goto(url + "#/tasks/foreign/1")
+    page.goto(url + "#/tasks/foreign/1/versions")
     expect(page.get_by_role("heading", name="foreign")).to_be_visible()
     unfold(page, "Export and import")
     with page.expect_download() as exported:
         button(page, "Export version 1").click()
     page.goto(url + "#/import/bare")
     choose(page.get_by_label("The exported zip"), exported.value.path().read_bytes(), "foreign.zip")
-    page.get_by_label("Make it the active version").check()
+    page.get_by_label("Make it live at once").check()
     button(page, "Import").click()
-    shows(page, "version 2, not active, needs a refit")
+    shows(page, "version 2, not live, needs another model")
     expect(page.get_by_text("It was left inactive.")).to_be_visible()
-    page.goto(url + "#/tasks/foreign")
-    button(page, "Roll back to version 1").click()
-    shows(page, "version 1, active, needs a refit")
-    button(page, "Refit on this model").click()
-    shows(page, "version 3, active")
+    page.goto(url + "#/tasks/foreign/versions")
+    make_live(page, "Roll back to version 1")
+    shows(page, "version 1, live, needs another model")
+    button(page, "Fit it on this model").click()
+    assert "goes live in place of version 1" in agree(page, "Fit it and make it live")
+    shows(page, "version 3, live")
 
 
 def store_on_another_model(store, task_id):
