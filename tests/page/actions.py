@@ -15,6 +15,8 @@ from playwright.sync_api import expect
 
 KEY = "s3cret"
 MARKUP = "<img src=x onerror=document.title='run'>"
+# Each person's key is their name.
+TEAM = {"Olga": "admin", "Ben": "label", "Lena": "label", "Service": "predict"}
 
 
 def sign_in(page, key=KEY):
@@ -116,13 +118,11 @@ def predict(page):
 
 def run_snippet(page, language):
     """Copy the code, run it, and return what it prints. That is JSON for curl."""
-    go_to(page, "Connect")
     page.get_by_label(f"Copy {language}", exact=True).click()
     code = page.evaluate("navigator.clipboard.readText()")
     assert KEY not in code
     command = ["sh" if language == "curl" else sys.executable, "-c", code]
     keys = {"env": os.environ | {"QUADCAL_API_KEY": KEY}, "capture_output": True, "text": True}
-    go_to(page, "Overview")
     printed = subprocess.run(command, check=True, **keys).stdout
     return json.loads(printed) if language == "curl" else printed.strip()
 

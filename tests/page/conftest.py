@@ -1,5 +1,6 @@
 """A server with keys, under a prefix where nginx is installed, and a Chromium for each test file."""
 
+import json
 import re
 from contextlib import ExitStack
 
@@ -9,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from quadcal.cli.launch import launch
 from quadcal.client import Client
 from tests.deploy.stack import gateway, services
-from tests.page.actions import KEY, sign_in
+from tests.page.actions import KEY, TEAM, sign_in
 from tests.programs import program
 
 QUIET = [
@@ -32,6 +33,9 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="session")
 def url(model_folder, encoder_folder, store, tmp_path_factory):
     flags = "--model", model_folder, "--encoder", encoder_folder, "--store", str(store), "--api-key", KEY
+    keys = [{"name": name, "key": name, "role": role, "tasks": ["team-*"]} for name, role in TEAM.items()]
+    (keys_file := tmp_path_factory.mktemp("keys") / "keys.json").write_text(json.dumps(keys))
+    flags += "--keys-file", str(keys_file)
     program("chromium")
     try:
         program("nginx")

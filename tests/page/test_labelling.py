@@ -225,7 +225,7 @@ def test_labelling_several_labels_from_an_empty_pool(page, client):
     button(page, "Fit").click()
     go_to(page, "Improve")
     page.get_by_role("link", name="Label texts").click()
-    expect(page.get_by_text("The task has no unlabelled texts. Add some to begin.")).to_be_visible()
+    expect(page.get_by_text("The task has no unlabelled texts. Add some to go on.")).to_be_visible()
     page.get_by_label("paste texts").fill("First\nSecond\nThird")
     button(page, "Add the texts").click()
     expect(page.get_by_role("option", name="Q2")).to_contain_text("Late parcels")

@@ -106,7 +106,9 @@ def try_and_correct(page, client):
     _, prediction = predict(page)
     expect(page.locator(".verdict")).to_have_text(prediction["label"])
     expect(section(page, "Try it")).to_contain_text("Novelty is")
+    go_to(page, "Connect")
     assert run_snippet(page, "curl")["predictions"] == [prediction]
+    go_to(page, "Overview")
     expect(section(page, "What is live")).to_contain_text("predictions in the last day")
 
     page.get_by_label("The right label is").select_option("other")
@@ -195,7 +197,7 @@ def refit_and_check(page, client):
     if found["comparison"]["n_changed"]:
         expect(check).to_contain_text(f"it scores {new} against {old}")
     expect(check.get_by_label("Slices").locator("td:first-child")).to_have_text(list(found["slices"]))
-    changed = [each["row"] for each in found["comparison"]["changed_rows"]]
+    changed = [each["text"] for each in found["comparison"]["changed_rows"]]
     expect(check.get_by_label("Changed rows").locator("td:first-child")).to_have_text(changed)
 
     # Another tab rolls back while this one still shows version 2.

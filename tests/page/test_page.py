@@ -139,6 +139,7 @@ def test_many_labels_on_a_narrow_screen(page, client, url):
     page.get_by_label("Scores", exact=True).fill(json.dumps(dict.fromkeys(names, -1) | {names[0]: None}))
     _, prediction = predict(page)
     expect(page.get_by_text("72 others")).to_be_visible()
+    go_to(page, "Connect")
     assert run_snippet(page, "Python") == prediction["label"]
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

@@ -17,6 +17,7 @@ const BY_CODE = {
   few_random_rows: RANDOM_SAMPLE,
   fields_guessed: "",
   fields_ignored: "To show it more, tick more columns.",
+  forbidden: "",
   invalid_priors: "Give each label a share, or keep their sum under 100%.",
   joined_labels: SEVERAL,
   labels_added: "",
@@ -30,6 +31,7 @@ const BY_CODE = {
   no_feedback: "",
   no_header: "If that is the header of a table, save the file as .csv.",
   no_labels: RANDOM_SAMPLE,
+  no_logged_rows: "",
   no_student: "Distil one first.",
   separator_guessed: "",
   sheets_skipped: "",
@@ -73,7 +75,8 @@ function advice({ code, hint, params = {} }) {
   if (Object.hasOwn(BY_CODE, code)) return BY_CODE[code];
   const forOption = BY_OPTION[params.option]?.(params, code);
   if (params.may_be_multilabel) return `${forOption ?? ""} ${SEVERAL}`.trim();
-  return forOption ?? hint;
+  // Without an option, this hint names a route, or a setting that the page has no control for.
+  return forOption ?? (code === "missing_field" ? "" : hint);
 }
 
 /** A label may be missing although its name is there, as when the rows were labelled while it was merged with another. */
@@ -84,11 +87,14 @@ function skippedFeedback({ rows, labels }) {
   return `${countedThat(rows, "labelled text", "was", "were")} left out, because ${reason}`;
 }
 
+const DETAILS = {
+  feedback_skipped: (params) => params?.labels && skippedFeedback(params),
+  no_logged_rows: () => "This task has kept no inputs that this version can read.",
+};
+
 /** What is wrong, followed by what to do about it in the page. */
 export const messageOf = (problem) =>
-  problem.code === "feedback_skipped" && problem.params?.labels
-    ? skippedFeedback(problem.params)
-    : `${problem.detail} ${advice(problem)}`.trim();
+  DETAILS[problem.code]?.(problem.params) ?? `${problem.detail} ${advice(problem)}`.trim();
 
 export const notes = (warnings) =>
   h(

@@ -1,7 +1,8 @@
 // One person's answer for one input, as a row of feedback that can be sent again and taken back.
 
-import { call, everything, taskPath } from "./api.js";
+import { call, taskPath } from "./api.js";
 import { namesIn } from "./meaning.js";
+import { versionsToLabel } from "./shapes.js";
 import { uniqueName } from "./starting.js";
 
 /** The label that stands for "none of these" in a version with one label for each text. */
@@ -57,8 +58,8 @@ export class Answer {
   }
 
   async #moveToOtherVersion() {
-    const { items } = await everything(taskPath(this.info.task_id, "versions"));
-    const other = items.findLast((each) => namesIn(each, this.info, this.names));
+    const versions = await versionsToLabel(this.info.task_id);
+    const other = versions.findLast((each) => namesIn(each, this.info, this.names));
     if (!other)
       throw new Error(
         `Version ${this.info.version} was deleted, and the labels have changed since. Reload the page, and answer again.`,

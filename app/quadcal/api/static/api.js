@@ -65,7 +65,8 @@ async function send(method, path, body, headers = {}, { keepalive = false } = {}
   const { status } = response;
   const answer = await response.json().catch(() => null);
   const error = problemError({ detail: `The server answered ${status}.`, ...answer, status });
-  if (status !== 401 && error.code !== "forbidden") throw error;
+  // Elsewhere, a refusal is about the request, such as a name that the key may not use.
+  if (status !== 401 && !(path === "key" && error.code === "forbidden")) throw error;
   if (key === apiKey()) await askForKey(error);
   return send(method, path, body, headers, { keepalive });
 }

@@ -1,6 +1,7 @@
 // Asking before a change that reaches production or cannot be undone.
 
 import { button, card, h } from "./dom.js";
+import { Note } from "./note.js";
 
 /**
  * Resolves to whether the user agreed. `action` names the button that agrees. The focus starts on the other one, so
@@ -34,4 +35,10 @@ export function confirmed({ title, action, isDangerous }, ...content) {
     document.body.append(dialog);
     dialog.showModal();
   });
+}
+
+/** The same, for a change that the task's activity lists. Resolves to the user's `Note`, or to null. */
+export async function confirmedWithNote(question, ...content) {
+  const note = new Note();
+  return (await confirmed(question, ...content, note.element)) ? note : null;
 }

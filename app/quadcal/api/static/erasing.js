@@ -2,7 +2,7 @@
 
 import { acting } from "./acting.js";
 import { taskPath } from "./api.js";
-import { confirmed } from "./confirming.js";
+import { confirmedWithNote } from "./confirming.js";
 import { field, foldedCard, h } from "./dom.js";
 import { counted, lines } from "./format.js";
 import { startJob } from "./starting.js";
@@ -14,12 +14,12 @@ export function erasing(id) {
     const named = [texts.length && counted(texts.length, "text"), ids.length && counted(ids.length, "ID")];
     const what = named.filter(Boolean).join(" and ");
     if (!what) throw new Error("Give a text or an ID first.");
-    const isAgreed = await confirmed(
+    const note = await confirmedWithNote(
       { title: `Erase ${what} from ${id}?`, action: "Erase them", isDangerous: true },
       "This cannot be undone. Any version whose prompt shows one of them is deleted.",
       h("p.note", null, "If that is the live version, a new one is fitted without the text, and goes live at once."),
     );
-    if (isAgreed) await startJob(taskPath(id, "erase"), { texts, ids });
+    if (note) await startJob(note.addTo(taskPath(id, "erase")), { texts, ids });
   }
   return foldedCard(
     "Erase texts",

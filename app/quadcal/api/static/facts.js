@@ -1,6 +1,6 @@
 // What a version's summary says about it, in words.
 
-import { counted, listed } from "./format.js";
+import { counted, listed, when } from "./format.js";
 import { measuresHistory } from "./history.js";
 
 const hasNoLabels = (info) => info.warnings.some(({ code }) => code === "no_labels");
@@ -36,3 +36,7 @@ export function draftAfter(active, all) {
   const names = ({ labels }) => JSON.stringify(labels);
   return all.findLast((each) => each.draft && each.version > active.version && names(each) === names(active));
 }
+
+/** When a version was made, by whom and from which. */
+export const provenance = ({ by, parent, created_at: created }) =>
+  `It was made${parent ? ` from version ${parent}` : ""}${by ? ` by ${by}` : ""} on ${when(created)}.`;

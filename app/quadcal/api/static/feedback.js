@@ -4,7 +4,7 @@ import { acting, missing } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
 import { confirmed } from "./confirming.js";
-import { badges, beside, button, card, checkbox, folded, h, longText, put } from "./dom.js";
+import { badges, button, card, field, folded, h, longText, put, select } from "./dom.js";
 import { counted, countedThat } from "./format.js";
 import { refitButton } from "./starting.js";
 import { TaskFile } from "./taskfile.js";
@@ -95,7 +95,14 @@ function rowList(path, onremove) {
         "div",
         null,
         longText(Object.values(row.fields).join(" / ") || JSON.stringify(row.log_probs ?? "")),
-        h("div.row", null, badges(sent), change, row.sampling === "random" && h("small", null, "from a random sample")),
+        h(
+          "div.row",
+          null,
+          badges(sent),
+          change,
+          row.by && h("small", null, `by ${row.by}`),
+          row.sampling === "random" && h("small", null, "from a random sample"),
+        ),
         row.earlier_labels &&
           h(
             "div.row",
@@ -116,16 +123,19 @@ function rowList(path, onremove) {
   return { element, refresh };
 }
 
+// Unless the user says how the rows were chosen, the server decides by whether they label kept inputs.
+const SAMPLINGS = [
+  ["", "They are the answers that came back, or I do not know"],
+  ["selected", "They were picked by hand, so leave them out of live accuracy"],
+  ["random", "They are a random sample, so later reports may rest on them"],
+];
+
 function fromFile(path, { kind }, onsave) {
-  const [file, random, outcome] = [
-    new TaskFile("A file of labelled texts", { kind }),
-    checkbox(),
-    h("div.stack", { "aria-live": "polite" }),
-  ];
+  const [file, sampling] = [new TaskFile("A file of labelled texts", { kind }), select(SAMPLINGS)];
+  const outcome = h("div.stack", { "aria-live": "polite" });
   async function send() {
-    const receipt = await file.sendWith({ sampling: random.checked ? "random" : "selected" }, (form) =>
-      call("POST", path, form),
-    );
+    const config = sampling.value ? { sampling: sampling.value } : {};
+    const receipt = await file.sendWith(config, (form) => call("POST", path, form));
     file.clear();
     put(outcome, h("p.quiet", null, `Saved ${counted(receipt.accepted, "row")}.`), notes(receipt.warnings));
     onsave();
@@ -135,8 +145,13 @@ function fromFile(path, { kind }, onsave) {
     h(
       "form.stack",
       { onsubmit: acting(outcome, send) },
+      h(
+        "small",
+        null,
+        "Each row has a text and its label. For inputs that were kept, the columns “id” and “label” are enough.",
+      ),
       file.element,
-      beside(random, "These rows are a random sample of traffic, so the report may rest on them."),
+      field("How were these rows chosen?", sampling),
       h("div.row", null, h("button", null, "Save the rows")),
     ),
     outcome,

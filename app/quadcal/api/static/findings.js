@@ -1,14 +1,13 @@
 // What a check before release found.
 
 import { notes } from "./advice.js";
+import { changedRows } from "./changed.js";
 import { meter } from "./charts.js";
-import { badges, folded, h, offer, table, tile, wrapping } from "./dom.js";
+import { folded, h, offer, table, tile, wrapping } from "./dom.js";
 import { counted, milliseconds } from "./format.js";
 import { gainCell, gainOf, gainVerdict } from "./gains.js";
 import { classTable, tiles } from "./measures.js";
 import { abstaining, detection } from "./scope.js";
-
-const CHANGES = { broken: ["warn", "broken"], fixed: ["good", "fixed"], wrong: ["quiet", "still wrong"] };
 
 /** `by` is the column that the slices are of. */
 export function findings({ version, method, warnings, report, comparison, slices, abstention }, by) {
@@ -30,14 +29,7 @@ export function findings({ version, method, warnings, report, comparison, slices
 }
 
 function againstBaseline(version, comparison) {
-  const { baseline, changed_rows: rows, n_changed: changed } = comparison;
-  const row = (each) => [
-    [each.row, each.id !== null && h("div", null, h("small", null, `ID ${each.id}`))],
-    h(`span.badge.${CHANGES[each.change][0]}`, null, CHANGES[each.change][1]),
-    badges(each.label),
-    badges(each.old),
-    badges(each.new),
-  ];
+  const { baseline, n_changed: changed } = comparison;
   return [
     changed ? gainVerdict(version, baseline, comparison) : offer("advice", "The two versions answer every row alike."),
     h(
@@ -53,17 +45,7 @@ function againstBaseline(version, comparison) {
           `against ${milliseconds(comparison.old_ms_per_row)} in version ${baseline}`,
         ),
     ),
-    changed > 0 &&
-      folded(
-        `${counted(changed, "row")} changed`,
-        table(
-          "Changed rows",
-          ["Row", "Change", "Labelled", `Version ${baseline}`, `Version ${version}`],
-          rows.map(row),
-          { isStacked: true },
-        ),
-        rows.length < changed && h("small", null, `The first ${counted(rows.length, "row")} are listed.`),
-      ),
+    changedRows(comparison, `Version ${baseline}`, `Version ${version}`),
   ];
 }
 

@@ -1,43 +1,49 @@
 // The labelling screen: one text at a time, by keyboard. Nothing here waits for the server.
 
 import { failure } from "./acting.js";
-import { everything, get, taskPath } from "./api.js";
+import { everything, taskPath } from "./api.js";
 import { disagreement } from "./correcting.js";
 import { badges, button, h, linkButton, offer, put } from "./dom.js";
 import { Drafting } from "./drafting.js";
 import { canBeLabelled } from "./facts.js";
 import { counted } from "./format.js";
-import { reload, taskLink } from "./navigation.js";
+import { isLabeller } from "./identity.js";
+import { HOME, reload, taskLink } from "./navigation.js";
 import { Picker } from "./picker.js";
 import { addingTexts } from "./pool.js";
 import { RESERVED_MS, TextQueue } from "./queue.js";
 import { saveLabels } from "./saving.js";
+import { interfaceOf } from "./shapes.js";
 
 let screen = null;
 addEventListener("keydown", (event) => screen?.element.isConnected && screen.press(event));
 
 const briefly = ({ fields }) => Object.values(fields).join(" / ").slice(0, 200);
 
-export async function labellingView(id) {
+/** Resolves to the screen, or to nothing if the task's texts cannot be labelled. */
+async function screenFor(id) {
+  if (isLabeller()) {
+    const shape = await interfaceOf(id);
+    return shape.fields.length > 0 && shape.labels.length > 0 && new Labelling(shape);
+  }
   const { items: all } = await everything(taskPath(id, "versions"));
   const active = all.find((each) => each.active);
-  const head = h(
-    "div.row.spread",
-    null,
-    h("h1", null, `Labelling ${id}`),
-    linkButton("Back to the task", taskLink(id)),
-  );
-  if (!canBeLabelled(active))
-    return [head, offer("warning", "Labelling needs a live version that reads texts and has fixed labels.")];
-  const { fields } = await get(`models/${encodeURIComponent(id)}`);
-  const drafting = new Drafting(all);
-  const own = new Labelling(drafting, fields);
+  if (!canBeLabelled(active)) return null;
+  const { fields } = await interfaceOf(id, active.version);
+  return new Labelling({ ...active, fields }, new Drafting(all));
+}
+
+export async function labellingView(id) {
+  const own = await screenFor(id);
+  const back = isLabeller() ? linkButton("Back to your tasks", HOME) : linkButton("Back to the task", taskLink(id));
+  const head = h("div.row.spread", null, h("h1", null, `Labelling ${id}`), back);
+  if (!own) return [head, offer("warning", "Labelling needs a live version that reads texts and has fixed labels.")];
   // Only a view that is shown takes the keys, since one that was left while it loaded is never shown.
   const onshown = () => {
     screen = own;
     own.focus();
   };
-  return [head, h("div.labelling", { onshown }, own.element, drafting.element)];
+  return [head, h("div.labelling", { onshown }, own.element, own.drafting?.element)];
 }
 
 class Labelling {
@@ -58,8 +64,8 @@ class Labelling {
   #isPaused = false;
   #idle = null;
 
-  constructor(drafting, fields) {
-    const { active } = drafting;
+  /** Without `drafting`, the person may only label, and can neither fit nor add texts. */
+  constructor(active, drafting) {
     // The labels on the screen stay those of this version, whichever becomes active.
     Object.assign(this, { drafting, version: active });
     this.queue = new TextQueue(active, () => this.#draw());
@@ -90,7 +96,7 @@ class Labelling {
       this.picker.element,
       h("small.keys", null, help, isSeveral && " With no label highlighted, Enter saves."),
     );
-    this.adding = addingTexts({ ...active, fields }, () => this.queue.fill());
+    this.adding = h("div", null, drafting && addingTexts(active, () => this.queue.fill()));
     this.element = h(
       "section.card.stack",
       { tabindex: -1, "aria-label": "Labelling" },
@@ -145,8 +151,8 @@ class Labelling {
     put(this.#news);
     saving.saved.then((answer) => {
       if (answer.earlier) put(this.#news, h("small.brief", null, briefly(text)), disagreement(answer));
-      this.drafting.added();
-      if (!this.#shown && !this.queue.isFetching) this.drafting.catchUp();
+      this.drafting?.added();
+      if (!this.#shown && !this.queue.isFetching) this.drafting?.catchUp();
     });
     this.#steps.push({ text, names, saving });
     this.#draw();
@@ -165,7 +171,7 @@ class Labelling {
     if (step.saving)
       this.queue.tally.add(
         -1,
-        step.saving.undo().then(() => this.drafting.removed()),
+        step.saving.undo().then(() => this.drafting?.removed()),
       );
     this.queue.putBack(step.text);
     this.#isPaused = false;
@@ -203,7 +209,7 @@ class Labelling {
     [this.work.hidden, this.answers.hidden, this.adding.hidden] = [!text, !text, !isEnd];
     put(this.#waiting, !text && this.#whyNone());
     this.#drawProgress();
-    if (isEnd) this.drafting.catchUp();
+    if (isEnd) this.drafting?.catchUp();
     if (text === this.#shown) return;
     this.#shown = text;
     clearTimeout(this.#idle);
@@ -249,9 +255,10 @@ class Labelling {
     const reason = skipped ? "has a label or was skipped" : "has a label";
     return offer(
       "advice",
-      answer.pool_size
-        ? `Every text ${reason}. Add more to go on.`
-        : "The task has no unlabelled texts. Add some to begin.",
+      [
+        answer.pool_size ? `Every text ${reason}.` : "The task has no unlabelled texts.",
+        this.drafting && " Add some to go on.",
+      ],
       skipped > 0 && button(`Go back to ${counted(skipped, "skipped text")}`, () => this.#showSkipped()),
     );
   }

@@ -5,6 +5,7 @@ import { everything, save, taskPath } from "./api.js";
 import { beside, button, checkbox, field, foldedCard, h, put, select, table, wrapping } from "./dom.js";
 import { lines } from "./format.js";
 import { asHistory } from "./history.js";
+import { Note } from "./note.js";
 import { returnedState } from "./sent.js";
 import { startingFrom, startJob } from "./starting.js";
 import { TaskFile } from "./taskfile.js";
@@ -17,7 +18,7 @@ export function changingLabels(info) {
   const [marked, withFeedback] = [h("textarea", { rows: 2 }), checkbox()];
   const marking = field("New labels in the file that mean “none of these”, one on each line", marked);
   marking.hidden = true;
-  const isHistory = checkbox();
+  const [isHistory, note] = [checkbox(), new Note()];
   const doubting = beside(isHistory, "The file is history: its labels may be wrong, so do not measure on it");
   doubting.hidden = true;
   const file = new TaskFile("Add examples from a file, which may bring new labels", {
@@ -25,7 +26,7 @@ export function changingLabels(info) {
     onread: () => ([marking.hidden, doubting.hidden] = [kind !== "classification", false]),
   });
 
-  const controls = [...rows.flatMap((row) => [row.input, row.use]), marked, withFeedback, isHistory];
+  const controls = [...rows.flatMap((row) => [row.input, row.use]), marked, withFeedback, isHistory, note.input];
 
   function refresh() {
     const state = returnedState();
@@ -58,7 +59,7 @@ export function changingLabels(info) {
       feedback: withFeedback.checked,
     });
     const state = { values: controls.map(stateOfControl), file: file.state };
-    const send = (body) => startJob(taskPath(id, "refit"), body, state);
+    const send = (body) => startJob(note.addTo(taskPath(id, "refit")), body, state);
     return file.isChosen
       ? file.sendWith(config, (form) => send(isHistory.checked ? asHistory(form) : form))
       : send(config);
@@ -95,6 +96,7 @@ export function changingLabels(info) {
     doubting,
     marking,
     beside(withFeedback, "Also learn from the texts that were labelled since the first fit"),
+    note.element,
     problem,
     h(
       "div.row",

@@ -4,7 +4,9 @@ import { failure } from "./acting.js";
 import { get } from "./api.js";
 import { put } from "./dom.js";
 import { uploadView } from "./home.js";
+import { identify, isLabeller } from "./identity.js";
 import { jobView } from "./job.js";
+import { labellerHome } from "./labeller.js";
 import { labellingView } from "./labelling.js";
 import { here, reload, start } from "./navigation.js";
 import { refreshSidebar } from "./sidebar.js";
@@ -16,6 +18,9 @@ let turn = 0;
 
 async function viewAt(address, model) {
   const [, kind, name, ...rest] = address.split("/");
+  showPerson(await identify());
+  refreshSidebar();
+  if (isLabeller()) return kind === "tasks" ? labellingView(name) : labellerHome();
   if (kind === "tasks") {
     const version = /^\d+$/.test(rest[0]) ? Number(rest.shift()) : null;
     return rest[0] === "label" ? labellingView(name) : taskView(name, version, rest[0], model);
@@ -27,7 +32,6 @@ async function viewAt(address, model) {
 
 async function show({ first, moved }) {
   const own = ++turn;
-  refreshSidebar();
   const view = await viewAt(here(), showModel()).catch((error) => failure(error, reload));
   if (own !== turn) return;
   put(main, view);
@@ -36,6 +40,11 @@ async function show({ first, moved }) {
   if (moved) scrollTo(0, 0);
   if (!first) main.focus({ preventScroll: true });
   for (const part of main.children) part.dispatchEvent(new Event("shown"));
+}
+
+function showPerson({ name }) {
+  Object.assign(document.querySelector("#person"), { hidden: !name, textContent: `Signed in as ${name}` });
+  for (const link of document.querySelectorAll(".for-owners")) link.hidden = isLabeller();
 }
 
 /** Resolves to the server's model, or to nothing if that is unknown. */

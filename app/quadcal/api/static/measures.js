@@ -25,8 +25,7 @@ export function tiles(info) {
       : [
           quadcal && measured("QuadCal alone", quadcal.accuracy, "from the model's scores"),
           report.raw_accuracy && tile("Raw model", percent(report.raw_accuracy.value), "before it is corrected"),
-          report.ece &&
-            tile("Calibration error", percent(report.ece.value), "between how sure and how right it is"),
+          report.ece && tile("Calibration error", percent(report.ece.value), "between how sure and how right it is"),
           report.risk_coverage.length > 0 &&
             tile(
               "Can be automated",

@@ -2,10 +2,19 @@
 
 import { get, taskPath } from "./api.js";
 import { checkbox, explainedField, h } from "./dom.js";
+import { quoted } from "./format.js";
+import { identity } from "./identity.js";
 import { isOpen } from "./sidebar.js";
 
-export const NAME_RULE =
+const NAME_RULE =
   "Use up to 64 lower-case letters, digits, dots, hyphens and underscores, and start with a letter or a digit.";
+
+/** The rule for a name, with the limits of the user's key. */
+export function nameRule() {
+  const patterns = identity().tasks;
+  if (patterns.includes("*")) return NAME_RULE;
+  return `${NAME_RULE} Your key may use only names that match ${patterns.map(quoted).join(" or ")}.`;
+}
 
 export const nameInput = (attributes) =>
   h("input", {
@@ -43,7 +52,7 @@ export class Naming {
       this.#fresh.hidden = true;
     };
     this.input = nameInput({ oninput, onchange: () => this.#preview() });
-    this.element = [h("div.narrow", null, explainedField("Name", this.input, NAME_RULE)), this.#again, this.#fresh];
+    this.element = [h("div.narrow", null, explainedField("Name", this.input, nameRule())), this.#again, this.#fresh];
   }
 
   get state() {

@@ -2,6 +2,7 @@
 
 import { get, taskPath } from "./api.js";
 import { h, linkButton } from "./dom.js";
+import { eventsOf } from "./events.js";
 import { canBeLabelled } from "./facts.js";
 import { countedThat } from "./format.js";
 import { measuresHistory } from "./history.js";
@@ -18,13 +19,23 @@ export async function stateOf({ active, all }) {
     active.labels.length
       ? get(taskPath(active.task_id, route)).catch((error) => (error.status >= 429 ? Promise.reject(error) : null))
       : null;
-  const newer = all.at(-1).version > active.version ? all.at(-1) : null;
-  const [drift, feedback, newerFeedback] = await Promise.all([
+  const [drift, feedback, logging, live, newer] = await Promise.all([
     ask(`drift?version=${active.version}`),
     ask(`feedback?version=${active.version}`),
-    newer && ask(`feedback?version=${newer.version}`),
+    ask("logging"),
+    ask("live"),
+    undecided(all.at(-1), active),
   ]);
-  return { drift, feedback, waiting: newer && { info: newer, pending: newerFeedback?.pending } };
+  const waiting = newer && { info: newer, pending: (await ask(`feedback?version=${newer.version}`))?.pending };
+  return { drift, feedback, logging, live: live?.by_version[active.version], waiting };
+}
+
+/** The latest version, unless it is live, or someone has rolled back or promoted another since it was made. */
+async function undecided(latest, active) {
+  if (latest.version <= active.version) return null;
+  const events = await eventsOf(active.task_id);
+  const last = events.findLast(({ action, version }) => action === "activate" || version === latest.version);
+  return last?.action === "activate" ? null : latest;
 }
 
 export function nextStep(task, state) {
@@ -35,7 +46,7 @@ export function nextStep(task, state) {
 }
 
 /** The steps are in order of urgency. Each is a message and the control that takes it. */
-function choose({ info, active, needsRefit }, { drift, feedback, waiting }, problem) {
+function choose({ info, active, needsRefit }, { drift, feedback, logging, live, waiting }, problem) {
   const to = (name, part, version = info) => linkButton(name, partLink(version, part));
   const learn = (version, pending) => [
     `${countedThat(pending, "labelled text", "is", "are")} not in version ${version.version} yet. Fit a new version that learns from them. It goes live only if you promote it.`,
@@ -76,6 +87,13 @@ function choose({ info, active, needsRefit }, { drift, feedback, waiting }, prob
       "Try a few texts below. When you are happy with its answers, call it from your own code.",
       to("Connect it", "connect"),
     ];
+  if (logging?.share === 0)
+    return [
+      "It is in use. Keep a share of its inputs, so that you can measure how often it is right on live traffic.",
+      to("Keep some inputs", "connect"),
+    ];
+  if (logging?.n_rows > 0 && !live?.accuracy && canBeLabelled(info))
+    return label("Label some of the inputs that were kept, to measure how often it is right on live traffic.");
   return [
     "Nothing needs your attention. Look at the live traffic now and then.",
     to("See the live traffic", "traffic"),

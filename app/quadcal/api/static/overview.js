@@ -2,10 +2,11 @@
 
 import { missing } from "./acting.js";
 import { notes } from "./advice.js";
-import { badges, card, h, put } from "./dom.js";
-import { fittedOn, scoreOf, whyUnmeasured } from "./facts.js";
+import { badges, bullets, card, h, put } from "./dom.js";
+import { quotedNote } from "./events.js";
+import { fittedOn, provenance, scoreOf, whyUnmeasured } from "./facts.js";
 import { labelledSince } from "./feedback.js";
-import { counted, interval, percent, when } from "./format.js";
+import { counted, interval, percent } from "./format.js";
 import { refitVerdict } from "./gains.js";
 import { measuresHistory } from "./history.js";
 import { partLink } from "./navigation.js";
@@ -82,29 +83,38 @@ const whatIsLive = (active) =>
   active
     ? [
         h("strong.figure.plain", null, `Version ${active.version}`),
-        h("p", null, `It was fitted on ${when(active.created_at)}, and learned from ${fittedOn(active)}.`),
+        h("p", null, `It learned from ${fittedOn(active)}. ${provenance(active)}`),
       ]
     : h("p", null, "No version is live.");
 
-function usage({ drift, feedback }) {
+function usage({ drift, feedback, live }) {
   return [
+    live?.accuracy &&
+      h(
+        "p",
+        null,
+        `On live traffic it is right ${percent(live.accuracy.value)} of the time (${interval(live.accuracy)}).`,
+      ),
     drift &&
       h(
         "small",
         null,
         `It has made ${drift.n_predictions ? counted(drift.n_predictions, "prediction") : "no predictions"} in the last day.`,
       ),
+    drift?.drifted && h("p.note", null, "The last day's texts differ from the examples."),
     feedback?.received > 0 && h("small", null, labelledSince(feedback)),
   ];
 }
 
-function whatChanged({ info }) {
-  const [verdict, warnings] = [refitVerdict(info), versionWarnings(info)];
-  return (
-    (verdict || warnings.length > 0) &&
-    card(`Before you promote version ${info.version}`, null, verdict, notes(warnings))
+const whatChanged = ({ info }) =>
+  card(
+    `Before you promote version ${info.version}`,
+    provenance(info),
+    bullets(info.changes),
+    quotedNote(info),
+    refitVerdict(info),
+    notes(versionWarnings(info)),
   );
-}
 
 function labelList({ labels, out_of_scope: outside }) {
   const more = labels.length > SHOWN_LABELS && h("small", null, `and ${labels.length - SHOWN_LABELS} more`);

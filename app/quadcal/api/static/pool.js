@@ -3,7 +3,7 @@
 import { acting, missing } from "./acting.js";
 import { notes } from "./advice.js";
 import { call, get, taskPath } from "./api.js";
-import { confirmed } from "./confirming.js";
+import { confirmedWithNote } from "./confirming.js";
 import { badges, button, card, field, folded, h, linkButton, longText, put } from "./dom.js";
 import { canBeLabelled } from "./facts.js";
 import { counted, lines } from "./format.js";
@@ -106,8 +106,9 @@ export function pool(task) {
 
   async function clear() {
     const question = { title: `Remove the unlabelled texts of ${id}?`, action: "Remove them", isDangerous: true };
-    if (!(await confirmed(question, "This cannot be undone. The texts that you have labelled stay."))) return;
-    await call("DELETE", path);
+    const note = await confirmedWithNote(question, "This cannot be undone. The texts that you have labelled stay.");
+    if (!note) return;
+    await call("DELETE", note.addTo(path));
     show({ size: 0 });
     put(outcome);
   }

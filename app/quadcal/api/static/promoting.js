@@ -2,7 +2,7 @@
 
 import { acting } from "./acting.js";
 import { call, get, taskPath } from "./api.js";
-import { confirmed } from "./confirming.js";
+import { confirmedWithNote } from "./confirming.js";
 import { button, h, offer, put } from "./dom.js";
 import { counted, listed, quoted } from "./format.js";
 import { refitVerdict } from "./gains.js";
@@ -39,24 +39,24 @@ export async function promote(info, active, place, ondone) {
       [409, 422].includes(error.status) ? null : Promise.reject(error),
     ));
   const instead = active ? `, in place of version ${active.version}` : "";
-  const isAgreed = await confirmed(
+  const note = await confirmedWithNote(
     { title: `${verbFor(info, active)} version ${version}?`, action: "Make it live" },
     `From now on, version ${version} will answer the predictions of ${id}${instead}.`,
     consequences(info, active, status?.pending),
   );
-  if (isAgreed) await activate(info, active?.version, place, ondone);
+  if (note) await activate(info, active?.version, note, place, ondone);
 }
 
-async function activate(info, expected, place, ondone) {
+async function activate(info, expected, note, place, ondone) {
   const { task_id: id, version } = info;
   try {
-    noteMismatch(await call("PUT", taskPath(id, "active"), { version, expected }));
+    noteMismatch(await call("PUT", note.addTo(taskPath(id, "active")), { version, expected }));
   } catch (error) {
     if (error.code !== "active_changed") throw error;
     const { active } = error.params;
     if (active !== version) {
       const live = active ? `Version ${active} is` : "No version is";
-      const again = acting(place, () => activate(info, active, place, ondone));
+      const again = acting(place, () => activate(info, active, note, place, ondone));
       put(
         place,
         offer(

@@ -1,7 +1,8 @@
 // The texts that wait for a label. More are fetched before they run out, and none is shown twice.
 
-import { call, get, taskPath } from "./api.js";
-import { namesIn } from "./meaning.js";
+import { call, taskPath } from "./api.js";
+import { hasSameLabels, namesIn } from "./meaning.js";
+import { versionToLabel } from "./shapes.js";
 import { Tally } from "./tally.js";
 
 const [BATCH, LOW, LARGEST_BATCH] = [10, 8, 100];
@@ -65,9 +66,8 @@ export class TextQueue {
     this.answer = await this.tally.takeFrom(() => call("POST", taskPath(shown.task_id, "to-label"), { count }));
     const { version } = this.answer;
     // A draft may have been replaced already. Its guesses are then left out.
-    const source =
-      version === shown.version ? shown : await get(taskPath(shown.task_id, `versions/${version}`)).catch(() => null);
-    if (source) this.isRelabelled = JSON.stringify(source.label_words) !== JSON.stringify(shown.label_words);
+    const source = version === shown.version ? shown : await versionToLabel(shown.task_id, version).catch(() => null);
+    if (source) this.isRelabelled = !hasSameLabels(source, shown);
     const translated = (guess) => guess && source && namesIn(shown, source, [guess].flat());
     const before = this.#seen.size;
     for (const text of this.answer.items) {

@@ -4,7 +4,8 @@ import { everything, get, root, taskPath } from "./api.js";
 import { h, put } from "./dom.js";
 import { scoreOf } from "./facts.js";
 import { percent } from "./format.js";
-import { here, jobLink, taskLink } from "./navigation.js";
+import { identity, isLabeller } from "./identity.js";
+import { here, jobLink, labellingLink, taskLink } from "./navigation.js";
 import { OPERATIONS } from "./operations.js";
 import { dropOldForms } from "./sent.js";
 
@@ -25,6 +26,12 @@ export const dismiss = (job) =>
 export async function refreshSidebar() {
   const own = ++turn;
   clearTimeout(timer);
+  if (!identity()) return;
+  if (isLabeller())
+    return put(
+      nav,
+      identity().task_ids.map((id) => link(labellingLink(id), id)),
+    );
   const [tasks, jobs] = await Promise.all(
     [everything("calibrators"), get("jobs")].map((answer) => answer.catch(() => null)),
   );

@@ -1,6 +1,6 @@
-// A request to predict, written for curl and for Python.
+// Requests, written for curl and for Python.
 
-import { root } from "./api.js";
+import { root, taskPath } from "./api.js";
 import { button, h } from "./dom.js";
 import { apiKey } from "./key.js";
 
@@ -16,35 +16,51 @@ function python(value) {
     .join(", ")}}`;
 }
 
-const WRITERS = {
-  curl: (body) =>
-    [
-      `curl ${shell(`${root}predict`)}`,
-      apiKey() && '-H "Authorization: Bearer $QUADCAL_API_KEY"',
-      "-H 'Content-Type: application/json'",
-      `-d ${shell(JSON.stringify(body))}`,
-    ]
-      .filter(Boolean)
-      .join(" \\\n  "),
-  Python({ task_id: id, inputs, ...settings }, answer) {
-    const values = [
-      python(id),
-      python(inputs),
-      ...Object.entries(settings).map(([key, value]) => `${key}=${python(value)}`),
-    ];
-    return [
-      "from quadcal import Client",
-      "",
-      `client = Client(${python(root)})${apiKey() ? "  # Its key is QUADCAL_API_KEY." : ""}`,
-      `answer = client.predict(${values.join(", ")})`,
-      `print(answer["predictions"][0]["${answer}"])`,
-    ].join("\n");
-  },
-};
+const curl = (route, body) =>
+  [
+    `curl ${shell(root + route)}`,
+    apiKey() && '-H "Authorization: Bearer $QUADCAL_API_KEY"',
+    "-H 'Content-Type: application/json'",
+    `-d ${shell(JSON.stringify(body))}`,
+  ]
+    .filter(Boolean)
+    .join(" \\\n  ");
 
-/** The code for a request. `answer` is the key of a prediction that holds its answer. */
-export const snippets = (request, answer) =>
-  Object.entries(WRITERS).map(([name, write]) => copyable(name, write(request, answer)));
+const program = (...statements) =>
+  [
+    "from quadcal import Client",
+    "",
+    `client = Client(${python(root)})${apiKey() ? "  # Its key is QUADCAL_API_KEY." : ""}`,
+    ...statements,
+  ].join("\n");
+
+/** `answer` is the key of a prediction that holds its answer. */
+export function predictSnippets(request, answer) {
+  const { task_id: id, inputs, ...settings } = request;
+  const values = [
+    python(id),
+    python(inputs),
+    ...Object.entries(settings).map(([key, value]) => `${key}=${python(value)}`),
+  ];
+  return [
+    copyable("curl", curl("predict", request)),
+    copyable(
+      "Python",
+      program(`answer = client.predict(${values.join(", ")})`, `print(answer["predictions"][0]["${answer}"])`),
+    ),
+  ];
+}
+
+/** The code that predicts for an `input` which has an ID, and then sends the right `answer` for that ID. */
+export function feedbackSnippets(id, input, answer) {
+  const examples = [{ id: input.id, ...answer }];
+  const requests = [curl("predict", { task_id: id, inputs: [input] }), curl(taskPath(id, "feedback"), { examples })];
+  const calls = [
+    `client.predict(${python(id)}, ${python([input])})`,
+    `client.feedback(${python(id)}, ${python(examples)})`,
+  ];
+  return [copyable("curl, with an ID", requests.join("\n\n")), copyable("Python, with an ID", program(...calls))];
+}
 
 function copyable(name, code) {
   const block = h("pre", { "data-language": name }, code);

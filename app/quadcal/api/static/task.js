@@ -4,7 +4,9 @@ import { failure } from "./acting.js";
 import { messageOf } from "./advice.js";
 import { everything, get, taskPath } from "./api.js";
 import { connectPart } from "./connect.js";
+import { deleting } from "./deleting.js";
 import { h, linkButton, offer } from "./dom.js";
+import { activity, eventsOf } from "./events.js";
 import { improvePart } from "./improve.js";
 import { isMismatched, mismatchMessage, modelRefitButton } from "./mismatch.js";
 import { jobLink, partLink, reload } from "./navigation.js";
@@ -12,12 +14,13 @@ import { OPERATIONS } from "./operations.js";
 import { overviewPart } from "./overview.js";
 import { promoteButton } from "./promoting.js";
 import { reportPart } from "./report.js";
+import { interfaceOf } from "./shapes.js";
 import { isOpen, unfinishedJobs } from "./sidebar.js";
 import { chartsPart } from "./specialist.js";
 import { tabs } from "./tabs.js";
 import { glossary } from "./terms.js";
 import { trafficPart } from "./traffic.js";
-import { deleting, versionList, versionsPart } from "./versions.js";
+import { versionList, versionsPart } from "./versions.js";
 
 const PARTS = { "": "Overview", report: "Report", improve: "Improve", versions: "Versions", connect: "Connect" };
 // Each view is listed under its address, with the part that it belongs to.
@@ -34,18 +37,20 @@ const VIEWS = {
 /** `serverModel` resolves to the model that the server runs, if that is known. */
 export async function taskView(id, version, address, serverModel) {
   const [part, view] = VIEWS[Object.hasOwn(VIEWS, address) ? address : ""];
-  const [{ items: all, warnings: damage }, jobs, model] = await Promise.all([
-    everything(taskPath(id, "versions")),
+  const [versions, jobs, model] = await Promise.all([
+    everything(taskPath(id, "versions")).catch((error) => error),
     get(`jobs?task_id=${encodeURIComponent(id)}`).catch(() => ({ items: [] })),
     serverModel,
   ]);
+  if (versions instanceof Error) return unavailable(id, versions);
+  const { items: all, warnings: damage } = versions;
   const active = all.find((each) => each.active);
   const summary = version ? all.find((each) => each.version === version) : (active ?? all.at(-1));
   const unreadable = damage.map((each) => offer("error", messageOf(each)));
   if (!summary) return [h("h1", null, id), unreadable, all.length ? absent(version, all, active) : deleting(id)];
 
   // This loads the calibrator, so it also finds any damage that its summary does not show.
-  const shape = await get(`models/${encodeURIComponent(id)}?version=${summary.version}`).catch((error) => error);
+  const shape = await interfaceOf(id, summary.version).catch((error) => error);
   const info = { ...summary, fields: shape.fields };
   const task = { info, all, active, needsRefit: isMismatched(info, model) };
   const fault = shape instanceof Error ? shape : null;
@@ -87,6 +92,12 @@ function jobBanner(job) {
   return isOpen(job)
     ? offer("advice", underWay, linkButton("See its progress", jobLink(job.id)))
     : offer("warning", `The last ${noun} failed.`, linkButton("See why", jobLink(job.id)));
+}
+
+/** A task's activity outlasts it, and says who deleted it. */
+async function unavailable(id, error) {
+  const events = error.code === "unknown_task" ? await eventsOf(id).catch(() => []) : [];
+  return [h("h1", null, id), failure(error, reload), events.length > 0 && activity(Promise.resolve(events))];
 }
 
 function absent(version, all, active) {

@@ -29,6 +29,7 @@ const MEANINGS = {
   Draft: "A draft is a version that is fitted while you label. It is not live, and the next draft replaces it.",
   Feedback: "Feedback is the API's name for texts that were labelled after the first fit.",
   Pool: "The pool is the API's name for the task's unlabelled texts.",
+  "Kept input": "A kept input is a text from live traffic that was stored with its answer. The API calls this logging.",
   History: "History is labelled rows that are learned from but not trusted, since their labels may be wrong.",
   Recall: "A label's recall is the share of its texts that the classifier finds.",
   Precision: "A label's precision is how often the classifier is right when it gives that label.",

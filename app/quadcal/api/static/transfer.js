@@ -3,8 +3,9 @@
 import { acting } from "./acting.js";
 import { call, download, taskPath } from "./api.js";
 import { beside, button, card, checkbox, explainedField, field, foldedCard, h, linkButton } from "./dom.js";
-import { NAME_RULE, nameAfter, nameInput, taskExists } from "./naming.js";
+import { nameAfter, nameInput, nameRule, taskExists } from "./naming.js";
 import { go, taskLink } from "./navigation.js";
+import { Note } from "./note.js";
 import { noteImport } from "./warnings.js";
 
 export function transfer({ task_id: id, version }) {
@@ -31,7 +32,7 @@ export function transfer({ task_id: id, version }) {
 /** Without `id`, the task is named after the file. */
 export function importView(id) {
   let [isNamed, isDecided] = [Boolean(id), false];
-  const [said, problem] = [h("small", { role: "status" }), h("div.stack")];
+  const [said, problem, note] = [h("small", { role: "status" }), h("div.stack"), new Note()];
   const activate = checkbox({ onchange: () => (isDecided = true) });
   // A failure here is met again, and shown, when the zip is sent.
   const preview = () => name.validity.valid && lookUp().catch(() => null);
@@ -60,7 +61,7 @@ export function importView(id) {
     const body = new FormData();
     body.set("file", file.files[0]);
     body.set("activate", activate.checked);
-    const info = await call("POST", taskPath(name.value, "import"), body);
+    const info = await call("POST", note.addTo(taskPath(name.value, "import")), body);
     noteImport(info);
     await go(taskLink(info.task_id, info.version));
   }
@@ -75,9 +76,10 @@ export function importView(id) {
         "form.stack.narrow",
         { onsubmit: acting(problem, send) },
         field("The exported zip", file),
-        explainedField("The task to import it into", name, NAME_RULE),
+        explainedField("The task to import it into", name, nameRule()),
         said,
         beside(activate, "Make it live at once, so that predictions use it."),
+        note.element,
         problem,
         h("div.row", null, h("button.primary", null, "Import")),
       ),

@@ -9,6 +9,7 @@ import { counted } from "./format.js";
 import { HistoryChoice } from "./history.js";
 import { methodChoice } from "./method.js";
 import { Naming } from "./naming.js";
+import { Note } from "./note.js";
 import { PromptEditor } from "./prompt.js";
 import { Reading } from "./reading.js";
 import { startJob } from "./starting.js";
@@ -41,6 +42,7 @@ export class Upload {
   #prompt = new PromptEditor(() => this.#check(null, { wait: TYPING_MS, isPrompt: true }));
   #history = new HistoryChoice(() => this.#check());
   #naming = new Naming();
+  #note = new Note();
   #describing = new Describing(() => this.#check(null, { wait: TYPING_MS }));
   #untagged = new Untagged();
   // This says that a file with labels keeps its rows that have none, so that they can be labelled later.
@@ -83,6 +85,7 @@ export class Upload {
       { onsubmit: acting(this.#problem, () => this.#start()) },
       this.method.element,
       this.#naming.element,
+      h("div.narrow", null, this.#note.element),
       this.#problem,
       h("div.row", null, this.#fit),
     );
@@ -120,6 +123,7 @@ export class Upload {
       prompt: this.#prompt,
       history: this.#history,
       naming: this.#naming,
+      note: this.#note,
       describing: this.#describing,
       untagged: this.#untagged,
     };
@@ -342,7 +346,9 @@ export class Upload {
     }
     if (!config) return this.#check();
     if (!this.#untagged.isSettled()) return;
-    await this.#naming.sendWith((name) => startJob("calibrators", this.#form({ ...config, ...name }), this.state));
+    await this.#naming.sendWith((name) =>
+      startJob(this.#note.addTo("calibrators"), this.#form({ ...config, ...name }), this.state),
+    );
     this.onstart();
   }
 }

@@ -1,17 +1,17 @@
 // A task's versions, and everything that manages them.
 
-import { acting } from "./acting.js";
-import { call, taskPath } from "./api.js";
 import { releaseCheck } from "./check.js";
 import { comparing } from "./comparing.js";
-import { confirmed } from "./confirming.js";
-import { button, card, foldedCard, h } from "./dom.js";
+import { deleteVersionButton, deleting } from "./deleting.js";
+import { bullets, card, h } from "./dom.js";
 import { erasing } from "./erasing.js";
-import { fittedOn } from "./facts.js";
+import { activity, eventsOf, quotedNote } from "./events.js";
+import { fittedOn, provenance } from "./facts.js";
 import { milliseconds } from "./format.js";
-import { forgetKept, kept } from "./kept.js";
-import { go, HOME, partLink } from "./navigation.js";
+import { kept } from "./kept.js";
+import { partLink } from "./navigation.js";
 import { promoteButton } from "./promoting.js";
+import { shadowTest } from "./shadow.js";
 import { methodName } from "./terms.js";
 import { transfer } from "./transfer.js";
 
@@ -21,7 +21,9 @@ export function versionsPart(task) {
   return [
     versionList(task),
     all.length > 1 && comparing(task, check.against),
+    info.labels.length > 0 && kept(task, "shadow", () => shadowTest(info)),
     check.element,
+    activity(eventsOf(info.task_id)),
     transfer(info),
     erasing(info.task_id),
     deleting(info.task_id),
@@ -49,8 +51,17 @@ export function versionList({ info, all, active }) {
           each.active && h("span.badge.good", null, "live"),
           each.draft && h("span.badge", null, "draft"),
         ),
-        !each.active && promoteButton(each, active, problem, "versions"),
+        !each.active &&
+          h(
+            "div.row",
+            null,
+            promoteButton(each, active, problem, "versions"),
+            all.length > 1 && deleteVersionButton(each, problem),
+          ),
       ),
+      bullets(each.changes),
+      quotedNote(each),
+      h("small", null, provenance(each)),
       h("small", null, facts(each)),
     );
   };
@@ -71,24 +82,4 @@ function facts(info) {
   ]
     .filter(Boolean)
     .join(" · ");
-}
-
-export function deleting(id) {
-  const problem = h("div.stack");
-  async function remove() {
-    const isAgreed = await confirmed(
-      { title: `Delete ${id}?`, action: "Delete it", isDangerous: true },
-      "All of its versions and texts will be removed, and its predictions will fail from now on. This cannot be undone.",
-    );
-    if (!isAgreed) return;
-    await call("DELETE", taskPath(id));
-    forgetKept();
-    await go(HOME);
-  }
-  return foldedCard(
-    "Delete the task",
-    "Remove every version and every text.",
-    h("div.row", null, button("Delete task", acting(problem, remove), { class: "danger" })),
-    problem,
-  );
 }
