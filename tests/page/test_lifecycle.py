@@ -178,10 +178,10 @@ def refit_and_check(page, client):
     go_to(page, "Improve")
     expect(section(page, "Labelled texts")).to_contain_text("Version 2 has nothing more to learn from them")
     go_to(page, "Versions")
-    expect(page.get_by_label("Accuracy on the same rows")).to_contain_text("Earlier examples")
+    expect(page.get_by_label("Accuracy on the same rows")).to_contain_text("All random rows")
 
     check = section(page, "Check before release")
-    button(page, "Compare them on new rows").click()
+    button(page, "Compare them on a file").click()
     rows = [[*row, ["web", MARKUP][n % 2]] for n, row in enumerate(ticket_rows(48, 68) + OFF_TOPIC[5:])]
     choose(check.locator("[type=file]"), [[MARKUP, "Equipo", "Channel"], *rows, ["Hello", "chat", "web"]])
     check.get_by_label("each value of").select_option("Channel")
@@ -323,7 +323,7 @@ def test_several_labels_for_a_text(page, client):
     assert "model.onnx" in zipfile.ZipFile(saved.value.path()).namelist()
     go_to(page, "Versions")
     check = section(page, "Check before release")
-    button(page, "Compare them on new rows").click()
+    button(page, "Compare them on a file").click()
     choose(check.locator("[type=file]"), [["text", "tags", "late", MARKUP], *rows[:12]])
     unfold(check, "A limit on errors")
     check.get_by_label("under this percentage").fill("50")

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from quadcal.jobs.runner import MAX_RUNNING
+from tests import data
 from tests.page.actions import (
     agree,
     button,
@@ -59,6 +60,17 @@ def test_each_part_has_an_address(page, client, url, task):
         expect(section(page, title)).to_be_in_viewport(ratio=1)
     unfold(page, "What the words on this page mean")
     expect(page.locator("dt")).to_contain_text(["Label", "Example", "Fit", "Pool", "F1", "Points"])
+
+
+def test_older_versions_are_folded_away(page, client, url):
+    for _ in range(8):
+        client.fit(data.rows([5, 5]), task_id="long-lived", method="bc")
+    client.activate("long-lived", 1)
+    page.goto(f"{url}#/tasks/long-lived/versions")
+    names = section(page, "Versions").get_by_role("link")
+    expect(names).to_have_text([f"Version {number}" for number in (8, 7, 6, 5, 4, 1)])
+    unfold(page, "Show 2 older versions")
+    expect(names).to_have_count(8)
 
 
 def test_labelled_texts_are_never_left_out_unannounced(page, client, url):
@@ -151,9 +163,11 @@ def test_a_rename_keeps_its_form_and_the_texts_that_fit_no_label(page, client, u
     page.reload()
     expect(page.locator("#tasks a", has_text=task)).to_have_text([f"{task}fitting"])
     button(page, "Cancel").click()
+    button(page, "Back to the form").click()
+    expect(page.get_by_text("A new version is being fitted.")).to_be_visible()
     for job in earlier:
         client.cancel(job["id"])
-    button(page, "Back to the form").click()
+    expect(page.get_by_text("The fit has ended")).to_be_visible()
     expect(page.locator(".plan")).to_have_text("“billing” is renamed “payments”.")
     button(page, "Fit a new version").click()
     shows(page, "version 2, not live")

@@ -36,7 +36,7 @@ export function comparing({ info, all }, checkAgainst) {
         h(
           "div.row",
           null,
-          button("Compare them on new rows", () => checkAgainst(other.version)),
+          button("Compare them on a file", () => checkAgainst(other.version)),
         ),
     );
   }
@@ -85,7 +85,10 @@ function duel({ version, comparison }) {
   const groups = [
     ["All random rows", comparison.overall],
     ["Added or corrected", comparison.feedback],
-    ["Earlier examples", comparison.earlier],
+    [
+      "Earlier examples",
+      (comparison.feedback || comparison.earlier?.n_rows !== comparison.overall.n_rows) && comparison.earlier,
+    ],
   ];
   const title = `${comparison.overall.micro_f1_gain ? "Overall score (micro-F1)" : "Accuracy"} on the same rows`;
   return [

@@ -73,7 +73,12 @@ export const scrolling = (name, child) => h("div.scroll", { tabindex: 0, role: "
 export const longText = (text) => h("span.text", null, text.length > 400 ? `${text.slice(0, 400)}…` : text);
 
 /** A name that may break anywhere, so that it never pushes a table's figures out of sight. */
-export const wrapping = (name) => h("span.wrap", null, name);
+export const wrapping = (name) =>
+  h(
+    "span.wrap",
+    null,
+    name.split(/(?<=[_/])/).map((part) => [part, h("wbr")]),
+  );
 
 /** A message with the controls that act on it. `kind` is "advice", "error" or "warning". */
 export const offer = (kind, message, ...controls) =>

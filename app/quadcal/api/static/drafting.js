@@ -12,6 +12,7 @@ import { learning, outlook } from "./learning.js";
 import { taskLink } from "./navigation.js";
 import { promote } from "./promoting.js";
 import { refreshSidebar } from "./sidebar.js";
+import { versionWarnings } from "./warnings.js";
 
 const [REFIT_EVERY, POLL_MS] = [10, 300];
 
@@ -142,12 +143,10 @@ export class Drafting {
 }
 
 function figures(info) {
-  const { task_id: id, version, active, report, warnings } = info;
+  const { task_id: id, version, active, report } = info;
   const [score, isAgreement] = [report && scoreOf(info), measuresHistory(info)];
   // The screen itself is the way to label a random sample, so that advice is left out.
-  const relevant = warnings
-    .filter(({ code }) => code !== "no_labels" && (report || code !== "few_random_rows"))
-    .map((warning) => ({ ...warning, hint: "" }));
+  const relevant = versionWarnings(info).map((warning) => ({ ...warning, hint: "" }));
   return [
     h(
       "div.row",

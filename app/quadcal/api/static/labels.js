@@ -30,7 +30,7 @@ export function changingLabels(info) {
 
   function refresh() {
     const state = returnedState();
-    if (state?.values?.length !== controls.length) return;
+    if (state?.version !== version) return;
     for (const [place, control] of controls.entries()) Object.assign(control, state.values[place]);
     [file.state, element.firstChild.open] = [state.file, true];
     describe();
@@ -58,7 +58,7 @@ export function changingLabels(info) {
       ...(newlyOutside.length > 0 && { out_of_scope: newlyOutside }),
       feedback: withFeedback.checked,
     });
-    const state = { values: controls.map(stateOfControl), file: file.state };
+    const state = { version, values: controls.map(stateOfControl), file: file.state };
     const send = (body) => startJob(note.addTo(taskPath(id, "refit")), body, state);
     return file.isChosen
       ? file.sendWith(config, (form) => send(isHistory.checked ? asHistory(form) : form))

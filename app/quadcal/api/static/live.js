@@ -62,7 +62,7 @@ function measured(live, info) {
 const breakdown = (name, groups) =>
   table(
     `Live accuracy by ${name.toLowerCase()}`,
-    [name, "Kept", "Labelled", "Accuracy", "Errors if answered", "Calibration error"],
+    [name, "Kept", "Labelled", "Accuracy", "Errors among those answered", "Calibration error"],
     groups.map(([key, own]) => [
       name === "Version" ? `Version ${key}` : key,
       own.n_rows,

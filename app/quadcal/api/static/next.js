@@ -7,6 +7,8 @@ import { canBeLabelled } from "./facts.js";
 import { countedThat } from "./format.js";
 import { measuresHistory } from "./history.js";
 import { labellingLink, partLink } from "./navigation.js";
+import { OPERATIONS } from "./operations.js";
+import { isOpen } from "./sidebar.js";
 import { refitButton } from "./starting.js";
 
 // With fewer predictions than this in a day, the task has probably only been tried by hand.
@@ -46,13 +48,15 @@ export function nextStep(task, state) {
 }
 
 /** The steps are in order of urgency. Each is a message and the control that takes it. */
-function choose({ info, active, needsRefit }, { drift, feedback, logging, live, waiting }, problem) {
+function choose({ info, active, job, needsRefit }, { drift, feedback, logging, live, waiting }, problem) {
   const to = (name, part, version = info) => linkButton(name, partLink(version, part));
   const learn = (version, pending) => [
     `${countedThat(pending, "labelled text", "is", "are")} not in version ${version.version} yet. Fit a new version that learns from them. It goes live only if you promote it.`,
     refitButton("Fit a new version", version, { feedback: true }, problem),
   ];
   const label = (message, name = "Label texts") => [message, linkButton(name, labellingLink(info.task_id))];
+  if (job && isOpen(job))
+    return [`See what comes of the ${OPERATIONS[job.operation].noun}, which the notice above follows.`];
   if (needsRefit) return ["Fit this version on the server's model, with the button above."];
   if (!active) return ["Promote a version, so that predictions need not name one.", to("See the versions", "versions")];
   if (!info.active)
@@ -61,9 +65,9 @@ function choose({ info, active, needsRefit }, { drift, feedback, logging, live, 
       to("Compare the versions", "versions"),
     ];
   if (waiting?.pending > 0 && waiting.info.draft) return learn(waiting.info, waiting.pending);
-  if (waiting && !waiting.pending)
+  if (waiting)
     return [
-      `Version ${waiting.info.version} is newer than the live one. Look at it, and promote it if it is the better.`,
+      `Version ${waiting.info.version} is newer than the live one. Promote it if it is the better, or else delete it.`,
       to(`Look at version ${waiting.info.version}`, "", waiting.info),
     ];
   if (feedback?.pending > 0) return learn(info, feedback.pending);

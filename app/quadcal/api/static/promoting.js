@@ -17,7 +17,7 @@ function consequences(info, active, pending) {
   const [gained, lost] = active ? [only(info, active), only(active, info)] : [[], []];
   const warnings = [
     pending > 0 &&
-      `Version ${info.version} has not learned from ${counted(pending, "labelled text")} that the task has. To include them, cancel and fit a new version first.`,
+      `Version ${info.version} has not learned from ${counted(pending, "labelled text")} that the task has. To include them, cancel, and fit a new version under Improve.`,
     gained.length > 0 && `Predictions will start to give ${listed(gained)}.`,
     lost.length > 0 && `Predictions will no longer give ${listed(lost)}.`,
     active?.student && !info.student && "It has no student, so predictions will be slower.",

@@ -17,6 +17,8 @@ import { methodName } from "./terms.js";
 import { askInTrial } from "./trying.js";
 import { readingWarnings, versionWarnings } from "./warnings.js";
 
+const LONG_NAME = 20;
+
 export function reportPart(task) {
   const { info } = task;
   const { report } = info;
@@ -74,7 +76,8 @@ function classes(report) {
   const about =
     "Recall is the share of a label's texts that are found. Precision is how often the label is right when it is given. The weakest comes first.";
   const element = card("Each label", about, classTable(report));
-  element.classList.toggle("wide", Boolean(report.micro_f1));
+  const hasLongName = report.per_class.some(({ label }) => label.length > LONG_NAME);
+  element.classList.toggle("wide", hasLongName || Boolean(report.micro_f1));
   return element;
 }
 

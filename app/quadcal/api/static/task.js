@@ -2,26 +2,28 @@
 
 import { failure } from "./acting.js";
 import { messageOf } from "./advice.js";
-import { everything, get, taskPath } from "./api.js";
+import { everything, get, pause, taskPath } from "./api.js";
 import { connectPart } from "./connect.js";
 import { deleting } from "./deleting.js";
 import { h, linkButton, offer } from "./dom.js";
 import { activity, eventsOf } from "./events.js";
 import { improvePart } from "./improve.js";
 import { isMismatched, mismatchMessage, modelRefitButton } from "./mismatch.js";
-import { jobLink, partLink, reload } from "./navigation.js";
-import { OPERATIONS } from "./operations.js";
+import { partLink, reload } from "./navigation.js";
 import { overviewPart } from "./overview.js";
 import { promoteButton } from "./promoting.js";
 import { reportPart } from "./report.js";
 import { interfaceOf } from "./shapes.js";
-import { isOpen, unfinishedJobs } from "./sidebar.js";
+import { unfinishedJobs } from "./sidebar.js";
 import { chartsPart } from "./specialist.js";
 import { tabs } from "./tabs.js";
 import { glossary } from "./terms.js";
 import { trafficPart } from "./traffic.js";
+import { jobBanner } from "./underway.js";
 import { versionList, versionsPart } from "./versions.js";
 
+// A model that is slow to answer must not hold up a view which does not need it.
+const MODEL_WAIT_MS = 3000;
 const PARTS = { "": "Overview", report: "Report", improve: "Improve", versions: "Versions", connect: "Connect" };
 // Each view is listed under its address, with the part that it belongs to.
 const VIEWS = {
@@ -40,7 +42,7 @@ export async function taskView(id, version, address, serverModel) {
   const [versions, jobs, model] = await Promise.all([
     everything(taskPath(id, "versions")).catch((error) => error),
     get(`jobs?task_id=${encodeURIComponent(id)}`).catch(() => ({ items: [] })),
-    serverModel,
+    Promise.race([serverModel, pause(MODEL_WAIT_MS)]),
   ]);
   if (versions instanceof Error) return unavailable(id, versions);
   const { items: all, warnings: damage } = versions;
@@ -52,12 +54,13 @@ export async function taskView(id, version, address, serverModel) {
   // This loads the calibrator, so it also finds any damage that its summary does not show.
   const shape = await interfaceOf(id, summary.version).catch((error) => error);
   const info = { ...summary, fields: shape.fields };
-  const task = { info, all, active, needsRefit: isMismatched(info, model) };
+  const [job] = unfinishedJobs(jobs.items);
+  const task = { info, all, active, job, needsRefit: isMismatched(info, model) };
   const fault = shape instanceof Error ? shape : null;
   return [
     h("div.row", null, h("h1", null, id), status(task, fault)),
     tabs("nav.parts", "Parts of the task", PARTS, part, info),
-    h("div.stack", null, unreadable, banners(task, part), unfinishedJobs(jobs.items).slice(0, 1).map(jobBanner)),
+    h("div.stack", null, unreadable, banners(task, part), job && jobBanner(job)),
     fault ? [failure(fault, reload), versionList(task), deleting(id)] : view(task),
     glossary(),
   ];
@@ -85,13 +88,6 @@ function banners({ info, active, needsRefit }, part) {
     needsRefit && offer(info.student ? "warning" : "error", mismatchMessage(info), modelRefitButton(info, problem)),
     problem,
   ];
-}
-
-function jobBanner(job) {
-  const { underWay, noun } = OPERATIONS[job.operation];
-  return isOpen(job)
-    ? offer("advice", underWay, linkButton("See its progress", jobLink(job.id)))
-    : offer("warning", `The last ${noun} failed.`, linkButton("See why", jobLink(job.id)));
 }
 
 /** A task's activity outlasts it, and says who deleted it. */

@@ -3,17 +3,19 @@
 import { releaseCheck } from "./check.js";
 import { comparing } from "./comparing.js";
 import { deleteVersionButton, deleting } from "./deleting.js";
-import { bullets, card, h } from "./dom.js";
+import { bullets, card, folded, h } from "./dom.js";
 import { erasing } from "./erasing.js";
 import { activity, eventsOf, quotedNote } from "./events.js";
 import { fittedOn, provenance } from "./facts.js";
-import { milliseconds } from "./format.js";
+import { counted, milliseconds } from "./format.js";
 import { kept } from "./kept.js";
 import { partLink } from "./navigation.js";
 import { promoteButton } from "./promoting.js";
 import { shadowTest } from "./shadow.js";
 import { methodName } from "./terms.js";
 import { transfer } from "./transfer.js";
+
+const SHOWN = 5;
 
 export function versionsPart(task) {
   const { info, all } = task;
@@ -65,11 +67,15 @@ export function versionList({ info, all, active }) {
       h("small", null, facts(each)),
     );
   };
+  const list = (some) => h("ul.list.versions", null, some.toReversed().map(item));
+  const isShown = (each, place) => place >= all.length - SHOWN || each.active || each.version === info.version;
+  const older = all.filter((each, place) => !isShown(each, place));
   return card(
     "Versions",
     "The live version answers every prediction that names no version. The newest comes first.",
     problem,
-    h("ul.list.versions", null, all.toReversed().map(item)),
+    list(all.filter(isShown)),
+    older.length > 0 && folded(`Show ${counted(older.length, "older version")}`, list(older)),
   );
 }
 
