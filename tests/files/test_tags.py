@@ -378,3 +378,17 @@ def test_a_task_reads_its_layout_again(api):
             assert upload(api, f"{path}/{route}", LAYOUTS[layout]).status_code == 201
     answer = upload(api, path + "/refit", table(tagged(lambda own: "; ".join(own or ["sales"]))))
     assert "sales" in answer.json().get("labels", ()), answer.text
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_file_that_is_not_labelled_to_its_end(api, quadcal, tmp_path, skips):
+    cells = ["billing;refund", "billing", "login", "refund"] * 3 + [""] * 8
+    (file := tmp_path / "half.csv").write_text(
+        "text,labels\n" + "".join(f"Text {n},{own}\n" for n, own in enumerate(cells))
+    )
+    flags = "--kind", "multilabel", "--dry-run", "--json", "--url", api.base_url, *["--skip-untagged"] * skips
+    shown = json.loads(quadcal("fit", file, *flags))
+    codes = {own["code"] for own in shown["warnings"]} & {"untagged_rows", "unlabelled_rows"}
+    assert (shown["file"]["n_untagged"], shown["n_examples"], codes) == (
+        (8, 12, {"unlabelled_rows"}) if skips else (8, 20, {"untagged_rows"})
+    )

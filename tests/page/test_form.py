@@ -1,5 +1,6 @@
 """The form for a new classifier fits what it shows, and says what is wrong where the user is looking."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.actions import button, choose, drop, first_file, section, shows, unfold
@@ -42,20 +43,25 @@ def test_a_template_and_the_ticks_agree_on_what_is_read(page, client):
     assert all(row["Subject"].startswith("Case") for row in client.examples("cases", flat=True))
 
 
-def test_rows_without_tags_are_counted_and_learned_only_on_request(page, client):
+@pytest.mark.parametrize(
+    ("choice", "n_examples"), [("No label applies to those", 17), ("Nobody has labelled", 12)]
+)
+def test_rows_without_tags_are_counted_and_learned_only_on_request(page, client, choice, n_examples):
     cells = ["late;money", "late", "money"] * 4 + [""] * 5
-    drop(page, "half.csv", [["text", "labels"], *([row["text"], cell] for row, cell in zip(TICKETS, cells))])
+    name = f"half-{n_examples}"
+    drop(
+        page, f"{name}.csv", [["text", "labels"], *([row["text"], cell] for row, cell in zip(TICKETS, cells))]
+    )
     page.get_by_role("radio", name="Any number of labels").check()
     expect(page.get_by_text("5 rows have no labels.")).to_be_visible()
     button(page, "Fit").click()
-    agreement = page.get_by_label("No label applies to those texts")
-    expect(agreement).to_be_focused()
-    expect(agreement).to_be_in_viewport()
-    assert "half" not in [job["task_id"] for job in client.jobs()]
-    agreement.check()
+    expect(page.get_by_label("Nobody has labelled")).to_be_focused()
+    expect(page.get_by_label(choice)).to_be_in_viewport()
+    assert name not in [job["task_id"] for job in client.jobs()]
+    page.get_by_label(choice).check()
     button(page, "Fit").click()
     shows(page, "version 1, live")
-    assert client.get("half")["n_examples"] == len(cells)
+    assert client.get(name)["n_examples"] == n_examples
 
 
 def test_labels_can_be_typed_with_commas(page):

@@ -31,6 +31,7 @@ _FILE_OPTIONS = {
     "For a multilabel task, repeat it or give a JSON list to name a 0/1 column for each label.",
     "label_separator": "For a multilabel task, what separates the labels in a cell: a string, or comma, "
     "semicolon, pipe, newline, space, tab, any or none. Default: detected from the file.",
+    "skip_untagged": "For a multilabel task, true if a row that names no label has not been labelled yet.",
     "sheet": "The workbook's sheet to read. Default: the one that holds examples.",
     "encoding": "The file's encoding, such as cp1251. Default: detected from the file.",
     "config": "A JSON object with any other keys of the JSON request.",

@@ -125,7 +125,7 @@ def inputs_payload(request: Request, parts: Parts) -> dict[str, Any]:
 def batch_payload(request: Request, parts: Parts) -> dict[str, Any]:
     """Return the JSON request that a form stands for, with a batch in `file` and perhaps `examples` of it."""
     others = {name: values for name, values in parts.items() if name != "examples"}
-    of_labels = "label_column", "label_separator"
+    of_labels = "label_column", "label_separator", "skip_untagged"
     payload = inputs_payload(request, {name: own for name, own in others.items() if name not in of_labels})
     if "examples" in parts:
         info, notices = file_info(request)
@@ -155,6 +155,7 @@ def read_upload(
     given: dict[str, Any] = {name: value for name, [value] in texts.items()}
     separator, sheet, encoding = (given.pop(name, None) for name in ("label_separator", "sheet", "encoding"))
     labelled = _validated(_BOOLEAN, given.pop("labelled", True), "labelled")
+    skips = _validated(_BOOLEAN, given.pop("skip_untagged", False), "skip_untagged")
     if label_columns and not labelled:
         detail = "labelled is false, but label_column is given."
         raise InvalidInput("invalid_request", detail, hint="Leave one out.")
@@ -176,7 +177,8 @@ def read_upload(
     if not (kind and "tags" in kind.supports):
         options = replace(options, label_column=_only_label_column(label_columns, separator))
     elif key == "examples" and labelled:
-        options = replace(options, tagging=_tagging(label_columns, separator, request, task, payload))
+        tagging = _tagging(label_columns, separator, request, task, payload)
+        options = replace(options, tagging=replace(tagging, skips_untagged=skips))
     if task is None and key == "examples":
         options = replace(options, feature_columns=_feature_columns(features, payload))
     is_labelled = labelled and key == "examples"

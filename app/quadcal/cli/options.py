@@ -91,6 +91,7 @@ class LabelledFileSettings(FileSettings):
     label_separator: str | None = setting(
         None, "What separates a multilabel task's labels in a cell. Default: detected from the file."
     )
+    skip_untagged: bool | None = setting(None, "Leave out a multilabel file's rows that name no label.")
 
 
 def file_source(file: str) -> Path | BinaryIO:

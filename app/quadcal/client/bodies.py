@@ -45,7 +45,10 @@ def is_file(examples: Examples | None) -> bool:
 
 def needs_form(examples: Examples, settings: Mapping[str, Any]) -> bool:
     """Return whether the examples must go through the server's reader of files."""
-    named = (settings.get(key) is not None for key in (*_COLUMN_KEYS, "label_separator", "labelled"))
+    named = (
+        settings.get(key) is not None
+        for key in (*_COLUMN_KEYS, "label_separator", "skip_untagged", "labelled")
+    )
     return is_file(examples) or is_frame(examples) or any(named)
 
 

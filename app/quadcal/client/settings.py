@@ -20,6 +20,7 @@ class FileSettings(TypedDict, total=False):
     feature_column: str | Iterable[str] | None
     label_column: str | Iterable[str] | None
     label_separator: str | None
+    skip_untagged: bool | None
     sheet: str | None
     encoding: str | None
     labelled: bool | None

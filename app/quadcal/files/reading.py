@@ -14,6 +14,7 @@ from quadcal.errors import InvalidInput, Notice
 from quadcal.limits import Limits
 from quadcal.task.column_names import names_label, names_label_list, names_text, plain
 from quadcal.task.columns import Columns
+from quadcal.task.omitted import omitted_if
 
 # A record is one row under the file's own column names. `_line` holds its line number, if it has one.
 Record: TypeAlias = dict[str, Any]
@@ -50,6 +51,7 @@ class FileInfo(BaseModel):
         default=[], description="Every column that labels are read from, such as a 0/1 column for each."
     )
     label_separator: str | None = Field(default=None, description="What separates the labels in a cell.")
+    n_untagged: int = omitted_if(0, "The rows of a multilabel file that name no label.")
 
     @property
     def flag_columns(self) -> list[str]:
@@ -67,6 +69,7 @@ class Tagging:
     other_labels: Sequence[str] = ()  # Rows may have these too, such as those that are out of scope.
     is_closed: bool = False  # The file cannot bring new labels.
     positions: Sequence[str] = ()  # The places of a list of zeros and ones stand for these labels.
+    skips_untagged: bool = False  # A row that names no label has not been labelled yet.
 
     @property
     def known(self) -> list[str]:

@@ -14,6 +14,9 @@ from quadcal.files.tag_cells import read_tags, vectors
 from quadcal.task.column_names import names_label_list, names_own_labels, plain, without_number
 from quadcal.task.rows import fold
 
+# A file that ends in this many rows without labels, which chance would seldom give, may be unfinished.
+_LONG_RUN, _IMPLAUSIBLE = 5, 0.001
+
 
 @dataclass(frozen=True)
 class TagColumns:
@@ -30,8 +33,19 @@ class TagColumns:
     def read(self, records: Sequence[Record], tagging: Tagging, reading: Reading) -> list[list[str] | None]:
         """Return each record's labels, or None for one that nobody has labelled."""
         if self.flags:
-            return read_flags(records, self.flags, tagging, reading)
-        return read_tags(records, self.tags, tagging, reading)
+            rows = read_flags(records, self.flags, tagging, reading)
+        else:
+            rows = read_tags(records, self.tags, tagging, reading)
+        reading.info.n_untagged = rows.count([])
+        if tagging.skips_untagged:
+            return [own or None for own in rows]
+        last = next((index for index, own in enumerate(reversed(rows)) if own != []), 0)
+        usual = (reading.info.n_untagged - last + 1) / (len(rows) - last + 2)
+        if last >= _LONG_RUN and usual**last < _IMPLAUSIBLE:
+            detail = f"The last {last:,} rows name no label, so they are read as texts to which none applies."
+            hint = "If nobody has labelled them yet, leave them out with skip_untagged (--skip-untagged)."
+            reading.warn(Notice("untagged_rows", detail, hint))
+        return rows
 
 
 def choose_tag_columns(

@@ -159,11 +159,15 @@ def _skipped_notices(skipped: Sequence[Row], task: Task) -> list[Notice]:
         f"{len(skipped)} rows of feedback do not fit this version's labels or fields. They were left out."
     )
     lacking = sorted({name for row in skipped if current_names(row, task) is None for name in row.names})
-    if lacking:
-        detail += f" It lacks {listed(map(quoted, lacking))}."
+    if absent := [name for name in lacking if name not in task.example_labels]:
+        detail += f" It lacks {listed(map(quoted, absent))}."
+    if others := [name for name in lacking if name in task.example_labels]:
+        detail += (
+            f" When they were sent, {listed(map(quoted, others))} meant something else, as after a merge."
+        )
     if any(row.sampling == "random" for row in skipped):
         detail += " The rest of a random sample that has lost a label is learned from, but not measured."
-    hint = 'If such a label means "none of these", name it in out_of_scope.' if lacking else ""
+    hint = 'If such a label means "none of these", name it in out_of_scope.' if absent else ""
     return [Notice("feedback_skipped", detail, hint, {"rows": len(skipped), "labels": lacking[:100]})]
 
 

@@ -31,7 +31,7 @@ def read_feedback_rows(
     if not history.logging.number and all(row.keys() <= _LABEL_KEYS and "id" in row for row in given):
         detail = "These rows have only an id and a label, but this task's inputs have never been logged."
         hint = f"Send each input too, or turn on logging with PUT /calibrators/{history.task_id}/logging."
-        raise InvalidInput("missing_field", detail, hint=hint)
+        raise InvalidInput("no_logged_rows", detail, hint=hint)
     by_id = [
         history.logging.number and row.get("id") is not None and not _has_input(row, task) for row in given
     ]

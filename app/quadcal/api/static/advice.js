@@ -75,7 +75,7 @@ function advice({ code, hint, params = {} }) {
   if (Object.hasOwn(BY_CODE, code)) return BY_CODE[code];
   const forOption = BY_OPTION[params.option]?.(params, code);
   if (params.may_be_multilabel) return `${forOption ?? ""} ${SEVERAL}`.trim();
-  // Without an option, this hint names a route, or a setting that the page has no control for.
+  // Without an option, this hint names a setting that the page has no control for.
   return forOption ?? (code === "missing_field" ? "" : hint);
 }
 
@@ -89,7 +89,7 @@ function skippedFeedback({ rows, labels }) {
 
 const DETAILS = {
   feedback_skipped: (params) => params?.labels && skippedFeedback(params),
-  no_logged_rows: () => "This task has kept no inputs that this version can read.",
+  no_logged_rows: () => "This task has kept no inputs to use for this. You can turn that on under Connect.",
 };
 
 /** What is wrong, followed by what to do about it in the page. */

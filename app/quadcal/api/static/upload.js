@@ -17,7 +17,7 @@ import { Untagged } from "./untagged.js";
 
 const KINDS = { classification: "Exactly one label", multilabel: "Any number of labels" };
 // The ticked columns and the offers already show what these warnings say.
-const SHOWN_BY_CONTROLS = ["columns_guessed", "fields_ignored", "joined_labels", "no_labels"];
+const SHOWN_BY_CONTROLS = ["untagged_rows", "columns_guessed", "fields_ignored", "joined_labels", "no_labels"];
 const UNCHOSEN =
   "Tick the columns that the model should read, and choose where the labels are, or say that the file has none.";
 const UNNAMED =
@@ -44,7 +44,7 @@ export class Upload {
   #naming = new Naming();
   #note = new Note();
   #describing = new Describing(() => this.#check(null, { wait: TYPING_MS }));
-  #untagged = new Untagged();
+  #untagged = new Untagged(() => this.#check());
   // This says that a file with labels keeps its rows that have none, so that they can be labelled later.
   #keepsBlanks = false;
 
@@ -150,6 +150,8 @@ export class Upload {
 
   take(file) {
     [this.element.hidden, this.#keepsBlanks] = [false, false];
+    this.#untagged.state = {};
+    this.#untagged.show({});
     put(this.#found, h("p.quiet", null, "Reading…"));
     this.#check(async () => {
       await Promise.all([this.#naming.suggest(file), this.#reading.take(file)]);
@@ -176,12 +178,11 @@ export class Upload {
       const { label_column: labels, feature_column: features } = this.#reading.chosen;
       if ((this.#readsNoText && !features?.length) || labels?.length === 0) throw new Unfinished(UNCHOSEN);
       if (this.#describing.isDeclaring && this.#describing.declared.length < 2) throw new Unfinished(UNNAMED);
-      const [shown, config] = await this.#dryRun();
-      return [shown, config, await Untagged.count(shown, this.#reading)];
+      return this.#dryRun();
     };
     this.#checked = attempt().then(
-      ([shown, config, untagged]) => {
-        if (own === this.#turn) this.#show(shown, untagged);
+      ([shown, config]) => {
+        if (own === this.#turn) this.#show(shown);
         return config;
       },
       (error) => {
@@ -211,7 +212,7 @@ export class Upload {
   }
 
   #form(config) {
-    return this.#history.addTo(this.#reading.form(config));
+    return this.#untagged.addTo(this.#history.addTo(this.#reading.form(config)));
   }
 
   /** The file's labels are found first, because only those that it has may be given words or marked. */
@@ -276,7 +277,6 @@ export class Upload {
     put(this.#problem, message());
     put(this.#prompt.problem, isPrompt && message());
     if (isPrompt) return;
-    this.#untagged.show(0);
     put(
       this.#found,
       message(),
@@ -289,7 +289,7 @@ export class Upload {
     return this.#reading.kind === "classification" && !this.#describing.isDeclaring;
   }
 
-  #show(shown, untagged) {
+  #show(shown) {
     const { hasNoLabels } = this.#reading;
     const counts = Object.entries(shown.label_counts);
     const labels = Object.keys(shown.label_counts);
@@ -301,7 +301,7 @@ export class Upload {
     if (!this.#describing.isDeclaring) this.#describing.list(labels.filter((label) => !this.#outside.includes(label)));
     put(this.#problem);
     put(this.#prompt.problem);
-    this.#untagged.show(untagged);
+    this.#untagged.show(shown.file);
     this.#columnsRead = shown.file.text_columns;
     this.#followTemplate();
     put(
