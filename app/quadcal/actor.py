@@ -39,9 +39,9 @@ class Actor:
             )
 
     def own(self, idempotency_key: str) -> str:
-        """Return an idempotency key in a form that no key with another name can repeat."""
+        """Return an idempotency key in a form that no key with another name or other tasks can repeat."""
         is_default = self.name in (None, "admin") and self.tasks == EVERY_TASK
-        return idempotency_key if is_default else f"{self.name}\n{idempotency_key}"
+        return idempotency_key if is_default else f"{self.name} {self.tasks}\n{idempotency_key}"
 
 
 _OPERATOR = Actor()

@@ -202,6 +202,7 @@ class LoggingStatus(TypedDict):
 class LiveMeasures(TypedDict):
     n_rows: int
     n_labelled: int
+    n_out_of_scope: int
     labelled_share: float | None
     accuracy: Estimate | None
     answered_error: Estimate | None

@@ -1,5 +1,6 @@
 """Logged predictions, the labels that arrive for them later, and the accuracy that those show."""
 
+import csv
 import io
 import json
 import random
@@ -305,6 +306,7 @@ def test_the_pools_limits_bound_the_rows_without_a_label(tmp_path):
         rows = traffic(90)
         assert len(client.predict("t", rows)["predictions"]) == 90
         assert [client.logging("t")[key] for key in ("n_rows", "is_full")] == [50, True]
+        assert [own["code"] for own in client.live("t")["warnings"]] == ["logging_full"]
         client.feedback("t", labels(rows[:20]))
         client.predict("t", traffic(90, 2))
         assert client.logging("t")["n_rows"] == 70
@@ -340,7 +342,10 @@ def test_the_command_line_closes_the_loop_on_a_store(quadcal, tmp_path):
     run(
         "predict",
         "t",
-        file("inputs", [{"ticket_id": row["id"], "log_probs": row["log_probs"]} for row in rows]),
+        file(
+            "inputs",
+            [{"customer_id": 5, "ticket_id": row["id"], "log_probs": row["log_probs"]} for row in rows],
+        ),
     )
     assert "None of the 60" in run("live", "t")
     assert "Stored 60" in run("feedback", "t", file("truth", labels(rows)))
@@ -349,4 +354,73 @@ def test_the_command_line_closes_the_loop_on_a_store(quadcal, tmp_path):
     assert "would change" in run("evaluate", "t", "--version", 2)
     assert "Check failed" in run("evaluate", "t", "--version", 2, "--min-accuracy", 0.99, status=3)
     assert re.search("fit .* First.*logging .* days 3", run("events", "t"), re.DOTALL)
+    run("logging", "t", "--days", 1e-9)
+    run("predict", "t", file("more", [{"id": "latecomer", "log_probs": rows[0]["log_probs"]}]))
+    assert copies(tmp_path / "store", "latecomer") == 0
     assert "from version 1. Its method is none instead of auto." in run("show", "t")
+
+
+def table(header, rows):
+    csv.writer(text := io.StringIO()).writerows([header.split(","), *rows])
+    return io.BytesIO(text.getvalue().encode())
+
+
+def test_the_logged_texts_show_whether_a_files_column_holds_the_inputs(texts):
+    def stored(header, cells, **settings):
+        texts.clear_feedback("t")
+        file = table(header, [[own["id"], own["label"], cell] for own, cell in zip(TRUTH, cells)])
+        codes = {own["code"] for own in texts.feedback("t", file, **settings)["warnings"]} - {
+            "columns_guessed"
+        }
+        return (
+            [row["fields"]["text"] for row in texts.feedback_rows("t")],
+            texts.live("t")["n_labelled"],
+            codes,
+        )
+
+    inputs, comments = (
+        [own["text"] for own in TEXTS],
+        [f"We phoned the customer {n} times" for n in range(40)],
+    )
+    with pytest.raises(InvalidInput, match="text_column"):
+        stored("id,label,Subject", inputs)
+    texts.predict("t", TEXTS[:30])
+    assert stored("id,label,comment", comments) == (inputs[:30], 30, {"unknown_ids"})
+    assert stored("id,label,Subject", inputs) == (inputs, 0, {"not_measured_live"})
+    assert stored("Ticket ID,label,text", inputs, sampling="random") == (inputs, 30, set())
+    texts.refit("t", feedback=True)
+    texts.clear_feedback("t")
+    assert texts.live("t")["n_labelled"] == 30
+
+
+def test_an_erasure_reads_an_id_as_feedback_does(texts, tmp_path):
+    texts.predict("t", [{"id": "1001.0", "text": "Swordfish"}])
+    assert (texts.erase("t", ids=[1001])["rows"], copies(tmp_path, "Swordfish")) == (1, 0)
+
+
+def test_live_treats_rows_that_are_out_of_scope_or_repeated_as_an_evaluation_does(scores):
+    rows = traffic(90)
+    scores.predict("t", rows)
+    scores.feedback(
+        "t",
+        [*labels(rows[:60]), *({"id": own["id"], "label": "junk"} for own in rows[60:])],
+        out_of_scope="junk",
+    )
+    found = scores.live("t")
+    assert (found["n_out_of_scope"], found["accuracy"]) == (
+        30,
+        pytest.approx(scores.evaluate("t", rows[:60])["report"]["accuracy"]),
+    )
+    assert found["answered_error"]["value"] == pytest.approx(1 - found["accuracy"]["value"] * 60 / 90)
+    scores.predict("t", rows * 9)
+    assert scores.live("t")["accuracy"] == pytest.approx(found["accuracy"])
+    scores.refit("t", relabel={"a": "b"})
+    scores.feedback("t", [{"id": own["id"], "label": "b"} for own in rows])
+    assert [own["code"] for own in scores.live("t")["warnings"]] == ["labels_merged_since"]
+
+
+def test_inputs_that_are_not_texts_are_never_handed_out_to_label(texts):
+    scored = [{"log_probs": dict.fromkeys(texts.interface("t")["labels"], -1.0 - n)} for n in range(30)]
+    texts.predict("t", [*scored, " ", *TEXTS[:10]])
+    items = texts.to_label("t", count=10)["items"]
+    assert sorted(own["id"] for own in items) == [own["id"] for own in TEXTS[:10]]

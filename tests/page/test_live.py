@@ -31,7 +31,7 @@ def test_live_traffic_is_kept_labelled_and_tried_on(page, client, url):
     page.goto(f"{url}#/tasks/served/improve")
     unfold(page, "Add labelled texts from a file")
     send_labels(page, TRUTHS[:1])
-    expect(page.get_by_role("alert")).to_contain_text("never been logged")
+    expect(page.get_by_role("alert")).to_contain_text("has kept no inputs")
     expect(page.get_by_role("alert")).not_to_contain_text("/logging")
     go_to(page, "Versions")
     unfold(page, "Try it on live traffic")

@@ -22,6 +22,7 @@ from quadcal.pipeline.specs import DeclaredLabels, PromptRequest
 from quadcal.schemas.requests import Version
 from quadcal.service import tasks
 from quadcal.service.service import Service
+from quadcal.service.truth import LABEL_KEYS, has_inputs
 from quadcal.task.columns import Columns
 from quadcal.task.features import MAX_FEATURES
 from quadcal.task.free_text import MAX_COLUMNS
@@ -170,9 +171,9 @@ def read_upload(
     options = _with_fields(
         ReadOptions(text_columns, sheet=sheet, encoding=encoding, by=by, whole=True), task, payload
     )
-    if task and request.url.path.endswith("/feedback"):
-        is_logged = service.registry.history(request.path_params["task_id"]).logging.number > 0
-        options = replace(options, may_be_ids=is_logged)
+    is_feedback = request.url.path.endswith("/feedback")
+    history = service.registry.history(request.path_params["task_id"]) if is_feedback else None
+    options = replace(options, may_be_ids=bool(history and history.logging.number))
     kind = KINDS.get(task.kind if task else str(payload.get("kind")))
     if not (kind and "tags" in kind.supports):
         options = replace(options, label_column=_only_label_column(label_columns, separator))
@@ -190,6 +191,11 @@ def read_upload(
     options = replace(options, labelled=is_labelled, plain_lines=bool(may_be_lines and not is_table))
     table = open_table(io.BytesIO(parts["file"][0]), options, service.limits)
     rows = table.examples()
+    if task and history and options.may_be_ids and "id" in table.chosen:
+        guess = table.chosen["text"] if table.is_text_guessed else None
+        if not has_inputs(service, history, task, rows, guess):
+            rows = [{key: own for key, own in row.items() if key in LABEL_KEYS} for row in rows]
+            table.forget_text()
     if not labelled or (options.known_labels and not table.info.label_columns):
         rows = [
             {name: value for name, value in row.items() if name not in ("label", "labels")} for row in rows

@@ -8,9 +8,9 @@ from typing import Any
 from quadcal.answers import Predictions, TaskInterface
 from quadcal.client import Client
 from quadcal.errors import InvalidInput, listed, quoted
+from quadcal.files.columns import id_columns
 from quadcal.files.reading import Record
 from quadcal.files.table import Table
-from quadcal.task.column_names import names_id
 from quadcal.task.values import scalar_to_text
 
 Results = Iterator[tuple[list[Record], Predictions]]
@@ -60,7 +60,7 @@ def predicted(
     columns = {field: table.chosen.get(field, field) for field in info["fields"]}
     forwarded = {"_line", *(("choices", "domain_premise") if info["kind"] == "choice" else ("log_probs",))}
     # A task that logs its inputs keeps this ID, by which their labels can be sent later.
-    named = list(filter(names_id, table.columns))
+    named = id_columns(table.sample, [own for own in table.columns if own not in columns.values()])
     id_column = table.chosen.get("id") or (named[0] if len(named) == 1 else None)
 
     def as_input(record: Record) -> Record:

@@ -77,7 +77,7 @@ def connect(
         stack.callback(app.state.jobs.close)
         if task:
             app.state.live.start()
-            stack.callback(app.state.live.stop)
+            stack.callback(app.state.live.stop, expiring=True)
         if fitting or run_jobs:
             app.state.jobs.runner.start(adopting=False)
         yield stack.enter_context(Client("http://localhost", "", retries=0, transport=DirectTransport(app)))

@@ -75,6 +75,7 @@ def _live(found: "Live") -> "Parts":
         return
     if not found["n_labelled"]:
         yield f"None of the {found['n_rows']:,} logged rows has a label. Send some with quadcal feedback."
+        yield from warnings(found)
         return
     groups: dict[str, Any] = {"All": found} | {
         f"Version {key}": own for key, own in found["by_version"].items()

@@ -9,11 +9,10 @@ from quadcal.errors import InvalidInput, Notice, listed, quoted
 from quadcal.files.annotations import label_value
 from quadcal.files.reading import Reading, ReadOptions, Record, is_unnamed
 from quadcal.task.column_names import (
-    names_id,
     names_label,
     names_metadata,
+    names_row_id,
     names_tags,
-    names_text,
     names_workflow,
     plain,
 )
@@ -67,10 +66,10 @@ def guess_columns(
         guessed["label"] = label
         free.remove(label)
     needs_text = options.fields is None or "text" in options.fields
-    if options.may_be_ids and (column := _logged_ids(sample, columns, free, chosen)):
-        if "id" not in chosen:
-            guessed["id"] = column
-    elif needs_text and "text" not in chosen and not options.text_columns and "log_probs" not in columns:
+    if options.may_be_ids and "id" not in chosen and (column := _logged_ids(sample, free)):
+        guessed["id"] = column
+        free.remove(column)
+    if needs_text and "text" not in chosen and not options.text_columns and "log_probs" not in columns:
         label = (chosen | guessed).get("label", tag_column)
         by = options.by and find_column(columns, options.by)
         free = [own for own in free if own != by]
@@ -81,6 +80,7 @@ def guess_columns(
             reading.warn(Notice("columns_guessed", detail, "To choose, give feature_column or text_column."))
         else:
             guessed = _guess_texts(sample, free, label, reading) | guessed
+    reading.is_text_guessed = "text" in guessed
     if guessed:
         texts = [quoted(column) for field, column in guessed.items() if field not in ("label", "id")]
         said = [f"{'s' * (len(texts) > 1)} {listed(texts)} as the text"] if texts else []
@@ -92,22 +92,20 @@ def guess_columns(
     return guessed
 
 
-def _logged_ids(
-    sample: Sequence[Record], columns: list[str], free: list[str], chosen: dict[str, str]
-) -> str | None:
-    """Return the column that names logged inputs, if the file has one and lacks the inputs themselves."""
+def id_columns(sample: Sequence[Record], columns: Sequence[str]) -> list[str]:
+    """Return the columns that hold the IDs of the rows themselves, to judge by their names and cells."""
+    return [name for name in columns if names_row_id(name) and _holds_ids(sample, name)]
 
-    def holds_ids(name: str) -> bool:
-        cells = [str(record.get(name) or "").strip() for record in sample]
-        return any(cells) and all(re.fullmatch(r"(?:[!-~]*[0-9][!-~]*)?", cell[:200]) for cell in cells)
 
-    has_inputs = chosen.keys() - {"id", "label"} or "log_probs" in columns
-    if has_inputs or any(names_text(own) and not holds_ids(own) for own in free):
-        return None
-    if "id" in chosen:
-        return chosen["id"]
-    found = list(filter(names_id, free)) or [
-        own for own in free if holds_ids(own) and not names_metadata(own)
+def _holds_ids(sample: Sequence[Record], column: str) -> bool:
+    cells = [str(record.get(column) or "").strip() for record in sample]
+    return any(cells) and all(re.fullmatch(r"(?:[!-?A-~]*[0-9][!-?A-~]*)?", cell[:200]) for cell in cells)
+
+
+def _logged_ids(sample: Sequence[Record], columns: list[str]) -> str | None:
+    """Return the column that names logged inputs. If only one is left, its name does not matter."""
+    found = id_columns(sample, columns) or [
+        own for own in columns if len(columns) == 1 and _holds_ids(sample, own)
     ]
     if len(found) > 1:
         detail = f"The columns {listed(map(quoted, found))} could each hold the IDs of the logged inputs."

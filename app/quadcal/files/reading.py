@@ -138,6 +138,7 @@ class Reading:
     info: FileInfo = field(default_factory=lambda: FileInfo(format="csv"))
     header: list[str] | None = None  # It is set for a table, whose records all have these keys.
     doubt: InvalidInput | None = None  # This says why the text's columns could not be chosen.
+    is_text_guessed: bool = False
     sheet_cells: int = 0  # This many cells of a workbook's sheets have been looked at.
     positions: Sequence[str] = ()  # These are `Tagging.positions`, if the file needed them.
     _places: dict[Notice, list[str]] = field(default_factory=dict)
@@ -158,6 +159,9 @@ class Reading:
         if place is not None:
             self._counts[notice] = self._counts.get(notice, 0) + 1
             places += [place] * (len(places) < _LISTED_PLACES)
+
+    def withdraw(self, code: str) -> None:
+        self._places = {notice: own for notice, own in self._places.items() if notice.code != code}
 
     def notices(self) -> list[Notice]:
         """Return the warnings about the rows that have been read so far."""

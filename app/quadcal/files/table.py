@@ -67,11 +67,19 @@ class Table:
         return self._reading.doubt
 
     @property
+    def is_text_guessed(self) -> bool:
+        return self._reading.is_text_guessed
+
+    @property
     def by_key(self) -> str | None:
         """Return the key under which the examples hold the column that an evaluation is sliced by."""
         if self._by is None or self._by not in self._renamed:
             return self._by
         return next(iter(self._renamed[self._by]), None) or field_name(f"column {self._by}", self.chosen)
+
+    def forget_text(self) -> None:
+        """Take back the guess at the text's column, for a file that turns out to hold only IDs and labels."""
+        self._reading.withdraw("columns_guessed")
 
     def notices(self) -> list[Notice]:
         return self._reading.notices()

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from quadcal import metrics
+from quadcal.actor import ACTOR, Actor
 from quadcal.caller import CALLER, Caller
 from quadcal.errors import QuadCalError, Unavailable, internal_error
 from quadcal.failures import Abandoned
@@ -163,6 +164,7 @@ class Runner:
         # The job stays open for these steps, so that they are repeated if the process dies.
         settle(self._service, job.task_id)
         if isinstance(request, RefitRequest) and request.draft:
+            ACTOR.set(Actor(context.by))
             remove_earlier_drafts(self._service, job.task_id)
         return version
 

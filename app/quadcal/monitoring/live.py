@@ -34,9 +34,11 @@ class LiveMonitor:
         for thread in self._threads:
             thread.start()
 
-    def stop(self) -> None:
+    def stop(self, expiring: bool = False) -> None:
         self._stopped.set()
         self._write()
+        if expiring:  # A command is too short-lived for the hourly clean-up, and measuring also expires rows.
+            self._measure()
 
     def _repeat(self, work: Callable[[], float], interval_s: float) -> None:
         pause = interval_s

@@ -30,7 +30,12 @@ def with_draws(log: Log, labelled: Collection[str], count: int, batch_id: str) -
     asked, reserved = {entry.content for entry in earlier if entry.sampling == "random"}, _reserved(log)
     # An occurrence is drawn only once, except that one which nobody has answered can be shown again.
     used = Counter(own.content for own in earlier if own.content in labelled or own.sampling == "selected")
-    urn = Counter(entry.content for run in log.runs("pool", "repeat", "logged") for entry in run.entries)
+    urn = Counter(
+        entry.content
+        for run in log.runs("pool", "repeat", "logged")
+        for entry in run.entries
+        if entry.is_text
+    )
     urn.subtract(used - Counter(used.keys() - asked - labelled))
     left = list(urn.elements())
     shown, taken, silent = dict[str, None](), dict[str, None](), list[str]()

@@ -49,6 +49,11 @@ class Entry(NamedTuple):
     is_truth: bool = False  # This feedback says how a logged input turned out.
     given: Sequence[Any] | None = None  # A logged input has the fields of `logged.Given`.
 
+    @property
+    def is_text(self) -> bool:
+        """Return false for a logged input that is blank, or that came as scores."""
+        return self.given is None or self.given[-1]
+
 
 class Run(NamedTuple):
     """Holds consecutive rows of one batch."""

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from quadcal.limits import MB, Limits
 from quadcal.registry.handouts import count_draws
 from quadcal.registry.log import Log, NewRow, Record
-from quadcal.registry.log_files import Entry, Run
+from quadcal.registry.log_files import Run
 from quadcal.store.base import Listing, Store
 from quadcal.task.rows import time_of
-from quadcal.task.values import scalar_to_text
+from quadcal.task.values import id_text
 
 DEFAULT_DAYS = 30.0
 
@@ -49,10 +49,6 @@ class Given(NamedTuple):
         return cls._make(record.entry.given or ())
 
 
-def has_text(entry: Entry) -> bool:
-    return bool(entry.given and entry.given[-1])
-
-
 def read_setting(listing: Listing) -> Logging:
     markers = filter(None, map(_MARKER.fullmatch, listing.stamps))
     own = (each for each in markers if int(each[1]) == listing.deleted())
@@ -66,20 +62,13 @@ def write_setting(store: Store, task_id: str, listing: Listing, share: float, da
         store.folder(task_id, earlier).erase()
 
 
-def id_text(value: object) -> str:
-    """Return the form in which IDs are compared. A spreadsheet may have saved 1001 as 1001.0."""
-    if type(value) is int:
-        return str(value)
-    text = value.strip() if isinstance(value, str) else str(scalar_to_text(value))
-    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
-
-
 def truths(log: Log) -> list[tuple[Record, Record]]:
     """Pair each logged row whose label can be measured on with the latest feedback about it, oldest first.
 
     That is a row whose ID got a label, or as many rows with a text as there were random draws of it.
     """
-    if not (log.runs("logged") and (feedback := log.listed("feedback"))):
+    runs = log.runs("feedback") if log.runs("logged") else []
+    if not (feedback := [Record(batch, own) for batch, entries in runs for own in entries]):
         return []
     by_text = {own.entry.content: own for own in feedback}
     by_id = {_identity(own): own for own in feedback if own.entry.id is not None}

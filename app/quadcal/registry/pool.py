@@ -16,7 +16,7 @@ def runs(log: Log) -> list[Run]:
     if more := logged.unlabelled(log):
         seen = {own.digest for run in found for own in run.entries}
         for batch, entries in more:
-            new = {own.digest: own for own in entries if own.digest not in seen and logged.has_text(own)}
+            new = {own.digest: own for own in entries if own.digest not in seen and own.is_text}
             seen.update(new)
             found.append(Run(batch, list(new.values())))
     return found
@@ -73,7 +73,9 @@ def with_texts(log: Log, rows: Sequence[NewRow], limits: Limits) -> Log:
         seen.add(entry.digest)
         named.update([(entry.digest, str(entry.id))] * (entry.id is not None))
     if fresh:
-        size = sum(log.size_of(entry.digest) for entry in pool) + sum(len(row.line) for row in fresh)
-        limits.check("max_pool_rows", len(pool) + len(fresh), "The pool would hold {} rows")
-        limits.check("max_pool_mb", -(-size // MB), "The pool would take {} MB")
+        held = pool + [entry for run in logged.unlabelled(log) for entry in run.entries]
+        size = sum(map(log.size_of, {entry.digest for entry in held})) + sum(len(row.line) for row in fresh)
+        subject = "The pool" + ", with the logged rows," * (len(held) > len(pool))
+        limits.check("max_pool_rows", len(held) + len(fresh), subject + " would hold {} rows")
+        limits.check("max_pool_mb", -(-size // MB), subject + " would take {} MB")
     return log.plus(fresh + again[: max(limits.max_pool_rows - len(repeats), 0)])

@@ -34,6 +34,7 @@ class LiveMeasures(BaseModel):
 
     n_rows: int
     n_labelled: int
+    n_out_of_scope: int = Field(description='These are "none of these", and count only in `answered_error`.')
     labelled_share: float | None = Field(description="Of the rows that are too recent to have expired.")
     accuracy: Estimate | None = Field(description="For a multilabel task, every label must be right.")
     answered_error: Estimate | None = Field(description="The error among the rows that did not abstain.")

@@ -16,7 +16,6 @@ from quadcal.registry import events
 from quadcal.registry.handouts import count_draws
 from quadcal.registry.log import Log, NewRow, Record
 from quadcal.registry.log_files import Run
-from quadcal.registry.logged import id_text
 from quadcal.registry.rows import change_log, discard_damaged, read_log, tidy
 from quadcal.schemas.examples import FeedbackRow, FeedbackRowList
 from quadcal.schemas.requests import FeedbackRequest
@@ -25,11 +24,12 @@ from quadcal.service import tasks
 from quadcal.service.capture import current_log
 from quadcal.service.paging import first_page
 from quadcal.service.service import Service
-from quadcal.service.truth import match_logged, read_feedback_rows
+from quadcal.service.truth import match_logged, read_feedback_rows, unmeasured_notices
 from quadcal.task.label_ids import current_names
 from quadcal.task.labels import match_labels, out_of_scope_names
 from quadcal.task.rows import Batch, Row, as_object, fold, in_batch, label_text, place_of
 from quadcal.task.task import Task
+from quadcal.task.values import id_text
 
 # A row's ID is its batch and its position there. A name without a position stands for a damaged file.
 HANDLE_PATTERN = r"^[0-9a-f]{20}-(0|[1-9][0-9]{0,14})$"
@@ -62,6 +62,8 @@ def add_feedback(
     rows, respelled = match_labels(rows, task.example_labels)
     matches = match_logged(log, [row for row in rows if row.key in by_id])
     notices = renamed + respelled + notices + matches.notices
+    if request.sampling is None:
+        notices += unmeasured_notices(log, [row for row in rows if row.key not in by_id])
     if not (rows := [row for row in rows if row.key not in by_id or row.key in matches.found]):
         return _receipt(task_id, request, [], notices)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from quadcal import traffic
 from quadcal.arrays import Bools, Floats, Ints
-from quadcal.errors import Notice
+from quadcal.errors import Notice, listed
 from quadcal.evaluation.estimate import Design, Estimate
 from quadcal.evaluation.measures import calibration_error
 from quadcal.registry import logged
@@ -52,39 +52,45 @@ class _Rows(NamedTuple):
     at: Ints
     version: Ints
     confidence: Floats
-    is_labelled: Bools
+    has_id: Bools
     group: Ints  # Rows with the same input got the same answer, so they count as one.
+    is_labelled: Bools
+    is_outside: Bools  # The truth is "none of these".
+    is_blurred: Bools  # The answer's label had been merged with another by the time that the truth came.
     abstained: Bools
     is_right: Bools
     is_likeliest_right: Bools
 
     @classmethod
     def of(cls, log: Log) -> "_Rows":
-        runs, truths, groups = log.runs("logged"), logged.truths(log), dict[str, int]()
-        sizes = [len(run.entries) for run in runs]
-        places = dict(
-            zip(((run.batch.id, own.position) for run in runs for own in run.entries), range(sum(sizes)))
-        )
+        runs, groups = log.runs("logged"), dict[object, int]()
+        sizes, entries = [len(run.entries) for run in runs], [own for run in runs for own in run.entries]
+        # `truths` gives these same objects, and their addresses are quicker to look up than their keys.
+        places = {id(own): index for index, own in enumerate(entries)}
         rows = cls(
             np.repeat(np.array([run.batch.at for run in runs], int), sizes),
             np.repeat(np.array([run.batch.version for run in runs], int), sizes),
-            np.array([own.given[1] for run in runs for own in run.entries if own.given]),
-            np.zeros(len(places), bool),
-            np.zeros(len(places), int),
-            *np.zeros((3, len(places)), bool),
+            np.array([own.given[1] for own in entries if own.given]),
+            np.array([own.id is not None for own in entries], bool),
+            np.zeros(len(entries), int),
+            *np.zeros((6, len(entries)), bool),
         )
-        for record, truth in truths:
-            index, given = places[record.batch.id, record.entry.position], Given.of(record)
+        for (batch, entry), truth in logged.truths(log):
+            index, given = places[id(entry)], Given._make(entry.given or ())
             # Different inputs may well have the same scores.
             rows.group[index] = groups.setdefault(
-                record.entry.content if given.has_text else record.key, index
+                (entry.content, None if given.has_text else entry.id), index
             )
             rows.is_labelled[index], rows.abstained[index] = True, given.abstained
-            rows.is_likeliest_right[index] = right = is_right(
-                meaning(given.answer, record.batch.labels), truth
+            rows.is_outside[index] = truth.entry.answer in truth.batch.out_of_scope
+            answer, true = (
+                meaning(given.answer, batch.labels),
+                meaning(truth.entry.answer, truth.batch.labels),
             )
+            rows.is_blurred[index] = any(own < other for own in answer for other in true)
+            rows.is_likeliest_right[index] = right = is_right(answer, truth)
             if given.decision is not None:
-                right = is_right(meaning(given.decision, record.batch.labels), truth)
+                right = is_right(meaning(given.decision, batch.labels), truth)
             rows.is_right[index] = right
         return rows
 
@@ -100,12 +106,13 @@ class _Rows(NamedTuple):
 
 
 def live(service: Service, task_id: str) -> Live:
-    rows = _Rows.of(current_log(service, history := service.registry.history(task_id)))
+    rows = _Rows.of(log := current_log(service, history := service.registry.history(task_id)))
     oldest, days = history.logging.oldest(), rows.at // _DAY_US
     recent = rows.take(rows.at >= oldest)
     if history.logging.number:
         service.pending.watched.add(task_id)
         _set_gauges(task_id, _measure(recent, oldest))
+    is_full = bool(history.logging.share) and min(logged.room(log, service.limits)) <= 0
     return Live(
         task_id=task_id,
         **dict(_measure(rows, oldest)),
@@ -113,7 +120,7 @@ def live(service: Service, task_id: str) -> Live:
             own: _measure(rows.take(rows.version == own), oldest) for own in np.unique(rows.version).tolist()
         },
         by_day={_date(own): _measure(rows.take(days == own), oldest) for own in np.unique(days).tolist()},
-        warnings=list(_bias_notices(recent)),
+        warnings=[*_bias_notices(recent), *_other_notices(rows, is_full)],
     )
 
 
@@ -124,19 +131,36 @@ def update_gauges(service: Service, task_id: str) -> None:
 
 def _measure(rows: _Rows, oldest: float) -> LiveMeasures:
     known, recent = rows.take(rows.is_labelled), rows.is_labelled[rows.at >= oldest]
-    answered = known.take(~known.abstained)
+    answered, inside = known.take(~known.abstained), known.take(~known.is_outside)
     return LiveMeasures(
         n_rows=len(rows.at),
         n_labelled=len(known.at),
+        n_out_of_scope=len(known.at) - len(inside.at),
         labelled_share=recent.mean() if len(recent) else None,
-        accuracy=known.share(known.is_right),
+        accuracy=inside.share(inside.is_right),
         answered_error=answered.share(~answered.is_right),
         calibration_error=(
-            calibration_error(known.confidence, known.is_likeliest_right, known.design)
-            if len(known.at)
+            calibration_error(inside.confidence, inside.is_likeliest_right, inside.design)
+            if len(inside.at)
             else None
         ),
     )
+
+
+def _other_notices(rows: _Rows, is_full: bool) -> Iterable[Notice]:
+    if blurred := np.unique(rows.version[rows.is_blurred]).tolist():
+        detail = (
+            f"Labels were merged after version {listed(map(str, blurred))} answered, and the truth has the"
+        )
+        yield Notice("labels_merged_since", detail + " merged label. Confusing its parts counts as right.")
+    if 2 * (count := np.sum(~rows.has_id)) > len(rows.at):
+        detail = (
+            f"{count:,} of the {len(rows.at):,} logged rows have no id, so no label can be sent for them."
+        )
+        yield Notice("logged_without_ids", detail, "Give each input an id, or each file a column named id.")
+    if is_full:
+        detail = "The pool's limits are reached, so the latest predictions are not logged."
+        yield Notice("logging_full", detail, "Lower the share or the days, or raise --max-pool-rows.")
 
 
 def _bias_notices(rows: _Rows) -> Iterable[Notice]:

@@ -94,7 +94,8 @@ def _unseen(rows: list[Row], versions: Sequence[Version]) -> tuple[list[Row], li
 
 
 def _as_example(row: Row, truth: Record, task: Task) -> dict[str, Any] | None:
-    if (names := current_names(said := truth.without_input(), task)) is None:
+    names = current_names(said := truth.without_input(), task)
+    if names is None or (said.labels is None) == ("tags" in KINDS[task.kind].supports):
         return None
     answer = {"label": names[0]} if said.labels is None else {"labels": list(names)}
     return {**row.fields, "id": row.id, "log_probs": row.log_probs or None, **answer}

@@ -113,6 +113,7 @@ def remove_earlier_drafts(service: Service, task_id: str) -> None:
     for version in history.drafts()[:-1]:
         if history.claim_draft(version, b"removed"):  # Otherwise it has just been promoted.
             service.store.remove_earlier(task_id, version)
+            events.record(service.store, task_id, "delete_version", version, draft=True)
             _tidy(service, task_id)
 
 

@@ -42,6 +42,10 @@ _METADATA = re.compile(
 )
 # A longer name is a survey's question, whatever word it ends with.
 _MAX_METADATA_WORDS = 4
+_ROW_ID = re.compile(
+    r"key|uuid|(?:ticket|case|issue|incident|request|conversation|thread|message|e ?mail|post|comment|review"
+    r"|item|document|record|row)(?: (?:id|key|uuid|number|no\.?|#))?"
+)
 _INDEX = re.compile(r"|unnamed: \d+|index|idx|row|#|no\.?|level 0| ?index level 0 ?")
 
 
@@ -93,8 +97,9 @@ def names_metadata(name: str) -> bool:
     return len(words.split()) <= _MAX_METADATA_WORDS and bool(_METADATA.fullmatch(words))
 
 
-def names_id(name: str) -> bool:
-    return words_of(name).rpartition(" ")[2] in ("id", "key", "uuid", "number")
+def names_row_id(name: str) -> bool:
+    """Return whether a name is usual for the ID of an input itself, and not of its customer or its order."""
+    return bool(_ROW_ID.fullmatch(words_of(name)))
 
 
 def names_id_or_date(name: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from quadcal.task.rows import Row, digest_of, fold
-from quadcal.task.values import scalar_to_text
+from quadcal.task.values import id_text
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _texts_of(row: Row) -> list[str]:
 
 
 def _id_digest(value: object) -> str:
-    return digest_of(str(scalar_to_text(value)).strip().encode(errors="replace"))
+    return digest_of(id_text(value).encode(errors="replace"))
 
 
 def _text_digest(text: str) -> str:

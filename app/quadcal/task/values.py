@@ -39,6 +39,14 @@ def scalar_to_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
+def id_text(value: object) -> str:
+    """Return the form in which IDs are compared. A spreadsheet may have saved 1001 as 1001.0."""
+    if type(value) is int:
+        return str(value)
+    text = value.strip() if isinstance(value, str) else str(scalar_to_text(value))
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
 def check_json(text: str, subject: str, limits: Limits) -> None:
     """Refuse JSON that is too deep or holds too many values, before it is parsed."""
     if text.count("[") + text.count("{") <= limits.max_json_depth and len(text) <= limits.max_values:
