@@ -17,6 +17,7 @@ from quadcal.datasets import SAMPLE
 from quadcal.files.reader import read_examples
 
 _LABELS = "abcd"
+_TURNS = 7
 _IDS = itertools.count()
 
 
@@ -30,19 +31,23 @@ def scored(count: int) -> list[dict[str, Any]]:
     ]
 
 
-def overhead(client: Client, task_id: str, rows: Callable[[], list[Any]], seconds: float) -> list[str]:
+def unlabelled(count: int) -> list[dict[str, Any]]:
+    return [{"id": row["id"], "log_probs": row["log_probs"]} for row in scored(count)]
+
+
+def overhead(client: Client, task_id: str, requests: list[list[Any]]) -> list[str]:
     """Return the time of a request with no logging, and what two shares add. The three take turns."""
     times: dict[float, list[float]] = {0: [], 0.1: [], 1: []}
-    for share in list(times) * 5:
+    for share in list(times) * _TURNS:
         client.set_logging(task_id, share)
-        requests, spent = 0, 0.0
-        while spent < seconds / 15:
-            inputs, started = rows(), time.perf_counter()
+        started = time.perf_counter()
+        for inputs in requests:
             client.predict(task_id, inputs)
-            requests, spent = requests + 1, spent + time.perf_counter() - started
-        times[share].append(spent / requests)
+        client.logging(task_id)  # This writes the last rows, so that their cost is counted too.
+        times[share].append((time.perf_counter() - started) / len(requests))
+        client.set_logging(task_id, 0)
+        client.clear_pool(task_id)
     off, *others = (float(np.median(own)) for own in times.values())
-    client.clear_pool(task_id)
     return [f"{1000 * off:.1f}", *(f"{own / off - 1:+.1%}" for own in others)]
 
 
@@ -67,14 +72,9 @@ def routes(client: Client, count: int) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=45, help="for each kind of request")
     parser.add_argument("--rows", type=int, default=100_000, help="logged before the routes are timed")
     flags, tickets = parser.parse_args(), read_examples(SAMPLE.read_bytes())
-    cycle = itertools.cycle(row["text"] for row in tickets[100:])
-
-    def texts(count: int) -> list[dict[str, Any]]:
-        return [{"id": (number := next(_IDS)), "text": f"{next(cycle)} #{number}"} for _ in range(count)]
-
+    texts = [{"id": number, "text": row["text"]} for number, row in enumerate(tickets[100:132])]
     with (
         tempfile.TemporaryDirectory() as folder,
         launch("serve", "--store", str(Path(folder, "store"))) as server,
@@ -82,13 +82,13 @@ def main() -> None:
     ):
         client.fit([{key: row[key] for key in ("text", "label")} for row in tickets[:100]], task_id="texts")
         client.fit(scored(200), task_id="scores")
-        kinds: dict[str, tuple[str, Callable[[], list[Any]]]] = {
-            "1 text": ("texts", lambda: texts(1)),
-            "32 texts": ("texts", lambda: texts(32)),
-            "1 row of scores": ("scores", lambda: scored(1)),
-            "1,000 rows of scores": ("scores", lambda: scored(1000)),
+        kinds: dict[str, tuple[str, list[list[Any]]]] = {
+            "1 text": ("texts", [[own] for own in texts]),
+            "32 texts": ("texts", [texts]),
+            "1 row of scores": ("scores", [unlabelled(1) for _ in range(1000)]),
+            "1,000 rows of scores": ("scores", [unlabelled(1000) for _ in range(40)]),
         }
-        found = [[name, *overhead(client, *own, flags.seconds)] for name, own in kinds.items()]
+        found = [[name, *overhead(client, *own)] for name, own in kinds.items()]
         print(table(["A request of", "ms with no logging", "A tenth logged", "All logged"], found))
         print(table([f"With {flags.rows:,} logged rows", "ms"], list(routes(client, flags.rows))))
 

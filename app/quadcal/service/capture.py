@@ -68,7 +68,8 @@ def write_pending(service: Service, task_id: str) -> None:
         try:
             history = service.registry.history(task_id)
             # The task may have been deleted since, and its ID may now be another task's.
-            own = [row for row in rows if (row.record.batch.version or 0) > history.listing.deleted()]
+            deleted = history.listing.deleted()
+            own = [row for row in rows if (row.record.batch.version or 0) > deleted]
             log = change_log(history, lambda log: logged.with_logged(log, own, service.limits))
         except NotFound:
             return

@@ -25,6 +25,7 @@ RawRow = Mapping[str, Any] | str
 Sampling: TypeAlias = Literal["random", "selected"]
 
 _ROW_NUMBERS = itertools.count()
+_AS_JSON = json.JSONEncoder(ensure_ascii=False).encode
 INPUT_KEYS = "fields", "log_probs", "choices", "domain_premise"
 _RESERVED = {"id", "label", "log_probs", "choices", "domain_premise", "weight", "group"}
 
@@ -106,7 +107,7 @@ class Row:
     def input_line(self) -> bytes:
         """Return all that a model reads of the row, as a line of JSON."""
         parts = {key: value for key in INPUT_KEYS if (value := getattr(self, key)) is not None}
-        return json.dumps(parts, ensure_ascii=False).encode(errors="surrogatepass") + b"\n"
+        return _AS_JSON(parts).encode(errors="surrogatepass") + b"\n"
 
     @cached_property
     def digest(self) -> str:
