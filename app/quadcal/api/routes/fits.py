@@ -10,9 +10,10 @@ from fastapi import APIRouter, Body, Header, Query, Request, Response
 
 from quadcal.api import examples
 from quadcal.api.bodies import BodyRoute, as_json
+from quadcal.api.form_files import read_upload
 from quadcal.api.forms import part_names, read_form, upload_form
 from quadcal.api.parameters import RECORDED, IdempotencyKey, TaskId
-from quadcal.api.uploads import file_columns, file_info, read_upload
+from quadcal.api.uploads import file_columns, file_info
 from quadcal.errors import Unavailable
 from quadcal.jobs.jobs import Jobs, Submission
 from quadcal.jobs.uploads import JobRequest
