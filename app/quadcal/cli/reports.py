@@ -180,8 +180,13 @@ def _report(source: Any) -> Parts:
     yield from (f"Advice: {advice}" for advice in report["advice"])
     if suspects := report["suspect_rows"]:
         yield "May be mislabelled: " + ", ".join(
-            f"{s['row']} ({s['label']}, or {s['predicted']}?)" for s in suspects[:5]
+            f"{_named(own)} ({own['label']}, or {own['predicted']}?)" for own in suspects[:5]
         )
+
+
+def _named(row: Any) -> str:
+    """Name a row by its line in a file, or else by its ID if it has one."""
+    return row["row"] if row["id"] is None or not row["row"].startswith("examples") else f"id {row['id']}"
 
 
 def _classes(classes: list[Any]) -> Parts:

@@ -65,8 +65,10 @@ def _of_summaries(old: Summary, new: Summary) -> Iterator[str]:
         yield "An option of the method changed."
     if old.model and new.model and str(old.model) != str(new.model):
         yield f"Its language model is {new.model} instead of {old.model}."
-    elif old.runs and new.runs and set(old.runs) != set(new.runs):
-        yield f"A prediction runs {' and '.join(new.runs)} instead of {' and '.join(old.runs)}."
+    elif old.runs is not None and new.runs is not None:
+        for words, these, others in (("now", new.runs, old.runs), ("no longer", old.runs, new.runs)):
+            if names := [name for name in these if name not in others]:
+                yield f"A prediction {words} runs {' and '.join(names)}."
     yield from (
         f"{what} changed." for key, what in _SETTINGS.items() if getattr(old, key) != getattr(new, key)
     )
