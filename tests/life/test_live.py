@@ -424,3 +424,19 @@ def test_inputs_that_are_not_texts_are_never_handed_out_to_label(texts):
     texts.predict("t", [*scored, " ", *TEXTS[:10]])
     items = texts.to_label("t", count=10)["items"]
     assert sorted(own["id"] for own in items) == [own["id"] for own in TEXTS[:10]]
+
+
+@pytest.mark.parametrize("removal", ["clearing", "expiry"])
+def test_picked_rows_stay_unmeasured_once_the_texts_that_nobody_labelled_are_gone(
+    texts, monkeypatch, removal
+):
+    texts.predict("t", TEXTS)
+    texts.feedback("t", TRUTH[:20], sampling="selected")
+    texts.to_label("t", count=16)
+    before = texts.refit("t", feedback=True, activate=False)["report"]["n_rows"]
+    texts.clear_pool("t") if removal == "clearing" else days_later(monkeypatch, 31)
+    assert (texts.pool("t")["size"], texts.refit("t", feedback=True)["report"]["n_rows"], before) == (
+        0,
+        24,
+        24,
+    )

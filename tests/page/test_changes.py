@@ -119,14 +119,14 @@ def test_an_erasure(page, client, url, task):
     unfold(page, "Erase texts")
     button(page, "Erase").click()
     expect(page.get_by_role("alert")).to_have_text("Give a text or an ID first.")
-    page.get_by_label("Whole texts to erase").fill(f"{' '.join(shown.split())}\n{POOL[0]}")
+    page.get_by_label("One whole text to erase").fill("\n".join(shown.split()))
     page.get_by_label("IDs of rows to erase").fill(other["id"])
     button(page, "Erase").click()
     asked = agree(page, "Erase them")
-    assert asked.startswith(f"Erase 2 texts and 1 ID from {task}")
+    assert asked.startswith(f"Erase 1 text and 1 ID from {task}")
     assert "goes live at once" in asked
     expect(section(page, "What was erased").locator("p")).to_contain_text(
-        ["Erased 3 rows", "Version 1 showed an erased text", "Version 2 was fitted"]
+        ["Erased 2 rows", "Version 1 showed an erased text", "Version 2 was fitted"]
     )
     page.get_by_role("link", name="Go to the task").click()
     shows(page, "version 2, live")

@@ -259,7 +259,7 @@ def test_history_is_learned_from_and_confirmed(page, client):
     expect(section(page, "Next step").get_by_role("link")).to_have_text("Confirm a sample")
     go_to(page, "Report")
     expect(tiles.first).to_contain_text("Agreement with the history")
-    expect(tiles.nth(1)).to_contain_text(f"QuadCal alone{percent(alone['value'])}")
+    expect(tiles.nth(1)).to_contain_text(f"A simpler method{percent(alone['value'])}")
     page.get_by_role("link", name="Confirm a sample").click()
     assert shown_text(page)[0] in [text for text, _ in rows(4, 24)]
     expect(section(page, "How good it is").locator(".tile")).to_contain_text("Agreement with the history")

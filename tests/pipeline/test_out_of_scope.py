@@ -199,3 +199,20 @@ def test_texts_with_a_pool_and_a_student(tmp_path, scorer):
     result = evaluate(service, rows[60:90] + others[20:], max_error=0.7)
     assert result.report.out_of_scope.auroc > 0.75
     assert result.abstention.caught.value > 0.5
+
+
+def test_one_marked_row_does_not_remove_the_guard_against_atypical_inputs(tmp_path):
+    service = Service(FolderStore(tmp_path), None)
+    fit(
+        service,
+        examples=[*EXAMPLES[:240], FRESH[0] | {"label": "other"}],
+        method="lda",
+        out_of_scope=["other"],
+    )
+    answers = predict(service, FRESH, max_error=0.2)
+    atypical, abstain = values(answers, "atypical"), values(answers, "abstain")
+    assert (atypical.sum() > 30, abstain[atypical].all(), abstain[~atypical].mean() < 0.1) == (
+        True,
+        True,
+        True,
+    )

@@ -76,7 +76,7 @@ def add_comparisons(
         report.learning_curve = learning_curve(alone, result, folds)
         report.learning_curve.points[-1].rows += background.rows if background else 0
         if report.learning_curve.more_labels_help:
-            report.advice.append("More labels would probably help, as the learning curve shows.")
+            report.advice.append("More labels would probably help, since accuracy is still rising with them.")
 
 
 def rank(method: Method, result: HeldOut | None, folds: Folds, profile: Profile) -> list[Standing]:

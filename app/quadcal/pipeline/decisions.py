@@ -15,6 +15,7 @@ from quadcal.pipeline.answers import Answers
 from quadcal.pipeline.specs import PredictSpec
 from quadcal.task.labels import refuse_unknown
 
+_ENOUGH_OUT_OF_SCOPE = 10
 _MAX_WARNINGS = 20
 
 
@@ -50,6 +51,10 @@ def add_decisions(calibrator: Calibrator, spec: PredictSpec, priors: Floats | No
         return
     if spec.max_error:
         _add_abstentions(spec.max_error, *expected, labels, answers)
+        # A few examples of what is out of scope do not show its variety, so `atypical` stays as a guard.
+        scope = calibrator.novelty.scope if calibrator.novelty else None
+        if answers.abstain is not None and (scope is None or len(set(scope.groups)) < _ENOUGH_OUT_OF_SCOPE):
+            answers.abstain |= answers.judged.atypical
     thresholds, notices = {}, []
     for targets, find in ((spec.target_recall, _for_recall), (spec.target_precision, _for_precision)):
         for label, target in (targets or {}).items():

@@ -57,8 +57,8 @@ def check_pool_size(size: int, request: DistillSpec) -> None:
         if size < needed:
             found, hint = f"the pool has {size:,} that can be used", "Add more to it."
         detail = (
-            f"A student with a max_disagreement of {request.max_disagreement:g} needs {needed:,} unlabelled "
-            f"texts, and {found}."
+            f"A student that may disagree on {100 * request.max_disagreement:g}% of inputs needs {needed:,} "
+            f"unlabelled texts, and {found}."
         )
         hint += " About 2,000 texts give a good student."
         raise InvalidInput("pool_too_small", detail, hint=hint, params={"needed": needed})

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from quadcal.registry.log import Log, NewRow, Record
-from quadcal.registry.log_files import Entry
+from quadcal.registry.log_files import Entry, Run
 from quadcal.task.rows import Batch, Row, Sampling
 
 RESERVED_S = 600
@@ -71,6 +71,20 @@ def count_draws(log: Log) -> Counter[str]:
     )
     answered = sum(own in labelled for own in shown) / len(shown) if shown else 1
     return Counter(shown + silent[: round(answered * len(silent))])
+
+
+def without_lost_texts(log: Log) -> Log:
+    """Forget the texts that no row has any longer. Their draws stay, blank, for `count_draws`."""
+    left = {entry.content for run in log.runs() for entry in run.entries if entry.digest}
+
+    def revise(run: Run) -> Run:
+        if run.batch.route == "draw":
+            return Run(
+                run.batch, [own if own.content in left else own._replace(content="") for own in run.entries]
+            )
+        return Run(run.batch, [own for own in run.entries if own.content in left])
+
+    return log.revised(revise)
 
 
 def with_choice(log: Log, rows: Sequence[Row], count: int, batch_id: str) -> Log:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from quadcal.limits import MB, Limits
-from quadcal.registry.handouts import count_draws
+from quadcal.registry.handouts import count_draws, without_lost_texts
 from quadcal.registry.log import Log, NewRow, Record
 from quadcal.registry.log_files import Run
 from quadcal.store.base import Listing, Store
@@ -135,13 +135,11 @@ def has_expired(log: Log, oldest: float) -> bool:
 
 
 def without_unlabelled(log: Log, before: float) -> Log:
-    """Remove the logged rows from before that time that have no label, and the notes of their being drawn."""
+    """Remove the logged rows from before that time that have no label."""
     gone = {
         Record(batch, own).key for batch, entries in unlabelled(log) if batch.at < before for own in entries
     }
-    log = log.without(lambda record: record.key in gone) if gone else log
-    left = {own.content for run in log.runs() for own in run.entries if own.digest}
-    return log.without(lambda record: record.entry.content not in left)
+    return without_lost_texts(log.without(lambda record: record.key in gone))
 
 
 def _identity(record: Record) -> tuple[str, str] | None:

@@ -36,7 +36,7 @@ def _of_labels(old: Task, new: Task) -> list[str]:
     if removed := sources.pop(None, []):
         sentences.append(f"Removed {_labels(removed)}.")
     if marks := [name for name in new.out_of_scope if name not in old.example_labels]:
-        sentences.append(f'Added {_labels(marks)} for "none of these".')
+        sentences.append(f"It learns which texts fit no label, from examples with {_labels(marks)}.")
     moves = [
         f"Merged {_labels(names)} into {quoted(label)}."
         if names[1:]

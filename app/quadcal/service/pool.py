@@ -63,14 +63,13 @@ def clear_pool(service: Service, task_id: str) -> None:
 
     def cleared(log: Log) -> Log:
         texts = {entry.content for run in log.runs("pool") for entry in run.entries}
-        measured = {own.entry.content for own, _ in logged.truths(log)}
-        return logged.without_unlabelled(log, float("inf")).without(
+        kept = "logged", "draw"
+        log = log.without(
             lambda own: (
-                own.entry.answer is None
-                and own.entry.content in texts
-                and not (own.batch.route in ("logged", "draw") and own.entry.content in measured)
+                own.entry.answer is None and own.entry.content in texts and own.batch.route not in kept
             )
         )
+        return logged.without_unlabelled(log, float("inf"))
 
     (history := service.registry.history(task_id)).require()
     settle_logged(service, history)

@@ -10,7 +10,8 @@ import { startJob } from "./starting.js";
 export function erasing(id) {
   const [textBox, idBox, problem] = [h("textarea", { rows: 3 }), h("textarea", { rows: 3 }), h("div.stack")];
   async function erase() {
-    const [texts, ids] = [textBox, idBox].map((box) => lines(box.value).map((line) => line.trim()));
+    // A mail has many lines, and each of those alone could be the whole of someone else's text.
+    const [texts, ids] = [[textBox.value.trim()].filter(Boolean), lines(idBox.value).map((line) => line.trim())];
     const named = [texts.length && counted(texts.length, "text"), ids.length && counted(ids.length, "ID")];
     const what = named.filter(Boolean).join(" and ");
     if (!what) throw new Error("Give a text or an ID first.");
@@ -30,10 +31,10 @@ export function erasing(id) {
       h(
         "div.pair",
         null,
-        field("Whole texts to erase, one on each line", textBox),
+        field("One whole text to erase", textBox),
         field("IDs of rows to erase, one on each line", idBox),
       ),
-      h("small", null, "Case and spacing do not matter in a text."),
+      h("small", null, "Case and spacing do not matter in the text. For a row with several fields, give one of them."),
       problem,
       h("div.row", null, h("button.danger", null, "Erase")),
     ),

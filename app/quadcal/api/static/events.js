@@ -30,7 +30,9 @@ const DEEDS = {
     share ? `chose to keep ${percent(share)} of inputs for ${counted(days, "day")}` : "stopped keeping inputs",
   delete: () => "deleted the task",
   delete_version: ({ version, details }) =>
-    `deleted ${listed((details.versions ?? [version]).map((each) => `version ${each}`)) || "no version"}`,
+    details.draft
+      ? `replaced the draft that was version ${version}`
+      : `deleted ${listed((details.versions ?? [version]).map((each) => `version ${each}`)) || "no version"}`,
   delete_feedback: ({ details }) => (details.all ? "removed all of the labelled texts" : "took back a label"),
   delete_pool: () => "removed the unlabelled texts",
 };

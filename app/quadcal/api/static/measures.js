@@ -23,7 +23,7 @@ export function tiles(info) {
           measured("Exact match", report.accuracy, "with all of a row's labels right"),
         ]
       : [
-          quadcal && measured("QuadCal alone", quadcal.accuracy, "from the model's scores"),
+          quadcal && measured("A simpler method", quadcal.accuracy, "with QuadCal on the model's scores alone"),
           report.raw_accuracy && tile("Raw model", percent(report.raw_accuracy.value), "before it is corrected"),
           report.ece && tile("Calibration error", percent(report.ece.value), "between how sure and how right it is"),
           report.risk_coverage.length > 0 &&

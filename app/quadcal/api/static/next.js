@@ -21,15 +21,16 @@ export async function stateOf({ active, all }) {
     active.labels.length
       ? get(taskPath(active.task_id, route)).catch((error) => (error.status >= 429 ? Promise.reject(error) : null))
       : null;
-  const [drift, feedback, logging, live, newer] = await Promise.all([
+  const [drift, feedback, logging, live, pool, newer] = await Promise.all([
     ask(`drift?version=${active.version}`),
     ask(`feedback?version=${active.version}`),
     ask("logging"),
     ask("live"),
+    ask("pool?limit=1"),
     undecided(all.at(-1), active),
   ]);
   const waiting = newer && { info: newer, pending: (await ask(`feedback?version=${newer.version}`))?.pending };
-  return { drift, feedback, logging, live: live?.by_version[active.version], waiting };
+  return { drift, feedback, logging, pool, live: live?.by_version[active.version], waiting };
 }
 
 /** The latest version, unless it is live, or someone has rolled back or promoted another since it was made. */
@@ -48,13 +49,16 @@ export function nextStep(task, state) {
 }
 
 /** The steps are in order of urgency. Each is a message and the control that takes it. */
-function choose({ info, active, job, needsRefit }, { drift, feedback, logging, live, waiting }, problem) {
+function choose({ info, active, job, needsRefit }, { drift, feedback, logging, pool, live, waiting }, problem) {
   const to = (name, part, version = info) => linkButton(name, partLink(version, part));
   const learn = (version, pending) => [
     `${countedThat(pending, "labelled text", "is", "are")} not in version ${version.version} yet. Fit a new version that learns from them. It goes live only if you promote it.`,
     refitButton("Fit a new version", version, { feedback: true }, problem),
   ];
-  const label = (message, name = "Label texts") => [message, linkButton(name, labellingLink(info.task_id))];
+  const label = (message, name = "Label texts") =>
+    pool?.size === 0 && !measuresHistory(info)
+      ? [`${message} The task has no unlabelled texts yet, so add some first.`, to("Add texts", "improve")]
+      : [message, linkButton(name, labellingLink(info.task_id))];
   if (job && isOpen(job))
     return [`See what comes of the ${OPERATIONS[job.operation].noun}, which the notice above follows.`];
   if (needsRefit) return ["Fit this version on the server's model, with the button above."];

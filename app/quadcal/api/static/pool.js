@@ -105,8 +105,19 @@ export function pool(task) {
   }
 
   async function clear() {
+    const live = await get(taskPath(id, "live")).catch(() => null);
+    const waiting = live ? live.n_rows - live.n_labelled : 0;
     const question = { title: `Remove the unlabelled texts of ${id}?`, action: "Remove them", isDangerous: true };
-    const note = await confirmedWithNote(question, "This cannot be undone. The texts that you have labelled stay.");
+    const note = await confirmedWithNote(
+      question,
+      "This cannot be undone. The texts that you have labelled stay.",
+      waiting > 0 &&
+        h(
+          "p.note",
+          null,
+          `That includes ${counted(waiting, "kept input")}. A label that you send for one of those later will not be stored.`,
+        ),
+    );
     if (!note) return;
     await call("DELETE", note.addTo(path));
     show({ size: 0 });
@@ -117,7 +128,7 @@ export function pool(task) {
     get(`${path}?limit=1`).then(show, (error) => {
       put(count, missing(error, refresh));
       // A damaged pool cannot be counted, but it can be cleared.
-      clearing.hidden = error.code !== "pool_damaged";
+      clearing.hidden = error.code !== "rows_damaged";
     });
   }
 
