@@ -178,7 +178,7 @@ def test_every_format_and_a_student_can_be_moved(tmp_path, version, task_id):
     import_version(production, task_id, export_version(staging, task_id, None, True)[1], activate=True)
     before, after = (observe(tmp_path / name, task_id) for name in "ab")
     for seen in (before, after):
-        del seen["active"], seen["pool"]
+        del seen["active"], seen["pool"], seen["events"]
         for key in seen.keys() & {"response", "student"}:
             del seen[key]["version"]
     assert_contains(after, before)

@@ -51,10 +51,6 @@ def add_decisions(calibrator: Calibrator, spec: PredictSpec, priors: Floats | No
         return
     if spec.max_error:
         _add_abstentions(spec.max_error, *expected, labels, answers)
-        # A few examples of what is out of scope do not show its variety, so `atypical` stays as a guard.
-        scope = calibrator.novelty.scope if calibrator.novelty else None
-        if answers.abstain is not None and (scope is None or len(set(scope.groups)) < _ENOUGH_OUT_OF_SCOPE):
-            answers.abstain |= answers.judged.atypical
     thresholds, notices = {}, []
     for targets, find in ((spec.target_recall, _for_recall), (spec.target_precision, _for_precision)):
         for label, target in (targets or {}).items():
@@ -111,10 +107,10 @@ def _add_abstentions(
         )
     confidence = traffic.space.confidence(answers.probabilities)
     atypical, chance = answers.judged.atypical, answers.judged.in_scope
-    if in_scope is None:  # With no examples of what is out of scope, `atypical` is the only guard against it.
-        answers.abstain = (confidence < threshold) | atypical
-    else:
-        answers.abstain = (confidence * chance < threshold) | (atypical & (chance == 0))
+    # Until enough examples show what is out of scope, `atypical` is the guard against it.
+    is_known = in_scope is not None and len(set(traffic.groups[traffic.y < 0])) >= _ENOUGH_OUT_OF_SCOPE
+    answers.abstain = (confidence if in_scope is None else confidence * chance) < threshold
+    answers.abstain |= atypical & (chance == 0) if is_known else atypical
     unmeasured = traffic.space.given(answers.probabilities) & ~traffic.labels_seen
     if names := list(compress(labels, unmeasured.sum(axis=0))):
         answers.abstain |= unmeasured.any(axis=1)
