@@ -264,6 +264,7 @@ def test_several_labels_for_a_text(page, client):
     for name in ("late", MARKUP):
         page.get_by_role("group", name="Columns of labels").get_by_label(name).check()
     expect(found).to_contain_text("24 rows and 2 labels")
+    page.get_by_label("No label applies to those texts").check()
     button(page, "Fit").click()
 
     shows(page, "version 1, live")
