@@ -36,6 +36,10 @@ class Holding:
         return self.scorer.score(query)
 
 
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
 def until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -9,14 +9,10 @@ from quadcal.errors import Forbidden, InvalidInput
 from quadcal.server.access import Access
 from quadcal.settings import ServerSettings
 from tests import data
-from tests.servers import problem, running_api
+from tests.servers import bearer, problem, running_api
 
 FIT = {"task_id": "t", "examples": data.rows([5, 5]), "method": "bc"}
 PREDICT = {"task_id": "t", "inputs": data.rows([1, 1])}
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 @pytest.fixture(scope="module")

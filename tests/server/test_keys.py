@@ -11,7 +11,7 @@ from quadcal.server.access import Access
 from quadcal.server.keys import Keys
 from quadcal.settings import ServerSettings
 from tests import data
-from tests.servers import ASYNC, ended, problem, running_api
+from tests.servers import ASYNC, bearer, ended, problem, running_api
 from tests.tiny import TICKETS
 
 ROLES = "admin", "label", "predict", "metrics"
@@ -45,10 +45,6 @@ CHECKED_BY_HAND = {
     *("get /jobs", "get /jobs/{job_id}", "delete /jobs/{job_id}"),
 }
 WITHOUT_TASKS = {"post /files", "post /score", "get /methods", "get /v1/models"}
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from quadcal.arrays import Bools, Floats, Ints
 from quadcal.evaluation.confusion import micro_f1
 from quadcal.evaluation.estimate import Design, Estimate, cross_validation_effect, forgiven_parts
 from quadcal.evaluation.priors import row_weights
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import Row
 
 if TYPE_CHECKING:
@@ -113,9 +114,7 @@ class Slice(BaseModel):
     n_rows: int
     accuracy: Estimate
     micro_f1: Estimate | None = _OMITTED
-    gain: Estimate | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="Accuracy less the baseline's."
-    )
+    gain: Estimate | None = omitted_if(None, "Accuracy less the baseline's.")
     micro_f1_gain: Estimate | None = _OMITTED
 
 

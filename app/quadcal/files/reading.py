@@ -36,16 +36,12 @@ class FileInfo(BaseModel):
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
-    sheets: list[str] = Field(
-        default=[], exclude_if=lambda value: not value, description="The names of a workbook's sheets."
-    )
+    sheets: list[str] = omitted_if([], "The names of a workbook's sheets.")
     n_rows: int = 0
     columns: list[str] = []
     text_column: str | None = Field(default=None, description="The column that is read as `text`, if any.")
     text_columns: list[str] = Field(default=[], description="Every column that the model sees.")
-    feature_columns: list[str] = Field(
-        default=[], exclude_if=lambda value: not value, description="The columns that are read as features."
-    )
+    feature_columns: list[str] = omitted_if([], "The columns that are read as features.")
     label_column: str | None = Field(default=None, description="The column whose cells name labels, if any.")
     label_columns: list[str] = Field(
         default=[], description="Every column that labels are read from, such as a 0/1 column for each."

@@ -105,9 +105,10 @@ class Jobs:
 
     def get(self, job_id: str) -> Job:
         run = self.runner.runs.get(job_id)
-        if run and not run.ended.done() and self._queue.get(job_id) is None:
-            self._queue.restore(run.job)
-        row = self._row(job_id)
+        if (row := self._visible(job_id)) is None:
+            if run and not run.ended.done():
+                self._queue.restore(run.job)
+            row = self._row(job_id)
         unrecorded = run.error if run and run.ended.done() else None
         # The database may have failed just after the version was published.
         if unrecorded and (version := self._queue.published_version(row)):
@@ -239,8 +240,12 @@ class Jobs:
             raise InvalidInput("idempotency_key_reused", detail, hint="Use a new key for each request.")
         return job.id if job else None
 
+    def _visible(self, job_id: str) -> JobRow | None:
+        job = self._queue.get(job_id)
+        return job if job and ACTOR.get().reaches(job.task_id) else None
+
     def _row(self, job_id: str) -> JobRow:
-        if (job := self._queue.get(job_id)) is None or not ACTOR.get().reaches(job.task_id):
+        if (job := self._visible(job_id)) is None:
             raise NotFound(
                 "unknown_job",
                 f"There is no job {quoted(job_id)}.",

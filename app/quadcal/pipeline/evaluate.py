@@ -38,6 +38,7 @@ from quadcal.scoring.base import Scorer
 from quadcal.task.copies import resembling
 from quadcal.task.label_ids import map_label
 from quadcal.task.labels import match_labels, out_of_scope_names
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import Row, fold, ignored_text_notices, require_labels
 from quadcal.task.task import Task
 from quadcal.task.values import scalar_to_text
@@ -49,17 +50,9 @@ class Findings(BaseModel):
     labels: list[str]
     warnings: list[Notice]
     report: Report | None = Field(description="Null only for logged rows, if none has a label to measure on.")
-    abstention: Abstention | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="For `max_error`."
-    )
-    comparison: BaselineComparison | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="For `baseline`."
-    )
-    slices: dict[str, Slice] | None = Field(
-        default=None,
-        exclude_if=lambda value: value is None,
-        description="For `by`, the commonest value first.",
-    )
+    abstention: Abstention | None = omitted_if(None, "For `max_error`.")
+    comparison: BaselineComparison | None = omitted_if(None, "For `baseline`.")
+    slices: dict[str, Slice] | None = omitted_if(None, "For `by`, the commonest value first.")
 
 
 class Version(NamedTuple):

@@ -98,7 +98,7 @@ def unlabelled(log: Log) -> list[Run]:
 def with_ids(log: Log, ids: Iterable[object]) -> dict[str, list[Record]]:
     """Return the logged rows that have these IDs, oldest first, by `id_text`."""
     wanted, found = set(map(id_text, ids)), dict[str, list[Record]]()
-    for batch, entries in log.runs("logged"):
+    for batch, entries in log.runs("logged") if wanted else ():
         for own in entries:
             if own.id is not None and (text := id_text(own.id)) in wanted:
                 found.setdefault(text, []).append(Record(batch, own))
@@ -111,8 +111,18 @@ def room(log: Log, limits: Limits, wanted: tuple[int, int] = (1, 1)) -> tuple[in
     least = rows - sum(own.n_rows for own in parts), size - sum(own.n_bytes for own in parts)
     if least[0] >= wanted[0] and least[1] >= wanted[1]:
         return least
+    held_rows, held_size = held(log)
+    return rows - held_rows, size - held_size
+
+
+def held(log: Log) -> tuple[int, int]:
+    """Return the rows and the bytes that count against the pool's limits."""
     digests = [own.digest for run in [*log.runs("pool"), *unlabelled(log)] for own in run.entries]
-    return rows - len(digests), size - sum(map(log.size_of, set(digests)))
+    return len(digests), sum(map(log.size_of, set(digests)))
+
+
+def is_full(log: Log, limits: Limits) -> bool:
+    return min(room(log, limits)) <= 0
 
 
 def with_logged(log: Log, rows: Sequence[NewRow], limits: Limits) -> Log:

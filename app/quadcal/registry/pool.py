@@ -73,9 +73,9 @@ def with_texts(log: Log, rows: Sequence[NewRow], limits: Limits) -> Log:
         seen.add(entry.digest)
         named.update([(entry.digest, str(entry.id))] * (entry.id is not None))
     if fresh:
-        held = pool + [entry for run in logged.unlabelled(log) for entry in run.entries]
-        size = sum(map(log.size_of, {entry.digest for entry in held})) + sum(len(row.line) for row in fresh)
-        subject = "The pool" + ", with the logged rows," * (len(held) > len(pool))
-        limits.check("max_pool_rows", len(held) + len(fresh), subject + " would hold {} rows")
+        count, size = logged.held(log)
+        size += sum(len(row.line) for row in fresh)
+        subject = "The pool" + ", with the logged rows," * (count > len(pool))
+        limits.check("max_pool_rows", count + len(fresh), subject + " would hold {} rows")
         limits.check("max_pool_mb", -(-size // MB), subject + " would take {} MB")
     return log.plus(fresh + again[: max(limits.max_pool_rows - len(repeats), 0)])

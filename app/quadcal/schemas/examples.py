@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from quadcal.task.omitted import omitted_if
 from quadcal.task.rows import Sampling
 
 _OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
@@ -18,9 +19,7 @@ class Example(BaseModel):
     labels: Annotated[list[str] | None, _OMITTED_IF_NONE] = Field(
         default=None, description="A multilabel task's rows have these in place of `label`."
     )
-    history: bool = Field(
-        default=False, exclude_if=lambda value: not value, description="It came as history."
-    )
+    history: bool = omitted_if(False, "It came as history.")
 
 
 class ExampleList(BaseModel):

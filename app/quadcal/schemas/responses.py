@@ -18,6 +18,7 @@ from quadcal.schemas.live import Shadow
 from quadcal.schemas.versions import OfVersion
 from quadcal.scoring.base import ModelIdentity
 from quadcal.task.columns import Columns
+from quadcal.task.omitted import omitted_if
 from quadcal.task.prompt import Prompt
 from quadcal.task.rows import Row, Sampling
 from quadcal.task.task import Kind
@@ -42,9 +43,7 @@ class TaskInterface(OfVersion):
 
 class Estimates(Shares, OfVersion):
     warnings: list[Notice]
-    slices: dict[str, Shares] | None = Field(
-        default=None, exclude_if=lambda value: value is None, description="For `by`, the largest first."
-    )
+    slices: dict[str, Shares] | None = omitted_if(None, "For `by`, the largest first.")
     tally: Tally = Field(description="Send it with the batch's next part, if there is one.")
 
 

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from quadcal.errors import Notice
 from quadcal.summary import Summary
+from quadcal.task.omitted import omitted_if
 
 
 class OfVersion(BaseModel):
@@ -15,11 +16,7 @@ class OfVersion(BaseModel):
 class CalibratorInfo(Summary, OfVersion):
     active: bool = Field(description="Whether this server uses this version when a request names none.")
     same_as: int | None = Field(description="The version that it repeats, as after a change of model.")
-    draft: bool = Field(
-        default=False,
-        exclude_if=lambda value: not value,
-        description="The next draft will replace this version.",
-    )
+    draft: bool = omitted_if(False, "The next draft will replace this version.")
     parent: int | None = Field(description="The version that it was refitted or distilled from.")
     by: str | None = Field(description="The name of the key that made it.")
     note: str | None

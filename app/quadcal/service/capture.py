@@ -108,7 +108,7 @@ def logging_status(service: Service, task_id: str) -> LoggingStatus:
         share=history.logging.share,
         days=history.logging.days,
         n_rows=sum(len(run.entries) for run in log.runs("logged")),
-        is_full=min(logged.room(log, service.limits)) <= 0,
+        is_full=logged.is_full(log, service.limits),
     )
 
 

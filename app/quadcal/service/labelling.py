@@ -152,7 +152,8 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
     require_text(task := calibrator.task)
     selector = _Selector.of(service, history, version, calibrator)
     labelled = {*selector.is_random, *(row.content_digest for row in task.demonstrations)}
-    size = pool.pool_size(selector.log)
+    contents = [own.content for run in pool.runs(selector.log) for own in run.entries]
+    size = len(contents)
 
     # Choosing was measured to beat chance only for auto.
     share = request.random_share if calibrator.method.name == Auto.name else 1
@@ -181,7 +182,7 @@ def texts_to_label(service: Service, task_id: str, request: LabellingRequest) ->
         version=version,
         items=items,
         pool_size=size,
-        n_left=len({own.content for run in pool.runs(log) for own in run.entries} - labelled),
+        n_left=len(set(contents) - labelled),
         n_random=n_random,
         n_selected=len(selector.is_random) - n_random,
     )

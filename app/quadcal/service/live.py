@@ -75,8 +75,9 @@ class _Rows(NamedTuple):
             np.zeros(len(entries), int),
             *np.zeros((6, len(entries)), bool),
         )
-        for (batch, entry), truth in logged.truths(log):
-            index, given = places[id(entry)], Given._make(entry.given or ())
+        for record, truth in logged.truths(log):
+            batch, entry = record
+            index, given = places[id(entry)], Given.of(record)
             # Different inputs may well have the same scores.
             rows.group[index] = groups.setdefault(
                 (entry.content, None if given.has_text else entry.id), index
@@ -112,7 +113,7 @@ def live(service: Service, task_id: str) -> Live:
     if history.logging.number:
         service.pending.watched.add(task_id)
         _set_gauges(task_id, _measure(recent, oldest))
-    is_full = bool(history.logging.share) and min(logged.room(log, service.limits)) <= 0
+    is_full = bool(history.logging.share) and logged.is_full(log, service.limits)
     return Live(
         task_id=task_id,
         **dict(_measure(rows, oldest)),

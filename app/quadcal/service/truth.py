@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from quadcal.errors import InvalidInput, Notice, listed, quoted
-from quadcal.pipeline.labelled import checked_labelled
+from quadcal.pipeline.labelled import checked_labelled, read_labelled
 from quadcal.pipeline.predict import read_inputs
 from quadcal.registry import logged
 from quadcal.registry.history import History
@@ -30,16 +30,17 @@ def read_feedback_rows(
     history: History, task: Task, request: FeedbackRequest
 ) -> tuple[list[Row], set[str], list[Notice]]:
     """Return the labelled rows, the keys of those that only name a logged input, and warnings."""
-    given = [
-        task.columns.apply(as_object(row)) if task.columns else as_object(row) for row in request.examples
-    ]
-    if not history.logging.number and all(row.keys() <= LABEL_KEYS and "id" in row for row in given):
-        detail = "These rows have only an id and a label, but this task's inputs have never been logged."
-        hint = f"Send each input too, or turn on logging with PUT /calibrators/{history.task_id}/logging."
-        raise InvalidInput("no_logged_rows", detail, hint=hint)
-    by_id = [
-        history.logging.number and row.get("id") is not None and not _has_input(row, task) for row in given
-    ]
+    objects = map(as_object, request.examples)
+    given = map(task.columns.apply, objects) if task.columns else objects
+    if not history.logging.number:
+        if all(row.keys() <= LABEL_KEYS and "id" in row for row in given):
+            detail = "These rows have only an id and a label, but this task's inputs have never been logged."
+            path = f"/calibrators/{history.task_id}/logging"
+            hint = f"Send each input too, or turn on logging with PUT {path}."
+            raise InvalidInput("no_logged_rows", detail, hint=hint)
+        rows, notices = read_labelled(task, request.examples, "Feedback", request.skip_unlabelled)
+        return rows, set(), notices
+    by_id = [row.get("id") is not None and not _has_input(row, task) for row in given]
     blank: dict[str, object] = dict.fromkeys(task.fields, "") | ({} if task.prompt else {"log_probs": {}})
     filled = [
         {**as_object(row), **blank} if is_named else row for row, is_named in zip(request.examples, by_id)
@@ -80,7 +81,7 @@ def has_inputs(
 
 def unmeasured_notices(log: Log, rows: Sequence[Row]) -> list[Notice]:
     """Say that rows with their inputs do not count in `live`, although those inputs were logged."""
-    by_id = logged.with_ids(log, (row.id for row in rows if row.id is not None)) if rows else {}
+    by_id = logged.with_ids(log, (row.id for row in rows if row.id is not None))
     detail = (
         f"{len(by_id):,} of these inputs were logged, but are taken for picked rows, so live leaves them out."
     )
@@ -90,7 +91,7 @@ def unmeasured_notices(log: Log, rows: Sequence[Row]) -> list[Notice]:
 
 def match_logged(log: Log, rows: Sequence[Row]) -> Matches:
     """Find the latest logged input that has each row's ID."""
-    by_id = logged.with_ids(log, (row.id for row in rows)) if rows else {}
+    by_id = logged.with_ids(log, (row.id for row in rows))
     own = {row.key: by_id.get(id_text(row.id)) for row in rows}
     unknown, notices = [row for row in rows if not own[row.key]], []
     if unknown:

@@ -4,9 +4,10 @@ import { later } from "./acting.js";
 import { notes } from "./advice.js";
 import { get, taskPath } from "./api.js";
 import { meter } from "./charts.js";
-import { card, folded, h, linkButton, offer, table, tile } from "./dom.js";
+import { card, folded, h, linkButton, offer, table } from "./dom.js";
 import { canBeLabelled } from "./facts.js";
-import { counted, interval, percent } from "./format.js";
+import { counted, percent } from "./format.js";
+import { estimateTile } from "./measures.js";
 import { labellingLink, partLink } from "./navigation.js";
 
 export function liveCard(info) {
@@ -28,8 +29,6 @@ const nothingKept = ({ share }, info) =>
       );
 
 function measured(live, info) {
-  const figure = (name, estimate, about) =>
-    estimate && tile(name, percent(estimate.value), `${interval(estimate)}, ${about}`);
   return [
     h(
       "p",
@@ -42,9 +41,13 @@ function measured(live, info) {
           h(
             "div.tiles",
             null,
-            figure(info.kind === "multilabel" ? "Exact match" : "Accuracy", live.accuracy, "over all versions"),
-            figure("Errors among those answered", live.answered_error, "without the inputs that were left to a person"),
-            figure("Calibration error", live.calibration_error, "between how sure and how right it was"),
+            estimateTile(info.kind === "multilabel" ? "Exact match" : "Accuracy", live.accuracy, "over all versions"),
+            estimateTile(
+              "Errors among those answered",
+              live.answered_error,
+              "without the inputs that were left to a person",
+            ),
+            estimateTile("Calibration error", live.calibration_error, "between how sure and how right it was"),
           ),
           breakdown("Version", Object.entries(live.by_version).reverse()),
           folded("Day by day", breakdown("Day", Object.entries(live.by_day).reverse())),

@@ -7,23 +7,25 @@ import { h, table, tile, wrapping } from "./dom.js";
 import { scoreOf } from "./facts.js";
 import { counted, interval, percent } from "./format.js";
 
+/** A tile for an estimate with its interval, or nothing if there is no estimate. */
+export const estimateTile = (name, estimate, about) =>
+  estimate && tile(name, percent(estimate.value), `${interval(estimate)}, ${about}`);
+
 export function tiles(info) {
   const { report, method } = info;
   const score = scoreOf(info);
   const quadcal = method !== "quadcal" && report.methods.find((each) => each.method === "quadcal");
-  const measured = (name, estimate, about) =>
-    estimate && tile(name, percent(estimate.value), `${interval(estimate)}, ${about}`);
   return h(
     "div.tiles",
     null,
-    measured(score.name, score, `on ${counted(report.n_rows, "row")}`),
+    estimateTile(score.name, score, `on ${counted(report.n_rows, "row")}`),
     report.micro_f1
       ? [
-          measured("Average over the labels (macro-F1)", report.macro_f1, "with every label counting the same"),
-          measured("Exact match", report.accuracy, "with all of a row's labels right"),
+          estimateTile("Average over the labels (macro-F1)", report.macro_f1, "with every label counting the same"),
+          estimateTile("Exact match", report.accuracy, "with all of a row's labels right"),
         ]
       : [
-          quadcal && measured("A simpler method", quadcal.accuracy, "with QuadCal on the model's scores alone"),
+          quadcal && estimateTile("A simpler method", quadcal.accuracy, "with QuadCal on the model's scores alone"),
           report.raw_accuracy && tile("Raw model", percent(report.raw_accuracy.value), "before it is corrected"),
           report.ece && tile("Calibration error", percent(report.ece.value), "between how sure and how right it is"),
           report.risk_coverage.length > 0 &&

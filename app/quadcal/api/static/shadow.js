@@ -5,7 +5,8 @@ import { notes } from "./advice.js";
 import { call, taskPath } from "./api.js";
 import { changedRows } from "./changed.js";
 import { foldedCard, h, linkButton, tile } from "./dom.js";
-import { counted, interval, percent } from "./format.js";
+import { counted, percent } from "./format.js";
+import { estimateTile } from "./measures.js";
 import { partLink } from "./navigation.js";
 
 export function shadowTest(info) {
@@ -38,10 +39,10 @@ function outcome({ version, shadow, report, warnings }) {
           tile("Fixed", shadow.n_fixed, "labelled inputs that only this version gets right"),
           tile("Broken", shadow.n_broken, "labelled inputs that only the given answer got right"),
           report &&
-            tile(
+            estimateTile(
               report.micro_f1 ? "Overall score (micro-F1)" : "Accuracy",
-              percent((report.micro_f1 ?? report.accuracy).value),
-              `${interval(report.micro_f1 ?? report.accuracy)}, on ${counted(report.n_rows, "labelled input")}`,
+              report.micro_f1 ?? report.accuracy,
+              `on ${counted(report.n_rows, "labelled input")}`,
             ),
         )
       : h(
