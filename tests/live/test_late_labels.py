@@ -41,6 +41,8 @@ def test_rows_with_texts_and_rows_with_ids_can_be_mixed_and_sent_again(texts):
     assert [own["code"] for own in first["warnings"]] == ["unknown_ids", "ids_reused"]
     assert (first | {"warnings": []}, first["unknown_ids"]) == (again, [8])
     assert [row["fields"]["text"] for row in texts.feedback_rows("t")] == ["New", TICKETS[99]["text"]]
+    with pytest.raises(InvalidInput, match="another request"):
+        texts.feedback("t", rows, idempotency_key="k", sampling="selected")
     with pytest.raises(InvalidInput, match=r"examples\[1\] lacks"):
         texts.feedback("t", [rows[0], {"label": "billing"}])
     assert (

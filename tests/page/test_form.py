@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.actions import button, choose, drop, first_file, section, shows, unfold
+from tests.page.actions import button, choose, drop, first_file, go_to, section, shows, unfold
 from tests.tiny import TICKETS
 
 
@@ -62,6 +62,9 @@ def test_rows_without_tags_are_counted_and_learned_only_on_request(page, client,
     button(page, "Fit").click()
     shows(page, "version 1, live")
     assert client.get(name)["n_examples"] == n_examples
+    go_to(page, "Report")
+    expect(section(page, "Each label")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("skip_untagged")
 
 
 def test_labels_can_be_typed_with_commas(page):

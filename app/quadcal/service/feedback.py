@@ -46,7 +46,7 @@ def add_feedback(
 ) -> FeedbackReceipt:
     """Store labelled rows. A request that repeats the idempotency `key` of an earlier one adds nothing."""
     log = current_log(service, service.registry.history(task_id))
-    digests = () if key is None else tuple(map(_digest, (ACTOR.get().own(key), _fingerprint(request))))
+    digests = () if key is None else tuple(map(_digest, (ACTOR.get().own(key), request.model_dump_json())))
     if earlier := _earlier_rows(log, digests):
         return _receipt(task_id, request, earlier, [])
     history, version, calibrator = tasks.load(service, task_id, request.version, needs="feedback")
@@ -162,10 +162,6 @@ def _batches(log: Log) -> list[Batch]:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
-
-
-def _fingerprint(request: FeedbackRequest) -> str:
-    return request.model_copy(update={"sampling": request.sampling or "selected"}).model_dump_json()
 
 
 def _about(row: NewRow, logged: Record | None, is_truth: bool) -> NewRow:

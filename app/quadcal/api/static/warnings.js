@@ -22,6 +22,7 @@ const READING = [
   "single_labels",
   "text_ignored",
   "unlabelled_rows",
+  "untagged_rows",
   "weights_ignored",
 ];
 // The page says in its own words why a version has no report.
